@@ -10,15 +10,15 @@ import numpy as np
 from privguard.attacks.membership import Answers, References
 from privguard.data import Encoder, load_dataset
 from privguard.defenses import Stack
-from privguard.game import Game, deal, model_seeds
+from privguard.experiment.game import Game, deal, model_seeds
+from privguard.experiment.preparing import model_inputs
+from privguard.experiment.suite import Suite
 from privguard.models import Model, resolve_model
 from privguard.report.text import percents
 from privguard.stats.leakage import Trials
+from privguard.training.job import Corpus, Job, choose_device
 from privguard.training.recipe import Recipe, default_recipe
-from privguard.training.runner import Runner
-from privguard.training.task import Job, Task, choose_device
-from privguard.workflows.attacking import Suite
-from privguard.workflows.preparing import model_inputs
+from privguard.training.run.runner import Runner
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -46,7 +46,7 @@ def source(name: str, folder: Path) -> dict[str, Any]:
 class Bench:
     game: Game
     model: Model
-    task: Task
+    corpus: Corpus
     recipe: Recipe
     jobs: list[Job]
 
@@ -66,7 +66,7 @@ class Bench:
         encoder, classes = Encoder.fit(dataset.inputs, game.aside), len(dataset.classes)
         built = resolve_model(model, encoder.shape, classes, hidden)
         inputs = model_inputs(built, game.dataset, encoder)
-        task = Task(
+        corpus = Corpus(
             inputs, game.dataset.labels, classes, np.flatnonzero(game.validation), choose_device(options.device)
         )
         recipe = default_recipe(game.size, built.is_convolutional, inputs=int(np.prod(encoder.shape)))
@@ -74,14 +74,14 @@ class Bench:
         return cls(
             game,
             built,
-            task,
+            corpus,
             recipe,
             [Job(np.flatnonzero(own), seed) for own, seed in zip(game.member, seeds, strict=True)],
         )
 
     def train(self, recipe: Recipe | None = None, store: Any = None) -> list[np.ndarray]:
         """Each model's logits on every record."""
-        with Runner(self.model, self.task, store) as runner:
+        with Runner(self.model, self.corpus, store) as runner:
             return [
                 own["logits"] for own in runner.answers(recipe or self.recipe, self.jobs, ["logits"], lambda _: None)
             ]
@@ -89,7 +89,7 @@ class Bench:
     def fleet(self, logits: list[np.ndarray]) -> References:
         game, count = self.game, len(logits)
         return References(
-            [Answers(own, self.task.labels) for own in logits], game.member[:count], game.pair[:count], game.aside
+            [Answers(own, self.corpus.labels) for own in logits], game.member[:count], game.pair[:count], game.aside
         )
 
     def trials(self, logits: list[np.ndarray], attack: str) -> Trials:
@@ -100,7 +100,7 @@ class Bench:
 
     def accuracy(self, logits: list[np.ndarray]) -> float:
         aside = np.flatnonzero(self.game.aside)
-        return float(np.mean([own[aside].argmax(axis=1) == self.task.labels[aside] for own in logits]))
+        return float(np.mean([own[aside].argmax(axis=1) == self.corpus.labels[aside] for own in logits]))
 
 
 def figures(trials: Trials) -> list[str]:

@@ -7,7 +7,8 @@ from unittest.mock import patch
 import privguard
 from benchmarks.common import arguments, print_header, print_row, source
 from privguard.report.text import percent, percents
-from privguard.training import fleet, stacked
+from privguard.training import fleet
+from privguard.training.fast import stacked
 from privguard.training.recipe import Recipe
 
 DEFENSE = "dp-sgd:epsilon=1"
@@ -22,10 +23,10 @@ BUGS: dict[str, Callable[[Any, int], dict[str, float]]] = {
 def with_bug(bug: str, *data: Any, **options: Any) -> Any:
     """The report of `compare` with that bug in the trainer."""
 
-    def train(modules: Any, task: Any, recipe: Recipe, *rest: Any) -> None:
+    def train(modules: Any, corpus: Any, recipe: Recipe, *rest: Any) -> None:
         if plan := recipe.privacy:
             recipe = recipe.but(privacy=plan.model_copy(update=BUGS[bug](plan, recipe.batch_size)))
-        stacked.train_stack(modules, task, recipe, *rest)
+        stacked.train_stack(modules, corpus, recipe, *rest)
 
     with patch.object(fleet, "train_stack", train):
         return privguard.compare(*data, defense=DEFENSE, no_cache=True, progress=False, **options)

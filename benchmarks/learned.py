@@ -1,8 +1,8 @@
 """The learned attack against RMIA and LiRA, in TPR at 1% FPR on typical records, with 16 models and with 6."""
 
 from benchmarks.common import Bench, arguments, print_header, print_row
-from privguard.cache import Cache
 from privguard.report.text import percents
+from privguard.training.run.cache import Cache
 
 SETTINGS = [
     ("location", "mlp", None),

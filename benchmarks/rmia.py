@@ -8,10 +8,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from benchmarks.common import Bench, arguments, figures, print_header, print_row
 from privguard.attacks.membership import ATTACKS, Answers, References
-from privguard.cache import Cache
 from privguard.models import resolve_model
 from privguard.stats.leakage import Trials
-from privguard.training.runner import Runner
+from privguard.training.run.cache import Cache
+from privguard.training.run.runner import Runner
 
 TARGETS = 2  # the first pair
 SHIFTED = 2000
@@ -30,11 +30,14 @@ PAPER = {
 
 def with_shifted_records(bench: Bench) -> Bench:
     """Adds set-aside images that are blurred and have their colours rotated. No model trains on them."""
-    task, rows = bench.task, np.flatnonzero(bench.game.aside)[:SHIFTED]
-    images = np.roll(task.features[rows], 1, axis=1)
+    corpus, rows = bench.corpus, np.flatnonzero(bench.game.aside)[:SHIFTED]
+    images = np.roll(corpus.features[rows], 1, axis=1)
     images = sum(np.roll(images, step, axis=(2, 3)) for step in pairwise([0, 0, 1, 1, 0])) / 4
     return replace(
-        bench, task=replace(task, features=np.r_[task.features, images], labels=np.r_[task.labels, task.labels[rows]])
+        bench,
+        corpus=replace(
+            corpus, features=np.r_[corpus.features, images], labels=np.r_[corpus.labels, corpus.labels[rows]]
+        ),
     )
 
 
@@ -44,14 +47,14 @@ def main() -> None:
     options, store = parser.parse_args(), Cache.at(None)
     model, records, epochs, models = ("resnet", None, 100, 66) if options.full else ("cnn", 20_000, 50, 18)
     bench = with_shifted_records(Bench.of("cifar", options, model, records, models=models))
-    game, task, recipe = bench.game, bench.task, bench.recipe.but(epochs=epochs, augment=True, lr=0.002)
-    shifted = np.arange(len(task.labels)) >= len(game.aside)
+    game, corpus, recipe = bench.game, bench.corpus, bench.recipe.but(epochs=epochs, augment=True, lr=0.002)
+    shifted = np.arange(len(corpus.labels)) >= len(game.aside)
     member, population, typical, units = (
         np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, shifted.sum())])
         for own in (game.member, game.aside, game.typical, game.units)
     )
     units[shifted] = units.max() + 1 + np.arange(shifted.sum())
-    with Runner(bench.model, task, store) as runner:
+    with Runner(bench.model, corpus, store) as runner:
         raw = runner.answers(recipe, bench.jobs, ["logits", "augmented"], lambda _: None)
     print(f"{model} on {recipe.size:,} records each: accuracy {bench.accuracy([own['logits'] for own in raw]):.1%}")
 
@@ -59,7 +62,7 @@ def main() -> None:
         name: str, pairs: int, queries: int, pool: np.ndarray = population, source: list = raw[TARGETS:]
     ) -> np.ndarray:
         def answers(own: dict) -> Answers:
-            return Answers(own["logits"], task.labels, own["augmented"] if queries > 1 else None)
+            return Answers(own["logits"], corpus.labels, own["augmented"] if queries > 1 else None)
 
         count = 2 * pairs
         references = References(
@@ -90,7 +93,7 @@ def main() -> None:
         print_row(name, *figures(Trials(scores(name, counts[-1], 1)[:1, kept], member[:1, kept], units[kept])), paper)
 
     print_header("References' architecture", "Attack, 2 OUT references", "AUC", "TPR at 1% FPR")
-    with Runner(resolve_model("mlp", task.features.shape[1:], task.classes), task, store) as runner:
+    with Runner(resolve_model("mlp", corpus.features.shape[1:], corpus.classes), corpus, store) as runner:
         others = runner.answers(
             recipe.but(augment=False, epochs=20, lr=0.001),
             bench.jobs[TARGETS : TARGETS + 4],

@@ -9,8 +9,8 @@ import numpy as np
 
 import privguard
 from benchmarks.common import arguments, print_header, print_row, source
-from privguard.game import flip_coins
-from privguard.training.runner import Runner
+from privguard.experiment.game import flip_coins
+from privguard.training.run.runner import Runner
 
 
 def scoring(records: int, references: int, classes: int = 10) -> float:

@@ -15,11 +15,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import Bench, arguments, print_header, print_row
 from privguard.defenses.dp_sgd import DpSgd
-from privguard.models.networks import network_logits
 from privguard.training.fleet import build_network
+from privguard.training.job import Job
+from privguard.training.modules import network_logits
 from privguard.training.optimizers import make_optimizer
 from privguard.training.recipe import Recipe
-from privguard.training.task import Job
 
 # dataset, model, hidden units, records, batch size, epochs
 WORKLOADS = {
@@ -35,9 +35,9 @@ TOLERANCE = 0.02  # in accuracy, and in the AUC of LiRA
 
 def ordinary(bench: Bench, recipe: Recipe, job: Job, mode: str | None) -> np.ndarray:
     """One model, as a tutorial trains it. `mode` is how Opacus gets its per-record gradients."""
-    task, criterion = bench.task, nn.CrossEntropyLoss()
-    module = plain = build_network(bench.model, recipe, job, task.device).to(memory_format=torch.contiguous_format)
-    records = TensorDataset(task.x[job.members].cpu(), task.y[job.members].cpu())
+    corpus, criterion = bench.corpus, nn.CrossEntropyLoss()
+    module = plain = build_network(bench.model, recipe, job, corpus.device).to(memory_format=torch.contiguous_format)
+    records = TensorDataset(corpus.x[job.members].cpu(), corpus.y[job.members].cpu())
     loader, optimizer = (
         DataLoader(records, recipe.batch_size, shuffle=True),
         make_optimizer(module.parameters(), recipe),
@@ -56,11 +56,11 @@ def ordinary(bench: Bench, recipe: Recipe, job: Job, mode: str | None) -> np.nda
     for _ in range(recipe.epochs):
         for x, y in loader:
             optimizer.zero_grad()
-            criterion(module(x.to(task.device)), y.to(task.device)).backward()
+            criterion(module(x.to(corpus.device)), y.to(corpus.device)).backward()
             optimizer.step()
     if recipe.privacy:
         module.remove_hooks()
-    return network_logits(plain, task.x).cpu().numpy()
+    return network_logits(plain, corpus.x).cpu().numpy()
 
 
 def timed(work: Callable[..., Any], *given: Any) -> tuple[float, Any]:
@@ -78,14 +78,14 @@ def matmul_rate(device: torch.device) -> float:
 
 def operations(bench: Bench, recipe: Recipe) -> float:
     """The matrix products that plain training and one query of every record cannot do without."""
-    module, counts = build_network(bench.model, recipe, bench.jobs[0], bench.task.device), []
+    module, counts = build_network(bench.model, recipe, bench.jobs[0], bench.corpus.device), []
     for backward in (True, False):
         with FlopCounterMode(display=False) as counter:
-            total = module(bench.task.x[:2]).sum()
+            total = module(bench.corpus.x[:2]).sum()
             if backward:
                 total.backward()
         counts.append(counter.get_total_flops() / 2)
-    return len(bench.jobs) * (counts[0] * recipe.size * recipe.epochs + counts[1] * len(bench.task.labels))
+    return len(bench.jobs) * (counts[0] * recipe.size * recipe.epochs + counts[1] * len(bench.corpus.labels))
 
 
 def quality(bench: Bench, logits: list[np.ndarray]) -> np.ndarray:
@@ -101,7 +101,7 @@ def main() -> int:
     for name in options.workloads:
         data, model, hidden, records, batch_size, epochs = WORKLOADS[name]
         bench = Bench.of(data, options, model, records, hidden)
-        plain, rate = bench.recipe.but(batch_size=batch_size, epochs=epochs), matmul_rate(bench.task.device)
+        plain, rate = bench.recipe.but(batch_size=batch_size, epochs=epochs), matmul_rate(bench.corpus.device)
         for recipe in (plain, DpSgd(epsilon=8, batch_size=batch_size).change_recipe(plain)):
             short, modes = recipe.but(epochs=1), ["hooks", "ghost"] if recipe.privacy else [None]
             # Timed twice, which also warms both up.
@@ -121,7 +121,7 @@ def main() -> int:
                 f"{a[1]:.3f}, {b[1]:.3f}",
             )
     print(
-        f"\n{bench.task.device}, {torch.get_num_threads()} threads, {rate / 1e9:.0f} GFLOP/s. "
+        f"\n{bench.corpus.device}, {torch.get_num_threads()} threads, {rate / 1e9:.0f} GFLOP/s. "
         "Pairs are baseline, privguard."
     )
     print("Accuracy and attack strength agree." if agreed else f"They differ by more than {TOLERANCE}.")

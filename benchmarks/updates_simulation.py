@@ -16,10 +16,10 @@ from torch.nn import functional
 
 from privguard.models.architectures import mlp
 from privguard.training.batches import epochs
+from privguard.training.job import Corpus, Job
 from privguard.training.optimizers import make_optimizer
 from privguard.training.recipe import Recipe
-from privguard.training.task import Job, Task
-from privguard.workflows.updates.simulation import Updater
+from privguard.updates.simulation import Updater
 
 RECORDS, PROBES, CLASSES = 2000, 100, 10
 
@@ -30,26 +30,26 @@ def setting(features: int, size: int, optimizer: str, updates: int) -> tuple[Upd
     recipe = Recipe(size=size, epochs=1, batch_size=64, lr=0.001, optimizer=optimizer, momentum=0.0)
     jobs = [Job(rng.choice(RECORDS, size, replace=False), seed) for seed in range(updates)]
     torch.manual_seed(0)
-    return (Updater(Task(x, y, CLASSES, y[:0], torch.device("cpu")), recipe), mlp((features,), CLASSES, 128), jobs)
+    return (Updater(Corpus(x, y, CLASSES, y[:0], torch.device("cpu")), recipe), mlp((features,), CLASSES, 128), jobs)
 
 
 def copying(updater: Updater, base: nn.Module, jobs: Sequence[Job]) -> np.ndarray:
-    task, answers = updater.task, []
+    corpus, answers = updater.corpus, []
     for job in jobs:
         model = deepcopy(base)
         optimizer = make_optimizer(model.parameters(), updater.recipe)
         for rows in next(epochs(updater.recipe, job)):
             optimizer.zero_grad()
-            functional.cross_entropy(model(task.x[rows]), task.y[rows]).backward()
+            functional.cross_entropy(model(corpus.x[rows]), corpus.y[rows]).backward()
             optimizer.step()
         with torch.no_grad():
-            answers.append(model(task.x[:PROBES]).numpy())
+            answers.append(model(corpus.x[:PROBES]).numpy())
     return np.stack(answers)
 
 
 def simulated(updater: Updater, base: nn.Module, jobs: Sequence[Job]) -> np.ndarray:
     no_suspects = np.zeros((len(jobs), 0), int)
-    return np.concatenate(list(updater.answers(base, jobs, updater.task.x[:PROBES], no_suspects)))
+    return np.concatenate(list(updater.answers(base, jobs, updater.corpus.x[:PROBES], no_suspects)))
 
 
 def fastest(run: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
@@ -64,7 +64,7 @@ def fastest(run: Callable[[], np.ndarray]) -> tuple[float, np.ndarray]:
 def memory(updates: int) -> float:
     """The highest resident memory in MB while the answers stream by."""
     updater, base, jobs = setting(784, 10, "sgd", updates)
-    parts = updater.answers(base, jobs, updater.task.x[:PROBES], np.zeros((updates, 0), int))
+    parts = updater.answers(base, jobs, updater.corpus.x[:PROBES], np.zeros((updates, 0), int))
     return max(psutil.Process().memory_info().rss for _ in parts) / 2**20
 
 

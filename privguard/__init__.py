@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from privguard.bundle import load
+    from privguard.api.audit import audit
+    from privguard.api.audit_updates import audit_updates
+    from privguard.api.compare import compare
+    from privguard.api.gate import gate
+    from privguard.api.plot import plot
+    from privguard.api.train import train
+    from privguard.bundle.bundle import load
     from privguard.errors import InputError
     from privguard.report.reading import read_report
-    from privguard.workflows.audit import audit
-    from privguard.workflows.audit_updates import audit_updates
-    from privguard.workflows.compare import compare
-    from privguard.workflows.gate import gate
-    from privguard.workflows.plot import plot
-    from privguard.workflows.train import train
 
 __all__ = ["InputError", "audit", "audit_updates", "compare", "gate", "load", "plot", "read_report", "train"]
 # Imported on first use, so that `--help`, `gate` and `plot` never wait for torch.
-_HOMES = {name: f"workflows.{name}" for name in __all__}
-_HOMES |= {"InputError": "errors", "load": "bundle", "read_report": "report.reading"}
+_HOMES = {name: f"api.{name}" for name in __all__}
+_HOMES |= {"InputError": "errors", "load": "bundle.bundle", "read_report": "report.reading"}
 
 
 def __getattr__(name: str) -> Any:

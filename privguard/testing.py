@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from privguard.api.gate import Place, gate
 from privguard.report.schema import Report
-from privguard.workflows.gate import Place, gate
 
 
 def assert_private(report: Report | Place, **limits: Any) -> None:

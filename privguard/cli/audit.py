@@ -69,12 +69,12 @@ def audit(
 
     Example: privguard audit model.skops --members train.csv --non-members test.csv --label income
     """
-    from privguard.report.artifact import mark_unfinished
+    from privguard.verdict.artifact import mark_unfinished
 
     keywords = o.given(context.params, out="privguard-audit")
     mark_unfinished(Path(keywords["out"]))  # before the seconds that torch takes to import
 
+    from privguard.api.audit import audit
     from privguard.cli.showing import show
-    from privguard.workflows.audit import audit
 
     show(audit(**keywords), keywords["out"])

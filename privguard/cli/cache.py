@@ -14,7 +14,7 @@ def cache(
 
     Example: privguard cache --clear
     """
-    from privguard.cache import Cache
+    from privguard.training.run.cache import Cache
 
     store = Cache.at(cache_dir)
     files = store.files()

@@ -42,8 +42,8 @@ def compare(
 
     Example: privguard compare people.csv --label income --defense dp-sgd:epsilon=1,3,8
     """
+    from privguard.api.compare import compare
     from privguard.cli.showing import show
-    from privguard.workflows.compare import compare
 
     keywords = o.given(context.params, out="privguard-report")
     show(compare(**keywords), keywords["out"])

@@ -50,10 +50,10 @@ def gate(
 
     Example: privguard gate privguard-audit --max-tpr 10% --fpr 1% --artifact model.skops
     """
+    from privguard.api.gate import gate
     from privguard.errors import InputError, blame, unknown
-    from privguard.report.policy import Finding, Verdict
-    from privguard.report.verdicts import FORMATS
-    from privguard.workflows.gate import gate
+    from privguard.verdict.formats import FORMATS
+    from privguard.verdict.policy import Finding, Verdict
 
     def write(verdict: Verdict) -> None:
         for name, file in {"json": json, "junit": junit, "markdown": markdown}.items():

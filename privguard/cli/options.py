@@ -78,7 +78,7 @@ def chosen(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def given(parameters: dict[str, Any], out: str) -> dict[str, Any]:
     """A command's parameters as keywords of the Python API, with `out` as the folder if nothing names one."""
-    from privguard.options import read_toml
+    from privguard.settings.options import read_toml
 
     stored = read_toml(parameters["config"]) if parameters["config"] else {}
     folder = next((value for name, value in stored.items() if name.lower() == "out"), out)

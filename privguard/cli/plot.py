@@ -16,6 +16,6 @@ def plot(
 
     Example: privguard plot mlp-report forest-report --out both
     """
-    from privguard.workflows.plot import plot
+    from privguard.api.plot import plot
 
     echo(f"The plots are in {plot(*reports, out=out)}")

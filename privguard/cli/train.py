@@ -47,7 +47,7 @@ def train(
 
     Example: privguard train people.csv --label income --defense dp-sgd:epsilon=8 --out release
     """
-    from privguard.workflows.train import train
+    from privguard.api.train import train
 
     keywords = o.given(context.params, out="privguard-model")
     manifest, folder = train(**keywords).manifest, Path(keywords["out"])

@@ -86,10 +86,10 @@ def updates(
 
     Example: privguard updates mnist --update-size 1,10 --defense dp-sgd:epsilon=1,8
     """
+    from privguard.api.audit_updates import audit_updates
     from privguard.report.terminal import make_console, print_table
     from privguard.report.text import printable
     from privguard.report.updates.tables import headline_tables
-    from privguard.workflows.audit_updates import audit_updates
 
     keywords = o.given(context.params, out="privguard-updates")
     report, console = audit_updates(**keywords), make_console()

@@ -72,7 +72,7 @@ def _from_tables(
         raise InputError(f"Column '{label}' is the label, so it cannot also be in --group or --drop.")
 
     sources = [_labelled(source, label, [title for title in dropped if title != group]) for source in sources]
-    table = _joined_tables(sources, _name(sources), decimal)
+    table, cells = _joined_tables(sources, _name(sources), decimal)
     dataset, sides = _dataset(sources, table, label)
     notes = list(dataset.notes)
     if group is None and (group := find_person(table, sides)):
@@ -92,6 +92,7 @@ def _from_tables(
     if not table.shape[1]:
         raise InputError(f"{dataset.name} has no column to learn from beside the label.")
     notes += described + ([f"Dropped: {listed(dropped)}"] if dropped else [])
+    dataset = replace(dataset, cells=None if cells is None else cells[table.columns])
     return replace(dataset, features=table, left_out=left_out, group=group, groups=groups, notes=tuple(notes)), sides
 
 
@@ -132,7 +133,10 @@ def _joined_arrays(sources: Sequence[Source]) -> np.ndarray:
     return np.concatenate(arrays) if len(arrays) > 1 else first
 
 
-def _joined_tables(sources: Sequence[Source], name: str, decimal: str | None) -> pd.DataFrame:
+def _joined_tables(
+    sources: Sequence[Source], name: str, decimal: str | None
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """The typed table, and its cells as text if a source has no types."""
     first, *rest = tables = [source.features for source in sources]
     for other in rest:
         places = match_names(first.columns, other.columns)
@@ -146,7 +150,11 @@ def _joined_tables(sources: Sequence[Source], name: str, decimal: str | None) ->
         tables[1] = other.iloc[:, places].set_axis(first.columns, axis=1)
     # Types are decided on both sides at once: a type that told the sides apart would pass for leakage.
     if all(source.untyped for source in sources):
-        return typed_table(pd.concat(tables, ignore_index=True), name, decimal)
+        cells = pd.concat(tables, ignore_index=True)
+        return typed_table(cells, name, decimal), cells
+    cells = None
+    if any(source.untyped for source in sources):
+        cells = pd.concat([table.astype("str") for table in tables], ignore_index=True)
     tables = [
         typed_table(table, source.name, decimal) if source.untyped else table
         for source, table in zip(sources, tables, strict=True)
@@ -155,4 +163,4 @@ def _joined_tables(sources: Sequence[Source], name: str, decimal: str | None) ->
     for title in joined:
         if len({is_text(table[title]) for table in tables}) > 1:
             joined[title] = typed(joined[title].map(spelling, na_action="ignore").astype("str"))
-    return joined
+    return joined, cells

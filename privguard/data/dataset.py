@@ -31,6 +31,7 @@ class Dataset:
     public_classes: bool = False  # the class list is published, so naming it reveals nothing
     notes: tuple[str, ...] = ()  # what was understood, for the terminal; may quote the data
     records_read: int = 0  # before any subset was taken; the length, unless given
+    cells: pd.DataFrame | None = None  # the text of `features`, where they come from a file that has no types
 
     def __post_init__(self) -> None:
         if not self.records_read:
@@ -54,6 +55,7 @@ class Dataset:
         return replace(
             self,
             features=take_rows(self.features, rows),
+            cells=None if self.cells is None else take_rows(self.cells, rows),
             labels=self.labels[rows],
             groups=None if self.groups is None else self.groups[rows],
         )

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from privguard.data.encoder import Categorical, Numeric
 from privguard.data.names import spelling
-from privguard.options import Options
+from privguard.settings.options import Options
 
 
 class DeclaredColumn(BaseModel):

@@ -14,7 +14,7 @@ from privguard.errors import InputError, unknown
 from privguard.models import architectures, estimators
 from privguard.models.architectures import Shape
 from privguard.models.factories import call_factory, import_object
-from privguard.models.networks import seeded
+from privguard.training.modules import seeded
 
 Builder = Callable[[Shape, int, int], Any]
 

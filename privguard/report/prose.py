@@ -2,11 +2,11 @@
 
 import math
 
-from privguard.report.judging import evidence_findings
 from privguard.report.schema import Check, MembershipReport, Point, fpr_key
 from privguard.report.text import percent
 from privguard.report.tradeoff import worst_view
 from privguard.stats.estimate import Estimate
+from privguard.verdict.limits import evidence_findings
 
 _WHO = {
     "typical records": "members",

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from privguard.report.judging import judge
-from privguard.report.policy import Policy
 from privguard.report.schema import MembershipReport, Point, fpr_key
 from privguard.report.text import percent, rate
 from privguard.stats.estimate import Estimate
+from privguard.verdict.limits import judge
+from privguard.verdict.policy import Policy
 
 
 def pareto_front(pairs: Sequence[tuple[float, float]]) -> list[int]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from privguard.training.job import Job
 from privguard.training.recipe import Recipe
-from privguard.training.task import Job
 
 
 def epochs(recipe: Recipe, job: Job) -> Iterator[list[np.ndarray]]:

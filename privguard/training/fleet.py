@@ -17,12 +17,12 @@ from privguard.data.dataset import Features, take_rows
 from privguard.errors import InputError, blame
 from privguard.models import Model
 from privguard.models.estimators import configured, estimator_logits
-from privguard.models.networks import draws_randomness, dropout_layers, is_stock, network_logits, query, seeded
-from privguard.training.general import train_module
-from privguard.training.layerwise import is_chain
+from privguard.training.fast.layerwise import is_chain
+from privguard.training.fast.stacked import dense_layers, train_stack
+from privguard.training.job import Advance, Corpus, Job
+from privguard.training.loop import train_module
+from privguard.training.modules import draws_randomness, dropout_layers, is_stock, network_logits, query, seeded
 from privguard.training.recipe import Recipe
-from privguard.training.stacked import dense_layers, train_stack
-from privguard.training.task import Advance, Job, Task
 
 _CACHED_BYTES = 2**23  # a CPU stack is fastest while its weights and activations fit the cache
 
@@ -40,13 +40,13 @@ class Trained:
             return query(self.model, features)
         return estimator_logits(self.model, features, self.columns, classes)
 
-    def asker(self, task: Task) -> Callable[[Features], np.ndarray]:
-        """`logits`, without moving the task's own records to the device again."""
+    def asker(self, corpus: Corpus) -> Callable[[Features], np.ndarray]:
+        """`logits`, without moving the corpus's own records to the device again."""
 
         def ask(features: Features) -> np.ndarray:
-            if features is task.features and isinstance(self.model, nn.Module) and task.device.type != "cpu":
-                return network_logits(self.model.to(task.device), task.x).cpu().numpy()
-            return self.logits(features, task.classes)
+            if features is corpus.features and isinstance(self.model, nn.Module) and corpus.device.type != "cpu":
+                return network_logits(self.model.to(corpus.device), corpus.x).cpu().numpy()
+            return self.logits(features, corpus.classes)
 
         return ask
 
@@ -64,14 +64,14 @@ def build_network(model: Model, recipe: Recipe, job: Job, device: torch.device) 
     return module.to(device, torch.float32)
 
 
-def _fit_estimator(model: Model, task: Task, recipe: Recipe, job: Job) -> Trained:
+def _fit_estimator(model: Model, corpus: Corpus, recipe: Recipe, job: Job) -> Trained:
     estimator = configured(model.sample, recipe.hyperparameters, job.torch_seed("weights"))
     # XGBoost wants the classes numbered without gaps, and a model may miss a rare one.
-    columns, labels = np.unique(task.labels[job.members], return_inverse=True)
+    columns, labels = np.unique(corpus.labels[job.members], return_inverse=True)
     if model.class_values:
         labels = np.array(model.class_values)[columns][labels]
     with blame(f"Fitting {model.name} failed"), threadpool_limits(1, "openmp"):
-        features = take_rows(task.features, job.members)
+        features = take_rows(corpus.features, job.members)
         returned = model.train_fn(estimator, features, labels) if model.train_fn else estimator.fit(features, labels)
         estimator = returned if hasattr(returned, "fit") else estimator
     if model.class_values:
@@ -80,35 +80,35 @@ def _fit_estimator(model: Model, task: Task, recipe: Recipe, job: Job) -> Traine
 
 
 def _run_train_fn(
-    train_fn: Callable[..., Any], module: nn.Module, precision: torch.dtype, task: Task, job: Job
+    train_fn: Callable[..., Any], module: nn.Module, precision: torch.dtype, corpus: Corpus, job: Job
 ) -> nn.Module:
-    with seeded(job.torch_seed("batches"), task.device):
-        inputs = task.x[job.members]
+    with seeded(job.torch_seed("batches"), corpus.device):
+        inputs = corpus.x[job.members]
         inputs = inputs.to(precision) if inputs.is_floating_point() else inputs
-        returned = train_fn(module.to(precision).train(), inputs, task.y[job.members])
+        returned = train_fn(module.to(precision).train(), inputs, corpus.y[job.members])
     return (returned if isinstance(returned, nn.Module) else module).eval()
 
 
-def train_one(model: Model, task: Task, recipe: Recipe, job: Job, advance: Advance, fast: bool = False) -> Trained:
+def train_one(model: Model, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance, fast: bool = False) -> Trained:
     """One model, never stacked. Under DP-SGD it is Opacus that trains it, unless `fast` allows a shortcut."""
     if not model.is_network:
-        trained = _fit_estimator(model, task, recipe, job)
+        trained = _fit_estimator(model, corpus, recipe, job)
         advance(1)
         return trained
-    module = build_network(model, recipe, job, task.device)
+    module = build_network(model, recipe, job, corpus.device)
     layerwise = fast and is_chain(module)
     if model.is_convolutional and is_stock(module) and not model.train_fn and (layerwise or not recipe.privacy):
         module.to(memory_format=torch.channels_last)
     repeatable = (
-        torch.backends.cudnn.flags(enabled=True, deterministic=True) if task.device.type == "cuda" else nullcontext()
+        torch.backends.cudnn.flags(enabled=True, deterministic=True) if corpus.device.type == "cuda" else nullcontext()
     )
     with repeatable, torch.enable_grad(), blame(f"Training {model.name} failed"):
         if model.train_fn:
-            module = _run_train_fn(model.train_fn, module, next(model.sample.parameters()).dtype, task, job)
+            module = _run_train_fn(model.train_fn, module, next(model.sample.parameters()).dtype, corpus, job)
             advance(1)
         else:
-            train_module(module, task, recipe, job, advance, layerwise)
-    return Trained(module, np.arange(task.classes))
+            train_module(module, corpus, recipe, job, advance, layerwise)
+    return Trained(module, np.arange(corpus.classes))
 
 
 def is_stacked(model: Model, recipe: Recipe) -> bool:
@@ -123,32 +123,34 @@ def trains_in_threads(model: Model, recipe: Recipe) -> bool:
     return not shares_state and (not recipe.privacy or is_chain(model.sample))
 
 
-def stack_height(model: Model, recipe: Recipe, task: Task) -> int:
+def stack_height(model: Model, recipe: Recipe, corpus: Corpus) -> int:
     """How many models to train side by side: what fits the processor's cache, and a share of free memory."""
     if not is_stacked(model, recipe):
         return 1
     parameters = sum(parameter.numel() for parameter in model.sample.parameters())
-    units = task.x[0].numel() + sum(3 * layer.linear.out_features for layer in dense_layers(model.sample) or ())
+    units = corpus.x[0].numel() + sum(3 * layer.linear.out_features for layer in dense_layers(model.sample) or ())
     each = 4 * (6 * parameters + 2 * min(recipe.batch_size, recipe.size) * units) + 40 * recipe.size
-    if task.device.type == "cuda":
-        return max(1, torch.cuda.mem_get_info(task.device)[0] // (2 * each))
+    if corpus.device.type == "cuda":
+        return max(1, torch.cuda.mem_get_info(corpus.device)[0] // (2 * each))
     return max(1, min(_CACHED_BYTES, psutil.virtual_memory().available // (4 * cpu_count())) // each)
 
 
-def train_together(model: Model, task: Task, recipe: Recipe, jobs: Sequence[Job], advance: Advance) -> list[Trained]:
+def train_together(
+    model: Model, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance
+) -> list[Trained]:
     """One model per job, as one stack where the model allows."""
     if not is_stacked(model, recipe):
-        return [train_one(model, task, recipe, job, advance, fast=True) for job in jobs]
-    modules = [build_network(model, recipe, job, task.device) for job in jobs]
-    train_stack(modules, task, recipe, jobs, advance)
-    return [Trained(module, np.arange(task.classes)) for module in modules]
+        return [train_one(model, corpus, recipe, job, advance, fast=True) for job in jobs]
+    modules = [build_network(model, recipe, job, corpus.device) for job in jobs]
+    train_stack(modules, corpus, recipe, jobs, advance)
+    return [Trained(module, np.arange(corpus.classes)) for module in modules]
 
 
-def rehearse(model: Model, task: Task, recipe: Recipe) -> None:
+def rehearse(model: Model, corpus: Corpus, recipe: Recipe) -> None:
     """Try the recipe on a few records, so that what cannot work is refused before any real training."""
-    if recipe.augment and not (model.is_network and task.features.ndim == 4):
+    if recipe.augment and not (model.is_network and corpus.features.ndim == 4):
         raise InputError("--augment flips and shifts images for a torch model; leave it out here.")
-    job = Job(np.arange(min(4, len(task.labels))), seed=0)
+    job = Job(np.arange(min(4, len(corpus.labels))), seed=0)
     if not model.is_network:
         estimator = configured(model.sample, recipe.hyperparameters, 0)
         steps = [estimator, *estimator.get_params().values()]
@@ -157,16 +159,16 @@ def rehearse(model: Model, task: Task, recipe: Recipe) -> None:
                 if hasattr(step, "_parameter_constraints") and not isinstance(step, type):
                     step._validate_params()
         return
-    module = build_network(model, recipe, job, task.device)
-    with blame(f"{model.name} cannot take records of shape {tuple(task.x.shape[1:])}"):
-        outputs = network_logits(module, task.x[job.members]).shape[1]
-    if outputs != task.classes:
-        raise InputError(f"{model.name} gives scores for {outputs} classes, but the data has {task.classes}.")
+    module = build_network(model, recipe, job, corpus.device)
+    with blame(f"{model.name} cannot take records of shape {tuple(corpus.x.shape[1:])}"):
+        outputs = network_logits(module, corpus.x[job.members]).shape[1]
+    if outputs != corpus.classes:
+        raise InputError(f"{model.name} gives scores for {outputs} classes, but the data has {corpus.classes}.")
     if dense_layers(module) is None and not is_chain(module) and not model.train_fn:
         if recipe.privacy:
-            from privguard.training.private import check_private  # Opacus is slow to import
+            from privguard.training.dp.optimizer import check_private  # Opacus is slow to import
 
-            check_private(module, task.x[job.members])
+            check_private(module, corpus.x[job.members])
         plan = recipe.privacy and recipe.privacy.model_copy(update={"steps": 1, "sample_rate": 1.0})
         with warnings.catch_warnings(action="ignore"):
-            train_one(model, task, recipe.but(size=4, epochs=1, patience=None, privacy=plan), job, lambda _: None)
+            train_one(model, corpus, recipe.but(size=4, epochs=1, patience=None, privacy=plan), job, lambda _: None)

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from privguard.models.networks import network_logits
+from privguard.training.job import Corpus
+from privguard.training.modules import network_logits
 from privguard.training.recipe import Recipe
-from privguard.training.task import Task
 
 
 def make_optimizer(parameters: Iterable[torch.Tensor], recipe: Recipe) -> torch.optim.Optimizer:
@@ -66,9 +66,9 @@ class Optimizer:
 class EarlyStopping:
     """Keeps the weights with the lowest validation loss, until `patience` epochs have brought none lower."""
 
-    def __init__(self, module: nn.Module, task: Task, patience: int) -> None:
+    def __init__(self, module: nn.Module, corpus: Corpus, patience: int) -> None:
         self._module, self._patience = module, patience
-        self._x, self._y = task.x[task.validation], task.y[task.validation]
+        self._x, self._y = corpus.x[corpus.validation], corpus.y[corpus.validation]
         self._lowest, self._waited = math.inf, 0
         self._best: dict[str, torch.Tensor] | None = None
 

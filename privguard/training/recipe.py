@@ -17,6 +17,7 @@ class PrivacyPlan(BaseModel):
     delta: float = Field(gt=0, lt=1)
     epsilon: float = Field(ge=0, description="spent, as an upper bound")
     accountant: Literal["prv", "rdp"]
+    budget: float | None = Field(None, description="the epsilon that was asked for, unless the noise was")
 
 
 class Recipe(BaseModel):

@@ -15,7 +15,7 @@ from privguard.errors import InputError
 from privguard.models import resolve_model
 from privguard.models.columns import as_fitted
 from privguard.models.loading import load_weights, reinitialised
-from privguard.models.networks import query
+from privguard.training.modules import query
 
 
 @pytest.mark.parametrize("name", ["logistic", "mlp", "cnn", "resnet"])

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from privguard.stats.updates import Updates
-from privguard.workflows.updates.split import draw
+from privguard.updates.split import draw
 
 
 def test_disjoint_updates_get_the_t_interval():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from privguard.training.task import Task
+from privguard.training.job import Corpus
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -11,8 +11,8 @@ def device(request):
 
 
 @pytest.fixture
-def task(device):
+def corpus(device):
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=160)
     images = rng.random((160, 2, 6, 6), np.float32) + np.float32(0.3) * labels[:, None, None, None].astype(np.float32)
-    return Task(images, labels, 3, np.arange(130, 160), device)
+    return Corpus(images, labels, 3, np.arange(130, 160), device)

@@ -12,14 +12,14 @@ from privguard.defenses import parse_defenses
 from privguard.models import resolve_model
 from privguard.training.augment import flip_and_shift, mirrored_and_shifted
 from privguard.training.batches import epochs
+from privguard.training.fast.layerwise import is_chain
+from privguard.training.fast.stacked import dense_layers
 from privguard.training.fleet import build_network, is_stacked, train_one, train_together
-from privguard.training.layerwise import is_chain
+from privguard.training.job import Job
 from privguard.training.losses import confidence_for_entropy, loss_gradient, soft_labels
 from privguard.training.optimizers import make_optimizer
-from privguard.training.orders import one_thread
 from privguard.training.recipe import Recipe
-from privguard.training.stacked import dense_layers
-from privguard.training.task import Job
+from privguard.training.run.orders import one_thread
 
 PLAIN = Recipe(size=60, epochs=4, batch_size=16, lr=0.01)
 JOBS = [Job(np.arange(0, 70), 1), Job(np.arange(70, 121), 2), Job(np.arange(1, 120, 2), 3)]
@@ -59,48 +59,48 @@ def deep(num_classes):
         "dp-sgd:noise_multiplier=1:batch_size=1:epochs=1",
     ],
 )
-def test_fast_paths_agree_with_the_general_trainer(source, spec, task):
-    if "dropout" in spec and task.device.type == "cuda":
+def test_fast_paths_agree_with_the_general_trainer(source, spec, corpus):
+    if "dropout" in spec and corpus.device.type == "cuda":
         pytest.skip("CUDA's fused dropout draws its masks in another order")
     model, recipe = resolve_model(source, (2, 6, 6), 3, 8), defended(spec)
     assert is_stacked(model, recipe) or is_chain(model.sample)
-    for job, fast in zip(JOBS, train_together(model, task, recipe, JOBS, quiet), strict=True):
+    for job, fast in zip(JOBS, train_together(model, corpus, recipe, JOBS, quiet), strict=True):
         general, start = (
-            weights(train_one(model, task, recipe, job, quiet)),
-            weights(build_network(model, recipe, job, task.device)),
+            weights(train_one(model, corpus, recipe, job, quiet)),
+            weights(build_network(model, recipe, job, corpus.device)),
         )
         assert (general - start).norm() > 0.02
-        torch.testing.assert_close(weights(fast), general, atol=2e-4 if task.device.type == "cpu" else 5e-3, rtol=0)
+        torch.testing.assert_close(weights(fast), general, atol=2e-4 if corpus.device.type == "cpu" else 5e-3, rtol=0)
 
 
 @pytest.mark.parametrize("spec", ["none", DP, "dropout"])
 @pytest.mark.parametrize(("hidden", "batch_size"), [(13, 16), (128, 64), (128, 300)])
-def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, hidden, batch_size, task):
-    if task.device.type == "cuda":
+def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, hidden, batch_size, corpus):
+    if corpus.device.type == "cuda":
         pytest.skip("cuBLAS picks its kernels by the size of the stack")
     model = resolve_model("mlp", (2, 6, 6), 3, hidden)
     plain = PLAIN.but(size=600, batch_size=batch_size, epochs=2)
     recipe = parse_defenses([spec.replace("=16", f"={batch_size}")])[0].change_recipe(plain)
     jobs = [Job(np.arange(count) % 130, count) for count in (500, 610, 700)]
     with one_thread():
-        for job, stacked in zip(jobs, train_together(model, task, recipe, jobs, quiet), strict=True):
-            assert torch.equal(weights(train_together(model, task, recipe, [job], quiet)[0]), weights(stacked))
+        for job, stacked in zip(jobs, train_together(model, corpus, recipe, jobs, quiet), strict=True):
+            assert torch.equal(weights(train_together(model, corpus, recipe, [job], quiet)[0]), weights(stacked))
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-def test_the_general_trainer_agrees_with_a_plain_loop(optimizer, task):
+def test_the_general_trainer_agrees_with_a_plain_loop(optimizer, corpus):
     model, recipe = (
         resolve_model("mlp", (2, 6, 6), 3),
         PLAIN.but(optimizer=optimizer, weight_decay=0.01, label_smoothing=0.2),
     )
-    module = build_network(model, recipe, JOBS[0], task.device)
+    module = build_network(model, recipe, JOBS[0], corpus.device)
     stepper = make_optimizer(module.parameters(), recipe)
     for rows in (rows for epoch in epochs(recipe, JOBS[0]) for rows in epoch):
         stepper.zero_grad()
-        functional.cross_entropy(module(task.x[rows]), task.y[rows], label_smoothing=0.2).backward()
+        functional.cross_entropy(module(corpus.x[rows]), corpus.y[rows], label_smoothing=0.2).backward()
         stepper.step()
     torch.testing.assert_close(
-        weights(train_one(model, task, recipe, JOBS[0], quiet)), weights(module), atol=1e-4, rtol=0
+        weights(train_one(model, corpus, recipe, JOBS[0], quiet)), weights(module), atol=1e-4, rtol=0
     )
 
 
@@ -120,13 +120,13 @@ def test_only_plain_perceptrons_are_stacked(layers):
     assert dense_layers(nn.Sequential(*layers)) is None
 
 
-def test_early_stopping_keeps_the_epoch_with_the_lowest_validation_loss(task):
+def test_early_stopping_keeps_the_epoch_with_the_lowest_validation_loss(corpus):
     model, recipe = resolve_model("mlp", (2, 6, 6), 3), PLAIN.but(lr=0.01)
-    task = replace(task, labels=np.roll(task.labels, 1))  # nothing to learn, so it soon overfits
+    corpus = replace(corpus, labels=np.roll(corpus.labels, 1))  # nothing to learn, so it soon overfits
 
     def loss(recipe):
-        module = train_one(model, task, recipe, JOBS[0], quiet).model
-        return functional.cross_entropy(module(task.x[130:]), task.y[130:]).item()
+        module = train_one(model, corpus, recipe, JOBS[0], quiet).model
+        return functional.cross_entropy(module(corpus.x[130:]), corpus.y[130:]).item()
 
     losses = [loss(recipe.but(epochs=count)) for count in range(1, 9)]
     assert np.argmin(losses) < 7

@@ -16,7 +16,7 @@ from privguard.attacks.updates.base import Decoder, RecordAttack, assignment, sq
 from privguard.attacks.updates.evidence import Attacker, Contents, Shadows
 from privguard.attacks.updates.inputs import Option
 from privguard.attacks.updates.networks import CODE, batch, encoder, perceptron, train
-from privguard.models.networks import seeded
+from privguard.training.modules import seeded
 
 NOISE = 50
 _MOST_RECORDS = 5000  # behind the principal axes and the k-means baseline

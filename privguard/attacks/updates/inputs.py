@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 
 from privguard.attacks.updates.evidence import Delta, Seen, Shadows
-from privguard.models.networks import seeded
+from privguard.training.modules import seeded
 
 _COMPONENTS = 192
 _MOST_FOR_AXES = 3000  # updates; more hardly move the principal axes

@@ -11,7 +11,7 @@ from privguard.attacks.updates.base import Decoder, RecordAttack
 from privguard.attacks.updates.evidence import Attacker, Contents, Shadows
 from privguard.attacks.updates.inputs import Option
 from privguard.attacks.updates.networks import CODE, batch, encoder, perceptron, train
-from privguard.models.networks import seeded
+from privguard.training.modules import seeded
 
 
 class Reconstruction(RecordAttack):

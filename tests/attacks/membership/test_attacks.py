@@ -10,7 +10,7 @@ from privguard.attacks.membership import ATTACKS, Answers, References
 from privguard.attacks.membership.answers import log_odds, log_probabilities
 from privguard.attacks.membership.moments import Moments
 from privguard.attacks.membership.rmia import offline_prior, share_beaten
-from privguard.game import flip_coins
+from privguard.experiment.game import flip_coins
 from privguard.stats.roc import Roc
 
 RECORDS = 1500

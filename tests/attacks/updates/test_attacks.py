@@ -11,9 +11,9 @@ from torch.nn import functional
 from privguard.attacks.updates import UPDATE_ATTACKS
 from privguard.attacks.updates.bm_gan import BmGan, cluster
 from privguard.attacks.updates.evidence import FLOOR, Attacker, Contents, Delta, Records, Seen, Shadows
-from privguard.models.networks import seeded
-from privguard.workflows.updates.grading import Truth, grade
-from privguard.workflows.updates.split import draw
+from privguard.training.modules import seeded
+from privguard.updates.grading import Truth, grade
+from privguard.updates.split import draw
 
 CLASSES, FEATURES, PROBES = 4, 6, 8
 CPU = torch.device("cpu")

@@ -1,0 +1,71 @@
+"""`audit`: attack a model that is already trained."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from privguard.experiment import preparing
+from privguard.experiment.from_model import from_model
+from privguard.experiment.from_predictions import from_predictions
+from privguard.experiment.grading import grade
+from privguard.files import PRIVATE, check_folder
+from privguard.progress import Progress
+from privguard.report.prose import audit_summary
+from privguard.report.rendering import REPORT_FILES, write_report
+from privguard.report.schema import FORMAT, MembershipReport
+from privguard.settings.commands import AuditSettings, versions
+from privguard.verdict.artifact import describe_artifact, mark_unfinished
+
+RISK_TABLE = "risk.csv"
+
+
+def audit(
+    target: Any = None,
+    members: Any = None,
+    non_members: Any = None,
+    *,
+    config: str | PathLike[str] | None = None,
+    **options: Any,
+) -> MembershipReport:
+    """Attack a trained model, check the audit itself, and return the report.
+
+    `target` is a fitted estimator, a torch module, a bundle, or the path of one. `members` and `non_members` are
+    paths, DataFrames with `label=`, (X, y) pairs or torch Datasets. `options` are the command's. With `out=`, the
+    report folder is written, and the risk of each record under its private/.
+    """
+    settings = AuditSettings.gather(
+        config, {"target": target, "members": members, "non_members": non_members, **options}
+    )
+    if settings.out:
+        mark_unfinished(settings.out)
+        check_folder(settings.out, [*REPORT_FILES, f"{PRIVATE}/{RISK_TABLE}"])
+    audited = settings.target if isinstance(settings.target, str | PathLike) else settings.predictions
+    artifact = describe_artifact(Path(audited)) if audited and Path(audited).exists() else None
+    with Progress(settings.progress) as progress:
+        evidence = (
+            from_predictions(settings, settings.predictions) if settings.predictions else from_model(settings, progress)
+        )
+        progress.stage("Attacking")
+        point, found, risks = grade(evidence, settings)
+    report = MembershipReport(
+        format=FORMAT,
+        kind="audit",
+        data=preparing.describe(evidence.dataset),
+        model=evidence.name,
+        summary="",
+        seed=settings.seed,
+        config=settings.recorded(),
+        versions=versions(),
+        command=settings.command("audit", "target"),
+        checks=found,
+        skipped=evidence.suite.skipped,
+        artifact=artifact,
+        points=[point],
+        fpr=settings.headline_fpr,
+        references=len(evidence.references),
+        beyond_queries=evidence.beyond_queries,
+    )
+    report = report.model_copy(update={"summary": audit_summary(report)})
+    if settings.out:
+        write_report(report, settings.out, {RISK_TABLE: risks} if risks else {})
+    return report

@@ -1,0 +1,119 @@
+"""`audit_updates`: what a model's online updates give away, and which defense stops it."""
+
+from contextlib import nullcontext
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+
+from privguard.attacks.updates import UPDATE_ATTACKS
+from privguard.data import Encoder, load_dataset, units
+from privguard.defenses import parse_defenses
+from privguard.errors import InputError
+from privguard.experiment.preparing import describe
+from privguard.files import check_folder
+from privguard.progress import Progress
+from privguard.report.rendering import REPORT_FILES, write_report
+from privguard.report.schema import FORMAT
+from privguard.report.updates.plots import CAPTIONS
+from privguard.report.updates.schema import UpdatesReport
+from privguard.report.updates.summary import summarise
+from privguard.settings.commands import versions
+from privguard.settings.updates import UpdatesSettings
+from privguard.training.job import Corpus, choose_device
+from privguard.training.run.orders import one_thread
+from privguard.updates.bases import Bases, find_function, own_inputs
+from privguard.updates.checks import point_checks, run_checks
+from privguard.updates.experiment import Experiment
+from privguard.updates.planning import choose_attacks, plan_points
+from privguard.updates.split import divide
+from privguard.verdict.artifact import mark_unfinished
+
+_MOST_ANSWERS = 4 * 10**8  # updates x probes x classes
+_SMALL_MODEL = 200_000  # parameters
+
+
+def audit_updates(
+    data: Any = None, y: Any = None, *, config: str | PathLike[str] | None = None, **options: Any
+) -> UpdatesReport:
+    """Update a model many times, attack each update from its answers before and after, and return the report.
+
+    `data` is as for `compare`. `options` are the command's, such as `update_size=[1, 10]` and
+    `defense="dp-sgd:epsilon=1,8"`. `base=` takes your own trained module, which must not have seen `data`.
+    `update_fn=` takes your own update, a function of (model, x, y), and `train_fn=` your own training of the
+    shadow models. Files are written only with `out=`.
+    """
+    settings = UpdatesSettings.gather(config, {"data": data, **options}).with_preset()
+    attacks, stacks = choose_attacks(settings), parse_defenses(settings.defense)
+    function, device = find_function(settings.update_fn, "update-fn"), choose_device(settings.device)
+    if settings.out:
+        check_folder(settings.out, [*REPORT_FILES, *(f"{name}.{kind}" for name in CAPTIONS for kind in ("png", "svg"))])
+    with Progress(settings.progress) as progress:
+        dataset = load_dataset(settings.data, y, records=settings.records, seed=settings.seed, **settings.reading())
+        progress.note(*dataset.notes)
+        classes, unit, own = len(dataset.classes), units(dataset), settings.base is not None
+        _check_answers(settings, classes)
+        split = divide(
+            unit, settings.probes, settings.base_records, own, settings.shadow_models, settings.sizes[-1], settings.seed
+        )
+        encoder = Encoder.fit(dataset.inputs, split.aside)
+        encoded = np.require(encoder.transform(dataset.inputs), np.float32, ["C", "W"])
+        corpus = Corpus(own_inputs(dataset, encoded) if own else encoded, dataset.labels, classes, split.aside, device)
+        bases = Bases.prepare(settings, corpus, split)
+        plans = plan_points(settings, stacks, bases, function, progress.note)
+        order = list(dict.fromkeys(str(stack) for sharing in plans.values() for stack in sharing))
+        count = len(order) * len(settings.sizes)
+        progress.note(
+            f"Attacking {settings.target_updates:,} updates of {bases.model.name} on {device} at each of "
+            f"{count} point{'s' * (count > 1)}, after learning from {settings.shadow_updates:,} updates of "
+            f"{settings.shadow_models - 1} shadow models."
+        )
+        if settings.out:
+            mark_unfinished(settings.out)
+        progress.expect(len(plans) + 2 * count)
+        records = torch.from_numpy(encoded).to(device) if own else corpus.x
+        experiment = Experiment(settings, bases, function, attacks, encoder, records.flatten(1), unit, progress)
+        small = sum(p.numel() for p in bases.model.sample.parameters()) < _SMALL_MODEL and not settings.preset
+        # Tiny operations gain little from threads, and on a busy machine their waiting costs far more.
+        with one_thread() if small else nullcontext():
+            points = [point for plan, sharing in plans.items() for point in experiment.points(plan, sharing)]
+
+    points.sort(key=lambda point: (point.update_size, order.index(point.defense)))
+    points = [
+        point if point.broken else point.model_copy(update={"checks": [*point.checks, *point_checks(point, points)]})
+        for point in points
+    ]
+    ran = [attack for fitting in attacks.values() for attack in fitting]
+    report = UpdatesReport(
+        format=FORMAT,
+        kind="updates",
+        data=describe(dataset, set_aside=len(split.aside)),
+        model=bases.model.name,
+        summary=summarise(points),
+        seed=settings.seed,
+        config=settings.recorded() | {"device": device.type},
+        versions=versions(),
+        command=settings.command("updates", "data"),
+        checks=run_checks(settings, ran),
+        skipped={
+            name: "--attack left it out"
+            for name, attack in UPDATE_ATTACKS.items()
+            if any(map(attack.fits, settings.sizes)) and all(own.name != name for own in ran)
+        },
+        points=points,
+        split=split.counts(),
+    )
+    if settings.out:
+        write_report(report, settings.out, experiment.private)
+    return report
+
+
+def _check_answers(settings: UpdatesSettings, classes: int) -> None:
+    updates = settings.target_updates + 7 * settings.shadow_updates // 6
+    probes = settings.probes * (2 if settings.probe_choice == "auto" else 1)
+    if updates * probes * classes > _MOST_ANSWERS:
+        raise InputError(
+            f"{updates:,} updates x {probes:,} probes x {classes:,} classes is past the limit of "
+            f"{_MOST_ANSWERS:,} answers. Lower --probes or --shadow-updates."
+        )

@@ -1,0 +1,1 @@
+"""A released model, and what `train` decides about it."""

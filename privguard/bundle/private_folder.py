@@ -1,0 +1,60 @@
+"""The records that `train` keeps under private/, so that auditing a bundle needs no split made by hand."""
+
+import io
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from privguard.bundle.bundle import MANIFEST
+from privguard.data import Dataset, load_split
+from privguard.errors import InputError, blame
+from privguard.files import PRIVATE
+from privguard.verdict.artifact import content_hash
+
+VALIDATION_SHARE = 0.1  # kept from training where a defense needs records that the model has not seen
+_INDEX = "split.json"
+SPLIT_FILES = [f"{PRIVATE}/{name}" for name in (_INDEX, "rows.csv")]
+SPLIT_FILES += [f"{PRIVATE}/{side}.{kind}" for side in ("members", "non-members") for kind in ("parquet", "npz")]
+
+
+def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict[str, bytes]:
+    """`roles` [record] holds "member", "non-member", or another word for records that the audit must not use."""
+    names, is_table = np.array(dataset.classes)[dataset.labels], isinstance(dataset.features, pd.DataFrame)
+    label = dataset.label or "privguard label"
+    files, suffix = {}, "parquet" if is_table else "npz"
+    for role in ("member", "non-member"):
+        part, buffer = dataset.take(np.flatnonzero(roles == role)), io.BytesIO()
+        if isinstance(part.features, pd.DataFrame):
+            with blame("Cannot store the rows for the audit"):
+                part.features.assign(**{label: names[roles == role]}).to_parquet(buffer)
+        else:
+            np.savez(buffer, X=part.features, y=names[roles == role])
+        files[f"{role}s.{suffix}"] = buffer.getvalue()
+    files["rows.csv"] = (
+        pd.DataFrame({"record": np.arange(1, len(roles) + 1), "role": roles}).to_csv(index=False).encode()
+    )
+    index = {
+        "bundle": manifest_hash,
+        "suffix": suffix,
+        "label": label if is_table else None,
+        "group": dataset.group,
+        "name": dataset.name,
+    }
+    return {f"{PRIVATE}/{name}": content for name, content in (files | {_INDEX: json.dumps(index).encode()}).items()}
+
+
+def read_split(bundle: Path) -> tuple[Dataset, np.ndarray]:
+    """The records beside a bundle's folder, and the mask of its members."""
+    folder = bundle.resolve().parent / PRIVATE
+    if not (folder / _INDEX).is_file():
+        raise InputError(f"There is no private/ folder beside {bundle}. Give --members and --non-members.")
+    with blame(f"Cannot read {folder / _INDEX}"):
+        index = json.loads((folder / _INDEX).read_bytes())
+        if index["bundle"] != content_hash(bundle / MANIFEST):
+            raise InputError(f"The records in {folder} belong to another bundle. Give --members and --non-members.")
+    sides = (folder / f"{side}.{index['suffix']}" for side in ("members", "non-members"))
+    dataset, member = load_split(*sides, label=index["label"], group=index["group"])
+    return replace(dataset, name=index["name"]), member

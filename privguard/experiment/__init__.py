@@ -1,0 +1,1 @@
+"""The membership game that `compare` and `audit` share."""

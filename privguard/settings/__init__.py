@@ -1,0 +1,1 @@
+"""The options of each command. Flags, keywords and config files share them."""

@@ -1,0 +1,1 @@
+"""Fast paths that take the same steps as the general loop."""

@@ -1,0 +1,65 @@
+"""What a trainer is given besides the recipe."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from privguard.data.dataset import Features
+from privguard.errors import InputError
+
+Advance = Callable[[float], None]
+"""Told how many models' worth of training has just been done."""
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.lower().partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
+        raise InputError(f"Unknown device '{name}'. Use auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and not (torch.cuda.is_available() and int(index or 0) < torch.cuda.device_count()):
+        raise InputError(f"Device '{name}' was asked for, but torch finds no such CUDA GPU. Use --device cpu.")
+    return torch.device(name.lower())
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Every record, encoded for the model. Networks' tensors move to the device once and stay there."""
+
+    features: Features
+    labels: np.ndarray
+    classes: int
+    validation: np.ndarray  # indices of records that no model trains on, for early stopping
+    device: torch.device
+
+    @cached_property
+    def x(self) -> torch.Tensor:
+        indices = np.asarray(self.features).dtype == np.int64  # for an embedding
+        return torch.from_numpy(np.require(self.features, np.int64 if indices else np.float32, ["C", "W"])).to(
+            self.device
+        )
+
+    @cached_property
+    def y(self) -> torch.Tensor:
+        return torch.tensor(self.labels, dtype=torch.int64, device=self.device)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One model to train. With no seed, its randomness comes from the system and is never kept."""
+
+    members: np.ndarray  # indices of its training records
+    seed: int | None
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Each purpose has a stream of its own, so a model does not depend on those trained beside it."""
+        return np.random.default_rng(None if self.seed is None else [self.seed, *purpose.encode()])
+
+    def torch_seed(self, purpose: str) -> int:
+        return int(self.rng(purpose).integers(2**31))
+
+    def generator(self, purpose: str, device: torch.device) -> torch.Generator:
+        return torch.Generator(device).manual_seed(self.torch_seed(purpose))

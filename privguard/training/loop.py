@@ -1,0 +1,126 @@
+"""The general trainer: any torch module, one at a time, with Opacus for DP-SGD."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from privguard.training.augment import flip_and_shift
+from privguard.training.batches import epochs
+from privguard.training.fast.layerwise import add_clipped_sum
+from privguard.training.job import Advance, Corpus, Job
+from privguard.training.losses import loss_gradient, soft_labels
+from privguard.training.modules import as_logits, draws_randomness, gives_probabilities, seeded
+from privguard.training.optimizers import EarlyStopping, Optimizer, make_optimizer
+from privguard.training.recipe import PrivacyPlan, Recipe
+
+Step = Callable[[torch.Tensor, int], None]
+"""Takes a batch's record indices and the epoch."""
+
+_CHAIN_RECORDS = 256  # differentiated at a time, so that their activations stay in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class _Objective:
+    module: nn.Module
+    corpus: Corpus
+    recipe: Recipe
+    probabilities: bool
+    soft: torch.Tensor
+    shifts: torch.Generator
+
+    def inputs(self, rows: torch.Tensor) -> torch.Tensor:
+        inputs = self.corpus.x.index_select(0, rows)
+        return flip_and_shift(inputs, self.shifts) if self.recipe.augment else inputs
+
+    def backward(self, inputs: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> None:
+        logits = as_logits(self.module(inputs), self.probabilities)
+        logits.backward(self.errors(logits.detach(), rows, scale, epoch))
+
+    def errors(self, logits: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> torch.Tensor:
+        return loss_gradient(logits, self.soft[self.corpus.y[rows]], scale, self.recipe, epoch).mul_(scale)
+
+
+@contextmanager
+def _plain(objective: _Objective) -> Iterator[Step]:
+    optimizer = Optimizer(objective.module.parameters(), objective.recipe)
+
+    def step(rows: torch.Tensor, epoch: int) -> None:
+        objective.module.zero_grad()
+        objective.backward(objective.inputs(rows), rows, 1 / max(len(rows), 1), epoch)
+        optimizer.step()
+
+    yield step
+
+
+@contextmanager
+def _opacus(objective: _Objective, plan: PrivacyPlan, job: Job) -> Iterator[Step]:
+    from privguard.training.dp.optimizer import private_optimizer, records_at_once  # Opacus is slow to import
+
+    module, recipe = objective.module.train(), objective.recipe
+    at_once = records_at_once(module)
+
+    def step(rows: torch.Tensor, epoch: int) -> None:
+        # An empty batch is still a noisy, counted step. Many modules cannot take one, so it is played by
+        # one record whose loss counts for nothing.
+        scale, rows = (1, rows) if len(rows) else (0, rows.new_zeros(1))
+        parts = list(zip(objective.inputs(rows).split(at_once), rows.split(at_once), strict=True))
+        for index, (inputs, part) in enumerate(parts):
+            optimizer.signal_skip_step(index < len(parts) - 1)
+            objective.backward(inputs, part, scale, epoch)
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=True)
+
+    with private_optimizer(module, make_optimizer(module.parameters(), recipe), plan, recipe.size, job) as optimizer:
+        yield step
+
+
+@contextmanager
+def _layerwise(objective: _Objective, plan: PrivacyPlan, job: Job) -> Iterator[Step]:
+    module, noise = objective.module, job.generator("noise", objective.corpus.device)
+    optimizer = Optimizer(module.parameters(), objective.recipe)
+    assert isinstance(module, nn.Sequential)
+
+    def step(rows: torch.Tensor, epoch: int) -> None:
+        for parameter in module.parameters():
+            drawn = parameter.new_empty(parameter.shape).normal_(0, plan.noise_multiplier * plan.clip, generator=noise)
+            parameter.grad = torch.empty_like(parameter).copy_(drawn)
+        parts = zip(objective.inputs(rows).split(_CHAIN_RECORDS), rows.split(_CHAIN_RECORDS), strict=True)
+        for inputs, part in parts if len(rows) else ():
+            add_clipped_sum(module, inputs, partial(objective.errors, rows=part, scale=1, epoch=epoch), plan.clip)
+        optimizer.step(plan.sample_rate * objective.recipe.size)
+
+    yield step
+
+
+def train_module(
+    module: nn.Module, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance, layerwise: bool = False
+) -> None:
+    """Train `module` in place. `layerwise` takes DP-SGD's fast path, for a module that `is_chain` accepts."""
+    soft, shifts = soft_labels(recipe, corpus.classes, corpus.device), job.generator("augment", corpus.device)
+    objective = _Objective(module, corpus, recipe, gives_probabilities(module, corpus.x[:2]), soft, shifts)
+    stopping = EarlyStopping(module, corpus, recipe.patience) if recipe.patience else None
+    stepper = (
+        (_layerwise if layerwise else _opacus)(objective, recipe.privacy, job) if recipe.privacy else _plain(objective)
+    )
+    with (
+        seeded(job.torch_seed("dropout"), corpus.device) if draws_randomness(module) else nullcontext(),
+        stepper as step,
+    ):
+        for epoch, batches in enumerate(epochs(recipe, job), 1):
+            module.train()
+            order = torch.as_tensor(np.concatenate([job.members[:0], *batches]), device=corpus.device)
+            for rows in order.split([len(batch) for batch in batches]) if batches else ():
+                step(rows, epoch)
+            advance(1 / recipe.epochs)
+            if stopping and stopping.should_stop():
+                advance(1 - epoch / recipe.epochs)
+                break
+    if stopping:
+        stopping.restore()
+    module.zero_grad()
+    module.eval()

@@ -1,0 +1,1 @@
+"""Where models are trained: the cache, this machine, or a cluster."""

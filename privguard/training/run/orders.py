@@ -1,0 +1,98 @@
+"""A unit of training work, and carrying it out wherever it lands."""
+
+import pickle
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import cloudpickle
+import numpy as np
+import torch
+
+from privguard.training.job import Advance, Job, choose_device
+from privguard.training.recipe import Recipe
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """Models to train side by side, or to rebuild from `weights`, and the probes to put to them."""
+
+    recipe: Recipe
+    jobs: list[Job]
+    probes: list[str]
+    weights: list[Arrays] | None = None
+
+    @property
+    def work(self) -> int:
+        """How many models it trains."""
+        return 0 if self.weights else len(self.jobs)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One model's answers by probe, and its weights if they are worth keeping for later probes."""
+
+    answers: Arrays
+    weights: Arrays | None
+
+
+class Workload(Protocol):
+    """A model and its records: all that a lane needs besides its orders. It travels to each worker once."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def on(self, device: torch.device) -> "Workload":
+        """The same, for another device."""
+
+    def carry_out(self, order: Order, advance: Advance = ...) -> list[Outcome]: ...
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Cores go to models, one each. A model's numbers then do not depend on how many cores there are."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def pack(workload: Workload) -> bytes:
+    """For another process. The user's own modules travel as code, since it may not be able to import them."""
+    installed = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
+    own = [
+        module
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] != "privguard"
+        and isinstance(file := vars(module).get("__file__") if hasattr(module, "__dict__") else None, str)
+        and module.__name__ == name
+        and Path(file).is_absolute()
+        and file.endswith(".py")
+        and "-packages" not in file
+        and not any(map(Path(file).is_relative_to, installed))
+    ]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(workload.on(torch.device("cpu")))
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def unpack(packed: bytes, device: str) -> Workload:
+    """In a worker."""
+    torch.set_num_threads(1)
+    workload: Workload = pickle.loads(packed)
+    return workload.on(choose_device(device))

@@ -1,0 +1,1 @@
+"""The update game: split the records, simulate updates, evaluate the attacks."""

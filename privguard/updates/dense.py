@@ -1,0 +1,149 @@
+"""Many updates of one dense network at once, with the general trainer's batches, dropout masks and noise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from privguard.training.batches import epochs
+from privguard.training.fast.stacked import DenseLayer
+from privguard.training.job import Corpus, Job
+from privguard.training.losses import loss_gradient, soft_labels
+from privguard.training.optimizers import Optimizer
+from privguard.training.recipe import Recipe
+
+_VALUES = {"cpu": 2**21, "cuda": 2**27}  # held at once; on a CPU, speed falls once they leave the cache
+
+
+class _LowRank:
+    """A layer after plain SGD. Each record adds one outer product, so the weights are never copied:
+
+    weight = scale * base + changes^T @ inputs, and the bias likewise with inputs of 1.
+    """
+
+    def __init__(self, linear: nn.Linear, count: int) -> None:
+        self._weight, self._bias, self._scale = linear.weight.detach(), linear.bias.detach(), 1.0
+        self._inputs = self._weight.new_zeros(count, 0, linear.in_features)
+        self._changes = self._weight.new_zeros(count, 0, linear.out_features)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """`x` is [update, record, feature], or [record, feature] if all updates share it."""
+        base = functional.linear(x, self._weight, self._bias).mul_(self._scale)
+        if not self._inputs.shape[1]:
+            return base
+        kernel = (self._inputs @ x.mT).add_(1).mT
+        return torch.baddbmm(base, kernel, self._changes)
+
+    def backward(self, gradient: torch.Tensor) -> torch.Tensor:
+        return torch.baddbmm(gradient @ self._weight, gradient @ self._changes.mT, self._inputs, beta=self._scale)
+
+    def step(self, x: torch.Tensor, gradient: torch.Tensor, recipe: Recipe) -> None:
+        decay, change = 1 - recipe.lr * recipe.weight_decay, -recipe.lr * gradient
+        self._scale *= decay
+        self._inputs = torch.cat([self._inputs, x], 1) if self._inputs.shape[1] else x
+        self._changes = torch.cat([decay * self._changes, change], 1)
+
+
+class _Copied:
+    """A layer with a copy of its weights per update, since Adam and DP-SGD's noise have full rank."""
+
+    def __init__(self, linear: nn.Linear, count: int) -> None:
+        self.weight = linear.weight.detach().repeat(count, 1, 1)
+        self.bias = linear.bias.detach().repeat(count, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (self.weight @ x.mT).mT + self.bias[:, None]
+
+    def backward(self, gradient: torch.Tensor) -> torch.Tensor:
+        return gradient @ self.weight
+
+    def step(self, x: torch.Tensor, gradient: torch.Tensor, recipe: Recipe) -> None:
+        self.weight.grad, self.bias.grad = gradient.mT @ x, gradient.sum(1)
+
+
+def _is_low_rank(layers: Sequence[DenseLayer], recipe: Recipe) -> bool:
+    narrowest = min(layers[0].linear.in_features, 4 * layers[0].linear.out_features)
+    plain = recipe.optimizer == "sgd" and not recipe.momentum and recipe.privacy is None
+    return plain and recipe.size * recipe.epochs <= narrowest  # beyond that, the factors outgrow the weights
+
+
+def updates_at_once(layers: Sequence[DenseLayer], recipe: Recipe, queries: int, device: torch.device) -> int:
+    widths = [layer.linear.out_features for layer in layers]
+    seen = recipe.size * recipe.epochs
+    if _is_low_rank(layers, recipe):
+        held = seen * (sum(widths) + sum(layer.linear.in_features for layer in layers) + queries)
+    else:
+        held = sum(layer.linear.weight.numel() for layer in layers) + recipe.size * layers[0].linear.in_features
+    return max(1, _VALUES[device.type] // (held + queries * max(widths)))
+
+
+class DenseUpdates:
+    """The network after each job's update. The network itself is left as it was."""
+
+    def __init__(self, layers: Sequence[DenseLayer], corpus: Corpus, recipe: Recipe, jobs: Sequence[Job]) -> None:
+        kind = _LowRank if _is_low_rank(layers, recipe) else _Copied
+        self._layers: list[_LowRank | _Copied] = [kind(layer.linear, len(jobs)) for layer in layers]
+        self._rates = [layer.dropout for layer in layers]
+        self._masks = [job.generator("dropout", corpus.device) for job in jobs if any(self._rates)]
+        noise = [job.generator("noise", corpus.device) for job in jobs if recipe.privacy]
+        copies = [p for own in self._layers if isinstance(own, _Copied) for p in (own.weight, own.bias)]
+        optimizer = Optimizer(copies, recipe) if copies else None
+        for step, batch in enumerate(_steps(recipe, jobs)):
+            rows = torch.as_tensor(batch, device=corpus.device)
+            self._differentiate(corpus, recipe, rows, epoch=1 + step // recipe.steps_per_epoch)
+            if plan := recipe.privacy:
+                for gradient in (p.grad for p in copies if p.grad is not None):
+                    drawn = torch.empty_like(gradient[0])
+                    for own, generator in zip(gradient, noise, strict=True):
+                        own += drawn.normal_(0, plan.noise_multiplier * plan.clip, generator=generator)
+                    gradient /= plan.sample_rate * recipe.size
+            if optimizer:
+                optimizer.step()
+
+    def _differentiate(self, corpus: Corpus, recipe: Recipe, rows: torch.Tensor, epoch: int) -> None:
+        """One step's gradients for `rows` [update, slot], in which -1 is an empty slot."""
+        filled, hidden = rows >= 0, corpus.x[rows].flatten(2)
+        inputs, masks = list[torch.Tensor](), list[torch.Tensor | None]()
+        for layer, rate in zip(self._layers, self._rates, strict=True):
+            hidden = hidden.relu_() if inputs else hidden
+            masks.append(self._mask(hidden, filled, rate) if rate else None)
+            inputs.append(hidden if masks[-1] is None else hidden * masks[-1])
+            hidden = layer.forward(inputs[-1])
+        share = filled / filled.sum(1, keepdim=True).clamp(min=1)
+        wanted = soft_labels(recipe, corpus.classes, corpus.device)[corpus.y[rows]]
+        gradients = [loss_gradient(hidden, wanted, share[..., None], recipe, epoch)]
+        for layer, x, mask in zip(self._layers[:0:-1], inputs[:0:-1], masks[:0:-1], strict=True):
+            gradient = layer.backward(gradients[0]) * (x > 0)
+            gradients.insert(0, gradient if mask is None else gradient * mask)
+        if recipe.privacy:
+            squares = [(x.square().sum(-1) + 1) * g.square().sum(-1) for x, g in zip(inputs, gradients, strict=True)]
+            share = filled * (recipe.privacy.clip / (torch.stack(squares).sum(0).sqrt() + 1e-6)).clamp(max=1)
+        for layer, x, gradient in zip(self._layers, inputs, gradients, strict=True):
+            layer.step(x, gradient * share[..., None], recipe)
+
+    def _mask(self, hidden: torch.Tensor, filled: torch.Tensor, rate: float) -> torch.Tensor:
+        mask = torch.zeros_like(hidden, memory_format=torch.contiguous_format)
+        for own, count, generator in zip(mask, filled.sum(1).tolist(), self._masks, strict=True):
+            own[:count].bernoulli_(1 - rate, generator=generator)
+        return mask / (1 - rate)
+
+    def logits(self, x: torch.Tensor) -> torch.Tensor:
+        """[update, record, class], for `x` [record, feature] or [update, record, feature]."""
+        for index, layer in enumerate(self._layers):
+            x = layer.forward(x.relu_() if index else x)
+        return x
+
+
+def _steps(recipe: Recipe, jobs: Sequence[Job]) -> list[np.ndarray]:
+    """For each step, the records [update, slot], padded with -1."""
+    if recipe.privacy is None and recipe.steps_per_epoch == 1 and not recipe.dropout:
+        return [np.stack([job.members for job in jobs])] * recipe.epochs  # one batch, so order is moot
+    steps = []
+    for batches in zip(*([b for epoch in epochs(recipe, job) for b in epoch] for job in jobs), strict=True):
+        padded = np.full((len(jobs), max(1, *map(len, batches))), -1)
+        for own, batch in zip(padded, batches, strict=True):
+            own[: len(batch)] = batch
+        steps.append(padded)
+    return steps

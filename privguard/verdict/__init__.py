@@ -1,0 +1,1 @@
+"""Holding a report to a policy."""

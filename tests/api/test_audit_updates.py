@@ -1,0 +1,255 @@
+import json
+import math
+import subprocess
+import sys
+from copy import deepcopy
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+from torch.nn import functional
+
+import privguard
+from privguard import InputError, audit_updates, read_report
+from privguard.cli import main
+from privguard.report.terminal import make_console, print_table
+from privguard.report.updates.plots import tradeoff_figure
+from privguard.report.updates.tables import scope, tables
+from privguard.settings.updates import UpdatesSettings
+from privguard.training.dp.accountant import gaussian_mu
+from privguard.training.modules import seeded
+from privguard.updates.bases import Bases, _reinitialised
+from privguard.updates.checks import beyond_luck
+from privguard.updates.planning import choose_attacks
+
+SMALL = {"probes": 20, "shadow_models": 3, "shadow_updates": 1000, "target_updates": 200, "progress": False}
+SMALL |= {"epochs": 15, "lr": 0.01, "hidden": 32}
+QUICK = [*(f"{name}:steps=100" for name in ("label", "reconstruction", "label-distribution", "bm-gan")), "membership"]
+ONE = {**SMALL, "update_size": 1, "attack": "label:steps=100", "defense": "none"}
+
+
+def failed(report, point):
+    return {check.name for check in [*report.checks, *point.checks] if not check.passed}
+
+
+def exit_code(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main([str(argument) for argument in arguments])
+    return stop.value.code
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Full-strength attacks at size 1, with and without DP-SGD."""
+    out = tmp_path_factory.mktemp("updates")
+    full = {"probes": 50, "shadow_models": 4, "shadow_updates": 3000}
+    audit_updates(**SMALL | full, update_size=1, defense="dp-sgd:epsilon=1", out=out)
+    return out
+
+
+def test_one_record_leaks_and_every_check_passes(folder):
+    report = read_report(folder)
+    plain = report.point("none")
+    assert plain.attacks["label"].attack.low > 0.9
+    assert [name for name, own in plain.attacks.items() if own.found] == ["label", "reconstruction", "membership"]
+    assert plain.attacks["reconstruction"].strongest_baseline == "true class's mean"
+    assert not any(failed(report, point) for point in report.points)
+    assert report.to_frame()["label_gain"][0] == plain.attacks["label"].gain.value
+
+
+def test_dp_sgd_stays_under_its_ceiling_and_composes_as_gaussians_do(folder):
+    point = read_report(folder).point("dp-sgd:epsilon=1")
+    assert point.attacks["label"].attack.high < point.guarantee.label_ceiling < 0.45
+    assert 0.98 < point.epsilon <= 1
+    assert point.accuracy_later.high < point.accuracy.low  # the noise adds up
+    noise = point.recipe["update"]["privacy"]["noise_multiplier"]
+    for count, epsilon in point.guarantee.composed.items():
+        assert gaussian_mu(epsilon, 1e-5) == pytest.approx(math.sqrt(int(count)) / noise, rel=0.02)
+
+
+def test_gate_and_plot_take_the_report(folder, tmp_path):
+    assert exit_code("gate", folder, "--defense", "none", "--max-gain", "40%") == 1
+    assert exit_code("gate", folder, "--defense", "dp-sgd:epsilon=1", "--max-gain", "40%") == 0
+    assert (privguard.plot(folder, out=tmp_path) / "tradeoff.png").is_file()
+    figure = tradeoff_figure([(name, read_report(folder)) for name in ("old", "new")])
+    assert {"dp-sgd (old)", "dp-sgd (new)"} <= {text.get_text() for text in figure.legends[0].texts}
+
+
+def test_pictures_of_records_are_private(folder):
+    assert {file.name for file in folder.glob("*.png")} == {"tradeoff.png", "stream.png"}
+    assert (folder / "private/reconstruction-size-1-none.png").stat().st_mode & 0o077 == 0
+
+
+def test_tables_fit_the_terminal(folder):
+    report, console = read_report(folder), make_console()
+    with console.capture() as printed:
+        for table in tables(report):
+            print_table(console, table)
+    assert max(map(len, printed.get().splitlines())) <= 100
+    assert "nothing" in tables(report)[0].rows[1][4]
+    assert "dp-sgd:epsilon=1" in " ".join(scope(report)[0])
+
+
+def test_shuffled_deltas_give_nothing_and_cannot_pass():
+    report = audit_updates(**SMALL, update_size="1,4", attack=QUICK, defense="none", shuffle_deltas=True)
+    assert [len(point.attacks) for point in report.points] == [3, 3]
+    assert not any(beyond_luck(own.gain) for point in report.points for own in point.attacks.values())
+    assert {"real deltas", "attacker finds the undefended leak"} <= failed(report, report.points[0])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_repeating_a_query_undoes_noise(device):
+    defenses = ["output-noise:scale=0.02:queries=30", "output-noise:scale=0.02"]
+    report = audit_updates(**ONE | {"defense": defenses}, update_lr=0.1, device=device)
+    plain, limited, unlimited = (point.attacks["label"] for point in report.points)
+    once = report.points[1].other_queries["label"]
+    assert (once.queries, limited.queries, unlimited.queries) == (1, 30, None)
+    assert once.gain.value < limited.gain.value < unlimited.gain.value == plain.gain.value
+    assert failed(report, report.points[0]) == {"every attack ran", "attacker at full strength"}
+    assert set(report.skipped) == {"reconstruction", "membership"}
+
+
+def test_weight_decay_in_the_update_does_not_hide_a_record():
+    options = ONE | {"defense": "weight-decay:strength=1", "train_fn": partial(descend, steps=150, lr=0.5)}
+    plain, adapted = (audit_updates(**options, input=name).points[1] for name in ("log", "auto"))
+    assert adapted.attacks["label"].attack.value > plain.attacks["label"].attack.value + 0.05
+
+
+def test_probes_on_the_boundary_see_through_bare_labels():
+    options = ONE | {"defense": "label-only", "probes": 60, "attack": ["label:steps=100", "membership"]}
+    drawn, chosen = (audit_updates(**options, probe_choice=name).points[1] for name in ("random", "auto"))
+    assert all(own.attack.low > drawn.attacks[name].attack.high for name, own in chosen.attacks.items())
+    assert "boundary" in chosen.attacks["label"].choice
+
+
+def test_the_preset_gives_the_papers_sizes_unless_told_otherwise():
+    settings = UpdatesSettings.gather(None, {"preset": "paper", "update_size": "1,100"}).with_preset()
+    assert (settings.base_records, settings.shadow_updates, settings.sizes) == (10_000, 10_000, [1, 100])
+    gan = choose_attacks(settings)[100][1]
+    assert (gan.hidden, gan.layers, gan.samples, gan.one_to_one) == (2048, 3, 20_000, False)
+
+
+def test_a_table_is_recovered_per_column_and_its_values_stay_private(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.normal(50, 9, 1500), "town": rng.choice(["Aalen", "Biel", "Celle"], 1500)})
+    table["ill"] = table["age"] + rng.normal(0, 9, 1500) > 50
+    options = ONE | {"update_size": [1, 2], "attack": ["reconstruction:steps=300", "bm-gan:steps=150"]}
+    report = audit_updates(table, label="ill", **options, out=tmp_path)
+    columns = {own.column: own for own in report.points[0].attacks["reconstruction"].columns}
+    assert (columns["age"].metric, columns["town"].metric) == ("mse", "error rate")
+    assert columns["town"].baseline.value > 0.55
+    assert min(own.gain.low for own in columns.values()) > 0
+    assert report.points[1].attacks["bm-gan"].found
+    rebuilt = pd.read_csv(tmp_path / "private/reconstruction-size-1-none.csv")
+    assert np.isclose(rebuilt["age"][0], table["age"], atol=1e-3).any()
+    assert not any(b"Aalen" in file.read_bytes() for file in tmp_path.iterdir() if file.is_file())
+
+
+def descend(model, x, y, steps=1, lr=0.01):
+    for _ in range(steps):
+        model.zero_grad()
+        functional.cross_entropy(model(x), y).backward()
+        for parameter in model.parameters():
+            parameter.data -= lr * parameter.grad
+
+
+def fit(model, x, y):
+    descend(model, x, y, steps=60)
+
+
+@pytest.fixture(scope="module")
+def own():
+    """A user's model, trained on unscaled pixels, with records that it has not seen."""
+    x, y = load_digits(return_X_y=True)
+    with seeded(0, torch.device("cpu")):
+        base = nn.Sequential(nn.Linear(64, 24), nn.Tanh(), nn.Linear(24, 10))
+    fit(base, torch.tensor(x[:350]).float(), torch.tensor(y[:350]))
+    small = {"shadow_updates": 300, "target_updates": 60}
+    return ONE | small | {"data": x[350:], "y": y[350:], "base": base, "train_fn": fit}
+
+
+def test_a_users_own_model_and_update(own):
+    weights = deepcopy(own["base"].state_dict())
+    report = audit_updates(**own, update_fn=descend)
+    assert report.points[0].attacks["label"].attack.value > 0.8
+    assert report.points[0].accuracy_before.value > 0.4  # so the records reached it unscaled
+    assert report.command is None
+    assert all(torch.equal(value, weights[key]) for key, value in own["base"].state_dict().items())
+    assert not any(map(torch.equal, _reinitialised(own["base"]).parameters(), own["base"].parameters()))
+    assert audit_updates(**own, update_fn=descend) == report
+
+
+def test_an_update_that_changes_nothing_fails_a_check(own):
+    report = audit_updates(**own, update_fn=lambda model, x, y: None)
+    assert {"updates change the model", "attacker finds the undefended leak"} <= failed(report, report.points[0])
+
+
+def test_shadows_unlike_the_target_fail_checks(own):
+    base = deepcopy(own["base"])
+    base[2].weight.data, base[2].bias.data = (30 * p.data for p in base[2].parameters())
+    report = audit_updates(**own | {"base": base}, update_fn=descend)
+    assert "shadows resemble the target" in failed(report, report.points[0])
+
+
+def test_a_diverging_update_is_broken_not_private(tmp_path):
+    report = audit_updates(**ONE, update_lr=1e30, out=tmp_path)
+    assert "not finite" in report.points[0].broken
+    assert exit_code("gate", tmp_path, "--max-gain", "50%") == 3
+
+
+def batch_norm():
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 10), nn.BatchNorm1d(10))
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        ({"records": 200}, "Too few records: 200.*at least 4"),
+        ({"preset": "paper"}, "Too few records"),
+        ({"update_size": 500}, "larger than the pool"),
+        ({"update_size": "1,0"}, "greater than 0"),
+        ({"update_size": 10, "attack": "label"}, "updates of one record"),
+        ({"update_size": 1, "attack": "bm-gan"}, "several records"),
+        ({"attack": "label"}, "No chosen attack fits updates of size 10"),
+        ({"attack": "lable"}, "Did you mean 'label'"),
+        ({"model": "forest"}, "cannot be updated"),
+        ({"model": lambda: batch_norm().requires_grad_(False)}, "cannot be updated"),
+        ({"model": batch_norm}, "cannot take an update of size 1"),
+        ({"model": batch_norm, "update_size": 4, "defense": "dp-sgd:epsilon=1"}, "DP-SGD cannot train"),
+        ({"model": batch_norm, "update_size": 4, "defense": "dropout"}, "has none"),
+        ({"base": batch_norm().requires_grad_(False)}, "cannot be updated"),
+        ({"base": nn.Linear(5, 10)}, "cannot take records"),
+        ({"base": "weights.pt"}, "trained torch module"),
+        ({"defense": "early-stopping"}, "cannot be applied to an update"),
+        ({"defense": "memguard"}, "memguard"),
+        ({"update_fn": descend, "defense": "dp-sgd:epsilon=1"}, "your update function decides"),
+        ({"update_fn": descend, "update_lr": 0.1}, "no effect"),
+        ({"update_fn": lambda model: None}, r"\(model, x, y\) failed"),
+        ({"update_fn": lambda model, x, y: nn.Flatten()}, "scores 64 classes"),
+        ({"shadow_updates": 10**7}, "past the limit"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(options, words, monkeypatch):
+    monkeypatch.setattr(Bases, "train", lambda *_: pytest.fail("training began"))
+    with pytest.raises(InputError, match=words):
+        audit_updates(**options, progress=False)
+
+
+def test_the_command(tmp_path, capsys):
+    flags = "--update-size 2 --attack membership --defense none --shadow-updates 100 --shadow-models 2 --epochs 9"
+    assert exit_code("updates", *flags.split(), "--out", tmp_path) == 0
+    assert "Failed check, every attack ran" in capsys.readouterr().out
+    assert "--update-size 2" in json.loads((tmp_path / "report.json").read_text())["command"]
+    assert exit_code("updates", "--update-size", "ten") == 2
+
+
+def test_reading_and_drawing_a_report_needs_no_torch():
+    code = (
+        "import sys, privguard.report.updates.schema; assert not {'numpy', 'scipy'} & set(sys.modules);"
+        "from privguard.report.updates import plots, tables; assert 'torch' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

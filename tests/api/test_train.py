@@ -1,0 +1,204 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from scipy.stats import norm
+from torch import nn
+
+import privguard
+from privguard.data import load_dataset
+from privguard.data.declared import Declared
+from privguard.training.dp import encoder as private_encoder
+from privguard.training.dp import optimizer as private
+from privguard.training.dp.encoder import column_kinds, private_statistics
+
+STORED = Path(__file__).parent.parent / "format-1"
+
+
+def train(table, **options):
+    return privguard.train(table, **{"label": "income", "progress": False} | options)
+
+
+@pytest.mark.parametrize(
+    ("model", "defense"),
+    [
+        ("mlp", "early-stopping+memguard"),
+        ("mlp", "hamp"),
+        ("forest", "hyperparameter:max_depth=4+top-k:k=1"),
+        ("boosting", "none"),
+    ],
+)
+def test_a_bundle_predicts_on_raw_rows_and_audits_itself(model, defense, people, tmp_path):
+    table, new = people(1500), people(500, seed=1)
+    live = train(table, model=model, defense=defense, out=tmp_path / "release")
+    shutil.copytree(tmp_path / "release/bundle", tmp_path / "shipped")
+    shipped = privguard.load(tmp_path / "shipped")
+    assert (shipped.predict(new.iloc[:, ::-1]) == live.predict(new)).all()
+    assert (shipped.predict(new) == new["income"]).mean() > 0.72
+    assert shipped.predict(new.iloc[0]) == shipped.predict(new[:1].to_dict("records")) == shipped.predict(new)[:1]
+    assert (shipped.predict_proba(new) == 0).any(axis=1).all() == ("top-k" in defense)
+    report = privguard.audit(tmp_path / "release", models=4, progress=False, out=tmp_path / "audit")
+    assert [check.name for check in report.checks if not check.passed] == []
+    assert report.point().defense == defense
+    limits = {"max_auc": 0.99, "artifact": tmp_path / "shipped"}
+    assert privguard.gate(tmp_path / "audit", **limits, queries_only=True)
+    assert privguard.gate(tmp_path / "audit", **limits).outcome == ("pass" if defense == "none" else "undecided")
+    with pytest.raises(privguard.InputError, match="no private/ folder"):
+        privguard.audit(tmp_path / "shipped", progress=False)
+
+
+def test_a_dp_bundle_comes_from_opacus_and_holds_nothing_outside_its_guarantee(people, tmp_path, monkeypatch):
+    table, steps = people(6000), []
+    table.loc[:3, "town"] = "Zyxwvut"
+    table.loc[:3, "savings"] = 987654321
+    add_noise = private._UnseededOptimizer.add_noise
+    monkeypatch.setattr(private._UnseededOptimizer, "add_noise", lambda self: steps.append(add_noise(self)))
+    first, second = (
+        train(table, defense="dp-sgd:epsilon=3:epochs=4", seed=1234567, out=tmp_path / name) for name in "ab"
+    )
+    assert len(steps) == first.manifest.recipe.privacy.steps + second.manifest.recipe.privacy.steps
+    assert first.manifest.encoder != second.manifest.encoder
+    assert 2.9 < first.manifest.privacy.epsilon <= 3
+    assert sorted(file.name for file in (tmp_path / "a/bundle").iterdir()) == ["bundle.json", "weights.safetensors"]
+    text = (tmp_path / "a/bundle/bundle.json").read_text().lower()
+    assert not any(word in text for word in ("zyxwvut", "1234567", "seed"))
+    assert (first.predict(table) == table["income"]).mean() > 0.72
+
+    plain = nn.Sequential(
+        nn.Flatten(), nn.Linear(first.manifest.encoder.shape[0], 128), nn.ReLU(), nn.Dropout(0), nn.Linear(128, 2)
+    )
+    plain.load_state_dict(safetensors.torch.load_file(tmp_path / "a/bundle/weights.safetensors"))
+    np.testing.assert_allclose(
+        plain(torch.tensor(first.encode(table))).softmax(1).detach(), first.predict_proba(table), atol=1e-6
+    )
+    assert pd.read_csv(tmp_path / "a/private/rows.csv")["role"].value_counts(normalize=True)[
+        "non-member"
+    ] == pytest.approx(0.2, abs=0.04)
+    assert privguard.audit(tmp_path / "a", models=4, progress=False).point().epsilon == first.manifest.privacy.epsilon
+
+    shutil.rmtree(tmp_path / "a/bundle")
+    shutil.copytree(tmp_path / "b/bundle", tmp_path / "a/bundle")
+    with pytest.raises(privguard.InputError, match="another bundle"):
+        privguard.audit(tmp_path / "a", progress=False)
+
+
+def test_the_private_encoder_spends_no_more_than_its_budget(people, monkeypatch):
+    """The noise of every release is added up as Gaussian DP, and priced by the closed form."""
+    dataset, spent, exposures, inside = load_dataset(people(3000), label="income"), [], [], []
+    noisy, histogram = private_encoder.Mechanism.noisy, private_encoder.Mechanism.histogram
+
+    def one_sum(self, total):
+        spent.extend([] if inside else [self.sigma**-2])
+        return noisy(self, total)
+
+    def one_histogram(self, values):
+        spent.append(self.sigma**-2)  # a record is in one bin
+        exposures.append(self.delta)
+        inside.append(True)
+        return (histogram(self, values), inside.pop())[0]
+
+    monkeypatch.setattr(private_encoder.Mechanism, "noisy", one_sum)
+    monkeypatch.setattr(private_encoder.Mechanism, "histogram", one_histogram)
+    found = private_statistics(dataset, column_kinds(dataset), Declared(), 2.0, 1e-6, np.random.default_rng(0))
+    mu = np.sqrt(sum(spent))
+    assert norm.cdf(mu / 2 - 2 / mu) - np.exp(2) * norm.cdf(-mu / 2 - 2 / mu) + sum(exposures) <= 1e-6
+    age, job = found.encoder.columns[0], found.encoder.columns[2]
+    assert (age.center, age.scale, found.records) == pytest.approx((40, 12, 3000), rel=0.25)
+    assert set(job.values) == {"clerk", "cook", "nurse", "pilot"}
+
+
+def test_a_value_of_one_record_is_named_no_more_often_than_delta():
+    mechanism = private_encoder.Mechanism(2.0, 0.02, np.random.default_rng(0))
+    assert len(mechanism.histogram(np.arange(20_000))) / 20_000 == pytest.approx(0.02, abs=0.004)
+
+
+def test_a_rare_class_must_be_declared_under_dp(people, tmp_path):
+    table = people(1500)
+    table.loc[0, "income"] = "rare"
+    with pytest.raises(privguard.InputError, match=r"rare.*--schema-file"):
+        train(table, defense="dp-sgd:epsilon=8")
+    schema = (
+        'classes = ["low", "rare", "high", "absent"]\n[columns]\nAge = { range = [0, '
+        '100] }\njob = { values = ["cook"] }'
+    )
+    (tmp_path / "schema.toml").write_text(schema)
+    manifest = train(table, defense="dp-sgd:epsilon=8:epochs=5", schema_file=tmp_path / "schema.toml").manifest
+    assert manifest.classes == ["low", "rare", "high", "absent"]
+    assert (manifest.encoder.columns[0].center, manifest.encoder.columns[2].values) == (50, ("cook",))
+
+
+def test_a_claim_per_person_needs_one_row_per_person(people, tmp_path):
+    table, options = (
+        people(4000).assign(person=np.arange(4000) // 2),
+        {"group": "person", "defense": "dp-sgd:epsilon=8:epochs=3"},
+    )
+    with pytest.raises(privguard.InputError, match="no guarantee per person"):
+        train(table, **options)
+    assert train(table, **options, one_row_per_person=True, out=tmp_path).manifest.privacy.unit == "person"
+    assert ((pd.read_csv(tmp_path / "private/rows.csv")["role"] == "unused") == np.arange(4000) % 2).all()
+
+
+@pytest.mark.parametrize(
+    ("defense", "cause"),
+    [
+        ("dp-sgd:epsilon=1,8", "one model"),
+        ("dp-sgd:epsilon=8+early-stopping", "outside dp-sgd's guarantee"),
+        ("dp-sgd:epsilon=8+memguard", "outside dp-sgd's guarantee"),
+        ("dp-sgd:epsilon=1:delta=0.5", "delta of 0.5"),
+        ("weight-decay:strength=1000", "one class"),
+    ],
+)
+def test_what_should_not_be_released_is_not_written(defense, cause, people, tmp_path):
+    with pytest.raises(privguard.InputError, match=cause):
+        train(people(1500), defense=defense, out=tmp_path / "release")
+    assert not (tmp_path / "release").exists()
+
+
+def test_loading_imports_no_factory_and_notices_damage(run, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\nmake = lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 10))"
+    )
+    assert run("train", "digits", "--model", "net.py:make", "--epochs", 5, "--out", "m")[0] == 0
+    with pytest.raises(privguard.InputError, match=r"--model net\.py:make"):
+        privguard.load("m")
+    assert privguard.load("m", model="net.py:make").predict(np.zeros((2, 8, 8))).dtype.kind == "i"
+    manifest, weights = tmp_path / "m/bundle/bundle.json", tmp_path / "m/bundle/weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(privguard.InputError, match="not the file"):
+        privguard.load("m", model="net.py:make")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    with pytest.raises(privguard.InputError, match="newer format"):
+        privguard.load("m")
+
+
+def test_files_stored_in_format_1_still_open():
+    """Never regenerate these files: they stand for what users have stored."""
+    bundle = privguard.load(STORED / "bundle")
+    expected = json.loads((STORED / "expected.json").read_text())
+    np.testing.assert_allclose(bundle.predict_proba(expected["rows"]), expected["probabilities"], atol=1e-5)
+    for kind in ("compare", "audit", "updates"):
+        report = privguard.read_report(STORED / f"{kind}.json")
+        assert json.loads(report.model_dump_json(exclude_unset=True)) == json.loads(
+            (STORED / f"{kind}.json").read_text()
+        )
+    assert privguard.gate(STORED / "audit.json", policy=STORED / "policy.toml").passed
+    assert privguard.compare(config=STORED / "config.toml", progress=False).fpr == 0.05
+
+
+def test_an_audit_into_the_bundles_folder_removes_none_of_it(people, tmp_path):
+    train(people(600), epochs=5, out=tmp_path)
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    privguard.audit(tmp_path, models=0, out=tmp_path, progress=False)
+    assert len(before) > 6 and all(file.read_bytes() == content for file, content in before.items())
+
+
+def test_under_dp_one_record_cannot_decide_which_columns_are_used(people):
+    table = people(1500).assign(rare_test=np.nan)
+    for rows in (table, table.assign(rare_test=np.where(np.arange(1500) == 700, 3.5, np.nan))):
+        columns = train(rows, defense="dp-sgd:epsilon=8:epochs=3").manifest.encoder.columns
+        assert [column.name for column in columns] == ["age", "hours", "job", "town", "savings"]

@@ -1,0 +1,286 @@
+"""The cache, and where models are trained."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+from torch import nn
+
+import privguard
+from privguard.errors import InputError
+from privguard.models import resolve_model
+from privguard.training.job import Job
+from privguard.training.recipe import Recipe
+from privguard.training.run import local, orders, runner
+from privguard.training.run.cache import Cache
+from privguard.training.run.runner import Runner
+
+RECIPE = Recipe(size=60, epochs=2, batch_size=16, lr=0.01)
+JOBS = [Job(np.arange(start, 120, 2), start) for start in range(4)]
+FACTORY = """
+from torch import nn
+import shapes
+
+class Net(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.drop, self.out = nn.Dropout(0.1), nn.Linear(72, classes)
+
+    def forward(self, x):
+        return self.out(self.drop(x.flatten(1))) * shapes.scale()
+
+def make(num_classes):
+    return Net(num_classes)
+"""
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Cache.at(tmp_path / "cache")
+
+
+@pytest.fixture
+def factory(tmp_path, monkeypatch):
+    """Writes a user's factory, and a neighbouring module that it uses."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(source=FACTORY, scale=1):
+        (tmp_path / "net.py").write_text(source)
+        (tmp_path / "shapes.py").write_text(f"SCALE = {scale}\ndef scale():\n    return SCALE\n")
+        sys.modules.pop("shapes", None)
+        return f"{tmp_path / 'net.py'}:make"
+
+    yield write
+    sys.modules.pop("shapes", None)
+
+
+def ask(corpus, store, source="mlp", recipe=RECIPE, jobs=JOBS, probes=("logits",), hidden=8, scheduler=None):
+    """The answers, and how many models' worth of work they took."""
+    done = []
+    with Runner(resolve_model(source, (2, 6, 6), 3, hidden), corpus, store, scheduler) as running:
+        answers = running.answers(recipe, jobs, probes, done.append)
+    return np.stack([own[probes[-1]] for own in answers]), round(sum(done))
+
+
+def test_only_new_models_are_trained(corpus, store):
+    fresh, _ = ask(corpus, None)
+    assert ask(corpus, store, jobs=JOBS[:3])[1] == 3
+    resumed, trained = ask(corpus, store)
+    assert trained == 1
+    np.testing.assert_allclose(resumed, fresh, atol=0 if corpus.device.type == "cpu" else 1e-4, rtol=0)
+
+
+def test_a_new_probe_reuses_the_weights(corpus, store, monkeypatch):
+    fresh, _ = ask(corpus, None, probes=["logits", "boundary"])
+    ask(corpus, store)
+    monkeypatch.delattr(runner, "train_together")
+    np.testing.assert_array_equal(ask(corpus, store, probes=["logits", "boundary"])[0], fresh)
+
+
+def test_every_ingredient_is_in_the_key(corpus, store, monkeypatch):
+    one, nudged = JOBS[:1], corpus.features.copy()
+    nudged[159, 0, 0, 0] += 1e-3
+    assert [ask(corpus, store, jobs=one)[1] for _ in range(2)] == [1, 0]
+    changes = {
+        "data": {"corpus": replace(corpus, features=nudged)},
+        "labels": {"corpus": replace(corpus, labels=np.roll(corpus.labels, 1))},
+        "validation": {"corpus": replace(corpus, validation=corpus.validation[1:])},
+        "membership": {"jobs": [Job(one[0].members[1:], 0)]},
+        "seed": {"jobs": [Job(one[0].members, 9)]},
+        "model": {"source": "logistic"},
+        "width": {"hidden": 9},
+        "epochs": {"recipe": RECIPE.but(epochs=3)},
+        "dropout": {"recipe": RECIPE.but(dropout=0.5)},
+    }
+    for name, change in changes.items():
+        assert ask(**{"corpus": corpus, "store": store, "jobs": one} | change)[1] == 1, name
+    monkeypatch.setattr(runner, "version", lambda name: "99")
+    monkeypatch.setattr(runner, "_software", runner._software.__wrapped__)
+    assert ask(corpus, store, jobs=one)[1] == 1
+
+
+def test_a_change_to_the_users_code_is_a_miss(corpus, store, factory):
+    def trained(*given, **named):
+        return ask(corpus, store, factory(*given, **named), jobs=JOBS[:1])[1]
+
+    assert [trained(), trained()] == [1, 0]
+    assert trained(FACTORY.replace("* shapes", "/ shapes")) == 1
+    assert trained(scale=2) == 1
+    assert trained() == 0
+
+
+def test_an_estimators_settings_are_in_the_key(corpus, store):
+    corpus = replace(corpus, features=corpus.features.reshape(160, -1))
+    counts = [ask(corpus, store, RandomForestClassifier(3, max_depth=depth), jobs=JOBS[:1])[1] for depth in (2, 2, 3)]
+    assert counts == [1, 0, 1]
+
+
+def test_a_users_training_function_is_never_cached(corpus, store):
+    model = replace(resolve_model("mlp", (2, 6, 6), 3), train_fn=lambda module, x, y: None)
+    with Runner(model, corpus, store) as running:
+        running.answers(RECIPE, JOBS[:1], ["logits"], lambda _: None)
+    assert not store.files()
+
+
+def test_what_cannot_be_fingerprinted_is_not_cached(corpus, store):
+    def from_outside():
+        return nn.Sequential(nn.Flatten(), nn.Dropout(float(os.environ.get("RATE", 0))), nn.Linear(72, 3))
+
+    assert [ask(corpus, store, from_outside)[1] for _ in range(2)] == [4, 4]
+    assert not store.files()
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "empty", "swapped"])
+def test_a_damaged_entry_is_recomputed(damage, corpus, store):
+    fresh, _ = ask(corpus, store)
+    victim, other = [file for file in store.files() if ".logits." in file.name][:2]
+    content = victim.read_bytes()
+    flipped = content[:900] + bytes([content[900] ^ 1]) + content[901:]
+    victim.write_bytes({"cut": content[:500], "flipped": flipped, "empty": b"", "swapped": other.read_bytes()}[damage])
+    np.testing.assert_array_equal(ask(corpus, store)[0], fresh)  # from its weights
+    assert victim.stat().st_size == len(content)
+    for file in store.folder.glob(f"{victim.name[:64]}.*"):
+        file.write_bytes(file.read_bytes()[:-9])
+    again, trained = ask(corpus, store)
+    assert trained == 1
+    np.testing.assert_array_equal(again, fresh)
+
+
+def test_the_cache_is_private_and_clearing_spares_other_files(corpus, store, run):
+    ask(corpus, store)
+    (store.folder / "mine.txt").write_text("keep")
+    assert all(not place.stat().st_mode & 0o077 for place in (store.folder, *store.files()))
+    assert "4 models" in run("cache", "--cache-dir", store.folder.parent)[1]
+    assert run("cache", "--clear", "--cache-dir", store.folder.parent)[0] == 0
+    assert not store.files()
+    assert (store.folder / "mine.txt").exists()
+
+
+def test_a_full_disk_is_named(corpus, store, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(np, "save", full)
+    with pytest.raises(InputError, match="No space left"):
+        ask(corpus, store)
+    assert not store.files()
+
+
+def test_two_runs_share_a_cache(corpus, store):
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: ask(corpus, store)[0], range(2))
+    np.testing.assert_array_equal(first, second)
+    assert ask(corpus, store)[1] == 0
+    assert all(zipfile.ZipFile(file).testzip() is None for file in store.files())
+
+
+def test_a_worker_process_gives_the_same_numbers(corpus, factory, monkeypatch):
+    monkeypatch.setattr(local, "other_devices", lambda device: [])
+    alone, _ = ask(corpus, None, factory())
+    monkeypatch.setattr(local, "other_devices", lambda device: [device.type])
+    place = local.Local(runner.Work(resolve_model(factory(), (2, 6, 6), 3), corpus))
+    try:
+        ((worker, started),) = place._processes(1)
+        started.result()
+        outcome = worker.submit(local._work, orders.Order(RECIPE, JOBS[:1], ["logits"])).result()[0]
+        both = dict(place.run([orders.Order(RECIPE, [job], ["logits"]) for job in JOBS], False, lambda _: None))
+    finally:
+        place.close()
+    np.testing.assert_array_equal(outcome.answers["logits"], alone[0])
+    np.testing.assert_array_equal([both[index][0].answers["logits"] for index in range(4)], alone)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_run_resumes_to_the_same_numbers(blow, tmp_path):
+    options = {"models": 4, "epochs": 60, "attack": "lira", "defense": "weight-decay:strength=0.001,0.01,0.1"}
+    flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    store = Cache.at(tmp_path)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "privguard", "compare", *flags, "--cache-dir", tmp_path],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+    )
+    wait_for(lambda: len(store.files()) > 2)
+    process.send_signal(blow)
+    assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode != 0
+    assert not (tmp_path / "privguard-report").exists()
+    resumed = privguard.compare(**options, cache_dir=tmp_path, progress=False)
+    assert resumed == privguard.compare(**options, no_cache=True, progress=False)
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """A real scheduler and two workers, all on 127.0.0.1, in a folder from which no factory can be imported."""
+    folder, dask = tmp_path_factory.mktemp("dask"), Path(sys.executable).with_name("dask")
+    common = [
+        "--host",
+        "127.0.0.1",
+        "--scheduler-file",
+        "scheduler.json",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+    ]
+    worker = ["worker", *common, "--nthreads", "1", "--no-nanny", "--local-directory", "."]
+    commands = [["scheduler", *common, "--port", "0"], worker, worker]
+    processes = [subprocess.Popen([dask, *command], cwd=folder, stderr=subprocess.DEVNULL) for command in commands]
+    try:
+        from distributed import Client
+
+        with Client(scheduler_file=str(folder / "scheduler.json"), timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+            listening = {
+                c.laddr.ip for p in processes for c in psutil.Process(p.pid).net_connections() if c.status == "LISTEN"
+            }
+            assert listening == {"127.0.0.1"}
+            address = client.scheduler.address
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_gives_the_local_numbers_even_if_a_worker_dies(cluster, corpus, factory):
+    (address, workers), jobs = cluster, [Job(np.arange(start % 2, 120, 2), start) for start in range(10)]
+    options = {
+        "models": 4,
+        "epochs": 5,
+        "attack": "lira",
+        "defense": "dp-sgd:noise_multiplier=2",
+        "no_cache": True,
+        "progress": False,
+    }
+    assert privguard.compare(**options, scheduler=address) == privguard.compare(**options)
+
+    recipe, model, done = RECIPE.but(epochs=30), resolve_model(factory(), (2, 6, 6), 3), []
+
+    def kill_one(work):
+        done.append(work)
+        if len(done) == 2:
+            workers[0].kill()
+
+    with Runner(model, corpus, None, address) as running:
+        answers = running.answers(recipe, jobs, ["logits"], kill_one)
+    assert workers[0].wait() == -signal.SIGKILL
+    np.testing.assert_array_equal([own["logits"] for own in answers], ask(corpus, None, factory(), recipe, jobs)[0])
