@@ -10,14 +10,17 @@ import numpy as np
 from privguard.attacks.membership import Answers, References
 from privguard.data import Encoder, load_dataset
 from privguard.defenses import Stack
-from privguard.experiment.game import Game, deal, model_seeds
-from privguard.experiment.preparing import model_inputs
+from privguard.experiment.game import Game, deal
+from privguard.experiment.setup import learner_and_inputs
 from privguard.experiment.suite import Suite
-from privguard.models import Model, resolve_model
+from privguard.experiment.workload import LearnerWorkload
+from privguard.models import Blueprint, Learner
+from privguard.queries import Plain, Query, Replies
 from privguard.report.text import percents
 from privguard.stats.leakage import Trials
+from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job, choose_device
-from privguard.training.recipe import Recipe, default_recipe
+from privguard.training.recipe import Recipe
 from privguard.training.run.runner import Runner
 
 
@@ -42,10 +45,17 @@ def source(name: str, folder: Path) -> dict[str, Any]:
     }[name]
 
 
+def train(
+    learner: Learner, corpus: Corpus, recipe: Recipe, jobs: list[Job], queries: list[Query], store: Any
+) -> list[Replies]:
+    with Runner(LearnerWorkload(learner, corpus), store) as runner:
+        return runner.replies(recipe, jobs, queries, lambda _: None)
+
+
 @dataclass(frozen=True, eq=False)
 class Bench:
     game: Game
-    model: Model
+    learner: Learner
     corpus: Corpus
     recipe: Recipe
     jobs: list[Job]
@@ -62,40 +72,34 @@ class Bench:
     ) -> "Bench":
         keywords = source(name, options.data)
         dataset = load_dataset(keywords.pop("data"), records=records, seed=options.seed, **keywords)
-        game = deal(dataset, models, options.seed)
-        encoder, classes = Encoder.fit(dataset.inputs, game.aside), len(dataset.classes)
-        built = resolve_model(model, encoder.shape, classes, hidden)
-        inputs = model_inputs(built, game.dataset, encoder)
-        corpus = Corpus(
-            inputs, game.dataset.labels, classes, np.flatnonzero(game.validation), choose_device(options.device)
-        )
-        recipe = default_recipe(game.size, built.is_convolutional, inputs=int(np.prod(encoder.shape)))
-        seeds = model_seeds(models, options.seed)
-        return cls(
-            game,
-            built,
-            corpus,
-            recipe,
-            [Job(np.flatnonzero(own), seed) for own, seed in zip(game.member, seeds, strict=True)],
-        )
+        task = task_of(dataset)
+        blueprint = Blueprint.of(model, hidden)
+        intake = blueprint.intake(dataset, task)
+        game = deal(intake.dataset, task, models, options.seed)
+        encoder = Encoder.fit(dataset.inputs, game.aside) if intake.encoded else None
+        learner, inputs = learner_and_inputs(blueprint, intake, game.dataset, encoder, task)
+        validation = np.flatnonzero(game.validation)
+        corpus = Corpus(inputs, game.dataset.labels, task, validation, choose_device(options.device))
+        return cls(game, learner, corpus, learner.recipe(game.size, corpus), game.jobs())
 
     def train(self, recipe: Recipe | None = None, store: Any = None) -> list[np.ndarray]:
         """Each model's logits on every record."""
-        with Runner(self.model, self.corpus, store) as runner:
-            return [
-                own["logits"] for own in runner.answers(recipe or self.recipe, self.jobs, ["logits"], lambda _: None)
-            ]
+        replies = train(self.learner, self.corpus, recipe or self.recipe, self.jobs, [Plain()], store)
+        return [reply[Plain()]["scores"] for reply in replies]
 
     def fleet(self, logits: list[np.ndarray]) -> References:
         game, count = self.game, len(logits)
         return References(
-            [Answers(own, self.corpus.labels) for own in logits], game.member[:count], game.pair[:count], game.aside
+            [Answers(own, self.corpus.labels, game.task) for own in logits],
+            game.member[:count],
+            game.pair[:count],
+            game.aside,
         )
 
     def trials(self, logits: list[np.ndarray], attack: str) -> Trials:
         """One attack on the typical records, with each model as the target in turn."""
         fleet, typical = self.fleet(logits), self.game.typical
-        scores = Suite.choose([attack], Stack(), fleet.member[2:, typical], fleet.pair[2:]).score_in_turn(fleet)[attack]
+        scores = Suite.choose([attack], Stack(), self.game).score(fleet, fleet.pair)[0].values
         return Trials(scores[:, typical], fleet.member[:, typical], self.game.units[typical])
 
     def accuracy(self, logits: list[np.ndarray]) -> float:

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from benchmarks.common import arguments, print_header, print_row, source
+from benchmarks.common import arguments, print_header, print_row, source, train
 from privguard.data import load_dataset
 from privguard.defenses.dp_sgd import DpSgd
 from privguard.experiment.game import model_seeds
-from privguard.models import resolve_model
+from privguard.models import Blueprint
+from privguard.queries import Plain
 from privguard.report.text import percents
 from privguard.stats.proportions import proportion
+from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job, choose_device
 from privguard.training.recipe import default_recipe
 from privguard.training.run.cache import Cache
-from privguard.training.run.runner import Runner
 
 TRAINING, RUNS = 60_000, 2
 # batch size, learning rate, noise multiplier, the paper's accuracy
@@ -26,14 +27,18 @@ def main() -> None:
         keywords = source(name, options.data)
         dataset = load_dataset(keywords.pop("data"), **keywords)  # the official training set, then the test set
         corpus = Corpus(
-            dataset.features / np.float32(255), dataset.labels, 10, np.arange(0), choose_device(options.device)
+            dataset.features / np.float32(255),
+            dataset.labels,
+            task_of(dataset),
+            np.arange(0),
+            choose_device(options.device),
         )
         defense = DpSgd(noise_multiplier=noise, clip=0.1, epochs=40, batch_size=batch_size, lr=lr)
         recipe = defense.change_recipe(default_recipe(TRAINING, convolutional=True))
         jobs = [Job(np.arange(TRAINING), seed) for seed in model_seeds(RUNS, options.seed)]
-        with Runner(resolve_model("tanh-cnn", (1, 28, 28), 10), corpus, Cache.at(None)) as runner:
-            answers = runner.answers(recipe, jobs, ["logits"], lambda _: None)
-        correct = np.stack([own["logits"].argmax(axis=1) == dataset.labels for own in answers])[:, TRAINING:]
+        learner = Blueprint.of("tanh-cnn").learner((1, 28, 28), 10)
+        replies = train(learner, corpus, recipe, jobs, [Plain()], Cache.at(None))
+        correct = np.stack([reply[Plain()]["decisions"] == dataset.labels for reply in replies])[:, TRAINING:]
         accuracy = proportion(correct, np.ones_like(correct), np.arange(correct.shape[1]))
         print_row(
             name,

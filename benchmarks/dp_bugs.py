@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 import privguard
 from benchmarks.common import arguments, print_header, print_row, source
+from privguard.models import networks
 from privguard.report.text import percent, percents
-from privguard.training import fleet
 from privguard.training.fast import stacked
 from privguard.training.recipe import Recipe
 
@@ -28,7 +28,7 @@ def with_bug(bug: str, *data: Any, **options: Any) -> Any:
             recipe = recipe.but(privacy=plan.model_copy(update=BUGS[bug](plan, recipe.batch_size)))
         stacked.train_stack(modules, corpus, recipe, *rest)
 
-    with patch.object(fleet, "train_stack", train):
+    with patch.object(networks, "train_stack", train):
         return privguard.compare(*data, defense=DEFENSE, no_cache=True, progress=False, **options)
 
 

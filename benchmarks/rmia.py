@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from benchmarks.common import Bench, arguments, figures, print_header, print_row
+from benchmarks.common import Bench, arguments, figures, print_header, print_row, train
 from privguard.attacks.membership import ATTACKS, Answers, References
-from privguard.models import resolve_model
+from privguard.models import Blueprint
+from privguard.queries import Augmented, Plain
 from privguard.stats.leakage import Trials
 from privguard.training.run.cache import Cache
-from privguard.training.run.runner import Runner
 
 TARGETS = 2  # the first pair
 SHIFTED = 2000
@@ -54,15 +54,16 @@ def main() -> None:
         for own in (game.member, game.aside, game.typical, game.units)
     )
     units[shifted] = units.max() + 1 + np.arange(shifted.sum())
-    with Runner(bench.model, corpus, store) as runner:
-        raw = runner.answers(recipe, bench.jobs, ["logits", "augmented"], lambda _: None)
-    print(f"{model} on {recipe.size:,} records each: accuracy {bench.accuracy([own['logits'] for own in raw]):.1%}")
+    raw = train(bench.learner, corpus, recipe, bench.jobs, [Plain(), Augmented()], store)
+    accuracy = bench.accuracy([replies[Plain()]["scores"] for replies in raw])
+    print(f"{model} on {recipe.size:,} records each: accuracy {accuracy:.1%}")
 
     def scores(
         name: str, pairs: int, queries: int, pool: np.ndarray = population, source: list = raw[TARGETS:]
     ) -> np.ndarray:
         def answers(own: dict) -> Answers:
-            return Answers(own["logits"], corpus.labels, own["augmented"] if queries > 1 else None)
+            augmented = own[Augmented()]["scores"] if queries > 1 else None
+            return Answers(own[Plain()]["scores"], corpus.labels, corpus.task, augmented)
 
         count = 2 * pairs
         references = References(
@@ -93,13 +94,9 @@ def main() -> None:
         print_row(name, *figures(Trials(scores(name, counts[-1], 1)[:1, kept], member[:1, kept], units[kept])), paper)
 
     print_header("References' architecture", "Attack, 2 OUT references", "AUC", "TPR at 1% FPR")
-    with Runner(resolve_model("mlp", corpus.features.shape[1:], corpus.classes), corpus, store) as runner:
-        others = runner.answers(
-            recipe.but(augment=False, epochs=20, lr=0.001),
-            bench.jobs[TARGETS : TARGETS + 4],
-            ["logits"],
-            lambda _: None,
-        )
+    dense = Blueprint.of("mlp").learner(corpus.features.shape[1:], corpus.task.outputs)
+    short = recipe.but(augment=False, epochs=20, lr=0.001)
+    others = train(dense, corpus, short, bench.jobs[TARGETS : TARGETS + 4], [Plain()], store)
     for architecture, source in ((model, raw[TARGETS:]), ("mlp", others)):
         for name in ("rmia-offline", "lira-offline"):
             print_row(architecture, name, *measured(scores(name, 2, 1, source=source)))

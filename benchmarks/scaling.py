@@ -38,17 +38,17 @@ def scoring(records: int, references: int, classes: int = 10) -> float:
 
 def sweep(**options: object) -> tuple[float, float]:
     """Seconds for a default sweep with no cache, and the part of them spent on training and querying."""
-    answers, training = Runner.answers, []
+    answers, training = Runner.replies, []
 
     def timed(*given: object) -> object:
         start, result = time.perf_counter(), answers(*given)
         training.append(time.perf_counter() - start)
         return result
 
-    Runner.answers, start = timed, time.perf_counter()
+    Runner.replies, start = timed, time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         privguard.compare(**options, no_cache=True, out=folder, progress=False)
-    Runner.answers = answers
+    Runner.replies = answers
     return time.perf_counter() - start, sum(training)
 
 

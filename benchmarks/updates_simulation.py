@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from privguard.models.architectures import mlp
+from privguard.tasks import Classification
 from privguard.training.batches import epochs
 from privguard.training.job import Corpus, Job
 from privguard.training.optimizers import make_optimizer
@@ -30,7 +31,11 @@ def setting(features: int, size: int, optimizer: str, updates: int) -> tuple[Upd
     recipe = Recipe(size=size, epochs=1, batch_size=64, lr=0.001, optimizer=optimizer, momentum=0.0)
     jobs = [Job(rng.choice(RECORDS, size, replace=False), seed) for seed in range(updates)]
     torch.manual_seed(0)
-    return (Updater(Corpus(x, y, CLASSES, y[:0], torch.device("cpu")), recipe), mlp((features,), CLASSES, 128), jobs)
+    return (
+        Updater(Corpus(x, y, Classification(tuple(map(str, range(CLASSES)))), y[:0], torch.device("cpu")), recipe),
+        mlp((features,), CLASSES, 128),
+        jobs,
+    )
 
 
 def copying(updater: Updater, base: nn.Module, jobs: Sequence[Job]) -> np.ndarray:

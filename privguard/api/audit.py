@@ -4,10 +4,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from privguard.experiment import preparing
+from privguard.experiment.answer_checks import answer_checks
+from privguard.experiment.description import describe
+from privguard.experiment.evaluate import Evaluation, evaluate
+from privguard.experiment.evidence import Evidence
 from privguard.experiment.from_model import from_model
 from privguard.experiment.from_predictions import from_predictions
-from privguard.experiment.grading import grade
+from privguard.experiment.risk_table import risk_table
+from privguard.experiment.subgroups import subgroups
 from privguard.files import PRIVATE, check_folder
 from privguard.progress import Progress
 from privguard.report.prose import audit_summary
@@ -42,30 +46,43 @@ def audit(
     audited = settings.target if isinstance(settings.target, str | PathLike) else settings.predictions
     artifact = describe_artifact(Path(audited)) if audited and Path(audited).exists() else None
     with Progress(settings.progress) as progress:
-        evidence = (
-            from_predictions(settings, settings.predictions) if settings.predictions else from_model(settings, progress)
-        )
+        if settings.predictions:
+            evidence = from_predictions(settings, settings.predictions)
+        else:
+            evidence = from_model(settings, progress)
         progress.stage("Attacking")
-        point, found, risks = grade(evidence, settings)
+        game = evidence.game
+        by = [subgroups(column) for column in evidence.by]
+        evaluation = evaluate(
+            game, evidence.fleet, evidence.stack, evidence.suite, settings.fprs, settings.headline_fpr, by
+        )
+        checks = [*answer_checks(game, evaluation, evidence.shares_weights), *evidence.checks]
     report = MembershipReport(
         format=FORMAT,
         kind="audit",
-        data=preparing.describe(evidence.dataset),
+        data=describe(game.dataset),
         model=evidence.name,
         summary="",
         seed=settings.seed,
         config=settings.recorded(),
         versions=versions(),
         command=settings.command("audit", "target"),
-        checks=found,
+        checks=checks,
         skipped=evidence.suite.skipped,
         artifact=artifact,
-        points=[point],
+        points=[evaluation.point],
         fpr=settings.headline_fpr,
-        references=len(evidence.references),
+        references=len(game.member) - 1,
         beyond_queries=evidence.beyond_queries,
     )
     report = report.model_copy(update={"summary": audit_summary(report)})
     if settings.out:
-        write_report(report, settings.out, {RISK_TABLE: risks} if risks else {})
+        write_report(report, settings.out, _private_files(evidence, evaluation, settings.headline_fpr))
     return report
+
+
+def _private_files(evidence: Evidence, evaluation: Evaluation, fpr: float) -> dict[str, bytes]:
+    if evaluation.strongest is None:
+        return {}
+    columns = evidence.by if evidence.person is None else [evidence.person, *evidence.by]
+    return {RISK_TABLE: risk_table(evidence.game, evaluation.strongest.values[0], fpr, columns)}

@@ -11,8 +11,11 @@ from privguard.attacks.updates import UPDATE_ATTACKS
 from privguard.data import Encoder, load_dataset, units
 from privguard.defenses import parse_defenses
 from privguard.errors import InputError
-from privguard.experiment.preparing import describe
+from privguard.experiment.description import describe
+from privguard.experiment.setup import choose_intake
 from privguard.files import check_folder
+from privguard.models import Blueprint
+from privguard.models.factories import find_function
 from privguard.progress import Progress
 from privguard.report.rendering import REPORT_FILES, write_report
 from privguard.report.schema import FORMAT
@@ -21,9 +24,10 @@ from privguard.report.updates.schema import UpdatesReport
 from privguard.report.updates.summary import summarise
 from privguard.settings.commands import versions
 from privguard.settings.updates import UpdatesSettings
+from privguard.tasks import task_of
 from privguard.training.job import Corpus, choose_device
 from privguard.training.run.orders import one_thread
-from privguard.updates.bases import Bases, find_function, own_inputs
+from privguard.updates.bases import Bases, base_intake, open_base
 from privguard.updates.checks import point_checks, run_checks
 from privguard.updates.experiment import Experiment
 from privguard.updates.planning import choose_attacks, plan_points
@@ -45,36 +49,54 @@ def audit_updates(
     shadow models. Files are written only with `out=`.
     """
     settings = UpdatesSettings.gather(config, {"data": data, **options}).with_preset()
-    attacks, stacks = choose_attacks(settings), parse_defenses(settings.defense)
-    function, device = find_function(settings.update_fn, "update-fn"), choose_device(settings.device)
+    attacks = choose_attacks(settings)
+    stacks = parse_defenses(settings.defense)
+    function = find_function(settings.update_fn, "update-fn")
+    device = choose_device(settings.device)
     if settings.out:
         check_folder(settings.out, [*REPORT_FILES, *(f"{name}.{kind}" for name in CAPTIONS for kind in ("png", "svg"))])
     with Progress(settings.progress) as progress:
-        dataset = load_dataset(settings.data, y, records=settings.records, seed=settings.seed, **settings.reading())
-        progress.note(*dataset.notes)
-        classes, unit, own = len(dataset.classes), units(dataset), settings.base is not None
-        _check_answers(settings, classes)
+        base_is_given = settings.base is not None
+        blueprint = _blueprint(settings)
+        reading: dict[str, Any] = settings.reading() | {"records": settings.records, "seed": settings.seed}
+        dataset = load_dataset(settings.data, y, own_model=base_is_given, **reading)
+        task = task_of(dataset)
+        _check_answers(settings, task.outputs)
+        base = open_base(settings.base, dataset) if base_is_given else None
+        if blueprint and not base_is_given:
+            intake = choose_intake(blueprint, dataset, settings.augment, progress.note)
+        else:
+            intake = base_intake(base, dataset)
+            progress.note(*intake.notes())
+        unit = units(dataset)
         split = divide(
-            unit, settings.probes, settings.base_records, own, settings.shadow_models, settings.sizes[-1], settings.seed
+            unit,
+            settings.probes,
+            settings.base_records,
+            base_is_given,
+            settings.shadow_models,
+            settings.sizes[-1],
+            settings.seed,
         )
         encoder = Encoder.fit(dataset.inputs, split.aside)
         encoded = np.require(encoder.transform(dataset.inputs), np.float32, ["C", "W"])
-        corpus = Corpus(own_inputs(dataset, encoded) if own else encoded, dataset.labels, classes, split.aside, device)
-        bases = Bases.prepare(settings, corpus, split)
+        inputs = encoded if intake.encoded else intake.inputs(intake.dataset)
+        learner = blueprint.learner(inputs.shape[1:], task.outputs) if blueprint else None
+        bases = Bases.prepare(settings, learner, base, Corpus(inputs, dataset.labels, task, split.aside, device), split)
         plans = plan_points(settings, stacks, bases, function, progress.note)
         order = list(dict.fromkeys(str(stack) for sharing in plans.values() for stack in sharing))
         count = len(order) * len(settings.sizes)
         progress.note(
-            f"Attacking {settings.target_updates:,} updates of {bases.model.name} on {device} at each of "
-            f"{count} point{'s' * (count > 1)}, after learning from {settings.shadow_updates:,} updates of "
+            f"Attacking {settings.target_updates:,} updates of {bases.learner.name} on {device} at each of "
+            f"{count} {'points' if count > 1 else 'point'}, after learning from {settings.shadow_updates:,} updates of "
             f"{settings.shadow_models - 1} shadow models."
         )
         if settings.out:
             mark_unfinished(settings.out)
         progress.expect(len(plans) + 2 * count)
-        records = torch.from_numpy(encoded).to(device) if own else corpus.x
+        records = torch.from_numpy(encoded).to(device)
         experiment = Experiment(settings, bases, function, attacks, encoder, records.flatten(1), unit, progress)
-        small = sum(p.numel() for p in bases.model.sample.parameters()) < _SMALL_MODEL and not settings.preset
+        small = bases.learner.parameters() < _SMALL_MODEL and not settings.preset
         # Tiny operations gain little from threads, and on a busy machine their waiting costs far more.
         with one_thread() if small else nullcontext():
             points = [point for plan, sharing in plans.items() for point in experiment.points(plan, sharing)]
@@ -89,7 +111,7 @@ def audit_updates(
         format=FORMAT,
         kind="updates",
         data=describe(dataset, set_aside=len(split.aside)),
-        model=bases.model.name,
+        model=bases.learner.name,
         summary=summarise(points),
         seed=settings.seed,
         config=settings.recorded() | {"device": device.type},
@@ -99,7 +121,7 @@ def audit_updates(
         skipped={
             name: "--attack left it out"
             for name, attack in UPDATE_ATTACKS.items()
-            if any(map(attack.fits, settings.sizes)) and all(own.name != name for own in ran)
+            if any(map(attack.fits, settings.sizes)) and all(other.name != name for other in ran)
         },
         points=points,
         split=split.counts(),
@@ -107,6 +129,13 @@ def audit_updates(
     if settings.out:
         write_report(report, settings.out, experiment.private)
     return report
+
+
+def _blueprint(settings: UpdatesSettings) -> Blueprint | None:
+    """None if the shadow models are to be like the user's base model."""
+    if settings.model is None:
+        return None if settings.base is not None else Blueprint.of("mlp", settings.hidden)
+    return Blueprint.of(settings.model, settings.hidden)
 
 
 def _check_answers(settings: UpdatesSettings, classes: int) -> None:

@@ -6,26 +6,25 @@ from typing import Any
 import numpy as np
 
 from privguard.data import Dataset, Encoder, load_dataset
-from privguard.defenses import Stack, parse_defenses
-from privguard.errors import ModelError
-from privguard.experiment import preparing
-from privguard.experiment.answer_key import Truth
-from privguard.experiment.game import Game, check_models, deal, model_seeds
-from privguard.experiment.suite import Suite, probes_for
-from privguard.experiment.sweeping import Fleet, unmeasured_point
+from privguard.defenses import parse_defenses
+from privguard.experiment.description import describe
+from privguard.experiment.game import check_models, deal
+from privguard.experiment.recipes import default_sweep, plain_recipe
+from privguard.experiment.setup import choose_intake, learner_and_inputs
+from privguard.experiment.size_limits import check_answers
+from privguard.experiment.sweep import Sweep
+from privguard.experiment.workload import local_device
 from privguard.files import check_folder
-from privguard.models import Model, resolve_model
+from privguard.models import Blueprint
 from privguard.progress import Progress
 from privguard.report.rendering import REPORT_FILES
-from privguard.report.schema import FORMAT, MembershipReport, Point
+from privguard.report.schema import FORMAT, MembershipReport
 from privguard.report.tradeoff import best_tradeoff, best_within
 from privguard.settings.commands import CompareSettings, TrainSettings, command_line, versions
-from privguard.training.job import Corpus, Job
-from privguard.training.recipe import Recipe
+from privguard.tasks import task_of
+from privguard.training.job import Corpus
 from privguard.verdict.artifact import mark_unfinished
 from privguard.verdict.policy import Policy
-
-_ATTACK_WORK = 0.3  # of attacking a fleet, as a share of training it
 
 
 def compare(
@@ -39,110 +38,56 @@ def compare(
     """
     settings = CompareSettings.gather(config, {"data": data, **options})
     check_models(settings.models, least=4)
-    stacks, policy, device = (
-        parse_defenses(["none", *settings.defense]),
-        settings.limits(),
-        preparing.local_device(settings),
-    )
+    stacks = parse_defenses(["none", *settings.defense])
+    policy = settings.limits()
+    device = local_device(settings)
+    blueprint = Blueprint.of(settings.model, settings.hidden)
     if policy and policy.fpr not in settings.fprs:
         settings = settings.model_copy(update={"fpr": [policy.fpr, *settings.fpr]})
     if settings.out:
         check_folder(settings.out, REPORT_FILES)
     with Progress(settings.progress) as progress:
-        dataset = load_dataset(settings.data, y, records=settings.records, seed=settings.seed, **settings.reading())
-        progress.note(*dataset.notes)
-        preparing.check_answers(settings.models, dataset, settings.augment)
-        game = deal(dataset, settings.models, settings.seed)
-        encoder = Encoder.fit(dataset.inputs, game.aside)
-        model = resolve_model(settings.model, encoder.shape, len(dataset.classes), settings.hidden)
-        inputs = preparing.model_inputs(model, game.dataset, encoder)
-        corpus = Corpus(inputs, game.dataset.labels, len(dataset.classes), np.flatnonzero(game.validation), device)
-        plain = preparing.plain_recipe(settings, model, corpus, game.size)
+        reading: dict[str, Any] = settings.reading() | {"records": settings.records, "seed": settings.seed}
+        dataset = load_dataset(settings.data, y, own_model=not blueprint.built_in, **reading)
+        task = task_of(dataset)
+        check_answers(settings.models, len(dataset), task.outputs, settings.augment)
+        intake = choose_intake(blueprint, dataset, settings.augment, progress.note)
+        game = deal(intake.dataset, task, settings.models, settings.seed)
+        encoder = Encoder.fit(dataset.inputs, game.aside) if intake.encoded else None
+        learner, inputs = learner_and_inputs(blueprint, intake, game.dataset, encoder, task)
+        corpus = Corpus(inputs, game.dataset.labels, task, np.flatnonzero(game.validation), device)
+        plain = plain_recipe(settings, learner, corpus, game.size)
         if not settings.defense:
-            stacks = parse_defenses(["none", *preparing.default_sweep(model, corpus, plain, progress.note)])
-        suites = {
-            str(stack): Suite.choose(settings.attack, stack, game.member[2:, ~game.aside], game.pair[2:])
-            for stack in stacks
-        }
-        fleets: dict[Recipe, list[Stack]] = {}
-        for stack in stacks:
-            fleets.setdefault(preparing.defended_recipe(stack, plain, model, corpus), []).append(stack)
+            stacks = parse_defenses(["none", *default_sweep(plain, learner, corpus, progress.note)])
+        sweep = Sweep(game, learner, corpus, plain, stacks, settings)
         if settings.out:
             mark_unfinished(settings.out)
-        points, ran_on = _sweep(fleets, suites, game, model, corpus, settings, progress)
+        points, ran_on = sweep.run(progress)
 
     report = MembershipReport(
         format=FORMAT,
         kind="compare",
-        data=preparing.describe(dataset, set_aside=int(game.aside.sum()), canaries=int(game.canary.sum())),
-        model=model.name,
+        data=describe(dataset, set_aside=int(game.aside.sum()), canaries=int(game.canary.sum())),
+        model=learner.name,
         summary="",
         seed=settings.seed,
         config=settings.recorded() | {"device": ran_on},
         versions=versions(),
         command=settings.command("compare", "data"),
         checks=[],
-        skipped={name: why for suite in suites.values() for name, why in suite.skipped.items()},
-        points=[points[str(stack)] for stack in stacks],
+        skipped=sweep.skipped,
+        points=points,
         fpr=settings.headline_fpr,
         references=settings.models - 2,
     )
-    report = _conclude(report, policy, settings, dataset, plain if model.is_network else None)
+    report = _conclude(report, policy, settings, dataset)
     if settings.out:
         report.save(settings.out)
     return report
 
 
-def _sweep(
-    fleets: dict[Recipe, list[Stack]],
-    suites: dict[str, Suite],
-    game: Game,
-    model: Model,
-    corpus: Corpus,
-    settings: CompareSettings,
-    progress: Progress,
-) -> tuple[dict[str, Point], str]:
-    """Each point by its defense, and the kind of device that trained the models."""
-    seeds, truth = model_seeds(settings.models, settings.seed), Truth(game.member, game.units, settings.fprs)
-    jobs = [Job(np.flatnonzero(member), seed) for member, seed in zip(game.member, seeds, strict=True)]
-    points, failures = dict[str, Point](), []
-    with preparing.start_runner(model, corpus, settings, progress.note) as runner:
-        probes = {
-            recipe: sorted(
-                {probe for stack in stacks for probe in probes_for(stack, suites[str(stack)], recipe.augment)}
-            )
-            for recipe, stacks in fleets.items()
-        }
-        new, total = (sum(runner.untrained(recipe, jobs, probes[recipe]) for recipe in fleets), len(fleets) * len(jobs))
-        progress.note(
-            f"The sweep needs {total} {model.name} models: {new} to train on {runner.device}, "
-            f"{total - new} in "
-            f"the cache. Each gets about {game.size:,} records, with {game.canary.sum():,} canaries in the pool."
-        )
-        progress.expect(new + _ATTACK_WORK * len(jobs) * len(suites))
-        for recipe, stacks in fleets.items():
-            recorded = preparing.recorded_recipe(recipe, model)
-            progress.stage(f"Training {stacks[0]}")
-            try:
-                raw = runner.answers(recipe, jobs, probes[recipe], progress.advance)
-            except ModelError as error:
-                failures.append(error)
-                if len(failures) == len(fleets):
-                    raise failures[0] from None
-                # The cause may quote the data, so it goes to the terminal and not into the report.
-                progress.note(f"{stacks[0]} failed, and the sweep goes on. {error}")
-                points |= {str(s): unmeasured_point(s, recipe, recorded, truth, "training failed") for s in stacks}
-                continue
-            fleet = Fleet(raw, seeds, recipe, recorded, game, truth, settings.headline_fpr)
-            for stack in stacks:
-                progress.stage(f"Attacking {stack}")
-                points[str(stack)] = fleet.point(stack, suites[str(stack)])
-                progress.advance(_ATTACK_WORK * len(jobs))
-    return points, runner.device
-
-
 def _conclude(
-    report: MembershipReport, policy: Policy | None, settings: CompareSettings, dataset: Dataset, plain: Recipe | None
+    report: MembershipReport, policy: Policy | None, settings: CompareSettings, dataset: Dataset
 ) -> MembershipReport:
     """With the recommendation, and the command that trains it with the recipe that was measured."""
     defense, summary = best_within(report, policy) if policy else best_tradeoff(report)
@@ -151,10 +96,9 @@ def _conclude(
         shared = settings.model_fields_set & TrainSettings.model_fields.keys() - {"data", "seed", "out", "progress"}
         options = {name: value for name, value in settings if name in shared}
         point = report.point(defense)
-        if plain:
-            options |= {"epochs": point.recipe["epochs"]} | (
-                {} if point.guarantee else {"batch_size": plain.batch_size}
-            )
+        # The defaults follow the number of records, and `train` has more of them. DP-SGD picks its own batches.
+        pinned = ["epochs"] if point.guarantee else ["epochs", "batch_size"]
+        options |= {name: point.recipe[name] for name in pinned if name in point.recipe}
         if dataset.group and point.guarantee:
             options["one_row_per_person"] = True
         command = command_line("train", [str(settings.data)], options | {"defense": defense})

@@ -3,34 +3,37 @@
 import hashlib
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from privguard.bundle.bundle import DEFENSE, ESTIMATOR, FORMAT, MANIFEST, WEIGHTS, Bundle, Manifest
+from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import assign_roles
+from privguard.bundle.manifest import FORMAT, MANIFEST, Manifest
 from privguard.bundle.private_folder import SPLIT_FILES, split_files
 from privguard.bundle.statement import privacy_statement
 from privguard.bundle.statistics import Statistics, learn_privately, plain_encoder
-from privguard.data import load_dataset, units
+from privguard.data import Dataset, load_dataset, units
 from privguard.data.declared import Declared
-from privguard.data.encoder import as_table
+from privguard.data.intake import Intake
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
-from privguard.experiment import preparing
-from privguard.experiment.answer_key import brokenness
-from privguard.experiment.suite import Service, Suite, fit_states, probes_for
+from privguard.experiment.brokenness import brokenness
+from privguard.experiment.recipes import defended_recipe, plain_recipe
+from privguard.experiment.serving import Service, defender_queries, fit_states
+from privguard.experiment.setup import choose_intake, learner_and_inputs
+from privguard.experiment.workload import ask
 from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, write_files
-from privguard.models import resolve_model
+from privguard.models import Blueprint, Predictor
 from privguard.progress import Progress
+from privguard.queries import Plain
 from privguard.report.text import percents
 from privguard.settings.commands import TrainSettings, versions
 from privguard.stats.estimate import non_members_needed
-from privguard.stats.proportions import proportion
-from privguard.training.fleet import train_one
+from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job, choose_device
-from privguard.training.probes import PROBES
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import PrivacyPlan, Recipe
 
 # Shows what a defense does before any record is read.
 _ANY_RECIPE = Recipe(size=100, epochs=1, batch_size=64, lr=1e-3)
@@ -42,88 +45,74 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
     `data` and `options` are as for `compare`. Under DP-SGD all randomness comes from the system, and `seed` is unused.
     """
     settings = TrainSettings.gather(config, {"data": data, **options})
-    stack, device, declared = (
-        _one_stack(settings),
-        choose_device(settings.device),
-        Declared.read(settings.schema_file),
-    )
-    outline = stack.change_recipe(_ANY_RECIPE)
-    dp = outline.privacy
-    validates = _check_stack(stack, outline)
     if settings.out:
-        check_folder(
-            settings.out,
-            [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in (MANIFEST, WEIGHTS, ESTIMATOR, DEFENSE))],
-            BUNDLE_MANIFEST,
-        )
+        check_folder(settings.out, [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in bundle_files())], BUNDLE_MANIFEST)
     with Progress(settings.progress) as progress:
-        dataset = load_dataset(settings.data, y, **settings.reading())
-        progress.note(*dataset.notes)
-        if dp:  # one record can make a column not empty, so that is left to the private statistics
-            kept = [name for name in dataset.left_out if as_table(dataset.features)[name].isna().all()]
-            dataset = replace(dataset, left_out=tuple(name for name in dataset.left_out if name not in kept))
-        rng = np.random.default_rng(None if dp else [settings.seed, 3])
-        roles = assign_roles(dataset, dp is not None, validates, settings, rng)
-        member, held_out = roles == "member", roles == "non-member"
-        if dp:
-            known = learn_privately(dataset, held_out, dp, declared, settings, progress)
-        elif settings.schema_file:
-            raise InputError("--schema-file is for dp-sgd, where what is learned from the data has a price.")
-        else:
-            known = Statistics(dataset, plain_encoder(dataset, member), int(member.sum()))
-        classes, labels = len(known.dataset.classes), known.dataset.labels
-        model = resolve_model(settings.model, known.encoder.shape, classes, settings.hidden)
-        inputs = preparing.model_inputs(model, dataset, known.encoder)
-        corpus = Corpus(inputs, labels, classes, np.flatnonzero(roles == "validation"), device)
-        recipe = preparing.defended_recipe(
-            stack, preparing.plain_recipe(settings, model, corpus, known.size), model, corpus
-        )
-        _check_stack(stack, recipe)
-        if (recipe.privacy is None) != (dp is None):
-            raise InputError(f"Whether {stack} trains privately depends on the data, so it can give no guarantee.")
+        bundle, dataset, roles = _train(settings, y, progress)
+    if settings.out:
+        _write(bundle, dataset, roles, settings.out)
+    return bundle
 
-        if (needed := non_members_needed(0.01)) > held_out.sum():
-            progress.note(
-                f"An audit at 1% FPR takes {needed} held-out records. Raise --holdout, or gate with --fpr 10%."
-            )
-        progress.expect(1)
-        progress.stage(
-            f"Training {model.name} on {member.sum():,} records, with {held_out.sum():,} held out for the audit"
-        )
-        job = Job(np.flatnonzero(member), None if dp else int(rng.integers(2**63)))
-        trained = train_one(model, corpus, recipe, job, progress.advance)
-        no_attacks = Suite((), {}, ())
-        raw = {probe: PROBES[probe](trained.asker(corpus), corpus) for probe in probes_for(stack, no_attacks, False)}
-        if broken := brokenness([raw["logits"]]):
-            raise InputError(f"No bundle was written: {broken}. Try a lower --lr, more --epochs or a milder defense.")
-        states = fit_states(stack, raw, member, corpus.validation)
-        served = Service(raw, stack, states, 0).observe(labels, no_attacks).logits
-        accuracy = proportion(served.argmax(axis=1)[None] == labels, held_out[None], units(dataset))
-        progress.note(f"Accuracy on the held-out records: {percents(accuracy)}")
+
+def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle, Dataset, np.ndarray]:
+    """The bundle, its records as its model reads them, and their roles."""
+    stack = _one_stack(settings)
+    device = choose_device(settings.device)
+    declared = Declared.read(settings.schema_file)
+    blueprint = Blueprint.of(settings.model, settings.hidden)
+    outline = stack.change_recipe(_ANY_RECIPE)
+    plan = outline.privacy
+    validates = _reads_outsiders(stack, outline)
+    if settings.schema_file and not plan:
+        raise InputError("--schema-file is for dp-sgd, where what is learned from the data has a price.")
+
+    dataset = load_dataset(settings.data, y, own_model=not blueprint.built_in, **settings.reading())
+    if plan and dataset.is_table:  # how a table is read must be learned privately too
+        intake = Intake(dataset, encoded=True)
+        progress.note(*intake.notes())
+    else:
+        intake = choose_intake(blueprint, dataset, settings.augment, progress.note)
+    rng = np.random.default_rng(None if plan else [settings.seed, 3])
+    roles = assign_roles(intake.dataset, plan is not None, validates, settings, rng)
+    member, held_out = roles == "member", roles == "non-member"
+    known = _statistics(intake, roles, plan, declared, settings, progress)
+    task = task_of(known.dataset)
+    learner, inputs = learner_and_inputs(blueprint, intake, known.dataset, known.encoder, task)
+    corpus = Corpus(inputs, known.dataset.labels, task, np.flatnonzero(roles == "validation"), device)
+    recipe = defended_recipe(stack, plain_recipe(settings, learner, corpus, known.size), learner, corpus)
+    if (recipe.privacy is None) != (plan is None) or _reads_outsiders(stack, recipe) != validates:
+        raise InputError(f"What {stack} does depends on the data, so it cannot be stated in a bundle.")
+
+    if (needed := non_members_needed(0.01)) > held_out.sum():
+        progress.note(f"An audit at 1% FPR takes {needed} held-out records. Raise --holdout, or gate with --fpr 10%.")
+    progress.expect(1)
+    progress.stage(
+        f"Training {learner.name} on {member.sum():,} records, with {held_out.sum():,} held out for the audit"
+    )
+    job = Job(np.flatnonzero(member), None if plan else int(rng.integers(2**63)))
+    predictor = learner.fit(corpus, recipe, job, progress.advance)
+    # Under a guarantee an output defense is shown no record, whatever it says of itself.
+    shown = np.zeros_like(member) if plan else member
+    service = _serve(predictor, stack, corpus, shown)
+    utility = task.utility(service.decisions()[None], corpus.labels, member[None], held_out[None], units(known.dataset))
+    progress.note(f"Accuracy on the held-out records: {percents(utility.accuracy)}")
 
     manifest = Manifest(
         format=FORMAT,
-        model=model.name,
+        model=learner.name,
         hidden=settings.hidden,
         label=dataset.label,
         classes=list(known.dataset.classes),
-        outputs=trained.columns.tolist(),
-        encoder=None if inputs is dataset.features and model.takes_raw_columns else known.encoder,
+        outputs=list(range(task.outputs)) if predictor.columns is None else predictor.columns.tolist(),
+        encoder=known.encoder,
+        layout=intake.layout,
+        text=intake.text,
         recipe=recipe,
         defense=str(stack),
         privacy=privacy_statement(recipe.privacy, known, stack, dataset.group is not None),
         versions=versions(),
     )
-    bundle = Bundle(manifest, model, trained, states)
-    if settings.out:
-        files = bundle.files()
-        private = split_files(dataset, roles, hashlib.sha256(files[MANIFEST]).hexdigest())
-        write_files(
-            settings.out,
-            private | {f"{BUNDLE}/{name}": content for name, content in files.items()},
-            manifest=BUNDLE_MANIFEST,
-        )
-    return bundle
+    return Bundle(manifest, learner, predictor, service.states), known.dataset, roles
 
 
 def _one_stack(settings: TrainSettings) -> Stack:
@@ -137,7 +126,7 @@ def _one_stack(settings: TrainSettings) -> Stack:
     return stacks[0]
 
 
-def _check_stack(stack: Stack, recipe: Recipe) -> bool:
+def _reads_outsiders(stack: Stack, recipe: Recipe) -> bool:
     """Whether the defenses read records that the model did not train on. No guarantee covers those."""
     readers = [defense.name for defense in stack.outputs if defense.reads_records]
     if recipe.patience:
@@ -145,3 +134,34 @@ def _check_stack(stack: Stack, recipe: Recipe) -> bool:
     if recipe.privacy and readers:
         raise InputError(f"{readers[0]} reads records outside dp-sgd's guarantee, so a bundle cannot have both.")
     return bool(readers)
+
+
+def _statistics(
+    intake: Intake,
+    roles: np.ndarray,
+    plan: PrivacyPlan | None,
+    declared: Declared,
+    settings: TrainSettings,
+    progress: Progress,
+) -> Statistics:
+    if plan:
+        known = learn_privately(intake.dataset, roles == "non-member", plan, declared, settings, progress)
+        return known if intake.encoded else replace(known, encoder=None)
+    member = roles == "member"
+    encoder = plain_encoder(intake.dataset, member) if intake.encoded else None
+    return Statistics(intake.dataset, encoder, int(member.sum()))
+
+
+def _serve(predictor: Predictor, stack: Stack, corpus: Corpus, members: np.ndarray) -> Service:
+    replies = ask(predictor, defender_queries(stack), corpus)
+    if broken := brokenness(corpus.task, [replies[Plain()]], corpus.labels):
+        raise InputError(f"No bundle was written: {broken}. Try a lower --lr, more --epochs or a milder defense.")
+    states = fit_states(stack, corpus.task, replies, members, corpus.validation)
+    return Service(replies, corpus.task, stack, states, seed=0)
+
+
+def _write(bundle: Bundle, dataset: Dataset, roles: np.ndarray, folder: Path) -> None:
+    files = bundle.files()
+    private = split_files(dataset, roles, hashlib.sha256(files[MANIFEST]).hexdigest())
+    shipped = {f"{BUNDLE}/{name}": content for name, content in files.items()}
+    write_files(folder, private | shipped, manifest=BUNDLE_MANIFEST)

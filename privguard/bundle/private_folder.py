@@ -1,6 +1,5 @@
 """The records that `train` keeps under private/, so that auditing a bundle needs no split made by hand."""
 
-import io
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -8,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from privguard.bundle.bundle import MANIFEST
-from privguard.data import Dataset, load_split
+from privguard.bundle.manifest import MANIFEST
+from privguard.data import Dataset, load_split, take_rows
+from privguard.data.arrays import npz_bytes
 from privguard.errors import InputError, blame
 from privguard.files import PRIVATE
 from privguard.verdict.artifact import content_hash
@@ -22,24 +22,28 @@ SPLIT_FILES += [f"{PRIVATE}/{side}.{kind}" for side in ("members", "non-members"
 
 def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict[str, bytes]:
     """`roles` [record] holds "member", "non-member", or another word for records that the audit must not use."""
-    names, is_table = np.array(dataset.classes)[dataset.labels], isinstance(dataset.features, pd.DataFrame)
+    names = np.array(dataset.classes)[dataset.labels]
     label = dataset.label or "privguard label"
-    files, suffix = {}, "parquet" if is_table else "npz"
+    suffix = "parquet" if dataset.is_table else "npz"
+    records = dataset.features
+    if dataset.group and dataset.group not in records:  # the model did not take it
+        records = records.assign(**{dataset.group: dataset.groups})
+    files = {}
     for role in ("member", "non-member"):
-        part, buffer = dataset.take(np.flatnonzero(roles == role)), io.BytesIO()
-        if isinstance(part.features, pd.DataFrame):
-            with blame("Cannot store the rows for the audit"):
-                part.features.assign(**{label: names[roles == role]}).to_parquet(buffer)
-        else:
-            np.savez(buffer, X=part.features, y=names[roles == role])
-        files[f"{role}s.{suffix}"] = buffer.getvalue()
+        features = take_rows(records, roles == role)
+        with blame("Cannot store the rows for the audit"):
+            if dataset.is_table:
+                content = features.assign(**{label: names[roles == role]}).to_parquet()
+            else:
+                content = npz_bytes(features, names[roles == role])
+        files[f"{role}s.{suffix}"] = content
     files["rows.csv"] = (
         pd.DataFrame({"record": np.arange(1, len(roles) + 1), "role": roles}).to_csv(index=False).encode()
     )
     index = {
         "bundle": manifest_hash,
         "suffix": suffix,
-        "label": label if is_table else None,
+        "label": label if dataset.is_table else None,
         "group": dataset.group,
         "name": dataset.name,
     }

@@ -1,6 +1,6 @@
 """What a bundle claims."""
 
-from privguard.bundle.bundle import PrivacyStatement
+from privguard.bundle.manifest import PrivacyStatement
 from privguard.bundle.statistics import Statistics
 from privguard.defenses import Stack
 from privguard.training.recipe import PrivacyPlan

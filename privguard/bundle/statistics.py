@@ -10,9 +10,9 @@ from privguard.data.declared import Declared
 from privguard.data.encoder import as_table, categories
 from privguard.data.names import listed
 from privguard.errors import InputError
-from privguard.experiment import preparing
 from privguard.progress import Progress
 from privguard.settings.commands import TrainSettings
+from privguard.tasks.class_order import relabel
 from privguard.training.recipe import PrivacyPlan
 
 _FEWEST_TO_NAME = 5  # a category with fewer records is not written into a bundle
@@ -24,7 +24,7 @@ class Statistics:
     """What the bundle says of the data besides the weights."""
 
     dataset: Dataset  # with the bundle's classes
-    encoder: Encoder
+    encoder: Encoder | None
     size: int
     epsilon: float = 0.0
     delta: float = 0.0
@@ -61,7 +61,7 @@ def learn_privately(
     epsilon, delta = 0.99 * (plan.budget or _ENCODER_EPSILON), min(plan.delta, _ENCODER_DELTA)
     rng, kinds = np.random.default_rng(), column_kinds(dataset)
     found = private_statistics(dataset.take(np.flatnonzero(held_out)), kinds, declared, epsilon, delta, rng)
-    labels, lacking = preparing.relabel(dataset, found.classes)
+    labels, lacking = relabel(dataset, found.classes)
     if lacking:
         raise InputError(
             f"The classes {listed(lacking)} are not declared, and are too rare to name under this budget. List every "

@@ -12,12 +12,12 @@ def list_parts() -> None:
     from privguard.attacks.updates import UPDATE_ATTACKS
     from privguard.data import DATASETS
     from privguard.defenses import DEFENSES
-    from privguard.models import MODELS
+    from privguard.models import built_in_models
     from privguard.report.terminal import make_console
 
     sections = {
         "Datasets": DATASETS,
-        "Models": {name: summary for name, (_, summary) in MODELS.items()},
+        "Models": {name: summary for name, (_, summary) in built_in_models().items()},
         "Membership attacks": {name: attack.help() for name, attack in ATTACKS.items()},
         "Update attacks": {name: attack.help() for name, attack in UPDATE_ATTACKS.items()},
         "Defenses": {name: defense.help() for name, defense in DEFENSES.items()},

@@ -1,5 +1,6 @@
 """Arrays, tensors, .npz files and torch datasets."""
 
+import io
 import zipfile
 import zlib
 from pathlib import Path
@@ -7,10 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse, load_npz
 
+from privguard.data.dataset import Features, Given, densified
 from privguard.data.limits import check_size
 from privguard.data.names import listed
 from privguard.data.source import Source
+from privguard.data.tables import frame_source
 from privguard.errors import InputError
 
 
@@ -19,9 +23,8 @@ def _to_numpy(value: Any, what: str) -> np.ndarray:
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
         return value.numpy()
-    if hasattr(value, "toarray"):
-        check_size(what, *value.shape)
-        return value.toarray()
+    if issparse(value):
+        return densified(value, what)
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -45,23 +48,36 @@ def label_column(y: Any, records: int) -> pd.Series:
     return labels
 
 
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """`shape` is that of one record."""
+    return len(shape) == 3 and shape[2] <= 4 < shape[0]
+
+
 def as_images(array: np.ndarray) -> np.ndarray:
     """[record, channel, height, width], from that, from channels last, or from [record, height, width]."""
     if array.ndim == 3:
         array = array[:, None]
-    elif array.shape[3] <= 4 < array.shape[1]:
+    elif has_channels_last(array.shape[1:]):
         array = array.transpose(0, 3, 1, 2)
     return array
 
 
 def array_source(name: str, x: Any, y: Any) -> Source:
+    if issparse(x):
+        return _sparse_source(name, x, y)
+    if _is_texts(x):
+        texts = pd.Series(list(x), name=getattr(x, "name", None) or "text")
+        return frame_source(name, texts.to_frame(), label_column(y, len(texts)))
     features = _to_numpy(x, name)
     if features.ndim not in (2, 3, 4) or not features.size:
         raise InputError(
             f"{name} has shape {features.shape}. Give X as [record, feature], [record, height, width], "
             "or colour images with channels first or last."
         )
-    features = features if features.ndim == 2 else as_images(features)
+    given = None
+    if features.ndim > 2:
+        given = Given(features.shape[1:], features.dtype)
+        features = as_images(features)
     check_size(name, *features.shape)
     if features.dtype.kind not in "buif":
         try:
@@ -78,7 +94,21 @@ def array_source(name: str, x: Any, y: Any) -> Source:
             f"{name} has NaN or infinite values in {len(rows):,} records, first at index {rows[0]}. "
             "Fill them in, or give a table, where cells may be missing."
         )
-    return Source(name, np.ascontiguousarray(features), label_column(y, len(features)))
+    return Source(name, np.ascontiguousarray(features), label_column(y, len(features)), given=given)
+
+
+def _is_texts(x: Any) -> bool:
+    is_sequence = isinstance(x, list | tuple | pd.Series | np.ndarray) and len(x) > 0
+    return is_sequence and all(isinstance(item, str) for item in x)
+
+
+def _sparse_source(name: str, x: Any, y: Any) -> Source:
+    """It stays sparse, since some models read a cell that is absent differently from a zero."""
+    matrix = x.tocsr()
+    check_size(name, matrix.shape[0], 1)
+    if not np.isfinite(matrix.data).all():
+        raise InputError(f"{name} has NaN or infinite values. Fill them in, or leave those cells out of the matrix.")
+    return Source(name, matrix, label_column(y, matrix.shape[0]))
 
 
 def npz_source(path: Path) -> Source:
@@ -86,11 +116,23 @@ def npz_source(path: Path) -> Source:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             names = archive.files
             arrays = {name.lower(): archive[name] for name in names if name.lower() in ("x", "y")}
+        if "indptr" in names:
+            arrays["x"] = load_npz(path)
     except (OSError, EOFError, ValueError, MemoryError, zlib.error, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path}: {error}. Save plain arrays with numpy.savez(path, X=X, y=y).") from error
     if len(arrays) < 2:
         raise InputError(f"{path} needs arrays named X and y, and has: {listed(names) or 'none'}.")
     return array_source(path.name, arrays["x"], arrays["y"])
+
+
+def npz_bytes(x: Features, y: np.ndarray) -> bytes:
+    """What `npz_source` reads. A sparse matrix is laid out as scipy.sparse.save_npz does it."""
+    arrays = {"X": x}
+    if issparse(x):
+        arrays = {"format": b"csr", "shape": x.shape, "data": x.data, "indices": x.indices, "indptr": x.indptr}
+    buffer = io.BytesIO()
+    np.savez(buffer, y=y, **arrays)
+    return buffer.getvalue()
 
 
 def torch_source(dataset: Any) -> Source:

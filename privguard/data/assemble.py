@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse, vstack
 
 from privguard.data.columns import Column, find_column, find_person, person_numbers, sort_columns, splits_persons
 from privguard.data.dataset import Dataset, Features
@@ -40,7 +41,7 @@ def _name(sources: Sequence[Source]) -> str:
 
 def _dataset(sources: Sequence[Source], features: Features, label: str | None) -> tuple[Dataset, np.ndarray]:
     name = _name(sources)
-    sides = np.repeat(np.arange(len(sources)), [len(source.features) for source in sources])
+    sides = np.repeat(np.arange(len(sources)), [source.features.shape[0] for source in sources])
     published = sources[0].classes if sources[0].classes == sources[-1].classes else ()
     spelled = pd.concat([source.labels for source in sources], ignore_index=True)
     what = f"The label '{label}'" if label else f"The label of {name}"
@@ -51,7 +52,8 @@ def _dataset(sources: Sequence[Source], features: Features, label: str | None) -
             "Spell the labels alike in both."
         )
     notes = [*dict.fromkeys(note for source in sources for note in source.notes), *notes]
-    return Dataset(name, features, labels, classes, label, public_classes=bool(published), notes=tuple(notes)), sides
+    dataset = Dataset(name, features, labels, classes, label, public_classes=bool(published), notes=tuple(notes))
+    return replace(dataset, given=sources[0].given), sides
 
 
 def _from_tables(
@@ -92,7 +94,7 @@ def _from_tables(
     if not table.shape[1]:
         raise InputError(f"{dataset.name} has no column to learn from beside the label.")
     notes += described + ([f"Dropped: {listed(dropped)}"] if dropped else [])
-    dataset = replace(dataset, cells=None if cells is None else cells[table.columns])
+    dataset = replace(dataset, encoder_notes=tuple(described), cells=None if cells is None else cells[table.columns])
     return replace(dataset, features=table, left_out=left_out, group=group, groups=groups, notes=tuple(notes)), sides
 
 
@@ -119,7 +121,7 @@ def _labelled(source: Source, label: Column | None, dropped: list[str]) -> Sourc
     return replace(source, features=table.drop(columns=gone))
 
 
-def _joined_arrays(sources: Sequence[Source]) -> np.ndarray:
+def _joined_arrays(sources: Sequence[Source]) -> Features:
     arrays = [source.features for source in sources]
     first, last = arrays[0], arrays[-1]
     if first.shape[1:] != last.shape[1:]:
@@ -130,7 +132,11 @@ def _joined_arrays(sources: Sequence[Source]) -> np.ndarray:
         raise InputError(
             f"The members' pixels are {first.dtype} and the non-members' {last.dtype}. Scale both in one way."
         )
-    return np.concatenate(arrays) if len(arrays) > 1 else first
+    if issparse(first) != issparse(last):
+        raise InputError("Of the members and the non-members, only one is a sparse matrix. Give both in one form.")
+    if len(arrays) == 1:
+        return first
+    return vstack(arrays, format="csr") if issparse(first) else np.concatenate(arrays)
 
 
 def _joined_tables(

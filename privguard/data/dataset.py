@@ -1,37 +1,58 @@
 """Labelled records as they were read, before any encoding."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
-Features: TypeAlias = np.ndarray | pd.DataFrame
+from privguard.data.limits import check_size
+
+Features: TypeAlias = Any
+"""One row per record: an array, a sparse matrix, a DataFrame, or a Series of texts."""
 
 
 def take_rows(features: Features, rows: np.ndarray) -> Features:
     """The records picked by indices or by a mask."""
-    if isinstance(features, pd.DataFrame):
+    if isinstance(features, pd.DataFrame | pd.Series):
         return features.iloc[rows].reset_index(drop=True)
     return features[rows]
 
 
+def densified(features: Features, name: str = "The sparse matrix") -> Features:
+    if not issparse(features):
+        return features
+    check_size(name, *features.shape)
+    return features.toarray()
+
+
+@dataclass(frozen=True)
+class Given:
+    """The form in which the user gave arrays that are held as images."""
+
+    shape: tuple[int, ...]  # of one record
+    dtype: np.dtype
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`features` is a table, an array [record, feature], or images [record, channel, height, width]."""
+    """`features` is a table, a matrix [record, feature], or images [record, channel, height, width]."""
 
     name: str
     features: Features
     labels: np.ndarray  # [record], indices into `classes`
     classes: tuple[str, ...]
     label: str | None = None  # the class column of a table
-    left_out: tuple[str, ...] = ()  # columns of `features` that built-in models do not see
+    left_out: tuple[str, ...] = ()  # columns of `features` that the model does not see
     group: str | None = None  # the column that names the person
     groups: np.ndarray | None = None  # [record], an integer per person
     public_classes: bool = False  # the class list is published, so naming it reveals nothing
     notes: tuple[str, ...] = ()  # what was understood, for the terminal; may quote the data
+    encoder_notes: tuple[str, ...] = ()  # those of the notes that hold only where privguard encodes the records
     records_read: int = 0  # before any subset was taken; the length, unless given
     cells: pd.DataFrame | None = None  # the text of `features`, where they come from a file that has no types
+    given: Given | None = None
 
     def __post_init__(self) -> None:
         if not self.records_read:
@@ -42,14 +63,25 @@ class Dataset:
 
     @property
     def is_images(self) -> bool:
-        return self.features.ndim == 4
+        return bool(self.features.ndim == 4)
+
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.features, pd.DataFrame)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(issparse(self.features))
+
+    @property
+    def visible(self) -> Features:
+        """The features less the columns that are left out."""
+        return self.features.drop(columns=list(self.left_out)) if self.is_table else self.features
 
     @property
     def inputs(self) -> Features:
-        """What the built-in models see."""
-        if isinstance(self.features, pd.DataFrame):
-            return self.features.drop(columns=list(self.left_out))
-        return self.features
+        """What the encoder takes."""
+        return densified(self.visible, self.name)
 
     def take(self, rows: np.ndarray) -> "Dataset":
         return replace(

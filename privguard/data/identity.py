@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array, csgraph, issparse
 
 from privguard.data.dataset import Dataset, Features
 from privguard.data.encoder import categories
@@ -43,7 +44,11 @@ def row_hashes(features: Features) -> np.ndarray:
     """uint64 [record], from that record's values and their order alone. Letter case does not count."""
     width = int(np.prod(features.shape[1:]))
     salts = _mix(np.arange(1, width + 1, dtype=np.uint64))
-    hashes = np.zeros(len(features), np.uint64)
+    hashes = np.zeros(features.shape[0], np.uint64)
+    if issparse(features):
+        cells = features.tocoo()
+        np.add.at(hashes, cells.row, _mix(_float_bits(cells.data) ^ salts[cells.col]))
+        return hashes
     if isinstance(features, pd.DataFrame):
         for salt, (_, column) in zip(salts, features.items(), strict=True):
             hashes += _mix(_cell_bits(column) ^ salt)
@@ -55,17 +60,25 @@ def row_hashes(features: Features) -> np.ndarray:
     return hashes
 
 
+def twins(dataset: Dataset) -> np.ndarray:
+    """An id [record] from 0 in order of first appearance, shared by records with the same inputs and label."""
+    return pd.factorize(row_hashes(dataset.visible) + _mix(dataset.labels.astype(np.uint64)))[0]
+
+
+def joined(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
+    """An id [record] from 0 in order of first appearance, shared by records that either id links."""
+    first = pd.factorize(first)[0]
+    if second is None:
+        return first
+    count = len(first)
+    ends = first, count + pd.factorize(second)[0]
+    links = coo_array((np.ones(count, bool), ends), shape=(2 * count, 2 * count))
+    return pd.factorize(csgraph.connected_components(links, directed=False)[1][first])[0]
+
+
 def units(dataset: Dataset) -> np.ndarray:
     """An id [record] from 0 in order of first appearance, shared by twins and by one person's rows."""
-    twins = pd.factorize(row_hashes(dataset.inputs) + _mix(dataset.labels.astype(np.uint64)))[0]
-    if dataset.groups is None:
-        return twins
-    from scipy.sparse import coo_array, csgraph  # slow to import, and only grouped data needs it
-
-    count = len(dataset)
-    people = count + pd.factorize(dataset.groups)[0]
-    links = coo_array((np.ones(count, bool), (twins, people)), shape=(2 * count, 2 * count))
-    return pd.factorize(csgraph.connected_components(links, directed=False)[1][twins])[0]
+    return joined(twins(dataset), dataset.groups)
 
 
 def fingerprint(dataset: Dataset) -> str:
@@ -81,6 +94,10 @@ def fingerprint(dataset: Dataset) -> str:
             else:
                 digest.update(json.dumps([title, column.dtype.kind]).encode())
                 digest.update(_float_bits(as_floats(column)).data)
+    elif issparse(features):
+        digest.update(f"sparse {features.dtype.str}".encode())
+        for part in (features.data, features.indices, features.indptr):
+            digest.update(part.tobytes())
     else:
         digest.update(features.dtype.str.encode())
         digest.update(np.ascontiguousarray(features).data)

@@ -33,21 +33,20 @@ def load_dataset(
     seed: int = 0,
     header: int | None = None,
     decimal: str | None = None,
+    own_model: bool = False,
 ) -> Dataset:
     """Read a dataset's name, a table, an .npz, an image folder, arrays, a DataFrame or a torch Dataset.
 
     Columns go by name or by number from 1. `records` takes a random subset, of whole persons if there are
-    any. `header` and `decimal` settle ambiguous files, as in `read_table`.
+    any. `header` and `decimal` settle ambiguous files, as in `read_table`. With `own_model` the records are for a
+    model of the user's, which may read what the built-in ones do not.
     """
     if records is not None and records < 2:
         raise InputError(f"--records must be at least 2, not {records}.")
     found = _read(source if y is None else (source, y), label, data_dir, header)
     dataset, _ = assemble([found], label, group, drop, decimal)
-    if not dataset.inputs.shape[1]:
-        raise InputError(
-            f"{dataset.name} has no column to learn from beside the label. "
-            f"Left out as identifiers, free text or empty: {listed(dataset.left_out)}."
-        )
+    if not own_model:
+        check_encodable(dataset)
     return _described(dataset if records is None else _subset(dataset, records, seed))
 
 
@@ -61,6 +60,7 @@ def load_split(
     data_dir: str | Path | None = None,
     header: int | None = None,
     decimal: str | None = None,
+    own_model: bool = False,
 ) -> tuple[Dataset, np.ndarray]:
     """Both sources as one Dataset, members first, and the mask [record] of the members."""
     pair = (members, non_members)
@@ -70,6 +70,14 @@ def load_split(
         found = [_read(side, label, data_dir, header) for side in pair]
     dataset, sides = assemble(found, label, group, drop, decimal)
     return _described(dataset), sides == 0
+
+
+def check_encodable(dataset: Dataset) -> None:
+    if not dataset.visible.shape[1]:
+        raise InputError(
+            f"{dataset.name} has no column to learn from beside the label. "
+            f"Left out as identifiers, free text or empty: {listed(dataset.left_out)}."
+        )
 
 
 def _is_builtin(source: Any) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from privguard.data.dataset import Given
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -14,3 +16,4 @@ class Source:
     untyped: bool = False  # every column is still text
     classes: tuple[str, ...] = ()  # a published class list, in its published order
     notes: tuple[str, ...] = ()
+    given: Given | None = None

@@ -3,15 +3,23 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 
 from privguard.errors import InputError
+from privguard.models import Learner
 from privguard.spec import Part
+from privguard.tasks import Task
 from privguard.training.recipe import Recipe
 
-Suits = Literal["networks", "estimators", "all"]
+_MISFIT = "{defense} is for another family of models than {model}."
+_MISFITS = {
+    "networks": "{defense} needs a torch model trained by gradient steps, and {model} is not one. "
+    "Use --model mlp, or regularize it with hyperparameter:NAME=VALUE.",
+    "estimators": "{defense} is for scikit-learn estimators, and {model} is not one. "
+    "For a torch model, use weight-decay, dropout, label-smoothing or early-stopping.",
+}
 State = Mapping[str, np.ndarray]
 """What an output defense learned from the model that it guards."""
 
@@ -22,13 +30,14 @@ class Insight:
 
     members: np.ndarray
     non_members: np.ndarray
-    random: np.ndarray  # empty unless a defense lists the "random" probe
+    random: np.ndarray  # empty unless a defense has `reads_noise`
 
 
 class Defense(Part):
     """Changes the recipe, or the answers, or both."""
 
-    suits: ClassVar[Suits] = "networks"
+    suits: ClassVar[str] = "networks"  # a family of models, or "all"
+    task: ClassVar[str | None] = None  # the name of the one task that it suits, if not all
     calls_for: ClassVar[tuple[str, ...]] = ()  # adaptive attacks, which then run by default
 
     def change_recipe(self, recipe: Recipe) -> Recipe:
@@ -38,8 +47,8 @@ class Defense(Part):
 class OutputDefense(Defense):
     """Changes the answers of models that are already trained."""
 
-    suits: ClassVar[Suits] = "all"
-    probes: ClassVar[tuple[str, ...]] = ()  # what `fit` needs asked of the model
+    suits: ClassVar[str] = "all"
+    reads_noise: ClassVar[bool] = False  # whether `fit` needs the model's answers on random inputs
     reads_records: ClassVar[bool] = False  # whether its state depends on records, outside any guarantee
 
     def fit(self, insight: Insight) -> State:
@@ -61,6 +70,7 @@ class OutputDefense(Defense):
 class Masking(OutputDefense):
     """Hides the model's confidence and keeps its label."""
 
+    task = "classification"
     calls_for = ("label-only",)
 
 
@@ -80,18 +90,12 @@ class Stack:
     def outputs(self) -> list[OutputDefense]:
         return [defense for defense in self if isinstance(defense, OutputDefense)]
 
-    def check(self, model: str, is_network: bool) -> None:
+    def check(self, learner: Learner, task: Task) -> None:
         for defense in self:
-            if defense.suits == "networks" and not is_network:
-                raise InputError(
-                    f"{defense.name} needs a torch model trained by gradient steps, and {model} is not one. "
-                    "Use --model mlp, or regularize it with hyperparameter:NAME=VALUE."
-                )
-            if defense.suits == "estimators" and is_network:
-                raise InputError(
-                    f"{defense.name} is for scikit-learn estimators, and {model} is a torch model. "
-                    "Use weight-decay, dropout, label-smoothing or early-stopping."
-                )
+            if defense.task not in (None, task.name):
+                raise InputError(f"{defense.name} is for {defense.task}, and this is {task.name}.")
+            if defense.suits not in ("all", learner.suits):
+                raise InputError(_MISFITS.get(defense.suits, _MISFIT).format(defense=defense.name, model=learner.name))
 
     def change_recipe(self, recipe: Recipe) -> Recipe:
         for defense in self:
@@ -108,7 +112,7 @@ class Stack:
         self, probabilities: np.ndarray, rng: np.random.Generator, states: Mapping[str, State] | None = None
     ) -> np.ndarray:
         for defense in self.outputs:
-            if states is None and (defense.probes or defense.reads_records):
+            if states is None and (defense.reads_noise or defense.reads_records):
                 raise InputError(f"{defense.name} is fitted to one trained model, and cannot be used here.")
             probabilities = defense.answer(probabilities, rng, (states or {}).get(defense.name, {}))
         return probabilities

@@ -3,8 +3,8 @@
 import numpy as np
 from pydantic import Field
 
-from privguard.attacks.membership.answers import softmax
 from privguard.defenses.base import Masking, State
+from privguard.tasks.logits import softmax
 
 
 class TopK(Masking):

@@ -4,8 +4,8 @@ import numpy as np
 from pydantic import Field
 from scipy.stats import rankdata
 
-from privguard.attacks.membership.answers import softmax
 from privguard.defenses.base import Insight, Masking, State
+from privguard.tasks.logits import softmax
 from privguard.training.recipe import Recipe
 
 
@@ -13,7 +13,7 @@ class Hamp(Masking):
     name = "hamp"
     summary = "Trains toward high-entropy labels, and answers with a random input's scores in the true order."
     suits = "networks"
-    probes = ("random",)
+    reads_noise = True
 
     gamma: float = Field(0.95, gt=0, lt=1, description="entropy of the soft labels, as a share of the most")
     alpha: float = Field(0.001, ge=0, description="weight of the entropy bonus")

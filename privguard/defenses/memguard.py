@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from privguard.attacks.membership.answers import softmax
 from privguard.defenses.base import Insight, Masking, State
+from privguard.tasks.logits import softmax
 
 _MOST_ROWS = 1000
 _STEPS, _STEP_SIZE, _HALVINGS = 60, 0.4, 12

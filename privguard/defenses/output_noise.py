@@ -12,6 +12,7 @@ from privguard.defenses.base import OutputDefense, State
 class OutputNoise(OutputDefense):
     name = "output-noise"
     summary = "Adds fresh noise to each probability, then clips and renormalises. Repeating a query undoes it."
+    task = "classification"
 
     scale: float = Field(0.1, gt=0, le=1000, description="half-width of uniform noise, or deviation of Gaussian")
     distribution: Literal["uniform", "gaussian"] = Field("uniform", description="uniform or gaussian")

@@ -33,6 +33,7 @@ class Dropout(Defense):
 class LabelSmoothing(Defense):
     name = "label-smoothing"
     summary = "Trains toward soft labels. It often makes leakage worse."
+    task = "classification"
 
     amount: float = Field(0.1, gt=0, lt=1, description="probability spread evenly over the classes")
 

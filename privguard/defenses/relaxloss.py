@@ -11,6 +11,7 @@ class RelaxLoss(Defense):
 
     name = "relaxloss"
     summary = "Holds the training loss near alpha, so that members' losses look like non-members'."
+    task = "classification"
 
     alpha: float = Field(0.5, gt=0, description="the target loss")
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from privguard.data import Dataset, row_hashes
-from privguard.data.encoder import as_table
+from privguard.data import Dataset, Features, row_hashes
+from privguard.tasks import Task
 
 MISLABELLED, OUT_OF_DISTRIBUTION, RARE_VALUES = "mislabelled", "out-of-distribution", "rare-values"
 _SHARE, _MOST_SHARE, _MOST = 0.02, 0.15, 500
@@ -23,8 +23,10 @@ def pick_canaries(dataset: Dataset, pool: np.ndarray, rng: np.random.Generator) 
     size = int(pool.sum())
     each = int(np.clip(_SHARE * size, _FEWEST, _MOST))
     room = int(_MOST_SHARE * size)
-    kinds = [MISLABELLED, OUT_OF_DISTRIBUTION] + [RARE_VALUES] * (not dataset.is_images)
-    _, twin, twins = np.unique(row_hashes(dataset.inputs), return_inverse=True, return_counts=True)
+    kinds = [MISLABELLED, OUT_OF_DISTRIBUTION]
+    if not (dataset.is_images or dataset.is_sparse):
+        kinds.append(RARE_VALUES)
+    _, twin, twins = np.unique(row_hashes(dataset.visible), return_inverse=True, return_counts=True)
     order = rng.permutation(np.flatnonzero(pool))
     order = order[np.argsort(twins[twin[order]], kind="stable")][:room]
     return {
@@ -33,33 +35,44 @@ def pick_canaries(dataset: Dataset, pool: np.ndarray, rng: np.random.Generator) 
     }
 
 
-def plant(dataset: Dataset, canaries: dict[str, np.ndarray], rng: np.random.Generator) -> Dataset:
+def plant(dataset: Dataset, task: Task, canaries: dict[str, np.ndarray], rng: np.random.Generator) -> Dataset:
     """A copy with the canaries in place. Only the mislabelled ones change their label."""
-    labels, classes = dataset.labels.copy(), len(dataset.classes)
-    wrong = canaries[MISLABELLED]
-    labels[wrong] = (labels[wrong] + rng.integers(1, classes, wrong.sum())) % classes
+    labels = dataset.labels.copy()
+    labels[canaries[MISLABELLED]] = task.mislabelled(labels[canaries[MISLABELLED]], rng)
     foreign, rare = (np.flatnonzero(canaries.get(kind, [])) for kind in (OUT_OF_DISTRIBUTION, RARE_VALUES))
     features = dataset.features.copy()
     if dataset.is_images:
         features[foreign] = _scrambled(features[foreign], rng)
-        return replace(dataset, features=features, labels=labels)
+    elif dataset.is_sparse:
+        _scatter(features, foreign, rng)
+    else:
+        _redraw(features, dataset.left_out, foreign, rare, rng)
+    return replace(dataset, features=features, labels=labels)
+
+
+def _redraw(
+    features: Features, left_out: tuple[str, ...], foreign: np.ndarray, rare: np.ndarray, rng: np.random.Generator
+) -> None:
+    """A `foreign` record gets any value that occurs with equal chance. For a `rare` one, the rarer the likelier."""
     is_table = isinstance(features, pd.DataFrame)
-    columns = [
-        j for j in range(features.shape[1]) if not (is_table and as_table(features).columns[j] in dataset.left_out)
-    ]
+    cells = features.iloc if is_table else features
+    columns = [j for j in range(features.shape[1]) if not (is_table and features.columns[j] in left_out)]
     count = max(min(_RARE_COLUMNS, len(columns)), len(columns) // 10)
     changed = rng.permuted(np.tile(np.arange(len(columns)) < count, (len(rare), 1)), axis=1)
-    cells = features.iloc if isinstance(features, pd.DataFrame) else features
     for index, column in enumerate(columns):
         _, donors, counts = np.unique(pd.factorize(cells[:, column])[0], return_index=True, return_counts=True)
-        # Any value that occurs is as likely as any other, or, for rare values, the rarer the likelier.
-        rows = np.r_[foreign, rare[changed[:, index]]]
-        picks = np.r_[
-            rng.choice(donors, len(foreign)),
-            rng.choice(donors, len(rows) - len(foreign), p=(1 / counts) / (1 / counts).sum()),
-        ]
-        cells[rows, column] = cells[picks, column].array if is_table else cells[picks, column]
-    return replace(dataset, features=features, labels=labels)
+        rare_rows = rare[changed[:, index]]
+        rarity = (1 / counts) / (1 / counts).sum()
+        picks = np.r_[rng.choice(donors, len(foreign)), rng.choice(donors, len(rare_rows), p=rarity)]
+        values = cells[picks, column]
+        cells[np.r_[foreign, rare_rows], column] = values.array if is_table else values
+
+
+def _scatter(matrix: Features, rows: np.ndarray, rng: np.random.Generator) -> None:
+    """Move each row's values to random columns of the CSR matrix."""
+    for row in rows:
+        start, end = matrix.indptr[row : row + 2]
+        matrix.indices[start:end] = np.sort(rng.choice(matrix.shape[1], end - start, replace=False))
 
 
 def _scrambled(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:

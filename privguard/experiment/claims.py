@@ -1,6 +1,7 @@
 """Holding a differential privacy claim against what the attacks measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +11,16 @@ from privguard.report.schema import DP_CLAIM, Check, Guarantee, Leakage, fpr_key
 from privguard.report.text import percent, rate
 from privguard.stats.epsilon import audit_epsilon
 from privguard.training.recipe import PrivacyPlan
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The lower end of a measured figure, and the most that a guarantee allows of it."""
+
+    figure: str
+    least: float
+    allowed: float
+    show: Callable[[float], str] = "{:.2f}".format
 
 
 def guarantee(plan: PrivacyPlan | None, fprs: Sequence[float]) -> Guarantee | None:
@@ -31,24 +42,32 @@ def empirical_epsilon(fleet: References, canaries: Mapping[str, np.ndarray], del
     references = fleet
     for pair in targets:
         references = references.without_pair(pair)
-    scorer, firsts = Lira().calibrate(references), np.searchsorted(fleet.pair, targets)
-    scores, member = np.stack([scorer(fleet.models[index]) for index in firsts]), fleet.member[firsts]
+    scorer = Lira().calibrate(references)
+    firsts = np.searchsorted(fleet.pair, targets)
+    scores = np.stack([scorer(fleet.models[index]) for index in firsts])
+    member = fleet.member[firsts]
     return max(
-        audit_epsilon(scores[:, own].ravel(), member[:, own].ravel(), delta, 0.05 / len(canaries))
-        for own in canaries.values()
+        audit_epsilon(scores[:, kind].ravel(), member[:, kind].ravel(), delta, 0.05 / len(canaries))
+        for kind in canaries.values()
     )
 
 
-def check_claim(claim: Guarantee, measured: Sequence[Leakage], epsilon: float | None) -> Check:
+def tpr_bounds(claim: Guarantee, measured: Sequence[Leakage]) -> list[Bound]:
     """`measured` is on records that share their coin with no other, since twins may exceed the ceiling."""
-    refuted = f"The claim of epsilon {claim.epsilon:.2f} is refuted: "
-    if epsilon is not None and epsilon > claim.epsilon:
-        return Check(name=DP_CLAIM, passed=False, detail=refuted + f"canaries show that it is at least {epsilon:.2f}.")
-    for fpr, tpr in (figure for leakage in measured for figure in leakage.tpr.items()):
-        if tpr and tpr.low > claim.ceiling[fpr]:
+    return [
+        Bound(f"TPR at {rate(float(fpr))} FPR", tpr.low, claim.ceiling[fpr], percent)
+        for leakage in measured
+        for fpr, tpr in leakage.tpr.items()
+        if tpr
+    ]
+
+
+def check_claim(epsilon: float, bounds: Iterable[Bound]) -> Check:
+    for bound in bounds:
+        if bound.least > bound.allowed:
             detail = (
-                f"TPR at {rate(float(fpr))} FPR is at least {percent(tpr.low)}, "
-                f"and it allows {percent(claim.ceiling[fpr])}."
+                f"The claim of epsilon {epsilon:.2f} is refuted: {bound.figure} is at least {bound.show(bound.least)}, "
+                f"and it allows {bound.show(bound.allowed)}."
             )
-            return Check(name=DP_CLAIM, passed=False, detail=refuted + detail)
+            return Check(name=DP_CLAIM, passed=False, detail=detail)
     return Check(name=DP_CLAIM, passed=True, detail="No measurement exceeds the guarantee. That cannot confirm it.")

@@ -6,128 +6,163 @@ from dataclasses import replace
 import numpy as np
 
 from privguard.bundle.private_folder import VALIDATION_SHARE
-from privguard.data import Encoder, units
+from privguard.data import match_names, take_rows
+from privguard.data.identity import twins as find_twins
+from privguard.data.names import listed
+from privguard.defenses import Stack
 from privguard.errors import InputError, blame
-from privguard.experiment import checks, preparing
-from privguard.experiment.answer_key import brokenness
+from privguard.experiment import record_checks
+from privguard.experiment.brokenness import brokenness
 from privguard.experiment.claims import guarantee
-from privguard.experiment.game import check_models, flip_coins, model_seeds
-from privguard.experiment.grading import Evidence, check_sides, named_column
-from privguard.experiment.opening import open_target
-from privguard.experiment.suite import Service, Suite, fit_states, probes_for, query_plans
-from privguard.experiment.target import Target
-from privguard.models.estimators import stores_records
+from privguard.experiment.evidence import Evidence
+from privguard.experiment.fleet import Fleet, queries_for
+from privguard.experiment.game import Game, check_models
+from privguard.experiment.given_game import check_sides, given_game, reference_coins, reference_share, split_units
+from privguard.experiment.recipes import plain_recipe
+from privguard.experiment.size_limits import check_answers
+from privguard.experiment.subgroups import named_column
+from privguard.experiment.suite import Suite
+from privguard.experiment.target import Target, open_target
+from privguard.experiment.workload import ask, local_device, start_runner
+from privguard.models import Learner
 from privguard.progress import Progress
-from privguard.report.schema import Guarantee
+from privguard.queries import Plain, Query, Replies
+from privguard.report.schema import Check, Guarantee
 from privguard.settings.commands import AuditSettings
-from privguard.training.fleet import rehearse
-from privguard.training.job import Corpus, Job
-from privguard.training.probes import PROBES
+from privguard.training.job import Corpus
 from privguard.training.recipe import Recipe
 
 _MOST_NON_MEMBERS = 30  # for each member
-_IN_SHARE = 0.4  # of --models: how many references should have trained on each record
-_ENCODER_RECORDS = 20_000
 
 
-def _deal(target: Target, owners: np.ndarray, settings: AuditSettings) -> tuple[np.ndarray, np.ndarray]:
-    """The references' member [reference, record], and the mask of the records that they stop early on.
+def from_model(settings: AuditSettings, progress: Progress) -> Evidence:
+    check_models(settings.models, least=0)
+    device = local_device(settings)
+    target = open_target(settings)
+    learner, bundle = target.model.learner, target.bundle
+    progress.note(*target.model.dataset.notes)
+    if learner.inherited:
+        progress.note(f"These starting weights are taken as public, and that is checked: {listed(learner.inherited)}")
+    check_sides(target.member)
+    target = _with_fewer_non_members(target, settings.seed, progress)
+    records = target.records
+    by = [named_column(records.features, column, "--by") for column in settings.by]
 
-    A reference with more records than the target would overfit less, and understate its leak. So where members
-    are the minority, references are as small as the target, and more numerous.
-    """
-    share = min(float(target.member.mean()), 0.5)
-    count = 2 * math.ceil(settings.models / 2 * max(1, _IN_SHARE / share))
-    stops = bool(target.recipe and target.recipe.patience)
-    validation = (np.random.default_rng([settings.seed, 3]).random(owners.max() + 1) < VALIDATION_SHARE * stops)[owners]
-    return flip_coins(owners, max(count, 2), settings.seed, share)[:count] & ~validation, validation
+    twins = find_twins(target.model.dataset)
+    game = _deal(target, twins, settings)
+    corpus = Corpus(target.model.inputs, game.dataset.labels, game.task, np.flatnonzero(game.validation), device)
+    recipe = _reference_recipe(target, game, corpus, settings)
+    check_answers(len(game.member), len(records), game.task.outputs, recipe.augment)
+    stack = bundle.stack if bundle else Stack()
+    suite = Suite.choose(settings.attack, stack, game)
+    queries = queries_for(stack, suite, recipe.augment)
+    with blame(f"{target.name} cannot score these records"):
+        replies = ask(target.model.predictor, queries, corpus)
+    learner.rehearse(corpus, recipe)
+    if brokenness(game.task, [replies[Plain()]], corpus.labels):
+        game = game.without_references()
+
+    fleet = Fleet(
+        replies=[replies, *_train_references(game, learner, corpus, recipe, queries, settings, progress)],
+        inputs=corpus.features,
+        recipe={} if learner.train_fn else learner.recorded(bundle.manifest.recipe if bundle else recipe),
+        guarantee=_claim(target, settings),
+        given_states=bundle.states if bundle else {},
+    )
+    return Evidence(
+        name=target.name,
+        game=game,
+        fleet=fleet,
+        stack=stack,
+        suite=suite,
+        checks=_record_checks(target, game, twins),
+        by=by,
+        person=records.features[records.group] if records.group and records.group in records.features else None,
+        shares_weights=bool(learner.inherited),
+        beyond_queries=_beyond_queries(target, game, stack),
+    )
 
 
-def _reference_recipe(target: Target, corpus: Corpus, size: int, settings: AuditSettings) -> Recipe:
-    if target.recipe is None:
-        recipe = preparing.plain_recipe(settings, target.model, corpus, int(target.member.sum()))
-        return recipe.but(size=size, optimizer=settings.optimizer or "adam", weight_decay=settings.weight_decay or 0.0)
+def _with_fewer_non_members(target: Target, seed: int, progress: Progress) -> Target:
+    most = _MOST_NON_MEMBERS * int(target.member.sum())
+    if (~target.member).sum() <= most:
+        return target
+    progress.note(f"Using a random {most:,} of the non-members, {_MOST_NON_MEMBERS} for each member.")
+    kept = np.random.default_rng([seed, 4]).choice(np.flatnonzero(~target.member), most, replace=False)
+    return target.take(np.union1d(np.flatnonzero(target.member), kept))
+
+
+def _deal(target: Target, twins: np.ndarray, settings: AuditSettings) -> Game:
+    dataset, member = target.model.dataset, target.member
+    units = split_units(dataset, member, twins)
+    stops_early = target.bundle is not None and target.bundle.manifest.recipe.patience is not None
+    draws = np.random.default_rng([settings.seed, 3]).random(units.max() + 1)[units]
+    validation = draws < (VALIDATION_SHARE if stops_early else 0)
+    coins = reference_coins(member, units, settings.models, settings.seed) & ~validation
+    return given_game(dataset, member, twins, coins, np.arange(len(coins)) // 2, settings.seed, validation)
+
+
+def _reference_recipe(target: Target, game: Game, corpus: Corpus, settings: AuditSettings) -> Recipe:
+    size = round(reference_share(target.member) * (~game.validation).sum())
+    if target.bundle is None:
+        return plain_recipe(settings, target.model.learner, corpus, int(target.member.sum())).but(size=size)
     # With fewer records, the same batch size, steps and noise make the likest model. It claims no guarantee.
-    plan = target.recipe.privacy
-    plan = plan and plan.model_copy(update={"sample_rate": min(1.0, plan.sample_rate * target.recipe.size / size)})
-    return target.recipe.but(size=size, privacy=plan)
+    recipe = target.bundle.manifest.recipe
+    plan = recipe.privacy
+    if plan:
+        plan = plan.model_copy(update={"sample_rate": min(1.0, plan.sample_rate * recipe.size / size)})
+    return recipe.but(size=size, privacy=plan)
+
+
+def _train_references(
+    game: Game,
+    learner: Learner,
+    corpus: Corpus,
+    recipe: Recipe,
+    queries: list[Query],
+    settings: AuditSettings,
+    progress: Progress,
+) -> list[Replies]:
+    jobs = game.jobs()
+    with start_runner(learner, corpus, settings, progress.note) as runner:
+        new = runner.untrained(recipe, jobs, queries)
+        cached = f", with {len(jobs) - new} in the cache" if new < len(jobs) else ""
+        progress.expect(new + 0.1 * len(jobs))
+        progress.stage(f"Training {new} reference models on {runner.device}{cached}")
+        references = runner.replies(recipe, jobs, queries, progress.advance)
+    if failed := sum(not np.isfinite(replies[Plain()]["scores"]).all() for replies in references):
+        raise InputError(f"{failed} reference models diverged. Give them the target's own recipe, or lower --lr.")
+    return references
 
 
 def _claim(target: Target, settings: AuditSettings) -> Guarantee | None:
     """A bundle's statement, which covers its encoder too, with the ceilings of its training."""
-    claim, stated = guarantee(target.recipe.privacy if target.recipe else None, settings.fprs), target.privacy
-    if claim and stated and stated.epsilon is not None and stated.delta is not None:
+    if target.bundle is None:
+        return None
+    claim = guarantee(target.bundle.manifest.recipe.privacy, settings.fprs)
+    stated = target.bundle.manifest.privacy
+    if claim and stated.epsilon is not None and stated.delta is not None:
         larger = {"epsilon": max(claim.epsilon, stated.epsilon), "delta": max(claim.delta, stated.delta)}
         return claim.model_copy(update=larger | {"unit": stated.unit})
     return claim
 
 
-def _beyond_queries(target: Target) -> str | None:
-    """What the model's files give away that no query shows."""
-    if stores_records(target.trained.model):
-        return f"{target.name} keeps training records inside the model"
-    if target.stack.outputs and math.inf not in query_plans(target.stack).values():
-        return f"whoever holds the bundle can bypass {target.stack.outputs[0].name}"
+def _record_checks(target: Target, game: Game, twins: np.ndarray) -> list[Check]:
+    member, records = target.member, target.records
+    if records.is_table:  # a shift in a column that the model ignores does no harm
+        read = match_names(records.features.columns, target.model.dataset.visible.columns)
+        ignored = [name for name, place in zip(records.features, read, strict=True) if place is None]
+        if len(ignored) < len(read):
+            records = replace(records, left_out=tuple(ignored))
+    checks = [
+        record_checks.shared_records(twins, member),
+        record_checks.same_distribution(records, member, game.units),
+        record_checks.known_values(target.model.predictor.unfamiliar(take_rows(target.model.inputs, member))),
+    ]
+    return checks if records.groups is None else [*checks, record_checks.shared_people(records.groups, member)]
+
+
+def _beyond_queries(target: Target, game: Game, stack: Stack) -> str | None:
+    if stack.outputs and stack.repeats() < math.inf:
+        return f"whoever holds the bundle can bypass {stack.outputs[0].name}"
     return None
-
-
-def from_model(settings: AuditSettings, progress: Progress) -> Evidence:
-    check_models(settings.models, least=0)
-    device, target = preparing.local_device(settings), open_target(settings)
-    progress.note(*target.dataset.notes)
-    check_sides(target.member)
-    if (most := _MOST_NON_MEMBERS * int(target.member.sum())) < (~target.member).sum():
-        progress.note(f"Using a random {most:,} of the non-members, {_MOST_NON_MEMBERS} for each member.")
-        kept = np.random.default_rng([settings.seed, 4]).choice(np.flatnonzero(~target.member), most, replace=False)
-        target = target.take(np.union1d(np.flatnonzero(target.member), kept))
-    dataset, member, stack, owners = target.dataset, target.member, target.stack, units(target.dataset)
-    by = [named_column(dataset.features, column, "--by") for column in settings.by]
-    coins, validation = _deal(target, owners, settings)
-    corpus = Corpus(target.inputs, dataset.labels, len(dataset.classes), np.flatnonzero(validation), device)
-    recipe = _reference_recipe(target, corpus, round(min(member.mean(), 0.5) * (~validation).sum()), settings)
-    preparing.check_answers(len(coins) + 1, dataset, recipe.augment)
-    suite = Suite.choose(settings.attack, stack, coins, np.arange(len(coins)) // 2)
-    probes = sorted(probes_for(stack, suite, recipe.augment))
-    with blame(f"{target.name} cannot score these records"):
-        raw = {probe: PROBES[probe](target.trained.asker(corpus), corpus) for probe in probes}
-    rehearse(target.model, corpus, recipe)
-
-    *seeds, own_seed = model_seeds(len(coins) + 1, settings.seed)
-    coins = coins[:0] if brokenness([raw["logits"]]) else coins
-    jobs = [Job(np.flatnonzero(own), seed) for own, seed in zip(coins, seeds, strict=False)]
-    with preparing.start_runner(target.model, corpus, settings, progress.note) as runner:
-        new = runner.untrained(recipe, jobs, probes)
-        progress.expect(new + 0.1 * len(jobs))
-        progress.stage(
-            f"Training {new} reference models on {runner.device}"
-            + f", with {len(jobs) - new} in the cache" * (new < len(jobs))
-        )
-        answers = runner.answers(recipe, jobs, probes, progress.advance)
-    if failed := sum(not np.isfinite(own["logits"]).all() for own in answers):
-        raise InputError(f"{failed} reference models diverged. Give them the target's own recipe, or lower --lr.")
-
-    blind = Encoder.fit(dataset.inputs, np.arange(0, len(dataset), len(dataset) // _ENCODER_RECORDS + 1))
-    return Evidence(
-        name=target.name,
-        dataset=dataset,
-        member=member,
-        units=owners,
-        target=Service(raw, stack, target.states, own_seed),
-        references=[
-            Service(own, stack, fit_states(stack, own, inside, ~inside), seed)
-            for own, inside, seed in zip(answers, coins, seeds, strict=False)
-        ],
-        reference_member=coins,
-        pair=np.arange(len(coins)) // 2,
-        suite=suite,
-        checks=[
-            checks.shared_records(units(replace(dataset, groups=None)), member),
-            checks.same_distribution(
-                lambda rows: blind.transform(dataset.take(rows).inputs), dataset.labels, member, owners
-            ),
-        ],
-        by=by,
-        guarantee=_claim(target, settings),
-        recipe={} if target.model.train_fn else preparing.recorded_recipe(target.recipe or recipe, target.model),
-        beyond_queries=_beyond_queries(target),
-    )

@@ -7,26 +7,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from privguard.attacks.membership.answers import log_probabilities
-from privguard.data import Dataset, row_hashes, units
+from privguard.data import Dataset, row_hashes
 from privguard.data.columns import person_numbers
-from privguard.data.predictions import Outputs, Predictions, read_predictions
+from privguard.data.predictions import Predictions, read_predictions
 from privguard.defenses import Stack
 from privguard.errors import InputError
-from privguard.experiment import checks, preparing
-from privguard.experiment.grading import Evidence, check_sides, named_column
-from privguard.experiment.suite import Service, Suite
+from privguard.experiment import record_checks
+from privguard.experiment.evidence import Evidence
+from privguard.experiment.fleet import Fleet
+from privguard.experiment.given_game import check_sides, given_game
+from privguard.experiment.size_limits import check_answers
+from privguard.experiment.subgroups import named_column
+from privguard.experiment.suite import Suite
+from privguard.models.saved import SavedPredictor
+from privguard.queries import Plain, Replies
 from privguard.settings.commands import AuditSettings
-
-
-def _logits(outputs: Outputs) -> list[np.ndarray]:
-    if outputs.kind == "probabilities":
-        return [log_probabilities(own) if np.isfinite(own).all() else own for own in outputs.values]
-    # The log of a zero is a fair thing to have saved.
-    return [
-        log_probabilities(np.exp(own - own.max(axis=1, keepdims=True))) if np.isneginf(own).any() else own
-        for own in outputs.values
-    ]
 
 
 def _pairs(member: np.ndarray) -> np.ndarray:
@@ -56,37 +51,33 @@ def from_predictions(settings: AuditSettings, path: Path) -> Evidence:
     ):
         raise InputError(f"Cannot find the model file {settings.target}, which the predictions are said to come from.")
     saved = read_predictions(path, settings.header, settings.decimal)
-    member, coins = (saved.target.member[0], saved.references.member if saved.references else saved.target.member[:0])
+    member = saved.target.member[0]
+    coins = saved.references.member if saved.references else saved.target.member[:0]
     check_sides(member)
+    check_answers(len(coins) + 1, len(member), len(saved.classes))
     groups = None if settings.group is None else person_numbers(named_column(saved.extras, settings.group, "--group"))
     dataset = Dataset(path.name, saved.target.values[0], saved.labels, saved.classes, groups=groups)
-    preparing.check_answers(len(coins) + 1, dataset)
-    pair, twins = _pairs(coins), _twins(saved)
-    suite = Suite.choose(settings.attack, Stack(), coins, pair)
-    if suite.probes:
-        raise InputError("That attack puts its own queries to the model, so it cannot run on saved predictions.")
-    # Many records with equal outputs are a model's coarseness, and not copies of one record.
-    copies = np.where((np.bincount(twins)[twins] <= 4) & bool(len(coins)), twins, len(twins) + np.arange(len(twins)))
-    owners = units(replace(dataset, features=copies[:, None]))
-    target, *references = (
-        Service({"logits": logits}, Stack(), {}, 0)
-        for outputs in (saved.target, saved.references)
-        if outputs
-        for logits in _logits(outputs)
-    )
+    twins = _twins(saved)
+    game = given_game(dataset, member, twins, coins, _pairs(coins), settings.seed)
+    suite = Suite.choose(settings.attack, Stack(), game, held=["answers"])
+
+    predictors = SavedPredictor.each_of(saved.target, game.task)
+    if saved.references:
+        predictors += SavedPredictor.each_of(saved.references, game.task)
+    replies: list[Replies] = [{Plain(): Plain().ask(model, slice(None), saved.labels)} for model in predictors]
+    labels_alone = replace(dataset, features=np.zeros((len(member), 1)))
+    checks = [
+        record_checks.shared_records(twins, member),
+        record_checks.same_distribution(labels_alone, member, game.units),
+    ]
+    if groups is not None:
+        checks.append(record_checks.shared_people(groups, member))
     return Evidence(
         name=Path(settings.target).name if settings.target else "saved predictions",
-        dataset=dataset,
-        member=member,
-        units=owners,
-        target=target,
-        references=references,
-        reference_member=coins,
-        pair=pair,
+        game=game,
+        fleet=Fleet(replies),
+        stack=Stack(),
         suite=suite,
-        checks=[
-            checks.shared_records(twins, member),
-            checks.same_distribution(lambda rows: np.zeros((len(rows), 1)), saved.labels, member, owners),
-        ],
+        checks=checks,
         by=[named_column(saved.extras, column, "--by") for column in settings.by],
     )

@@ -1,6 +1,6 @@
 """The membership game: which records are set aside, which are canaries, and which model gets which."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,38 +8,76 @@ from privguard.data import Dataset
 from privguard.data import units as find_units
 from privguard.errors import InputError
 from privguard.experiment.canaries import pick_canaries, plant
+from privguard.tasks import Task
+from privguard.training.job import Job
 
 _ASIDE_SHARE, _MOST_ASIDE = 0.2, 10_000
 MIN_UNITS = 100
+GIVEN = -1
+"""The pair of a model that the user trained. It has no partner, and never serves as a reference."""
 
 
 @dataclass(frozen=True, eq=False)
 class Game:
-    """All masks are [record]."""
+    """All masks are [record]. If a model is given, it comes first and is the only target."""
 
-    member: np.ndarray  # [model, record]; models 2k and 2k + 1 are a pair
     dataset: Dataset  # as trained on, with the canaries planted
+    task: Task
+    member: np.ndarray  # [model, record]
+    pair: np.ndarray  # [model]; the models of a pair share no record
+    seeds: list[int]  # by model
     units: np.ndarray  # records of one unit share every coin
+    alone: np.ndarray  # records with no twin, of a person with no other row
+    typical: np.ndarray  # the real records that the attacks are graded on
     aside: np.ndarray  # no model trains on these: the population, and the encoder's statistics
-    validation: np.ndarray  # the part of `aside` that early stopping reads, and accuracy does not
-    canaries: dict[str, np.ndarray]  # by kind
+    validation: np.ndarray  # what early stopping reads
+    canaries: dict[str, np.ndarray] = field(default_factory=dict)  # by kind
+    singles: np.ndarray | None = None  # records with no twin, where twins lie on both sides as a rule
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.pair[0] == GIVEN)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """The indices of the models that play the target."""
+        return np.arange(1 if self.is_given else len(self.member))
 
     @property
     def canary(self) -> np.ndarray:
-        return np.any(list(self.canaries.values()), axis=0)
+        return np.any([np.zeros_like(self.aside), *self.canaries.values()], axis=0)
 
     @property
-    def pair(self) -> np.ndarray:
-        return np.arange(len(self.member)) // 2
+    def trained(self) -> np.ndarray:
+        """[target, record]: the real records that each target trained on."""
+        return self.member[self.targets] & ~self.canary
 
     @property
-    def typical(self) -> np.ndarray:
-        return ~self.aside & ~self.canary
+    def unseen(self) -> np.ndarray:
+        """[target, record]: the real records that each target neither trained on nor stopped on."""
+        held_out = ~self.member[self.targets] & ~self.canary
+        return held_out if self.is_given else held_out & ~self.validation
 
     @property
     def size(self) -> int:
-        """The expected number of records that a model trains on."""
+        """The expected number of records that a model of a dealt game trains on."""
         return int((~self.aside).sum()) // 2
+
+    def jobs(self) -> list[Job]:
+        """One for each model that has to be trained."""
+        return [Job(np.flatnonzero(self.member[at]), self.seeds[at]) for at in np.flatnonzero(self.pair != GIVEN)]
+
+    def references_of_first(self) -> tuple[np.ndarray, np.ndarray]:
+        """The `member` [model, scored record] and `pair` of the models that the first target is attacked with."""
+        others = self.pair != self.pair[0]
+        return self.member[others][:, ~self.aside], self.pair[others]
+
+    def without_references(self) -> "Game":
+        return replace(self, member=self.member[:1], pair=self.pair[:1], seeds=self.seeds[:1])
+
+
+def is_alone(units: np.ndarray) -> np.ndarray:
+    return np.bincount(units)[units] == 1
 
 
 def check_models(models: int, least: int) -> None:
@@ -76,13 +114,25 @@ def check_units(units: np.ndarray) -> None:
         )
 
 
-def deal(dataset: Dataset, models: int, seed: int) -> Game:
+def deal(dataset: Dataset, task: Task, models: int, seed: int) -> Game:
+    """A game in which every model plays the target in turn."""
     units = find_units(dataset)
     check_units(units)
     rng = np.random.default_rng([seed, 0])
-    order, set_aside = rng.permutation(units.max() + 1), min(_ASIDE_SHARE * len(dataset), _MOST_ASIDE)
+    order = rng.permutation(units.max() + 1)
+    set_aside = min(_ASIDE_SHARE * len(dataset), _MOST_ASIDE)
     aside = _first_units(order, units, set_aside)
-    validation = _first_units(order[np.isin(order, units[aside])], units, set_aside / 2)
     canaries = pick_canaries(dataset, ~aside, rng)
-    member = flip_coins(units, models, seed) & ~aside
-    return Game(member, plant(dataset, canaries, rng), units, aside, validation, canaries)
+    return Game(
+        dataset=plant(dataset, task, canaries, rng),
+        task=task,
+        member=flip_coins(units, models, seed) & ~aside,
+        pair=np.arange(models) // 2,
+        seeds=model_seeds(models, seed),
+        units=units,
+        alone=is_alone(units),
+        typical=~aside & ~np.any(list(canaries.values()), axis=0),
+        aside=aside,
+        validation=_first_units(order[np.isin(order, units[aside])], units, set_aside / 2),
+        canaries=canaries,
+    )

@@ -1,39 +1,61 @@
-"""Running the attacks on a model's answers, as its defense lets an attacker see them."""
+"""The attacks on one point, and their scores."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from privguard.attacks.membership import ATTACKS, Answers, Attack, References, parse_attacks
-from privguard.attacks.membership.answers import log_probabilities, softmax
-from privguard.defenses import Insight, Stack, State
+from privguard.attacks.membership import ATTACKS, Attack, References, parse_attacks
+from privguard.attacks.membership.base import Need
+from privguard.defenses import Stack
 from privguard.errors import InputError
+from privguard.experiment.game import Game
+from privguard.queries import Query
 from privguard.report.schema import Check
 
-REPEATS = 100
-Scores = dict[str, np.ndarray]
-"""By attack, [target, record]."""
+EVERYTHING: tuple[Need, ...] = ("answers", "records", "file")
+_MOST_THREADS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One attack's scores under one query plan. Higher means member."""
+
+    attack: Attack
+    values: np.ndarray  # [target, record]
+    repeats: float = 1  # how often each query was asked
+    view: str | None = None  # how the scores were then pooled or narrowed, if they were
+
+    @property
+    def label(self) -> str:
+        """Its name in a report."""
+        parts = [str(self.attack)]
+        if self.repeats > 1:
+            parts.append("unlimited-queries" if self.repeats == math.inf else f"{self.repeats:.0f}-queries")
+        if self.view:
+            parts.append(self.view)
+        return "/".join(parts)
 
 
 @dataclass(frozen=True)
 class Suite:
-    """The attacks on one point, and why others cannot run."""
+    """The attacks that will run, and why others cannot."""
 
     attacks: tuple[Attack, ...]
     skipped: dict[str, str]
     unanswered: tuple[str, ...]  # attacks that the defense calls for and that will not run
 
     @classmethod
-    def choose(cls, specs: Sequence[str], stack: Stack, member: np.ndarray, pair: np.ndarray) -> "Suite":
-        """For references with this `member` [model, scored record]. An attack that was named must run."""
+    def choose(cls, specs: Sequence[str], stack: Stack, game: Game, held: Collection[Need] = EVERYTHING) -> "Suite":
+        """For an attacker who has what is `held`. An attack that was named must run."""
         called = [name for defense in stack for name in defense.calls_for]
         usual = [name for name, attack in ATTACKS.items() if not attack.adaptive]
-        obstacles = {attack: attack.obstacle(member, pair) for attack in parse_attacks(specs or usual + called)}
+        obstacles = {attack: _obstacle(attack, game, held) for attack in parse_attacks(specs or usual + called)}
         skipped = {str(attack): why for attack, why in obstacles.items() if why}
         if specs and skipped:
             name, why = next(iter(skipped.items()))
@@ -42,8 +64,11 @@ class Suite:
         return cls(attacks, skipped, tuple(sorted(set(called) - {attack.name for attack in attacks})))
 
     @property
-    def probes(self) -> set[str]:
-        return {probe for attack in self.attacks for probe in attack.probes}
+    def queries(self) -> list[Query]:
+        return list(dict.fromkeys(query for attack in self.attacks for query in attack.queries()))
+
+    def needs(self, need: Need) -> bool:
+        return any(need in attack.needs for attack in self.attacks)
 
     def checks(self) -> list[Check]:
         if not self.unanswered:
@@ -51,77 +76,29 @@ class Suite:
         detail = f"The defense calls for {', '.join(self.unanswered)}, which did not run. Leave --attack out."
         return [Check(name="adaptive attacks", passed=False, detail=detail)]
 
-    def score(self, targets: Sequence[Answers], references: References) -> Scores:
-        scores = {}
-        for attack in self.attacks:
-            scorer = attack.calibrate(references)
-            scores[str(attack)] = np.stack([scorer(target) for target in targets])
-        return scores
+    def score(self, models: References, playing: np.ndarray) -> list[Scores]:
+        """The models of each pair in `playing` are targets, attacked with the models outside that pair."""
+        pairs = np.unique(playing)
+        references = {pair: models.without_pair(pair) for pair in pairs}
 
-    def score_in_turn(self, fleet: References) -> Scores:
-        """Every model plays the target, against the models outside its own pair."""
+        def turn(attack: Attack, pair: int) -> np.ndarray:
+            scorer = attack.calibrate(references[pair])
+            return np.stack([scorer(target) for target in models.of_pair(pair)])
 
-        def turn(pair: int) -> Scores:
-            return self.score(fleet.of_pair(pair), fleet.without_pair(pair))
-
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(cpu_count(), 8)) as pool:
-            parts = list(pool.map(turn, np.unique(fleet.pair)))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def probes_for(stack: Stack, suite: Suite, augment: bool) -> set[str]:
-    """What to ask of each model. Augmented queries help only against a model that trained on them."""
-    own = {probe for defense in stack.outputs for probe in defense.probes}
-    return {"logits"} | own | suite.probes | ({"augmented"} if augment else set())
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
+            turns = {key: pool.submit(turn, *key) for key in product(self.attacks, pairs)}
+            try:
+                return [
+                    Scores(attack, np.concatenate([turns[attack, pair].result() for pair in pairs]))
+                    for attack in self.attacks
+                ]
+            finally:
+                pool.shutdown(cancel_futures=True)
 
 
-def query_plans(stack: Stack) -> dict[str, float]:
-    """How often an attacker repeats each query, by the suffix that the attacks' names get.
-
-    With no limit, averaging recovers the true answer in the end, so the true answers are attacked too.
-    """
-    limit = stack.repeats()
-    if limit == 1:
-        return {"": 1}
-    if limit < math.inf:
-        return {"": 1, f"/{limit:.0f}-queries": limit}
-    return {"": 1, f"/{REPEATS}-queries": REPEATS, "/unlimited-queries": math.inf}
-
-
-def fit_states(
-    stack: Stack, raw: Mapping[str, np.ndarray], members: np.ndarray, non_members: np.ndarray
-) -> dict[str, State]:
-    """Fit the output defenses to one model, from its results by probe."""
-    if not stack.outputs:
-        return {}
-    logits = raw["logits"]
-    return stack.fit(
-        Insight(softmax(logits[members]), softmax(logits[non_members]), softmax(raw.get("random", logits[:0])))
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Service:
-    """One model behind its output defenses."""
-
-    raw: Mapping[str, np.ndarray]  # by probe
-    stack: Stack
-    states: Mapping[str, State]
-    seed: int
-
-    def observe(self, labels: np.ndarray, suite: Suite, repeats: float = 1) -> Answers:
-        """Its answers as an attacker sees them, each the mean of `repeats` queries."""
-        rng = np.random.default_rng([self.seed, int(min(repeats, 2**31))])
-
-        def served(logits: np.ndarray) -> np.ndarray:
-            if not self.stack.outputs or repeats == math.inf:
-                return logits
-            probabilities, total = softmax(logits), np.zeros(logits.shape)
-            for _ in range(int(repeats)):
-                total += self.stack.answer(probabilities, rng, self.states)
-            return log_probabilities(self.stack.undo(total / repeats))
-
-        logits, augmented = served(self.raw["logits"]), self.raw.get("augmented")
-        if augmented is not None:  # each view is asked once, so repeated queries go without
-            augmented = served(augmented) if repeats in (1, math.inf) else None
-        return Answers(logits, labels, augmented, self.raw["boundary"] if "boundary" in suite.probes else None)
+def _obstacle(attack: Attack, game: Game, held: Collection[Need]) -> str | None:
+    if attack.task not in (None, game.task.name):
+        return f"it is for {attack.task}"
+    if lacking := [need for need in attack.needs if need not in held]:
+        return f"it needs the {' and the '.join(lacking)}, which saved predictions lack"
+    return attack.obstacle(*game.references_of_first())

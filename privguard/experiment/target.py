@@ -1,63 +1,85 @@
-"""The model under audit, with its records in its own terms."""
+"""Opening the model under audit, with its records in its own terms."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from privguard.bundle.bundle import PrivacyStatement
-from privguard.data import Dataset, Features, match_names, take_rows
-from privguard.data.names import listed
-from privguard.defenses import Stack, State
+from privguard.bundle.bundle import Bundle, is_bundle, load
+from privguard.bundle.private_folder import read_split
+from privguard.data import Dataset, load_split, take_rows
 from privguard.errors import InputError
-from privguard.experiment.preparing import relabel
-from privguard.models import Model
-from privguard.training.fleet import Trained
-from privguard.training.recipe import Recipe
+from privguard.experiment.recipes import RECIPE_OPTIONS
+from privguard.models import Blueprint
+from privguard.models.adoption import Adopted, adopt
+from privguard.models.factories import find_function
+from privguard.models.families import read_model
+from privguard.settings.commands import AuditSettings
+from privguard.verdict.artifact import bundle_folder
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
-    trained: Trained
-    dataset: Dataset  # with the model's classes, in its order
+    model: Adopted
+    records: Dataset  # as privguard reads them, for --by and the checks
     member: np.ndarray
-    inputs: Features
-    model: Model  # makes the references
-    recipe: Recipe | None = None  # known only for a bundle
-    stack: Stack = field(default_factory=Stack)
-    states: Mapping[str, State] = field(default_factory=dict)
-    privacy: PrivacyStatement | None = None
+    bundle: Bundle | None = None
 
     def take(self, rows: np.ndarray) -> "Target":
-        return replace(
-            self, dataset=self.dataset.take(rows), member=self.member[rows], inputs=take_rows(self.inputs, rows)
-        )
+        model = replace(self.model, dataset=self.model.dataset.take(rows), inputs=take_rows(self.model.inputs, rows))
+        return replace(self, model=model, records=self.records.take(rows), member=self.member[rows])
 
 
-def with_classes(dataset: Dataset, member: np.ndarray, classes: Sequence[str]) -> Dataset:
-    """Labels in the model's order. Classes that it never saw come last, and only non-members may have them."""
-    _, unseen = relabel(dataset, classes)
-    labels, _ = relabel(dataset, [*classes, *unseen])
-    if (labels[member] >= len(classes)).any():
+def open_target(settings: AuditSettings) -> Target:
+    found = settings.target
+    if found is None:
         raise InputError(
-            f"The members have labels ({listed(unseen)}) that are not among the model's classes ({listed(classes)}). "
-            "Check --label, and that --members is the file that it trained on."
+            "Name the model to audit (target, in a config file), or give its saved outputs with --predictions."
         )
-    return replace(dataset, labels=labels, classes=(*classes, *unseen))
+    path = Path(found) if isinstance(found, str | PathLike) else None
+    if path and is_bundle(path):
+        found = load(path, model=settings.model, trust_pickle=settings.trust_pickle)
+    elif path:
+        found = read_model(path, settings.trust_pickle)
+    return _bundle_target(found, path, settings) if isinstance(found, Bundle) else _model_target(found, settings)
 
 
-def with_numbered_classes(dataset: Dataset, member: np.ndarray, count: int, given: Sequence[str]) -> Dataset:
-    """For a model whose outputs are only numbered: the order `given`, those very numbers, or the names sorted."""
-    numbers = [str(index) for index in range(count)]
-    if not given and None not in match_names(np.array(dataset.classes)[np.unique(dataset.labels[member])], numbers):
-        return with_classes(dataset, member, numbers)
-    numeric = all(name.lstrip("-").isdigit() for name in dataset.classes)
-    names = list(given) or sorted(dataset.classes, key=int if numeric else str)
-    if len(names) != count:
+def _model_target(trained: Any, settings: AuditSettings) -> Target:
+    records, member = _records(settings, own_model=True)
+    blueprint = None if settings.model is None else Blueprint.of(settings.model, settings.hidden)
+    model = adopt(
+        trained, blueprint, replace(records, given=None) if settings.augment else records, member, settings.classes
+    )
+    if train_fn := find_function(settings.train_fn, "train-fn"):
+        _refuse(settings, RECIPE_OPTIONS, "--train-fn trains the references")
+        model = replace(model, learner=replace(model.learner, train_fn=train_fn))
+    return Target(model.learner.name, model, records, member)
+
+
+def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -> Target:
+    _refuse(
+        settings, [*RECIPE_OPTIONS, "augment", "train_fn", "classes"], "A bundle's references follow its own recipe"
+    )
+    if path and settings.members is None and settings.non_members is None:
+        records, member = read_split(bundle_folder(path))
+    else:
+        records, member = _records(settings, bundle.manifest.encoder is None, bundle.manifest.label)
+    return Target(bundle.manifest.model, bundle.adopted(records, member), records, member, bundle)
+
+
+def _refuse(settings: AuditSettings, options: Sequence[str], why: str) -> None:
+    if given := sorted(settings.model_fields_set.intersection(options)):
+        raise InputError(f"{why}, so --{given[0].replace('_', '-')} does not apply.")
+
+
+def _records(settings: AuditSettings, own_model: bool, label: str | None = None) -> tuple[Dataset, np.ndarray]:
+    if settings.members is None or settings.non_members is None:
         raise InputError(
-            f"The model scores {count} classes, and these are {len(names)}: {listed(names)}. "
-            "List its own with --classes."
+            "Give --members, the records that the model trained on, and --non-members, records that it did not."
         )
-    note = f"The model's outputs are taken to be, in order: {listed(names)}. --classes changes that."
-    return with_classes(replace(dataset, notes=(*dataset.notes, note)), member, names)
+    reading: dict[str, Any] = settings.reading() | {"label": settings.label or label}
+    return load_split(settings.members, settings.non_members, own_model=own_model, **reading)

@@ -12,11 +12,11 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
-from privguard.data import Features, match_names
+from privguard.data import match_names
 from privguard.data.names import listed
 from privguard.data.values import MISSING, is_text
 from privguard.errors import InputError
-from privguard.models.estimators import Estimator
+from privguard.models.cloning import Estimator
 
 
 def fitted_columns(estimator: Estimator, table: pd.DataFrame) -> tuple[list[int], list[Any]]:
@@ -77,42 +77,59 @@ def _categories(step: Any, columns: Sequence[Any]) -> Iterator[tuple[Any, np.nda
             yield from _categories(inner, columns)
 
 
-def _respelled(column: pd.Series, known: np.ndarray) -> pd.Series:
-    """Values as the encoder spells them. A mark such as "?" that it never saw was missing to it."""
-    values = column.dropna().unique()
-    exact = set(known.tolist())
-    spellings = {
-        value: value
-        if value in exact
-        else known[place]
-        if place is not None
-        else np.nan
-        if str(value).lower() in MISSING
-        else value
-        for value, place in zip(values, match_names(values, known), strict=True)
-    }
-    respelled = column.astype(object).map(spellings)
-    return respelled.astype(object) if known.dtype == object else respelled
+def _respelled(reading: pd.Series, others: Sequence[pd.Series], known: np.ndarray) -> pd.Series:
+    """The column as the encoder spells it, from whichever of its readings the encoder knows best."""
+
+    def recognised(column: pd.Series) -> int:
+        return int(column.dropna().isin(known).sum())
+
+    candidates = [(_matched(column, known), column) for column in (reading, *others)]
+    best, _ = max(candidates, key=lambda pair: [recognised(column) for column in pair])
+    if any(isinstance(value, str) for value in known) and best.dtype == object:
+        return best.map(str, na_action="ignore")  # an encoder cannot sort a mix of numbers and text
+    return best.astype(object) if known.dtype == object and not is_text(best) else best
 
 
-def as_fitted(estimator: Estimator, features: Features, from_file: bool) -> Features:
-    """`from_file` says that privguard read the table, so its text may be spelled unlike the user's own reading."""
-    if not isinstance(features, pd.DataFrame):
-        features = features.reshape(len(features), -1)
-        if not hasattr(estimator, "feature_names_in_"):
-            fitted_columns(estimator, pd.DataFrame(features[:0]))
-            return features
-        features = pd.DataFrame(features)
-    places, names = fitted_columns(estimator, features)
-    table = features.iloc[:, places].set_axis(names, axis=1)
+def _matched(column: pd.Series, known: np.ndarray) -> pd.Series:
+    """Each value as the known one that it names. A mark such as "?" that the encoder never saw was missing to it."""
+    strangers = column[column.notna() & ~column.isin(known)].unique()
+    changes = {}
+    for value, place in zip(strangers, match_names(strangers, known), strict=True):
+        if place is not None:
+            changes[value] = known[place]
+        elif str(value).lower() in MISSING:
+            changes[value] = np.nan
+    if not changes:
+        return column
+    return column.astype(object).map(lambda value: changes.get(value, value)).infer_objects()
+
+
+def as_fitted(estimator: Estimator, reading: pd.DataFrame, others: Sequence[pd.DataFrame] = ()) -> pd.DataFrame:
+    """A reading of a table under the estimator's own column names, and spelled as its encoders know it.
+
+    `others` are further readings of the same file, such as its text, in which 007 keeps its zeros.
+    """
+    places, names = fitted_columns(estimator, reading)
+    table = reading.iloc[:, places].set_axis(names, axis=1)
     encoded = dict(reversed(list(_categories(estimator, names))))  # the first encoder that a column meets
-    for name in names:
+    for name, place in zip(names, places, strict=True):
         known = encoded.get(name)
+        alternatives = [other.iloc[:, place] for other in others]
         if isinstance(known, pd.CategoricalDtype):
-            respelled = _respelled(table[name], known.categories.to_numpy())
+            respelled = _respelled(table[name], alternatives, known.categories.to_numpy())
             table[name] = respelled.where(respelled.isin(known.categories)).astype(known)
-        elif known is not None and (from_file or is_text(table[name])):
-            table[name] = _respelled(table[name], known)
-        elif from_file and is_text(table[name]) and not isinstance(estimator, Pipeline):
-            table[name] = table[name].astype("category")
+        elif known is not None and (others or is_text(table[name])):
+            table[name] = _respelled(table[name], alternatives, known)
     return table
+
+
+def ignored_columns(estimator: Estimator, table: pd.DataFrame) -> list[str]:
+    """The columns of `table` that a fitted estimator was not given, or drops at once."""
+    places, _ = fitted_columns(estimator, table)
+    first = getattr(estimator, "best_estimator_", getattr(estimator, "estimator_", estimator))
+    while isinstance(first, Pipeline):
+        first = first.steps[0][1]
+    if isinstance(first, ColumnTransformer) and hasattr(first, "transformers_"):
+        kept = [name for name, part, _ in first.transformers_ if not (isinstance(part, str) and part == "drop")]
+        places = [places[at] for name in kept for at in first._transformer_to_input_indices[name]]
+    return list(table.columns.delete(sorted(set(places))))

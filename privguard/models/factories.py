@@ -35,6 +35,14 @@ def import_object(spec: str) -> Any:
     return getattr(module, name)
 
 
+def find_function(source: Any, option: str) -> Any:
+    """`source` is None, a function, or `file.py:name`."""
+    found = import_object(source) if isinstance(source, str) and ":" in source else source
+    if found is not None and not callable(found):
+        raise InputError(f"--{option} must be a function of (model, x, y), or file.py:name of one.")
+    return found
+
+
 def call_factory(factory: Callable[..., Any], name: str, shape: tuple[int, ...], classes: int) -> Any:
     """Call it with whichever of `input_shape`, `in_features` and `num_classes` it takes."""
     offered = {"input_shape": shape, "in_features": math.prod(shape), "num_classes": classes}

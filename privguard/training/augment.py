@@ -1,9 +1,5 @@
 """Flip-and-shift augmentation."""
 
-from collections.abc import Iterator
-from itertools import product
-
-import numpy as np
 import torch
 from torch.nn import functional
 
@@ -20,13 +16,3 @@ def flip_and_shift(images: torch.Tensor, generator: torch.Generator) -> torch.Te
     padded = functional.pad(images, (reach,) * 4).permute(0, 2, 3, 1)
     picked = padded[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None, :]]
     return picked.permute(0, 3, 1, 2).contiguous()
-
-
-def mirrored_and_shifted(images: np.ndarray) -> Iterator[np.ndarray]:
-    """The 17 other views of an attacker's 18 queries: two mirrorings by nine shifts."""
-    height, width = images.shape[2:]
-    reach = max(1, min(height, width) // 14)
-    padded = np.pad(images, [(0, 0), (0, 0), (reach, reach), (reach, reach)])
-    for mirror, down, across in product((1, -1), (reach, 0, 2 * reach), (reach, 0, 2 * reach)):
-        if (mirror, down, across) != (1, reach, reach):
-            yield padded[:, :, down : down + height, across : across + width][..., ::mirror].copy()

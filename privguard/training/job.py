@@ -9,6 +9,7 @@ import torch
 
 from privguard.data.dataset import Features
 from privguard.errors import InputError
+from privguard.tasks import Task
 
 Advance = Callable[[float], None]
 """Told how many models' worth of training has just been done."""
@@ -31,20 +32,22 @@ class Corpus:
 
     features: Features
     labels: np.ndarray
-    classes: int
+    task: Task
     validation: np.ndarray  # indices of records that no model trains on, for early stopping
     device: torch.device
 
+    @property
+    def classes(self) -> int:
+        return self.task.outputs
+
     @cached_property
     def x(self) -> torch.Tensor:
-        indices = np.asarray(self.features).dtype == np.int64  # for an embedding
-        return torch.from_numpy(np.require(self.features, np.int64 if indices else np.float32, ["C", "W"])).to(
-            self.device
-        )
+        kind = np.int64 if self.features.dtype == np.int64 else np.float32  # an embedding takes indices
+        return torch.from_numpy(np.require(self.features, kind, ["C", "W"])).to(self.device)
 
     @cached_property
     def y(self) -> torch.Tensor:
-        return torch.tensor(self.labels, dtype=torch.int64, device=self.device)
+        return torch.tensor(self.labels, device=self.device)
 
 
 @dataclass(frozen=True, eq=False)

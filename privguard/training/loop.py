@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from privguard.tasks import Loss, ScoreKind
 from privguard.training.augment import flip_and_shift
 from privguard.training.batches import epochs
 from privguard.training.fast.layerwise import add_clipped_sum
 from privguard.training.job import Advance, Corpus, Job
-from privguard.training.losses import loss_gradient, soft_labels
-from privguard.training.modules import as_logits, draws_randomness, gives_probabilities, seeded
+from privguard.training.modules import draws_randomness, output_kind, seeded
 from privguard.training.optimizers import EarlyStopping, Optimizer, make_optimizer
 from privguard.training.recipe import PrivacyPlan, Recipe
 
@@ -29,8 +29,8 @@ class _Objective:
     module: nn.Module
     corpus: Corpus
     recipe: Recipe
-    probabilities: bool
-    soft: torch.Tensor
+    kind: ScoreKind
+    loss: Loss
     shifts: torch.Generator
 
     def inputs(self, rows: torch.Tensor) -> torch.Tensor:
@@ -38,11 +38,11 @@ class _Objective:
         return flip_and_shift(inputs, self.shifts) if self.recipe.augment else inputs
 
     def backward(self, inputs: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> None:
-        logits = as_logits(self.module(inputs), self.probabilities)
-        logits.backward(self.errors(logits.detach(), rows, scale, epoch))
+        scores = self.corpus.task.network_scores(self.module(inputs).reshape(len(inputs), -1), self.kind)
+        scores.backward(self.errors(scores.detach(), rows, scale, epoch))
 
-    def errors(self, logits: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> torch.Tensor:
-        return loss_gradient(logits, self.soft[self.corpus.y[rows]], scale, self.recipe, epoch).mul_(scale)
+    def errors(self, scores: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> torch.Tensor:
+        return self.loss.gradient(scores, self.corpus.y[rows], scale, epoch).mul_(scale)
 
 
 @contextmanager
@@ -101,8 +101,9 @@ def train_module(
     module: nn.Module, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance, layerwise: bool = False
 ) -> None:
     """Train `module` in place. `layerwise` takes DP-SGD's fast path, for a module that `is_chain` accepts."""
-    soft, shifts = soft_labels(recipe, corpus.classes, corpus.device), job.generator("augment", corpus.device)
-    objective = _Objective(module, corpus, recipe, gives_probabilities(module, corpus.x[:2]), soft, shifts)
+    loss = corpus.task.loss(recipe, corpus.device)
+    shifts = job.generator("augment", corpus.device)
+    objective = _Objective(module, corpus, recipe, output_kind(module, corpus.x[:2]), loss, shifts)
     stopping = EarlyStopping(module, corpus, recipe.patience) if recipe.patience else None
     stepper = (
         (_layerwise if layerwise else _opacus)(objective, recipe.privacy, job) if recipe.privacy else _plain(objective)

@@ -1,32 +1,73 @@
-"""Getting logits out of any torch module, whatever its head."""
+"""Reading any torch module: its scores, and what it does when it trains."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 
-import numpy as np
 import torch
 from torch import nn
 
 from privguard.errors import InputError
+from privguard.tasks import ScoreKind, Task
 
-_RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "Select", "Slice", "Clone", "UnsafeView")
 _GLOBAL_GENERATORS = threading.RLock()
 _INFERENCE_VALUES = 2**18  # input values per batch, so that activations stay small for large images too
+_SLACK = 1e-3  # for rounding, and for a small constant added to a probability
+_SHAKES, _SHAKEN_RECORDS = 8, 64
 
 
-def gives_probabilities(module: nn.Module, inputs: torch.Tensor) -> bool:
-    """Whether the module ends in a softmax or a sigmoid. Read as logits, those would hide its confidence."""
-    with torch.enable_grad():
-        outputs = module.eval()(inputs.clone().requires_grad_(inputs.is_floating_point()))
-    if not isinstance(outputs, torch.Tensor):
-        raise InputError(
-            f"The module returns a {type(outputs).__name__}. Wrap it so that it returns the class scores alone."
-        )
-    step = outputs.grad_fn
-    while step is not None and step.name().startswith(_RESHAPES):
-        step = step.next_functions[0][0]
-    return step is not None and step.name().startswith(("Softmax", "Sigmoid"))
+def in_precision(inputs: torch.Tensor, module: nn.Module) -> torch.Tensor:
+    """The inputs on the module's device and, unless they are indices, in its precision."""
+    weight = next(module.parameters(), inputs)
+    return inputs.to(weight) if inputs.is_floating_point() else inputs.to(weight.device)
+
+
+def module_outputs(module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    """What the module returns in evaluation mode, computed in batches."""
+    module.eval()
+    parts = []
+    with torch.no_grad():
+        for batch in inputs.split(max(16, _INFERENCE_VALUES // inputs[0].numel())):
+            outputs = module(in_precision(batch, module))
+            if not isinstance(outputs, torch.Tensor):
+                raise InputError(
+                    f"The module returns a {type(outputs).__name__}. Wrap it so that it returns the scores alone."
+                )
+            if len(batch) > 1 and outputs.shape[:1] != batch.shape[:1]:
+                raise ValueError(f"it returns shape {tuple(outputs.shape)} for {len(batch)} records")
+            parts.append(outputs.reshape(len(batch), -1))
+    return torch.cat(parts)
+
+
+def _within_unit(outputs: torch.Tensor) -> bool:
+    return not ((outputs < -_SLACK) | (outputs > 1 + _SLACK)).any()
+
+
+def output_kind(module: nn.Module, inputs: torch.Tensor, outputs: torch.Tensor | None = None) -> ScoreKind:
+    """Probabilities stay between 0 and 1 whatever the weights. Read as logits, they would hide all confidence.
+
+    Logits can lie there too, in a network that has hardly trained, but leave once its weights are shaken.
+    """
+    outputs = module_outputs(module, inputs) if outputs is None else outputs
+    if not _within_unit(outputs):
+        return "logits"
+    if outputs.shape[1] > 1 and ((outputs.sum(dim=1) - 1).abs() < 1e-5).all():
+        return "probabilities"
+    shaken = deepcopy(module)
+    generator = torch.Generator().manual_seed(0)
+    for _ in range(_SHAKES):
+        for parameter in shaken.parameters():
+            parameter.data.copy_(3 * torch.randn(parameter.shape, generator=generator))
+        if not _within_unit(module_outputs(shaken, inputs[:_SHAKEN_RECORDS])):
+            return "logits"
+    return "probabilities"
+
+
+def network_scores(module: nn.Module, inputs: torch.Tensor, task: Task) -> torch.Tensor:
+    """The module's scores [record, output] in evaluation mode, whatever its head."""
+    outputs = module_outputs(module, inputs)
+    return task.network_scores(outputs, output_kind(module, inputs, outputs))
 
 
 def is_stock(module: nn.Module) -> bool:
@@ -43,31 +84,6 @@ def draws_randomness(module: nn.Module) -> bool:
     random = (nn.RReLU, nn.MultiheadAttention, nn.RNNBase, nn.FractionalMaxPool2d, nn.FractionalMaxPool3d)
     drops = any(layer.p > 0 for layer in dropout_layers(module))
     return drops or not is_stock(module) or any(isinstance(part, random) for part in module.modules())
-
-
-def as_logits(outputs: torch.Tensor, probabilities: bool = False) -> torch.Tensor:
-    """Logits [record, class] from outputs of shape (N,), (N, 1) or (N, classes)."""
-    outputs = outputs.reshape(len(outputs), -1)
-    if outputs.shape[1] == 1:
-        outputs = torch.cat([1 - outputs if probabilities else torch.zeros_like(outputs), outputs], dim=1)
-        floor = torch.finfo(outputs.dtype).eps / 4  # just under the smallest 1 - p that is not zero
-        return (outputs + floor).log() if probabilities else outputs
-    return outputs.clamp_min(torch.finfo(outputs.dtype).tiny).log() if probabilities else outputs
-
-
-def network_logits(module: nn.Module, features: torch.Tensor) -> torch.Tensor:
-    """The module's answers [record, class] in evaluation mode, computed in batches."""
-    probabilities = gives_probabilities(module, features[:2])
-    batch = max(16, _INFERENCE_VALUES // features[0].numel())
-    with torch.no_grad():
-        return torch.cat([as_logits(module(part), probabilities) for part in features.split(batch)])
-
-
-def query(module: nn.Module, features: np.ndarray) -> np.ndarray:
-    """`network_logits` for an array, on the module's own device and in its own precision."""
-    inputs, weight = torch.from_numpy(np.require(features, requirements="W")), next(module.parameters())
-    inputs = inputs.to(weight) if inputs.is_floating_point() else inputs.to(weight.device)
-    return network_logits(module, inputs).float().cpu().numpy()
 
 
 @contextmanager

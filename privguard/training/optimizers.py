@@ -5,10 +5,9 @@ from collections.abc import Iterable
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 from privguard.training.job import Corpus
-from privguard.training.modules import network_logits
+from privguard.training.modules import network_scores
 from privguard.training.recipe import Recipe
 
 
@@ -68,6 +67,7 @@ class EarlyStopping:
 
     def __init__(self, module: nn.Module, corpus: Corpus, patience: int) -> None:
         self._module, self._patience = module, patience
+        self._task = corpus.task
         self._x, self._y = corpus.x[corpus.validation], corpus.y[corpus.validation]
         self._lowest, self._waited = math.inf, 0
         self._best: dict[str, torch.Tensor] | None = None
@@ -75,7 +75,7 @@ class EarlyStopping:
     def should_stop(self) -> bool:
         """Call after each epoch. Once true it stays true, and later weights are ignored."""
         if self._waited < self._patience:
-            loss = functional.cross_entropy(network_logits(self._module, self._x), self._y).item()
+            loss = self._task.mean_loss(network_scores(self._module, self._x, self._task), self._y)
             self._waited += 1
             if loss < self._lowest:
                 self._lowest, self._waited = loss, 0

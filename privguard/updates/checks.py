@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from privguard.attacks.updates import UPDATE_ATTACKS, UpdateAttack
-from privguard.report.schema import DP_CLAIM, Check
+from privguard.experiment.claims import Bound, check_claim
+from privguard.report.schema import Check
 from privguard.report.text import percent
 from privguard.report.updates.schema import UpdatePoint
 from privguard.settings.updates import UpdatesSettings
@@ -42,26 +43,31 @@ def run_checks(settings: UpdatesSettings, attacks: Sequence[UpdateAttack]) -> li
     return checks
 
 
+def _check(name: str, passed: bool, finding: str, remedy: str) -> Check:
+    return Check(name=name, passed=passed, detail=finding if passed else f"{finding} {remedy}")
+
+
 def simulation_checks(target: Round, shadows: Sequence[Round]) -> list[Check]:
-    moved, rounding = target.movement(), _ROUNDING * float(np.abs(target.probes_before).max())
+    rounding = _ROUNDING * float(np.abs(target.probes_before).max())
+
+    def usual(movement: np.ndarray) -> float:
+        return max(float(np.quantile(movement, 0.75)), rounding, 1e-30)
+
+    moved = target.movement()
     share = float((moved > rounding).mean())
-    ours, theirs = (
-        max(float(np.quantile(own, 0.75)), rounding, 1e-30)
-        for own in (moved, np.concatenate([shadow.movement() for shadow in shadows]))
-    )
-    alike = 1 / _MOST_MOVEMENT_RATIO <= ours / theirs <= _MOST_MOVEMENT_RATIO
+    ratio = usual(moved) / usual(np.concatenate([shadow.movement() for shadow in shadows]))
     return [
-        Check(
-            name="updates change the model",
-            passed=share > 0.01,
-            detail=f"{percent(share)} of the updates moved the model's answers by more than rounding does."
-            + " Check the update function and its learning rate." * (share <= 0.01),
+        _check(
+            "updates change the model",
+            share > 0.01,
+            f"{percent(share)} of the updates moved the model's answers by more than rounding does.",
+            "Check the update function and its learning rate.",
         ),
-        Check(
-            name="shadows resemble the target",
-            passed=alike,
-            detail=f"The target's answers move {ours / theirs:.3g} times as far as the shadows' do."
-            + " Train the shadows as the target was: see --model, --train-fn and --base-records." * (not alike),
+        _check(
+            "shadows resemble the target",
+            1 / _MOST_MOVEMENT_RATIO <= ratio <= _MOST_MOVEMENT_RATIO,
+            f"The target's answers move {ratio:.3g} times as far as the shadows' do.",
+            "Train the shadows as the target was: see --model, --train-fn and --base-records.",
         ),
     ]
 
@@ -75,11 +81,11 @@ def point_checks(point: UpdatePoint, points: Sequence[UpdatePoint]) -> Iterator[
     # A larger update is itself a defense, so a finding at a smaller size shows that the attacker works.
     plain = [other for other in points if other.defense == "none" and other.update_size <= size]
     works = any(beyond_luck(figures.gain) for other in plain for figures in other.attacks.values())
-    yield Check(
-        name="attacker finds the undefended leak",
-        passed=works,
-        detail=f"With no defense, {'an' if works else 'no'} attack clearly succeeds up to size {size}."
-        + " Add --update-size 1, or raise --shadow-updates and --target-updates." * (not works),
+    yield _check(
+        "attacker finds the undefended leak",
+        works,
+        f"With no defense, {'an' if works else 'no'} attack clearly succeeds up to size {size}.",
+        "Add --update-size 1, or raise --shadow-updates and --target-updates.",
     )
 
     lost = [
@@ -96,7 +102,6 @@ def point_checks(point: UpdatePoint, points: Sequence[UpdatePoint]) -> Iterator[
         else "No attack is much weaker on the target than on a shadow.",
     )
 
-    label, ceiling = point.attacks.get("label"), point.guarantee and point.guarantee.label_ceiling
-    if label and label.attack and ceiling:
-        detail = f"Label accuracy is {percent(label.attack.value)}, and the guarantee allows {percent(ceiling)}."
-        yield Check(name=DP_CLAIM, passed=label.attack.low <= ceiling, detail=detail)
+    label, claim = point.attacks.get("label"), point.guarantee
+    if label and label.attack and claim and claim.label_ceiling:
+        yield check_claim(claim.epsilon, [Bound("label accuracy", label.attack.low, claim.label_ceiling, percent)])

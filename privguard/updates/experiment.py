@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -12,22 +12,25 @@ from privguard.attacks.updates import UpdateAttack
 from privguard.attacks.updates.evidence import Attacker, Contents, Records, Shadows
 from privguard.data import Encoder
 from privguard.defenses import Stack
+from privguard.experiment.brokenness import NOT_FINITE, brokenness
+from privguard.experiment.serving import repeat_counts, served_decisions, shows_true_answers
 from privguard.progress import Progress
 from privguard.report.updates.schema import UpdateGuarantee, UpdatePoint
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
-from privguard.stats.proportions import proportion
+from privguard.tasks import Task
 from privguard.training.job import Job
 from privguard.training.modules import seeded
 from privguard.training.recipe import Recipe
+from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
 from privguard.updates.checks import simulation_checks
 from privguard.updates.examples import example_file
 from privguard.updates.grading import Graded, Truth, grade
 from privguard.updates.planning import Plan
 from privguard.updates.probes import choose_probes
-from privguard.updates.rounds import Round, aside_logits, hardest_first, observe, served_labels
-from privguard.updates.simulation import UpdateFunction, Updater
+from privguard.updates.rounds import Round, aside_logits, hardest_first, observe
+from privguard.updates.simulation import Updater
 from privguard.updates.split import Draw, draw
 
 _COMPOSED = (1, 10, 100)
@@ -41,15 +44,12 @@ class _Played:
     probes: dict[str, int]
     aside: list[np.ndarray]  # as `aside_logits` gives them
 
-    def brokenness(self) -> str | None:
-        """Why the models are of no use. Such a model says little, which would look like privacy."""
-        if not (
-            np.isfinite(self.aside[1]).all() and all(own.is_finite() for own in (self.target, self.held, *self.shadows))
-        ):
-            return "some models gave answers that are not finite, as after diverging"
-        if (np.ptp(self.aside[1].argmax(-1), axis=1) == 0).mean() > 0.5:
-            return "most updated models predicted one class for every record"
-        return None
+    def brokenness(self, task: Task, labels: np.ndarray) -> str | None:
+        """`labels` are those of the records set aside. A few updates may ruin a model, but not most."""
+        if not all(played.is_finite() for played in (self.target, self.held, *self.shadows)):
+            return f"some models {NOT_FINITE}"
+        replies = ({"scores": scores, "decisions": task.decide(scores)} for scores in self.aside[1])
+        return brokenness(task, replies, labels, tolerance=0.5)
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ class Experiment:
 
     settings: UpdatesSettings
     bases: Bases
-    function: UpdateFunction | None
+    function: UserFunction | None
     attacks: Mapping[int, Sequence[UpdateAttack]]
     encoder: Encoder
     encoded: torch.Tensor
@@ -70,7 +70,7 @@ class Experiment:
     def _attacker(self) -> Attacker:
         corpus, rows = self.bases.corpus, self.bases.split.attacker
         return Attacker(
-            Records(self.encoded[rows], corpus.y[rows], corpus.classes), self.settings.seed, self.settings.input
+            Records(self.encoded[rows], corpus.y[rows], corpus.task.outputs), self.settings.seed, self.settings.input
         )
 
     def _rng(self, *purpose: int) -> np.random.Generator:
@@ -79,7 +79,8 @@ class Experiment:
 
     def _play(self, plan: Plan) -> _Played:
         settings, split, size = self.settings, self.bases.split, plan.update.size
-        updater, models = Updater(self.bases.corpus, plan.update, self.function), self.bases.train(plan.base)
+        updater = Updater(self.bases.corpus, plan.update, self.function)
+        models = self.bases.train(plan.base)
         counts = [settings.target_updates, max(50, settings.shadow_updates // 6)]
         counts += [-(-settings.shadow_updates // len(split.shadows))] * len(split.shadows)
         rounds = []
@@ -103,12 +104,13 @@ class Experiment:
         """`records` are the dataset's `held_rows`."""
         place = np.zeros(len(self.units), np.int64)
         place[held_rows] = np.arange(len(held_rows))
-        rows = torch.as_tensor(place[np.concatenate([own.rows for own in draws])], device=records.x.device)
-        return Contents(records, rows, np.concatenate([own.member for own in draws]))
+        rows = torch.as_tensor(place[np.concatenate([drawn.rows for drawn in draws])], device=records.x.device)
+        return Contents(records, rows, np.concatenate([drawn.member for drawn in draws]))
 
     def _truth(self, drawn: Draw) -> Truth:
-        corpus, rows = self.bases.corpus, np.unique(drawn.rows)
-        contents = self._contents([drawn], Records(self.encoded[rows], corpus.y[rows], corpus.classes), rows)
+        corpus = self.bases.corpus
+        rows = np.unique(drawn.rows)
+        contents = self._contents([drawn], Records(self.encoded[rows], corpus.y[rows], corpus.task.outputs), rows)
         return Truth(contents, self.units[drawn.rows], self.units[drawn.suspects])
 
     def _attack(self, played: _Played, stack: Stack, repeats: int) -> dict[str, Graded]:
@@ -118,40 +120,42 @@ class Experiment:
             for index, rounds in enumerate([[played.target], [played.held], played.shadows])
         )
         truth, held = self._truth(played.target.draw), self._truth(played.held.draw)
-        contents = self._contents([own.draw for own in played.shadows], attacker.records, self.bases.split.attacker)
-        shadows, graded = Shadows(attacker, shadow_seen, contents, held_seen, held.contents), {}
+        contents = self._contents(
+            [shadow.draw for shadow in played.shadows], attacker.records, self.bases.split.attacker
+        )
+        shadows = Shadows(attacker, shadow_seen, contents, held_seen, held.contents)
+        graded = {}
         for attack in self.attacks[size]:
             with seeded(self.settings.seed, corpus.device), torch.no_grad():
                 fitted = attack.fit(shadows)
-                own = grade(attack, fitted, seen, truth, attacker, self.encoder)
+                on_target = grade(attack, fitted, seen, truth, attacker, self.encoder)
                 gain = grade(attack, fitted, held_seen, held, attacker, None).figures.gain
-            extra = {"choice": fitted.choice, "shadow_gain": gain, "queries": repeats}
-            graded[attack.name] = Graded(own.figures.model_copy(update=extra), own.examples)
+            extra = {"choice": fitted.choice, "shadow_gain": gain}
+            graded[attack.name] = Graded(on_target.figures.model_copy(update=extra), on_target.examples)
         return graded
 
     def points(self, plan: Plan, stacks: Sequence[Stack]) -> Iterator[UpdatePoint]:
-        size = plan.update.size
+        corpus, size = self.bases.corpus, plan.update.size
         self.progress.stage(f"Simulating {stacks[0]}, size {size}")
         played = self._play(plan)
-        broken, exact = played.brokenness(), None
+        broken = played.brokenness(corpus.task, corpus.labels[self.bases.split.aside])
         checks = [] if broken else simulation_checks(played.target, played.shadows)
+        on_true_answers = cache(lambda: self._attack(played, Stack(), 1))
         for stack in stacks:
             self.progress.stage(f"Attacking {stack}, size {size}")
-            limit, tries = stack.repeats(), []
-            if stack.outputs and not broken:
-                counts = {1} if limit == math.inf else {1, int(limit)}
-                tries = [self._attack(played, stack, repeats) for repeats in sorted(counts)]
-            if (limit == math.inf or not stack.outputs) and not broken:
-                # With no limit, averaging recovers the true answers in the end.
-                exact = exact or self._attack(played, Stack(), 1)
-                tries.append(_unlimited(exact) if stack.outputs else exact)
-            ordered = {
-                name: sorted((own[name] for own in tries), key=_shadow_gain)[::-1] for name in (tries or [{}])[0]
-            }
-            for name, (best, *_) in ordered.items():
+            tries: dict[str, list[Graded]] = {}
+            for repeats in [] if broken else repeat_counts(stack):
+                exact = shows_true_answers(stack, repeats)
+                for name, graded in (on_true_answers() if exact else self._attack(played, stack, int(repeats))).items():
+                    figures = graded.figures.model_copy(
+                        update={"queries": None if repeats == math.inf else int(repeats)}
+                    )
+                    tries.setdefault(name, []).append(Graded(figures, graded.examples))
+            ranked = {name: sorted(graded, key=_shadow_gain)[::-1] for name, graded in tries.items()}
+            for name, (best, *_) in ranked.items():
                 if best.examples and self.settings.out:
                     self.private |= example_file(name, str(stack), best.examples, self.encoder)
-            before, after, later = (self._accuracy(own, stack) for own in played.aside)
+            before, after, later = (self._accuracy(scores, stack) for scores in played.aside)
             yield UpdatePoint(
                 defense=str(stack),
                 update_size=size,
@@ -159,10 +163,10 @@ class Experiment:
                 accuracy_before=before,
                 accuracy_later=later,
                 epsilon=plan.update.privacy.epsilon if plan.update.privacy else None,
-                guarantee=_guarantee(plan.update, self.bases.corpus.labels[played.target.draw.rows]),
+                guarantee=_guarantee(plan.update, corpus.task.guessing(corpus.labels[played.target.draw.rows.ravel()])),
                 broken=broken,
-                attacks={name: own[0].figures for name, own in ordered.items()},
-                other_queries={name: own[1].figures for name, own in ordered.items() if len(own) > 1},
+                attacks={name: graded[0].figures for name, graded in ranked.items()},
+                other_queries={name: graded[1].figures for name, graded in ranked.items() if len(graded) > 1},
                 checks=checks,
                 recipe={
                     "base": plan.base.model_dump(mode="json"),
@@ -171,12 +175,13 @@ class Experiment:
             )
             self.progress.advance(2)
 
-    def _accuracy(self, logits: np.ndarray, stack: Stack) -> Estimate | None:
-        if not np.isfinite(logits).all():
+    def _accuracy(self, scores: np.ndarray, stack: Stack) -> Estimate | None:
+        if not np.isfinite(scores).all():
             return None
-        aside = self.bases.split.aside
-        right = served_labels(logits, stack, self._rng(2)) == self.bases.corpus.labels[aside]
-        return proportion(right, np.ones_like(right), self.units[aside])
+        corpus, aside = self.bases.corpus, self.bases.split.aside
+        decisions = served_decisions(scores, corpus.task, stack, self._rng(2))
+        everyone = np.ones(decisions.shape, bool)
+        return corpus.task.utility(decisions, corpus.labels[aside], ~everyone, everyone, self.units[aside]).accuracy
 
 
 def _shadow_gain(graded: Graded) -> float:
@@ -184,14 +189,8 @@ def _shadow_gain(graded: Graded) -> float:
     return graded.figures.shadow_gain.value if graded.figures.shadow_gain else -math.inf
 
 
-def _unlimited(graded: Mapping[str, Graded]) -> dict[str, Graded]:
-    return {
-        name: Graded(own.figures.model_copy(update={"queries": None}), own.examples) for name, own in graded.items()
-    }
-
-
-def _guarantee(recipe: Recipe, labels: np.ndarray) -> UpdateGuarantee | None:
-    """`labels` [update, size] are those of the target's updates."""
+def _guarantee(recipe: Recipe, commonest: float) -> UpdateGuarantee | None:
+    """`commonest` is the share of the commonest label in the target's updates."""
     if (plan := recipe.privacy) is None:
         return None
     from privguard.training.dp.accountant import plan_for_noise  # Opacus is slow to import
@@ -199,7 +198,6 @@ def _guarantee(recipe: Recipe, labels: np.ndarray) -> UpdateGuarantee | None:
     noise, rate = plan.noise_multiplier, plan.sample_rate
     composed = {str(n): plan_for_noise(noise, rate, n * plan.steps, plan.clip, plan.delta).epsilon for n in _COMPOSED}
     # Any guess is at most e^epsilon times as likely, plus delta, as after an update on no record at all.
-    commonest = np.bincount(labels.ravel()).max() / labels.size
     ceiling = min(1.0, float(math.exp(min(plan.epsilon, 50)) * commonest + plan.delta))
     return UpdateGuarantee(
         epsilon=plan.epsilon,

@@ -15,10 +15,11 @@ from privguard.settings.updates import PAPER_BM_GAN, UPDATE_RECIPE, UpdatesSetti
 from privguard.spec import parse
 from privguard.training.fast.stacked import dense_layers
 from privguard.training.job import Corpus, Job
-from privguard.training.modules import dropout_layers, network_logits
+from privguard.training.modules import dropout_layers
 from privguard.training.recipe import Recipe
+from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
-from privguard.updates.simulation import UpdateFunction, Updater
+from privguard.updates.simulation import Updater
 
 _SWEEP = ["dp-sgd:epsilon=1,8", "output-noise:scale=0.01", "weight-decay:strength=0.01"]
 _LEARNING_RATES = {"sgd": 0.01, "adam": 0.001}
@@ -66,10 +67,10 @@ def _plain_update(settings: UpdatesSettings, size: int, corpus: Corpus) -> Recip
     )
 
 
-def _plan(stack: Stack, size: int, settings: UpdatesSettings, bases: Bases, function: UpdateFunction | None) -> Plan:
+def _plan(stack: Stack, size: int, settings: UpdatesSettings, bases: Bases, function: UserFunction | None) -> Plan:
     corpus = bases.corpus
-    stack.check(bases.model.name, is_network=True)
-    stack.answer(np.full((1, corpus.classes), 1 / corpus.classes), np.random.default_rng(0))
+    stack.check(bases.learner, corpus.task)
+    stack.answer(corpus.task.answers(np.zeros((1, corpus.task.outputs))), np.random.default_rng(0))
     plain = _plain_update(settings, size, corpus)
     update = stack.change_recipe(plain)
     changed = {name: value for name, value in update if value != getattr(plain, name)}
@@ -83,7 +84,7 @@ def _plan(stack: Stack, size: int, settings: UpdatesSettings, bases: Bases, func
     if update.privacy and not any(getattr(defense, "lr", None) for defense in stack):
         update = update.but(lr=min(update.lr, _LEARNING_RATES["sgd"] if plain.optimizer == "adam" else plain.lr))
     if update.dropout and not all(dropout_layers(module) for module in bases.samples()):
-        raise InputError(f"The dropout defense sets the rate of nn.Dropout layers, and {bases.model.name} has none.")
+        raise InputError(f"The dropout defense sets the rate of nn.Dropout layers, and {bases.learner.name} has none.")
     shared = {name: changed[name] for name in changed.keys() & _REGULARIZERS if bases.follows_recipe}
     # Noise that repeats average away does not hinder the search, so such a defense shares the plain plan.
     filters = Stack(tuple(stack.outputs) if stack.repeats() == 1 else ())
@@ -94,28 +95,27 @@ def _plan(stack: Stack, size: int, settings: UpdatesSettings, bases: Bases, func
 
 def _rehearse(updater: Updater, bases: Bases) -> None:
     """One update of each kind of model, so that what cannot work is refused before any real training."""
-    corpus, job = updater.corpus, Job(np.arange(updater.recipe.size), seed=0)
+    corpus = updater.corpus
+    job = Job(np.arange(updater.recipe.size), seed=0)
     for module in bases.samples():
         if not updater.function and dense_layers(module):
             continue
-        if not updater.function and not any(parameter.requires_grad for parameter in module.parameters()):
-            raise InputError(f"{bases.model.name} cannot be updated: none of its parameters requires a gradient.")
         if updater.recipe.privacy:
             from privguard.training.dp.optimizer import check_private  # Opacus is slow to import
 
             check_private(deepcopy(module), corpus.x[:4])
-        fault = f"{bases.model.name} cannot take an update of size {len(job.members)}"
+        fault = f"{bases.learner.name} cannot take an update of size {len(job.members)}"
         with blame(fault), warnings.catch_warnings(action="ignore"):
-            outputs = network_logits(updater.update(module, job), corpus.x[:2]).shape[1]
-        if outputs != corpus.classes:
-            raise InputError(f"The updated model scores {outputs} classes, but the data has {corpus.classes}.")
+            outputs = updater.scores(updater.update(module, job), corpus.x[:2]).shape[1]
+        if outputs != corpus.task.outputs:
+            raise InputError(f"The updated model scores {outputs} classes, but the data has {corpus.task.outputs}.")
 
 
 def plan_points(
     settings: UpdatesSettings,
     stacks: Sequence[Stack],
     bases: Bases,
-    function: UpdateFunction | None,
+    function: UserFunction | None,
     note: Callable[[str], None],
 ) -> dict[Plan, list[Stack]]:
     """With no `stacks` it is a small sweep, less any defense that this model cannot take, which is named."""

@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from privguard.defenses import Stack
+from privguard.experiment.serving import served_decisions
 from privguard.training.job import Corpus
-from privguard.training.modules import network_logits
-from privguard.updates.rounds import served_labels
+from privguard.training.modules import network_scores
 
 _HALVINGS = 16  # closer to the boundary than this, rounding would flip the label
 
@@ -30,13 +30,16 @@ def _on_boundary(count: int, aside: np.ndarray, model: nn.Module, filters: Stack
     There probabilities move most, and even a bare label shows which way the boundary went. Every model gets
     the same pairs, so a probe means the same for the shadows as for the target.
     """
-    rng, labels = np.random.default_rng(0), corpus.labels[aside]
+    rng = np.random.default_rng(0)
+    labels = corpus.task.strata(corpus.labels).codes[aside]
     partners = [rng.choice(aside[labels != label] if np.ptp(labels) else aside) for label in labels[:count]]
     near, far = corpus.x[aside[:count]], corpus.x[np.array(partners)]
 
     def ask(x: torch.Tensor) -> np.ndarray:
-        return served_labels(network_logits(model, x).cpu().numpy(), filters, rng)
+        return served_decisions(network_scores(model, x, corpus.task).cpu().numpy(), corpus.task, filters, rng)
 
+    if not near.is_floating_point():  # token ids cannot be blended
+        return far
     start = ask(near)
     for _ in range(_HALVINGS):
         middle = (near + far) / 2

@@ -6,15 +6,14 @@ from itertools import cycle, islice
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import nn
-from torch.nn import functional
 
 from privguard.attacks.updates.evidence import FLOOR, Delta, Seen
 from privguard.defenses import Stack
+from privguard.experiment.serving import averaged
 from privguard.report.updates.schema import STREAM
 from privguard.training.job import Corpus, Job
-from privguard.training.modules import network_logits
+from privguard.training.modules import network_scores
 from privguard.updates.simulation import Updater
 from privguard.updates.split import Draw
 
@@ -36,13 +35,14 @@ class Round:
     @classmethod
     def play(cls, updater: Updater, base: nn.Module, draw: Draw, jobs: Sequence[Job], probes: torch.Tensor) -> "Round":
         distinct, place = np.unique(draw.suspects, return_inverse=True)
-        before = [own.cpu().numpy() for own in (network_logits(base, probes), _logits(base, updater.corpus, distinct))]
-        after = np.empty((len(jobs), len(probes) + draw.suspects.shape[1], updater.corpus.classes), np.float32)
+        probes_before = updater.scores(base, probes).cpu().numpy()
+        suspects_before = _logits(base, updater.corpus, distinct).cpu().numpy()[place.reshape(draw.suspects.shape)]
+        after = np.empty((len(jobs), len(probes) + draw.suspects.shape[1], updater.corpus.task.outputs), np.float32)
         done = 0
         for part in updater.answers(base, jobs, probes, draw.suspects):
             after[done : done + len(part)] = part
             done += len(part)
-        return cls(draw, before[0], before[1][place.reshape(draw.suspects.shape)], after)
+        return cls(draw, probes_before, suspects_before, after)
 
     def movement(self) -> np.ndarray:
         """[update]: how far the probes' logits moved, as a root mean square."""
@@ -58,9 +58,8 @@ def served(logits: np.ndarray, stack: Stack, repeats: int, rng: np.random.Genera
     exact = torch.from_numpy(logits).double()
     if not stack.outputs:
         return exact.log_softmax(-1).clamp_(min=FLOOR)
-    probabilities = exact.softmax(-1).numpy()
-    total = sum(stack.answer(probabilities, rng) for _ in range(repeats))
-    return torch.from_numpy(np.asarray(total) / repeats).log_().clamp_(min=FLOOR)
+    answers = averaged(exact.softmax(-1).numpy(), stack, repeats, rng)
+    return torch.from_numpy(answers).log_().clamp_(min=FLOOR)
 
 
 def observe(
@@ -72,44 +71,47 @@ def observe(
     rng: np.random.Generator,
 ) -> Seen:
     """All `rounds` together; `probes` counts each set. Every query around every update gets fresh noise."""
-    shape = sum(len(own.after) for own in rounds), *rounds[0].after.shape[1:]
-    delta, done = Delta(*torch.empty(2, *shape, device=corpus.device)), 0
+    shape = sum(len(played.after) for played in rounds), *rounds[0].after.shape[1:]
+    delta = Delta(*torch.empty(2, *shape, device=corpus.device))
+    done = 0
     step = max(1, _CHUNK_VALUES // rounds[0].after[0].size)
-    for own in rounds:
-        for start in range(0, len(own.after), step):
-            after, suspects = own.after[start : start + step], own.suspects_before[start : start + step]
-            shared = np.broadcast_to(own.probes_before, (len(after), *own.probes_before.shape))
+    for played in rounds:
+        for start in range(0, len(played.after), step):
+            after, suspects = played.after[start : start + step], played.suspects_before[start : start + step]
+            shared = np.broadcast_to(played.probes_before, (len(after), *played.probes_before.shape))
             before = served(np.concatenate([shared, suspects], axis=1), stack, repeats, rng)
             delta.before[done : done + len(after)] = before
             delta.change[done : done + len(after)] = served(after, stack, repeats, rng) - before
             done += len(after)
-    sets, start = {}, 0
+    sets = {}
+    start = 0
     for name, count in probes.items():
-        sets[name], start = delta[:, start : start + count], start + count
-    return Seen(sets, delta[:, start:], corpus.y[np.concatenate([own.draw.suspects for own in rounds])])
+        sets[name] = delta[:, start : start + count]
+        start += count
+    return Seen(sets, delta[:, start:], corpus.y[np.concatenate([played.draw.suspects for played in rounds])])
 
 
 def hardest_first(drawn: Draw, base: nn.Module, corpus: Corpus) -> Draw:
     """Each update's rows in falling order of their loss under `base`."""
     distinct, place = np.unique(drawn.rows, return_inverse=True)
-    losses = functional.cross_entropy(_logits(base, corpus, distinct), corpus.y[distinct], reduction="none")
-    order = np.argsort(-losses.cpu().numpy()[place.reshape(drawn.rows.shape)], axis=1, kind="stable")
+    fit = corpus.task.signal(_logits(base, corpus, distinct).cpu().numpy(), corpus.labels[distinct])
+    order = np.argsort(fit[place.reshape(drawn.rows.shape)], axis=1, kind="stable")
     return replace(drawn, rows=np.take_along_axis(drawn.rows, order, axis=1))
 
 
 def _logits(model: nn.Module, corpus: Corpus, rows: np.ndarray) -> torch.Tensor:
     parts = np.array_split(rows, 1 + len(rows) // _CHUNK_RECORDS)
-    return torch.cat([network_logits(model, corpus.x[part]) for part in parts])
+    return torch.cat([network_scores(model, corpus.x[part], corpus.task) for part in parts])
 
 
 def aside_logits(updater: Updater, base: nn.Module, jobs: Sequence[Job], aside: np.ndarray) -> list[np.ndarray]:
     """Logits [model, record, class] on unseen records: before, after one update, and late in a stream."""
-    single, x = jobs[:_ACCURACY_UPDATES], updater.corpus.x[aside]
-    stream = islice(updater.in_a_row(base, list(islice(cycle(jobs), STREAM))), STREAM + 1 - _STREAM_END, None)
-    before, later = (np.stack([network_logits(model, x).cpu().numpy() for model in own]) for own in ([base], stream))
+    x = updater.corpus.x[aside]
+    single = jobs[:_ACCURACY_UPDATES]
+    stream = updater.in_a_row(base, list(islice(cycle(jobs), STREAM)))
+    before = updater.scores(base, x).cpu().numpy()[None]
+    later = np.stack(
+        [updater.scores(model, x).cpu().numpy() for model in islice(stream, STREAM + 1 - _STREAM_END, None)]
+    )
     after = updater.answers(base, single, x, np.zeros((len(single), 0), int))
     return [before, np.concatenate(list(after)), later]
-
-
-def served_labels(logits: np.ndarray, stack: Stack, rng: np.random.Generator) -> np.ndarray:
-    return (stack.answer(softmax(logits.astype(np.float64), -1), rng) if stack.outputs else logits).argmax(-1)

@@ -1,10 +1,9 @@
 """Updating one base model many times, each time from the same weights, and querying the results."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,23 +13,12 @@ from privguard.errors import blame
 from privguard.training.fast.stacked import dense_layers
 from privguard.training.job import Corpus, Job
 from privguard.training.loop import train_module
-from privguard.training.modules import dropout_layers, network_logits, seeded
+from privguard.training.modules import dropout_layers, network_scores
 from privguard.training.recipe import Recipe
+from privguard.training.user_function import UserFunction, run_user_function
 from privguard.updates.dense import DenseUpdates, updates_at_once
 
-UpdateFunction = Callable[[nn.Module, torch.Tensor, torch.Tensor], Any]
-"""update(model, x, y) changes the model in place, or returns the new one."""
-
 _GENERAL_CHUNK = 32
-
-
-def apply_function(function: UpdateFunction, module: nn.Module, corpus: Corpus, job: Job) -> nn.Module:
-    """Run the user's update function on a job's records."""
-    name = getattr(function, "__name__", type(function).__name__)
-    fault = f"{name}(model, x, y) failed on an update of size {len(job.members)}"
-    with seeded(job.torch_seed("function"), corpus.device), torch.enable_grad(), blame(fault):
-        result = function(module.train(), corpus.x[job.members], corpus.y[job.members])
-    return result if isinstance(result, nn.Module) else module
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,37 +27,43 @@ class Updater:
 
     corpus: Corpus
     recipe: Recipe
-    function: UpdateFunction | None = None
+    function: UserFunction | None = None
 
     def answers(
-        self, base: nn.Module, jobs: Sequence[Job], shared: torch.Tensor, own: np.ndarray
+        self, base: nn.Module, jobs: Sequence[Job], shared: torch.Tensor, suspects: np.ndarray
     ) -> Iterator[np.ndarray]:
         """Logits [update, query, class] after each job's update, a few updates at a time.
 
-        The queries are `shared` [record, ...], then the records that `own` [update, record] indexes.
+        The queries are `shared` [record, ...], then the records that `suspects` [update, record] indexes.
         """
         base = self._with_dropout(base)
         layers = None if self.function else dense_layers(base)
-        queries = len(shared) + own.shape[1]
+        queries = len(shared) + suspects.shape[1]
         step = updates_at_once(layers, self.recipe, queries, self.corpus.device) if layers else _GENERAL_CHUNK
         for start in range(0, len(jobs), step):
-            chunk, rows = jobs[start : start + step], own[start : start + step]
+            chunk = jobs[start : start + step]
+            rows = suspects[start : start + step]
             if layers:
                 updated = DenseUpdates(layers, self.corpus, self.recipe, chunk)
                 parts = updated.logits(shared.flatten(1)), updated.logits(self.corpus.x[rows].flatten(2))
                 yield torch.cat(parts, 1).cpu().numpy()
             else:
                 each = [
-                    network_logits(self.update(base, job), torch.cat([shared, self.corpus.x[row]]))
+                    self.scores(self.update(base, job), torch.cat([shared, self.corpus.x[row]]))
                     for job, row in zip(chunk, rows, strict=True)
                 ]
                 yield torch.stack(each).cpu().numpy()
+
+    def scores(self, module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+        return network_scores(module, inputs, self.corpus.task)
 
     def update(self, base: nn.Module, job: Job) -> nn.Module:
         """An updated copy of any module."""
         module = deepcopy(base)
         if self.function:
-            return apply_function(self.function, module, self.corpus, job)
+            name = getattr(self.function, "__name__", type(self.function).__name__)
+            with blame(f"{name}(model, x, y) failed on an update of size {len(job.members)}"):
+                return run_user_function(self.function, module, self.corpus, job)
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
             train_module(module, self.corpus, self.recipe, job, lambda _: None)
         return module

@@ -24,8 +24,8 @@ from torch import nn
 from xgboost import XGBClassifier
 
 import privguard
-from privguard.experiment import from_model
 from privguard.experiment.game import flip_coins
+from privguard.tasks import Classification
 from privguard.testing import assert_private
 
 FILES = ["--members", "train.csv", "--non-members", "test.csv", "--label", "income", "--models", 4]
@@ -421,7 +421,7 @@ def test_the_order_of_numbered_classes_can_be_given(split):
     ids=["float64 and frozen", "embedding", "sequences"],
 )
 def test_other_kinds_of_module_get_their_inputs_as_they_expect(module, x, monkeypatch):
-    monkeypatch.setattr(from_model, "brokenness", lambda logits: None)  # they are untrained, and may predict one class
+    monkeypatch.setattr(Classification, "uselessness", lambda *_: None)  # they are untrained
     y = np.arange(300) % 2
     with torch.no_grad():
         report = audit(module, (x[:200], y[:200]), (x[200:], y[200:]), epochs=2, attack="loss")

@@ -16,13 +16,14 @@ from torch.nn import functional
 import privguard
 from privguard import InputError, audit_updates, read_report
 from privguard.cli import main
+from privguard.models.weights import reinitialised
 from privguard.report.terminal import make_console, print_table
 from privguard.report.updates.plots import tradeoff_figure
 from privguard.report.updates.tables import scope, tables
 from privguard.settings.updates import UpdatesSettings
 from privguard.training.dp.accountant import gaussian_mu
 from privguard.training.modules import seeded
-from privguard.updates.bases import Bases, _reinitialised
+from privguard.updates.bases import Bases
 from privguard.updates.checks import beyond_luck
 from privguard.updates.planning import choose_attacks
 
@@ -179,7 +180,7 @@ def test_a_users_own_model_and_update(own):
     assert report.points[0].accuracy_before.value > 0.4  # so the records reached it unscaled
     assert report.command is None
     assert all(torch.equal(value, weights[key]) for key, value in own["base"].state_dict().items())
-    assert not any(map(torch.equal, _reinitialised(own["base"]).parameters(), own["base"].parameters()))
+    assert not any(map(torch.equal, reinitialised(own["base"]).parameters(), own["base"].parameters()))
     assert audit_updates(**own, update_fn=descend) == report
 
 

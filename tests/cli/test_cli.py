@@ -8,7 +8,7 @@ import typer
 
 import privguard
 from privguard.cli import app
-from privguard.training.run import runner
+from privguard.training.run.runner import Runner
 
 COMMANDS = list(typer.main.get_command(app).commands)
 
@@ -107,7 +107,7 @@ def test_init_then_compare_from_the_config(run, tmp_path):
     ],
 )
 def test_bad_input_is_one_message_before_any_training(arguments, cause, run, tmp_path, monkeypatch):
-    monkeypatch.delattr(runner, "train_together")
+    monkeypatch.delattr(Runner, "replies")
     x, y = np.random.default_rng(0).random((300, 4)), np.arange(300) % 2
     np.savez("nan.npz", X=np.where(x > 0.99, np.nan, x), y=y)
     np.savez("one.npz", X=x, y=0 * y)

@@ -3,6 +3,7 @@ import pytest
 
 from privguard.data import load_dataset, row_hashes
 from privguard.experiment.game import deal
+from privguard.tasks import task_of
 
 
 @pytest.fixture(scope="module")
@@ -13,7 +14,7 @@ def dataset(people):
 
 
 def test_pairs_split_the_pool_by_independent_fair_coins(dataset):
-    game = deal(dataset, 16, 0)
+    game = deal(dataset, task_of(dataset), 16, 0)
     assert ((game.member[::2] ^ game.member[1::2]) == ~game.aside).all()
     assert not game.member[:, game.aside].any()
     assert game.member[:, ~game.aside].mean(axis=1) == pytest.approx(0.5, abs=0.06)
@@ -23,14 +24,14 @@ def test_pairs_split_the_pool_by_independent_fair_coins(dataset):
 
 
 def test_twins_and_rows_of_one_person_share_every_coin(dataset):
-    game = deal(dataset, 16, 0)
+    game = deal(dataset, task_of(dataset), 16, 0)
     for mask in (*game.member, game.aside):
         assert (mask[2900:] == mask[100:200]).all()
         assert (mask[::2] == mask[1::2]).all()
 
 
 def test_more_models_leave_the_first_ones_as_they_were(dataset):
-    few, many = deal(dataset, 4, 0), deal(dataset, 24, 0)
+    few, many = deal(dataset, task_of(dataset), 4, 0), deal(dataset, task_of(dataset), 24, 0)
     assert (many.member[:4] == few.member).all()
     assert many.dataset.features.equals(few.dataset.features)
     assert (many.dataset.labels == few.dataset.labels).all()
@@ -39,7 +40,7 @@ def test_more_models_leave_the_first_ones_as_they_were(dataset):
 @pytest.mark.parametrize("source", ["table", "digits"])
 def test_each_kind_of_canary_changes_what_it_should_and_nothing_else(source, dataset):
     dataset = dataset if source == "table" else load_dataset("digits")
-    game = deal(dataset, 16, 0)
+    game = deal(dataset, task_of(dataset), 16, 0)
     wrong = game.canaries["mislabelled"]
     moved = row_hashes(game.dataset.inputs) != row_hashes(dataset.inputs)
     assert len(game.canaries) == (3 if source == "table" else 2)

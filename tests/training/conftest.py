@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from privguard.tasks import Classification
 from privguard.training.job import Corpus
 
 
@@ -15,4 +16,4 @@ def corpus(device):
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=160)
     images = rng.random((160, 2, 6, 6), np.float32) + np.float32(0.3) * labels[:, None, None, None].astype(np.float32)
-    return Corpus(images, labels, 3, np.arange(130, 160), device)
+    return Corpus(images, labels, Classification(tuple("abc")), np.arange(130, 160), device)

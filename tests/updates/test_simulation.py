@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from privguard.tasks import Classification
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import seeded
 from privguard.training.recipe import PrivacyPlan, Recipe
@@ -28,7 +29,13 @@ class Wrapped(nn.Module):
 
 def setting(device, size, **changes):
     rng, device = np.random.default_rng(0), torch.device(device)
-    corpus = Corpus(rng.normal(size=(80, 30)).astype(np.float32), rng.integers(4, size=80), 4, np.arange(0), device)
+    corpus = Corpus(
+        rng.normal(size=(80, 30)).astype(np.float32),
+        rng.integers(4, size=80),
+        Classification(tuple("abcd")),
+        np.arange(0),
+        device,
+    )
     with seeded(0, device):
         layers = nn.Linear(30, 16), nn.ReLU(), nn.Dropout(0), nn.Linear(16, 8), nn.ReLU(), nn.Linear(8, 4)
     plain = Recipe(size=size, epochs=1, batch_size=64, lr=0.2, optimizer="sgd", momentum=0.0)

@@ -1,58 +1,32 @@
 """What an attacker sees: the answers of the target and of reference models."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-
-def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
-    """Logits for probabilities [..., class], finite even where trees or clipped noise give exact zeros.
-
-    A zero only says "below what this model resolves", so zeros are lifted by a small positive answer of
-    the model's own. A fixed tiny floor would put them so far out that they swamp every mean and variance.
-    """
-    probabilities = np.clip(np.asarray(probabilities, dtype=np.float64), 0, None)
-    if (probabilities == 0).any():
-        positive = probabilities[probabilities > 0]
-        probabilities = probabilities + (min(np.quantile(positive, 0.01), 0.01) if positive.size else 0.01)
-    return np.log(probabilities)
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """Probabilities [..., class] in float64."""
-    shifted = np.exp(np.subtract(logits, logits.max(axis=-1, keepdims=True), dtype=np.float64))
-    return shifted / shifted.sum(axis=-1, keepdims=True)
-
-
-def log_odds(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """phi = log(p / (1 - p)) of the true class [record], from logits so that p near 1 does not saturate."""
-    others = logits.astype(np.float64)
-    at = np.arange(len(labels)), labels
-    own = others[at]
-    others[at] = -np.inf
-    top = others.max(axis=1)
-    return own - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
-
-
-def log_sigmoid(phi: np.ndarray) -> np.ndarray:
-    """log p of the true class, given its phi."""
-    return -np.logaddexp(0, -phi)
+from privguard.data import Features, take_rows
+from privguard.queries import Arrays, Query
+from privguard.tasks import Task
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
     """One model's answers. Nothing here says which records it trained on."""
 
-    logits: np.ndarray  # [record, class]
+    logits: np.ndarray  # the task's scores [record, output]
     labels: np.ndarray  # [record]
-    augmented: np.ndarray | None = None  # logits [query, record, class] on mirrored and shifted copies
-    boundary: np.ndarray | None = None  # [path, record], signed distances at which the label changes
+    task: Task
+    augmented: np.ndarray | None = None  # scores [view, record, output] on mirrored and shifted copies
+    distances: Mapping[Query, np.ndarray] = field(default_factory=dict)  # to the decision boundary, [record]
+    records: Features | None = None  # the model's inputs, if an attack needs them
+    file: Arrays | None = None  # what the model's file holds, if an attack needs it
 
     @cached_property
     def phi(self) -> np.ndarray:
-        return log_odds(self.logits, self.labels)
+        """The membership signal [record]. For a classifier it is the log-odds of the true class."""
+        return self.task.signal(self.logits, self.labels)
 
     @cached_property
     def centred(self) -> np.ndarray:
@@ -61,23 +35,22 @@ class Answers:
 
     @cached_property
     def _views(self) -> list["Answers"]:
-        return [] if self.augmented is None else [Answers(logits, self.labels) for logits in self.augmented]
+        return [] if self.augmented is None else [Answers(view, self.labels, self.task) for view in self.augmented]
 
     @property
     def queries(self) -> list["Answers"]:
         """The answers to each query, the unchanged records first."""
         return [self, *self._views]
 
-    @property
-    def distance(self) -> np.ndarray:
-        """[record], positive where the label is right. With no perturbed queries, that bit is all there is."""
-        if self.boundary is None:
-            return np.where(self.logits.argmax(axis=1) == self.labels, 1.0, -1.0)
-        return self.boundary.mean(axis=0, dtype=np.float64)
-
-    def take(self, records: np.ndarray) -> "Answers":
-        extras = [None if extra is None else extra[:, records] for extra in (self.augmented, self.boundary)]
-        return Answers(self.logits[records], self.labels[records], *extras)
+    def take(self, rows: np.ndarray) -> "Answers":
+        return replace(
+            self,
+            logits=self.logits[rows],
+            labels=self.labels[rows],
+            augmented=None if self.augmented is None else self.augmented[:, rows],
+            distances={query: distance[rows] for query, distance in self.distances.items()},
+            records=None if self.records is None else take_rows(self.records, rows),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +77,7 @@ class References:
         return [self, *(References(models, self.member, self.pair, self.population) for models in by_query[1:])]
 
     def of_pair(self, pair: int) -> list[Answers]:
-        return [model for model, own in zip(self.models, self.pair, strict=True) if own == pair]
+        return [self.models[index] for index in np.flatnonzero(self.pair == pair).tolist()]
 
     def without_pair(self, pair: int) -> "References":
         """The references for a member of that pair. Its partner would give the answer away."""

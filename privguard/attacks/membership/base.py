@@ -2,12 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from privguard.attacks.membership.answers import Answers, References
+from privguard.queries import File, Query
 from privguard.spec import Part
+
+Need = Literal["answers", "records", "file"]
+"""What an attacker must hold: the model's answers, the records themselves, or the model's file."""
 
 Scorer = Callable[[Answers], np.ndarray]
 """From a target's answers to one score per record; higher means member."""
@@ -16,15 +20,20 @@ Scorer = Callable[[Answers], np.ndarray]
 class Attack(Part):
     """Learns from reference models, then scores targets. It is never told a target's membership."""
 
+    needs: ClassVar[tuple[Need, ...]] = ("answers",)
+    task: ClassVar[str | None] = None  # the name of the one task that it suits, if not all
     needs_out: ClassVar[bool] = True  # references that did not train on the record
     needs_in: ClassVar[bool] = True  # references that did
     min_pairs: ClassVar[int] = 1
-    probes: ClassVar[tuple[str, ...]] = ()  # what it asks of a model besides the records as they are
     adaptive: ClassVar[bool] = False  # runs by default only where a defense calls for it
     decides: ClassVar[bool] = False  # a score above zero is the attack's own claim of membership
 
     @abstractmethod
     def calibrate(self, references: References) -> Scorer: ...
+
+    def queries(self) -> list[Query]:
+        """What it asks of a model besides its answers on the records as they are."""
+        return [File()] if "file" in self.needs else []
 
     def obstacle(self, member: np.ndarray, pair: np.ndarray) -> str | None:
         """Why references with this `member` [model, scored record] and `pair` [model] will not do."""

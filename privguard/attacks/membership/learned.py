@@ -8,12 +8,13 @@ from functools import reduce
 import numpy as np
 from scipy.special import expit
 
-from privguard.attacks.membership.answers import Answers, References, log_sigmoid
+from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
 from privguard.attacks.membership.moments import Moments
 from privguard.attacks.membership.neighbours import nearest, quirk_fitter, trend_fitter
 from privguard.attacks.membership.perceptron import fit_perceptron
 from privguard.attacks.membership.rmia import online_prior
+from privguard.tasks.logits import log_sigmoid
 
 _ENOUGH_ROWS, _MOST_ROWS = 60_000, 200_000
 _FOLDS, _FEW_PAIRS = 2, 3
@@ -24,12 +25,13 @@ def _signals(answers: Answers) -> list[np.ndarray]:
     signals = [answers.phi]
     if answers.augmented is not None:
         signals.append(np.mean([query.phi for query in answers.queries], axis=0))
-    return signals if answers.boundary is None else [*signals, answers.distance]
+    return [*signals, *answers.distances.values()]
 
 
 def _rivals(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """phi [record], and how the other classes share what the true one leaves [record, class]."""
-    at, others = (np.arange(len(labels)), labels), logits.copy()
+    at = np.arange(len(labels)), labels
+    others = logits.copy()
     others[at] = -np.inf
     top = others.max(axis=1, keepdims=True)
     shares = np.exp(others - top)
@@ -47,8 +49,10 @@ class _Landscape:
 
     @classmethod
     def of(cls, references: References) -> "_Landscape":
-        logits, labels = [model.centred for model in references.models], references.models[0].labels
-        mean, moments = _mean_logits(references), Moments.of(references.phi, references.member)
+        logits = [model.centred for model in references.models]
+        labels = references.models[0].labels
+        mean = _mean_logits(references)
+        moments = Moments.of(references.phi, references.member)
         quirks = references.phi - np.where(references.member, moments.mean_in, moments.mean_out)
         return cls(nearest(logits, mean, labels), trend_fitter(mean, labels), quirk_fitter(quirks, mean, labels))
 
@@ -62,7 +66,8 @@ def _describer(references: References, landscape: _Landscape) -> Callable[[Answe
     signals = zip(*map(_signals, references.models), strict=True)
     all_moments = [Moments.of(np.stack(signal), references.member) for signal in signals]
     log_prior = np.log(online_prior(np.exp(log_sigmoid(references.phi)), references.member))
-    mean, near = _mean_logits(references), landscape.neighbours
+    mean = _mean_logits(references)
+    near = landscape.neighbours
 
     def describe(answers: Answers) -> np.ndarray:
         columns = [log_sigmoid(answers.phi) - log_prior]
@@ -90,10 +95,12 @@ class Learned(Attack):
 
     name = "learned"
     summary = "A classifier over LiRA's and RMIA's evidence and that of similar records, trained on references."
+    task = "classification"
     min_pairs = 2
 
     def calibrate(self, references: References) -> Scorer:
-        scored, pairs = np.flatnonzero(~references.population), np.unique(references.pair)
+        scored = np.flatnonzero(~references.population)
+        pairs = np.unique(references.pair)
         rows_per_pair = len(references) * len(scored) / len(pairs)
         playing = pairs[: max(_FOLDS, math.ceil(_ENOUGH_ROWS / rows_per_pair))]
         kept = scored[:: math.ceil(len(playing) * rows_per_pair / _MOST_ROWS)]
@@ -101,12 +108,13 @@ class Learned(Attack):
         for fold in (playing[start::_FOLDS] for start in range(_FOLDS)):
             landscape = _Landscape.of(reduce(References.without_pair, fold, references))
             for pair in fold:
-                describe, players = (_describer(references.without_pair(pair), landscape), references.pair == pair)
+                describe = _describer(references.without_pair(pair), landscape)
                 rows += [describe(player)[kept] for player in references.of_pair(pair)]
-                truths.append(references.member[players][:, kept].ravel())
+                truths.append(references.member[references.pair == pair][:, kept].ravel())
                 # With few references, one pair fewer changes the evidence a lot, so the target is also
                 # described exactly as the classifier's own rows were.
-                views += [describe] * (len(pairs) <= _FEW_PAIRS)
+                if len(pairs) <= _FEW_PAIRS:
+                    views.append(describe)
             views.append(_describer(references, landscape))
         classifier = fit_perceptron(np.concatenate(rows), np.concatenate(truths))
         return lambda target: np.mean([classifier(describe(target)) for describe in views], axis=0)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from privguard.attacks.membership.answers import softmax
+from privguard.tasks.logits import softmax
 
 NEIGHBOURS = 24
 _MOST_DISTANCES = 10**7

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from pydantic import Field
 
-from privguard.attacks.membership.answers import Answers, References, log_odds, log_sigmoid
+from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
 from privguard.attacks.membership.moments import masked_mean
 from privguard.stats.roc import Roc
+from privguard.tasks.logits import log_odds, log_sigmoid
 
 _TINY = np.finfo(np.float64).tiny
 _MOST_VOTED = 500
@@ -48,6 +49,7 @@ def share_beaten(log_ratios: np.ndarray, population: np.ndarray, gamma: float) -
 class Rmia(Attack):
     name = "rmia"
     summary = "Ranks a record's gain in likelihood over the references among that of population records."
+    task = "classification"
 
     gamma: float = Field(2.0, gt=0, description="factor by which a record must beat a population record")
     temperature: float = Field(1.0, gt=0, description="softmax temperature")

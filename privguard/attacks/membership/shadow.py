@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
-from privguard.attacks.membership.answers import Answers, References, softmax
+from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
+from privguard.tasks.logits import softmax
 
 _MOST_ROWS = 24_000
 _FEWEST_ROWS = 40  # of members and of non-members, for a class to get a classifier of its own
@@ -41,6 +42,7 @@ def _fit(rows: np.ndarray, member: np.ndarray) -> Callable[[np.ndarray], np.ndar
 class Shadow(Attack):
     name = "shadow"
     summary = "One classifier per class, trained to tell the references' member answers from the rest."
+    task = "classification"
     needs_in = needs_out = False
     decides = True
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.frozen import FrozenEstimator
 
 # These are known by name and version. All other code is read.
 _LIBRARIES = {"torch", "torchvision", "sklearn", "numpy", "scipy", "pandas", "xgboost", "lightgbm", "privguard"}
@@ -95,6 +96,8 @@ def _contents(thing: Any) -> Any:
             return _function(thing)
         if isinstance(thing, type):
             return thing.__bases__, {name: value for name, value in vars(thing).items() if name not in _BOOKKEEPING}
+    if isinstance(thing, FrozenEstimator):  # what it learned is used as it is
+        return type(thing.estimator), vars(thing.estimator)
     if hasattr(thing, "get_params") and not isinstance(thing, torch.nn.Module):
         return type(thing), thing.get_params(deep=False)
     if isinstance(thing, torch.nn.Module) or (hasattr(thing, "__dict__") and not _library(type(thing).__module__)):

@@ -10,22 +10,20 @@ from pathlib import Path
 from typing import Protocol
 
 import cloudpickle
-import numpy as np
 import torch
 
+from privguard.queries import Arrays, Query, Replies
 from privguard.training.job import Advance, Job, choose_device
 from privguard.training.recipe import Recipe
-
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Order:
-    """Models to train side by side, or to rebuild from `weights`, and the probes to put to them."""
+    """Models to train side by side, or to rebuild from `weights`, and the queries to put to them."""
 
     recipe: Recipe
     jobs: list[Job]
-    probes: list[str]
+    queries: list[Query]
     weights: list[Arrays] | None = None
 
     @property
@@ -36,9 +34,9 @@ class Order:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """One model's answers by probe, and its weights if they are worth keeping for later probes."""
+    """One model's replies, and its weights if they are worth keeping for later queries."""
 
-    answers: Arrays
+    replies: Replies
     weights: Arrays | None
 
 

@@ -1,5 +1,7 @@
 """Every attack must find a planted leak and nothing in noise."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -7,11 +9,13 @@ from scipy.stats import norm
 from sklearn.ensemble import RandomForestClassifier
 
 from privguard.attacks.membership import ATTACKS, Answers, References
-from privguard.attacks.membership.answers import log_odds, log_probabilities
 from privguard.attacks.membership.moments import Moments
 from privguard.attacks.membership.rmia import offline_prior, share_beaten
 from privguard.experiment.game import flip_coins
+from privguard.queries import Boundary
 from privguard.stats.roc import Roc
+from privguard.tasks import Classification
+from privguard.tasks.logits import log_odds, log_probabilities
 
 RECORDS = 1500
 every_attack = pytest.mark.parametrize("name", ATTACKS)
@@ -26,7 +30,8 @@ def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits)
         shape = 1 + queries, RECORDS, classes
         logits = transform(usual + rng.normal(0, 0.5, shape) + leak * inside[:, None] * np.eye(classes)[labels])
         boundary = log_odds(logits[0], labels) + rng.normal(0, 0.3, (4, RECORDS))
-        return Answers(logits[0], labels, logits[1:] if queries else None, boundary)
+        task = Classification(tuple("abcd"[:classes]))
+        return Answers(logits[0], labels, task, logits[1:] if queries else None, {Boundary(): boundary.mean(axis=0)})
 
     return References([answers(inside) for inside in member], member, np.arange(models) // 2, population)
 
@@ -67,7 +72,9 @@ def test_extreme_answers_do_not_hide_a_leak(name, transform):
 @every_attack
 def test_constant_answers_give_finite_scores(name):
     answers = fleet(leak=0)
-    flat = [Answers(np.zeros_like(model.logits), model.labels) for model in answers.models]
+    flat = [
+        replace(model, logits=0 * model.logits, distances={Boundary(): np.ones(RECORDS)}) for model in answers.models
+    ]
     assert roc(name, References(flat, answers.member, answers.pair, answers.population)).auc == pytest.approx(
         0.5, abs=0.04
     )
@@ -83,7 +90,7 @@ def test_offline_attacks_ignore_in_references(name):
     references = fleet(leak=2)
     attack = ATTACKS[name](**({"a": 0.3} if name == "rmia-offline" else {}))
     spoiled = [
-        Answers(np.where(inside[:, None], 0, model.logits), model.labels)
+        replace(model, logits=np.where(inside[:, None], 0, model.logits))
         for model, inside in zip(references.models, references.member, strict=True)
     ]
     spoiled = References(spoiled, references.member, references.pair, references.population)
@@ -99,16 +106,11 @@ def test_learned_keeps_up_on_a_memorising_binary_forest():
     forests = [
         RandomForestClassifier(30, random_state=seed).fit(x[own], labels[own]) for seed, own in enumerate(member)
     ]
-    answers = [Answers(log_probabilities(forest.predict_proba(x)), labels) for forest in forests]
+    answers = [
+        Answers(log_probabilities(forest.predict_proba(x)), labels, Classification(("a", "b"))) for forest in forests
+    ]
     forest_fleet = References(answers, member, np.arange(6) // 2, np.zeros(RECORDS, bool))
     assert roc("learned", forest_fleet).auc > max(roc(name, forest_fleet).auc for name in ("rmia", "lira")) - 0.005
-
-
-def test_phi_is_the_log_odds_and_does_not_saturate():
-    logits, labels = np.random.default_rng(0).normal(size=(20, 3)), np.arange(20) % 3
-    p = softmax(logits, axis=1)[np.arange(20), labels]
-    np.testing.assert_allclose(log_odds(logits, labels), np.log(p / (1 - p)))
-    assert log_odds(np.float32([[900, 0], [901, 0]]), np.zeros(2, int)).tolist() == [900, 901]
 
 
 def test_rmia_offline_prior_has_the_papers_value():

@@ -1,0 +1,61 @@
+"""bundle.json. It holds no seed, no hash of the data and no list of rows."""
+
+import json
+from pathlib import Path
+from typing import Final, Literal
+
+from pydantic import ValidationError
+
+from privguard.data import Encoder
+from privguard.data.intake import Layout
+from privguard.errors import InputError, blame, explain
+from privguard.report.schema import Node
+from privguard.training.recipe import Recipe
+
+FORMAT: Final = 2
+MANIFEST = "bundle.json"
+
+
+class PrivacyStatement(Node):
+    """`epsilon` is null for a model with no guarantee."""
+
+    epsilon: float | None
+    delta: float | None
+    unit: Literal["record", "person"] | None
+    text: str
+
+
+class Manifest(Node):
+    """Records pass through the `encoder` and the `layout`, where there are any. Otherwise the model reads them."""
+
+    format: Literal[1, 2]
+    model: str
+    hidden: int
+    label: str | None
+    classes: list[str]
+    outputs: list[int]  # the class of each of the model's outputs
+    encoder: Encoder | None
+    layout: Layout | None = None
+    text: str | None = None  # the column that a model of texts reads
+    recipe: Recipe
+    defense: str
+    privacy: PrivacyStatement
+    versions: dict[str, str]
+    files: dict[str, str] = {}  # SHA-256 by name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one of the model's inputs, if they are arrays."""
+        form = self.layout or self.encoder
+        return form.shape if form else ()
+
+
+def read_manifest(file: Path) -> Manifest:
+    with blame(f"Cannot read the bundle's {file}"):
+        content = file.read_bytes()
+        if json.loads(content)["format"] > FORMAT:
+            raise InputError(f"{file} has a newer format than this privguard reads. Upgrade it.")
+    try:
+        return Manifest.model_validate_json(content)
+    except ValidationError as error:
+        raise InputError(f"{file} is not a valid bundle: {explain(error)}") from None

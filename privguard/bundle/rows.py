@@ -1,0 +1,56 @@
+"""The rows that a bundle is asked about, which have no labels."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from privguard.bundle.manifest import Manifest
+from privguard.data import Dataset, Features
+from privguard.data.arrays import as_images
+from privguard.data.dataset import Given
+from privguard.data.tables import table_source
+from privguard.data.values import typed_table
+from privguard.errors import InputError
+
+
+def read_rows(rows: Any, manifest: Manifest) -> Dataset:
+    """From a DataFrame, a table's path, one dict or a list of them, texts, a sparse matrix or an array."""
+    if isinstance(rows, str | PathLike):
+        return _from_file(Path(rows).expanduser(), manifest)
+    if manifest.text and not isinstance(rows, pd.DataFrame | dict) and all(isinstance(row, str) for row in rows):
+        return _unlabelled(pd.DataFrame({manifest.text: list(rows)}))
+    if isinstance(rows, dict | pd.Series):
+        return _unlabelled(pd.DataFrame([dict(rows)]))
+    if isinstance(rows, list) and rows and isinstance(rows[0], dict):
+        return _unlabelled(pd.DataFrame(rows))
+    if isinstance(rows, pd.DataFrame):
+        return _unlabelled(rows.reset_index(drop=True))
+    if issparse(rows):
+        return _unlabelled(rows.tocsr())
+    return _from_array(np.asarray(rows), manifest.shape)
+
+
+def _unlabelled(features: Features, **more: Any) -> Dataset:
+    return Dataset("rows", features, np.zeros(features.shape[0], np.int64), (), **more)
+
+
+def _from_file(path: Path, manifest: Manifest) -> Dataset:
+    if len(manifest.shape) > 1:
+        raise InputError("Give images as an array [record, height, width, channel], read as they were for training.")
+    source = table_source(path)
+    if not source.untyped:
+        return _unlabelled(source.features)
+    return _unlabelled(typed_table(source.features, source.name), cells=source.features)
+
+
+def _from_array(array: np.ndarray, shape: tuple[int, ...]) -> Dataset:
+    is_one_image = len(shape) > 1 and array.ndim < 4 and array.size == np.prod(shape) and array.shape[:1] != (1,)
+    if is_one_image:
+        array = array[None]
+    if array.ndim < 3:
+        return _unlabelled(array)
+    return _unlabelled(as_images(array), given=Given(array.shape[1:], array.dtype))

@@ -1,0 +1,65 @@
+"""The models of one recipe, known by their replies."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from privguard.attacks.membership import Answers, Attack, References
+from privguard.data import Features
+from privguard.defenses import Stack
+from privguard.experiment.game import GIVEN, Game
+from privguard.experiment.serving import Service, States, defender_queries, fit_states
+from privguard.experiment.suite import Scores, Suite
+from privguard.queries import Augmented, Boundary, File, Plain, Query, Replies
+from privguard.report.schema import Guarantee
+
+
+def queries_for(stack: Stack, suite: Suite, augment: bool) -> list[Query]:
+    """What to ask of each model. Augmented queries help only against a model that trained on them."""
+    queries = [*defender_queries(stack), *suite.queries]
+    return [*queries, Augmented()] if augment else queries
+
+
+@dataclass(frozen=True, eq=False)
+class Fleet:
+    """Defenses that only change answers share a fleet, and with it the attacks on its true answers."""
+
+    replies: list[Replies]  # by model of the game; empty if training failed
+    inputs: Features | None = None
+    recipe: dict[str, Any] = field(default_factory=dict)  # as the report records it
+    guarantee: Guarantee | None = None
+    given_states: States = field(default_factory=dict)  # of the given model's output defenses
+    scores_on_true_answers: dict[tuple[Attack, ...], list[Scores]] = field(default_factory=dict)
+
+    def services(self, game: Game, stack: Stack) -> list[Service]:
+        services = []
+        for replies, member, pair, seed in zip(self.replies, game.member, game.pair, game.seeds, strict=True):
+            outsiders = game.validation if game.validation.any() else ~member
+            states = self.given_states if pair == GIVEN else fit_states(stack, game.task, replies, member, outsiders)
+            services.append(Service(replies, game.task, stack, states, seed))
+        return services
+
+    def observe(self, services: list[Service], game: Game, suite: Suite, repeats: float) -> References:
+        """Every model's answers as an attacker sees them, each the mean of `repeats` queries."""
+        answers = [self._answers(service, game.dataset.labels, suite, repeats) for service in services]
+        return References(answers, game.member, game.pair, game.aside)
+
+    def _answers(self, service: Service, labels: np.ndarray, suite: Suite, repeats: float) -> Answers:
+        replies = service.replies
+        rng = service.rng(repeats)
+        scores = service.seen(replies[Plain()]["scores"], repeats, rng)
+        augmented = None
+        if Augmented() in replies and repeats in (1, math.inf):  # each view is asked once
+            augmented = service.seen(replies[Augmented()]["scores"], repeats, rng)
+        boundaries = [query for query in suite.queries if isinstance(query, Boundary)]
+        return Answers(
+            scores,
+            labels,
+            service.task,
+            augmented,
+            distances={query: replies[query]["distance"].mean(axis=0, dtype=np.float64) for query in boundaries},
+            records=self.inputs if suite.needs("records") else None,
+            file=replies[File()] if File() in suite.queries else None,
+        )

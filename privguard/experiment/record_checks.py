@@ -1,0 +1,102 @@
+"""Tests of an audit's records. Each guards against a fault that would make a leaky model look safe, or the reverse.
+
+Each needs both a clear size and a small tail, so that an ordinary random split trips none.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
+
+from privguard.data import Dataset, Encoder, Features
+from privguard.data.names import listed
+from privguard.report.schema import Check
+from privguard.stats.leakage import Trials
+from privguard.stats.proportions import clopper_pearson
+
+TAIL = 0.0005
+MOST_RECORDS = 20_000
+_MOST_FEATURES = 200
+
+
+def sample(records: np.ndarray, most: int = MOST_RECORDS) -> np.ndarray:
+    """Indices of at most `most` records of a mask."""
+    rows = np.flatnonzero(records)
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def shared_records(twins: np.ndarray, member: np.ndarray) -> Check:
+    """Data with repeats has twins on both sides by chance, as often as one member has a twin among the others."""
+    counts = np.bincount(twins[member], minlength=twins.max() + 1)
+    shared = int((counts[twins[~member]] > 0).sum())
+    outsiders = int((~member).sum())
+    natural = clopper_pearson(int((counts[twins[member]] > 1).sum()), int(member.sum()), TAIL)[1]
+    passed = clopper_pearson(shared, outsiders, TAIL)[0] <= natural * 1.25
+    detail = f"{shared:,} of {outsiders:,} non-members are identical to a member."
+    if not shared:
+        detail = "No record is in both sets."
+    elif passed:
+        detail += " Repeats within the data explain that."
+    else:
+        detail += " That is more than repeats within the data explain. Split the data so that no record is in both."
+    return Check(name="records in both sets", passed=passed, detail=detail)
+
+
+def shared_people(groups: np.ndarray, member: np.ndarray) -> Check:
+    shared = len(np.intersect1d(groups[member], groups[~member]))
+    detail = "No person is in both sets."
+    if shared:
+        detail = f"{shared:,} people have rows in both sets. Split the data by person."
+    return Check(name="people in both sets", passed=not shared, detail=detail)
+
+
+def known_values(unfamiliar: Mapping[str, int]) -> Check:
+    """`unfamiliar` counts, by column, the members with a value that the model's encoders never saw."""
+    detail = "No encoder of the model is given a member's value that it does not know."
+    if unfamiliar:
+        columns = listed(f"{column} ({count:,})" for column, count in unfamiliar.items())
+        detail = (
+            f"The model's encoders never saw some members' values, in: {columns}. So it is not being shown what it "
+            "trained on. Give --members exactly as they were for training."
+        )
+    return Check(name="members known to the model", passed=not unfamiliar, detail=detail)
+
+
+def _numbers(dataset: Dataset) -> Features:
+    """[record, feature], in at most a few hundred columns."""
+    table = dataset.features
+    if not dataset.is_sparse:
+        inputs = dataset.inputs
+        table = Encoder.fit(inputs, np.arange(len(dataset))).transform(inputs).reshape(len(dataset), -1)
+    if table.shape[1] <= _MOST_FEATURES:
+        return dataset.inputs if dataset.is_sparse else table
+    sketch = table @ np.random.default_rng(0).standard_normal((table.shape[1], _MOST_FEATURES), np.float32)
+    squares = table.power(2) if dataset.is_sparse else np.square(table)
+    return np.column_stack([sketch, table.mean(axis=1), squares.mean(axis=1)])
+
+
+def same_distribution(dataset: Dataset, member: np.ndarray, units: np.ndarray) -> Check:
+    """An attack with no model: can the records alone tell the two sets apart?"""
+    rows = np.union1d(sample(member, MOST_RECORDS // 2), sample(~member, MOST_RECORDS // 2))
+    table = np.asarray(np.column_stack([_numbers(dataset.take(rows)), dataset.labels[rows]]))
+    truth = member[rows]
+    half = (np.random.default_rng(0).random(units.max() + 1) < 0.5)[units[rows]]
+    scores = np.zeros(len(rows))
+    for side in (half, ~half):
+        if truth[side].any() and not truth[side].all() and not side.all():
+            trees = HistGradientBoostingClassifier(
+                max_iter=30, max_leaf_nodes=8, learning_rate=0.2, early_stopping=False, random_state=0
+            )
+            with threadpool_limits(1, "openmp"):
+                margins = trees.fit(table[side], truth[side]).decision_function(table[~side])
+            scores[~side] = rankdata(margins) / (len(margins) + 1)
+    auc = Trials(scores[None], truth[None], units[rows]).auc(TAIL)
+    passed = auc.low <= 0.52
+    detail = f"With no model, the records alone tell members from non-members with AUC {auc.value:.3f}"
+    if passed:
+        detail += ", which is near chance."
+    else:
+        detail += ". The attacks would measure that difference. Draw both sets from one source at random."
+    return Check(name="same distribution", passed=passed, detail=detail)

@@ -1,0 +1,28 @@
+"""The audited model's members, the most exposed first. It belongs under private/ alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from privguard.experiment.game import Game
+from privguard.report.text import as_csv
+
+
+def risk_table(game: Game, scores: np.ndarray, fpr: float, columns: Sequence[pd.Series]) -> bytes:
+    """As CSV. A row's `fpr` is the share of non-members that score at least as high."""
+    member = game.member[0]
+    rivals = np.sort(scores[game.typical & ~member])
+    rows = np.flatnonzero(member)
+    rows = rows[np.argsort(-scores[rows], kind="stable")]
+    share = (len(rivals) - np.searchsorted(rivals, scores[rows]) + 1) / (len(rivals) + 1)
+    strata = game.task.strata(game.dataset.labels)
+    table = {
+        "record": rows + 1,
+        "label": np.array(strata.names)[strata.codes[rows]],
+        "score": scores[rows].round(6),
+        "fpr": share.round(6),
+        "exposed": share <= fpr,
+    }
+    table |= {f"column {column.name}": column.to_numpy()[rows] for column in columns}
+    return as_csv(list(table), zip(*(column.tolist() for column in table.values()), strict=True))

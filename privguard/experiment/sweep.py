@@ -1,0 +1,86 @@
+"""Training the fleets of a sweep, and evaluating each defense on its fleet."""
+
+from collections.abc import Sequence
+
+from privguard.defenses import Stack
+from privguard.errors import ModelError
+from privguard.experiment.claims import guarantee
+from privguard.experiment.evaluate import evaluate
+from privguard.experiment.fleet import Fleet, queries_for
+from privguard.experiment.game import Game
+from privguard.experiment.recipes import defended_recipe
+from privguard.experiment.suite import Suite
+from privguard.experiment.workload import start_runner
+from privguard.models import Learner
+from privguard.progress import Progress
+from privguard.queries import Query
+from privguard.report.schema import Point
+from privguard.settings.commands import AttackSettings
+from privguard.training.job import Corpus
+from privguard.training.recipe import Recipe
+
+_ATTACK_WORK = 0.3  # of attacking a fleet, as a share of training it
+
+
+class Sweep:
+    """Making one refuses whatever cannot work. `run` then does the training."""
+
+    def __init__(
+        self,
+        game: Game,
+        learner: Learner,
+        corpus: Corpus,
+        plain: Recipe,
+        stacks: Sequence[Stack],
+        settings: AttackSettings,
+    ) -> None:
+        self._game = game
+        self._learner = learner
+        self._corpus = corpus
+        self._settings = settings
+        self._suites = {str(stack): Suite.choose(settings.attack, stack, game) for stack in stacks}
+        self._stacks: dict[Recipe, list[Stack]] = {}
+        for stack in stacks:
+            self._stacks.setdefault(defended_recipe(stack, plain, learner, corpus), []).append(stack)
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        return {name: why for suite in self._suites.values() for name, why in suite.skipped.items()}
+
+    def _queries(self, recipe: Recipe) -> list[Query]:
+        each = (queries_for(stack, self._suites[str(stack)], recipe.augment) for stack in self._stacks[recipe])
+        return list(dict.fromkeys(query for queries in each for query in queries))
+
+    def run(self, progress: Progress) -> tuple[list[Point], str]:
+        """The points in the order of their defenses, and the kind of device that trained the models."""
+        game, learner, settings = self._game, self._learner, self._settings
+        jobs = game.jobs()
+        points = {}
+        failures = []
+        with start_runner(learner, self._corpus, settings, progress.note) as runner:
+            new = sum(runner.untrained(recipe, jobs, self._queries(recipe)) for recipe in self._stacks)
+            total = len(self._stacks) * len(jobs)
+            progress.note(
+                f"The sweep needs {total} {learner.name} models: {new} to train on {runner.device}, {total - new} in "
+                f"the cache. Each gets about {game.size:,} records, with {game.canary.sum():,} canaries in the pool."
+            )
+            progress.expect(new + _ATTACK_WORK * len(jobs) * len(self._suites))
+            for recipe, stacks in self._stacks.items():
+                progress.stage(f"Training {stacks[0]}")
+                try:
+                    replies = runner.replies(recipe, jobs, self._queries(recipe), progress.advance)
+                except ModelError as error:
+                    failures.append(error)
+                    if len(failures) == len(self._stacks):
+                        raise failures[0] from None
+                    # The cause may quote the data, so it goes to the terminal and not into the report.
+                    progress.note(f"{stacks[0]} failed, and the sweep goes on. {error}")
+                    replies = []
+                claim = guarantee(recipe.privacy, settings.fprs)
+                fleet = Fleet(replies, self._corpus.features, learner.recorded(recipe), claim)
+                for stack in stacks:
+                    progress.stage(f"Attacking {stack}")
+                    suite = self._suites[str(stack)]
+                    points[str(stack)] = evaluate(game, fleet, stack, suite, settings.fprs, settings.headline_fpr).point
+                    progress.advance(_ATTACK_WORK * len(jobs))
+        return [points[defense] for defense in self._suites], runner.device

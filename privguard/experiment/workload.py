@@ -1,0 +1,84 @@
+"""A learner and its records, in the form that the runner takes."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import torch
+
+from privguard.data import Dataset
+from privguard.data import fingerprint as data_fingerprint
+from privguard.models import Learner, Predictor
+from privguard.queries import Query, Replies
+from privguard.settings.commands import AttackSettings
+from privguard.training.job import Advance, Corpus, choose_device
+from privguard.training.recipe import Recipe
+from privguard.training.run.cache import Cache
+from privguard.training.run.fingerprint import fingerprint
+from privguard.training.run.orders import Order, Outcome
+from privguard.training.run.runner import Runner
+
+
+def ask(predictor: Predictor, queries: list[Query], corpus: Corpus) -> Replies:
+    return {query: query.ask(predictor, corpus.features, corpus.labels) for query in queries}
+
+
+@dataclass(frozen=True, eq=False)
+class LearnerWorkload:
+    learner: Learner
+    corpus: Corpus
+
+    @property
+    def name(self) -> str:
+        return self.learner.name
+
+    @property
+    def device(self) -> torch.device:
+        return self.corpus.device
+
+    def on(self, device: torch.device) -> "LearnerWorkload":
+        return LearnerWorkload(self.learner, replace(self.corpus, device=device))
+
+    def carry_out(self, order: Order, advance: Advance = lambda _: None) -> list[Outcome]:
+        learner, corpus = self.learner, self.corpus
+        if order.weights is None:
+            trained = learner.fit_together(corpus, order.recipe, order.jobs, advance)
+            return [Outcome(ask(model, order.queries, corpus), learner.weights(model)) for model in trained]
+        pairs = zip(order.jobs, order.weights, strict=True)
+        rebuilt = (learner.rebuild(corpus, order.recipe, job, weights) for job, weights in pairs)
+        return [Outcome(ask(model, order.queries, corpus), None) for model in rebuilt]
+
+    def fingerprint(self) -> str | None:
+        """None for a user's training function, since what it reads cannot be known."""
+        corpus = self.corpus
+        model = None if self.learner.train_fn else fingerprint(*self.learner.identity(corpus))
+        if model is None:
+            return None
+        features = corpus.features.to_frame() if isinstance(corpus.features, pd.Series) else corpus.features
+        content = data_fingerprint(Dataset("", features, corpus.labels, ()))
+        form = type(corpus.features), features.dtypes.tolist() if isinstance(features, pd.DataFrame) else None
+        validation = hashlib.sha256(corpus.validation.tobytes()).hexdigest()
+        return f"{model} {content} {form} {corpus.task} {validation}"
+
+    def stack_height(self, recipe: Recipe) -> int:
+        return self.learner.stack_height(self.corpus, recipe)
+
+    def trains_in_threads(self, recipe: Recipe) -> bool:
+        return self.learner.trains_in_threads(recipe)
+
+
+def local_device(settings: AttackSettings) -> torch.device:
+    """On a cluster, --device is for the workers."""
+    return choose_device("cpu" if settings.scheduler else settings.device)
+
+
+def start_runner(learner: Learner, corpus: Corpus, settings: AttackSettings, note: Callable[[str], None]) -> Runner:
+    store = None if settings.no_cache else Cache.at(settings.cache_dir)
+    runner = Runner(LearnerWorkload(learner, corpus), store, settings.scheduler, settings.device)
+    if store and not runner.cacheable:
+        note(
+            f"{learner.name} or its training depends on something that cannot be fingerprinted, "
+            "so its models are not cached."
+        )
+    return runner

@@ -1,0 +1,173 @@
+"""What the rest of privguard knows of a model. A family of models is a `Learner` and a `Predictor`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from privguard.data import Dataset, Features
+from privguard.data.intake import Intake, array_intakes
+from privguard.errors import InputError
+from privguard.models.contents import contents
+from privguard.queries import Arrays
+from privguard.tasks import ScoreKind, Task
+from privguard.training.job import Advance, Corpus, Job
+from privguard.training.recipe import Recipe, default_recipe
+
+Shape = tuple[int, ...]
+Builder = Callable[[Shape, int, int], Any]
+"""Makes an untrained model from a record's shape, the number of outputs, and `--hidden`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor(ABC):
+    """A trained model. `columns` says which of the task's scores each of its outputs is, if it lacks some."""
+
+    model: Any
+    task: Task
+    columns: np.ndarray | None = None
+
+    @property
+    @abstractmethod
+    def kind(self) -> ScoreKind:
+        """What `outputs` returns."""
+
+    @abstractmethod
+    def outputs(self, inputs: Features) -> np.ndarray:
+        """[record, output]"""
+
+    def scores(self, inputs: Features) -> np.ndarray:
+        return self.task.scores(self.outputs(inputs), self.kind, self.columns)
+
+    def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray:
+        """[record]. Override it for a model that has a rule of its own, such as a threshold."""
+        return self.task.decide(scores)
+
+    def contents(self) -> Iterator[tuple[str, Any]]:
+        """Everything that its file holds, by place."""
+        return contents(self.model)
+
+    def views(self, inputs: Features) -> Iterator[Features]:
+        """The records as each part of the model sees them, and so as it might have stored them."""
+        yield inputs
+
+    def unfamiliar(self, inputs: Features) -> dict[str, int]:
+        """By column, how many of these records have a value that the model knows it never saw."""
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Learner(ABC):
+    """Makes and trains models of one design. Only the abstract methods must be written."""
+
+    suits: ClassVar[str]  # the family's name, which a defense that changes training must have as its `suits`
+    bundle_file: ClassVar[str]  # what a bundle calls the model's file
+    needs_factory: ClassVar[bool] = False  # whether that file holds only weights, and not the design
+    built_in: ClassVar[Mapping[str, tuple[Builder, str]]] = {}  # by name, with a line of help
+
+    name: str
+    make: Callable[[], Any]  # an untrained model
+    sample: Any  # one that is never trained, to look at
+    source: Any = None  # the user's factory, whose code is part of the cache's key
+    train_fn: Callable[..., Any] | None = None  # the user's own training, in place of a recipe
+    inherited: tuple[str, ...] = ()  # starting weights that the audited model has too, and that must be public
+
+    # Which objects and files belong to the family
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, model: Any) -> bool:
+        """Whether the object, trained or not, is of this family."""
+
+    @classmethod
+    def opens(cls, path: Path) -> bool:
+        return path.suffix.lower() == Path(cls.bundle_file).suffix
+
+    @classmethod
+    @abstractmethod
+    def read(cls, path: Path, trusted: bool) -> Any:
+        """The trained model in a file. Nothing in the file may run unless it is `trusted`."""
+
+    @abstractmethod
+    def write(self, model: Any) -> bytes:
+        """A file that `read` opens."""
+
+    @classmethod
+    @abstractmethod
+    def like(cls, trained: Any, fresh: "Learner | None") -> tuple[Self, Any]:
+        """A learner of models like `trained` that owe nothing to its records, and `trained`, ready for queries.
+
+        `fresh` is the learner that the user named beside it, if any.
+        """
+
+    # Inputs and outputs
+
+    @classmethod
+    def intake(cls, build: Callable[[Shape], Any], dataset: Dataset, task: Task) -> Intake:
+        """How a model of the user's takes the records: as they are if it can. `build` makes it for a shape."""
+        return next(array_intakes(dataset), Intake(dataset, encoded=True))
+
+    def from_encoder(self, encoded: np.ndarray) -> Features:
+        """Its inputs, from what privguard's encoder gave."""
+        return encoded.reshape(len(encoded), -1)
+
+    def output_names(self, model: Any, inputs: Features, task: Task) -> Sequence[Any]:
+        """What a trained model calls its outputs."""
+        return range(self.predictor(model, task).scores(inputs[:2]).shape[1])
+
+    @abstractmethod
+    def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor: ...
+
+    # Training
+
+    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
+        """The undefended recipe for `size` records. `chosen` are the user's options, or None."""
+        if given := [name for name, value in chosen.items() if value]:
+            raise InputError(f"--{given[0].replace('_', '-')} is for torch models, and {self.name} is not one.")
+        return default_recipe(size, convolutional=False)
+
+    def recorded(self, recipe: Recipe) -> dict[str, Any]:
+        """The part of the recipe that it follows, for the report."""
+        return recipe.model_dump(mode="json", include={"size", "hyperparameters"})
+
+    def sweep(self) -> list[str]:
+        """The defenses that `compare` tries by default."""
+        return ["output-noise:scale=0.3"]
+
+    def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:  # noqa: B027
+        """Refuse what cannot work, before any real training."""
+
+    @abstractmethod
+    def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
+        """One model, trained on `job.members`. It calls `advance` with shares that add up to 1."""
+
+    # Training many models quickly
+
+    def fit_together(self, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance) -> list[Predictor]:
+        return [self.fit(corpus, recipe, job, advance) for job in jobs]
+
+    def stack_height(self, corpus: Corpus, recipe: Recipe) -> int:
+        """How many models `fit_together` should be given at once."""
+        return 1
+
+    def trains_in_threads(self, recipe: Recipe) -> bool:
+        """Whether several can train at once in one process."""
+        return True
+
+    def parameters(self) -> int:
+        """How many numbers a model holds, if that is known before it is trained."""
+        return 0
+
+    def identity(self, corpus: Corpus) -> tuple[Any, ...]:
+        """All that decides what it trains, besides the corpus, the recipe and the job. It keys the cache."""
+        return type(self), self.source, self.sample
+
+    def weights(self, predictor: Predictor) -> Arrays | None:
+        """What `rebuild` needs, if that is worth caching for later queries."""
+        return None
+
+    def rebuild(self, corpus: Corpus, recipe: Recipe, job: Job, weights: Arrays) -> Predictor:
+        raise NotImplementedError("A learner that caches weights must rebuild a model from them.")

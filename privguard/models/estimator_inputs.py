@@ -1,0 +1,122 @@
+"""Finding the form in which a scikit-learn estimator takes the user's records."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from privguard.data import Dataset, Features, take_rows
+from privguard.data.intake import Intake, array_intakes
+from privguard.data.readings import readings
+from privguard.data.values import is_text
+from privguard.errors import InputError, ModelError, blame
+from privguard.models.cloning import Estimator, configured, fitted_parts
+from privguard.models.columns import as_fitted, fitted_columns, ignored_columns
+from privguard.models.vocabulary import unfamiliar
+
+_TRIAL_RECORDS = 200
+
+
+def is_fitted(estimator: Estimator) -> bool:
+    return hasattr(estimator, "classes_")
+
+
+def estimator_intake(estimator: Estimator, dataset: Dataset, name: str) -> Intake:
+    """The first form that it can score, and in which its encoders know the values best.
+
+    An unfitted estimator is tried on a few records. If it cannot take a table at all and has no encoder of
+    its own, it gets privguard's.
+    """
+    working, failures = [], []
+    for intake in _table_intakes(estimator, dataset) if dataset.is_table else _array_intakes(estimator, dataset):
+        inputs = intake.inputs(intake.dataset)
+        try:
+            with blame(f"{name} cannot take these records"), warnings.catch_warnings(action="ignore"):
+                fitted = estimator if is_fitted(estimator) else _trial_fit(estimator, inputs, dataset.labels)
+                if len(fitted.predict(inputs)) != len(dataset):
+                    raise ValueError("it does not give one answer for each record")
+        except ModelError as error:
+            failures.append((intake, error))
+            continue
+        if not isinstance(inputs, pd.DataFrame):
+            return intake
+        if intake.columns is None:
+            intake = _without_ignored(intake, fitted)
+        if not is_fitted(estimator):
+            return intake
+        working.append((sum(unfamiliar(fitted, inputs).values()), intake))
+        if working[-1][0] == 0:
+            break
+    if working:
+        return min(working, key=lambda entry: entry[0])[1]
+    if is_fitted(estimator):
+        raise failures[0][1]
+    if dataset.is_table and not _has_pipeline(estimator):
+        return Intake(dataset, encoded=True)
+    return failures[0][0]  # a few records may be too few for it, and real training will name any other fault
+
+
+def _has_pipeline(estimator: Estimator) -> bool:
+    return any(isinstance(part, Pipeline) for part in (estimator, *estimator.get_params().values()))
+
+
+def _trial_fit(estimator: Estimator, inputs: Features, labels: np.ndarray) -> Estimator:
+    """On a few records, with every label among them."""
+    rank = pd.Series(labels).groupby(labels).cumcount().to_numpy()
+    rows = np.flatnonzero(rank < max(_TRIAL_RECORDS // len(np.unique(labels)), 10))
+    names, numbered = np.unique(labels[rows], return_inverse=True)
+    return configured(estimator, (), 0, len(names)).fit(take_rows(inputs, rows), numbered)
+
+
+def _array_intakes(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
+    if dataset.features.ndim == 2:
+        if hasattr(estimator, "n_features_in_"):
+            fitted_columns(estimator, pd.DataFrame(columns=range(dataset.features.shape[1])))
+        yield Intake(dataset)
+        if hasattr(estimator, "feature_names_in_") and not dataset.is_sparse:
+            yield Intake(replace(dataset, features=as_fitted(estimator, pd.DataFrame(dataset.features))))
+        return
+    given = next(array_intakes(dataset))
+    assert given.layout
+    yield replace(given, layout=given.layout.model_copy(update={"shape": (int(np.prod(given.layout.shape)),)}))
+    yield given
+
+
+def _table_intakes(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
+    others = [] if dataset.cells is None else [dataset.cells, dataset.features]
+    knows_columns = is_fitted(estimator) and hasattr(estimator, "n_features_in_")
+    for reading in readings(dataset.features, dataset.cells):
+        if knows_columns:
+            reading = as_fitted(estimator, reading, others)
+        table = replace(dataset, features=reading, cells=None, left_out=())
+        if is_fitted(estimator) or _has_pipeline(estimator):
+            yield Intake(table)
+        else:
+            yield Intake(replace(table, left_out=dataset.left_out), columns=list(dataset.visible))
+        texts = [name for name, column in reading.items() if is_text(column)]
+        if texts and others and knows_columns and not _has_pipeline(estimator):
+            yield Intake(replace(table, features=reading.astype(dict.fromkeys(texts, "category"))))
+    if not knows_columns and _has_pipeline(estimator):
+        yield from _text_intake(estimator, dataset)
+
+
+def _text_intake(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
+    """A text vectorizer takes one column, not a table. To it, an empty cell is an empty text."""
+    table = dataset.features if dataset.cells is None else dataset.cells
+    texts = [name for name, column in dataset.features.items() if is_text(column) and name != dataset.group]
+    texts = list(table) if table.shape[1] == 1 else texts
+    if len(texts) > 1 and any(hasattr(part, "build_analyzer") for _, part in fitted_parts(estimator)):
+        raise InputError(f"The model reads one column of text, and there are {len(texts)}. --drop the others.")
+    if len(texts) == 1:
+        features = table.assign(**{texts[0]: table[texts[0]].astype(object).fillna("").map(str)})
+        left_out = tuple(table.columns.drop(texts[0]))
+        yield Intake(replace(dataset, features=features, cells=None, left_out=left_out), text=texts[0])
+
+
+def _without_ignored(intake: Intake, fitted: Estimator) -> Intake:
+    """Records are told apart by the columns that the model reads."""
+    ignored = ignored_columns(fitted, intake.dataset.features)
+    return replace(intake, dataset=replace(intake.dataset, left_out=tuple(ignored)))

@@ -1,0 +1,36 @@
+"""The families of models. A new one is one file, and one entry here."""
+
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from privguard.errors import InputError, blame
+from privguard.models.base import Builder, Learner
+from privguard.models.estimators import EstimatorLearner
+from privguard.models.networks import NetworkLearner
+from privguard.models.pickles import untrusted_pickle
+
+FAMILIES: list[type[Learner]] = [NetworkLearner, EstimatorLearner]
+
+
+def built_in_models() -> dict[str, tuple[Builder, str]]:
+    """By name, with a line of help."""
+    return {name: entry for family in FAMILIES for name, entry in family.built_in.items()}
+
+
+def family_of(model: Any) -> type[Learner] | None:
+    return next((family for family in FAMILIES if family.accepts(model)), None)
+
+
+def read_model(path: Path, trusted: bool) -> Any:
+    """The trained model in a file. One that no family opens is taken for a pickle."""
+    if not path.is_file():
+        raise InputError(f"Cannot find the model {path}. Give a model file, or a folder that privguard train wrote.")
+    with blame(f"Cannot open {path}"):
+        for family in FAMILIES:
+            if family.opens(path):
+                return family.read(path, trusted)
+        if not trusted:
+            raise untrusted_pickle(path)
+        return joblib.load(path)

@@ -1,0 +1,160 @@
+"""The questions put to a trained model about every record. Each query's reply is cached under its `name`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from itertools import product
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import diags_array, issparse
+
+from privguard.data import Features, take_rows
+from privguard.tasks import Task
+
+Arrays = dict[str, np.ndarray]
+_VALUES_AT_ONCE = 2**22
+
+
+class Respondent(Protocol):
+    """What a query can ask of a trained model."""
+
+    @property
+    def task(self) -> Task: ...
+
+    def scores(self, inputs: Features) -> np.ndarray: ...
+
+    def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray: ...
+
+    def contents(self) -> Iterator[tuple[str, Any]]: ...
+
+
+@dataclass(frozen=True)
+class Query(ABC):
+    """Its fields are its parameters."""
+
+    @property
+    def name(self) -> str:
+        return "-".join([type(self).__name__.lower(), *map(str, astuple(self))])
+
+    @abstractmethod
+    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays: ...
+
+
+Replies = dict[Query, Arrays]
+"""One model's reply to each query."""
+
+
+@dataclass(frozen=True)
+class Plain(Query):
+    """The records as they are: `scores` [record, output] and `decisions` [record]."""
+
+    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
+        scores = model.scores(inputs)
+        return {"scores": scores, "decisions": model.decisions(inputs, scores)}
+
+
+@dataclass(frozen=True)
+class Augmented(Query):
+    """`scores` [view, record, output] on two mirrorings by nine shifts, less the image as it is."""
+
+    VIEWS = 17
+
+    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
+        parts = [[model.scores(view) for view in mirrored_and_shifted(inputs[rows])] for rows in _chunks(inputs)]
+        return {"scores": np.concatenate(parts, axis=1)}
+
+
+@dataclass(frozen=True)
+class Noise(Query):
+    """`scores` on `count` inputs of uniform noise, which owe nothing to any record."""
+
+    count: int = 512
+
+    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
+        noise = np.random.default_rng(0).random((self.count, *inputs.shape[1:]), np.float32)
+        return {"scores": model.scores(noise.astype(inputs.dtype, copy=False))}
+
+
+@dataclass(frozen=True)
+class File(Query):
+    """The arrays of numbers that the model's file holds, by their place in it."""
+
+    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
+        stored = [(place, value) for place, value in model.contents() if isinstance(value, np.ndarray)]
+        return {f"{index} {place}": value for index, (place, value) in enumerate(stored) if value.dtype.kind in "biuf"}
+
+
+@dataclass(frozen=True)
+class Boundary(Query):
+    """`distance` [path, record]: how far each record is from where its label changes, from served labels alone.
+
+    A record that is labelled rightly walks toward one of another stratum until that changes. Any other walks
+    toward one of its own stratum until it is right, and its distance is negative. Every model is asked along
+    the same paths (after Choquette-Choo et al. 2021).
+    """
+
+    paths: int = 4
+    halvings: int = 7
+
+    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
+        def is_right(records: Features, wanted: np.ndarray) -> np.ndarray:
+            return model.task.right(model.task.decide(model.scores(records)), wanted)
+
+        rng = np.random.default_rng(0)
+        friends, rivals = self._partners(model.task.strata(labels).codes, rng)
+        switches = rng.random((self.paths, inputs.shape[1] if inputs.ndim > 1 else 1))
+        distance = np.empty((self.paths, len(labels)), np.float32)
+        for rows in _chunks(inputs):
+            start = take_rows(inputs, rows)
+            right = is_right(start, labels[rows])
+            for path in range(self.paths):
+                end = take_rows(inputs, np.where(right, rivals[path, rows], friends[path, rows]))
+                share = np.full(len(rows), 0.5)
+                for halving in range(self.halvings):
+                    unchanged = is_right(_blend(start, end, share, switches[path]), labels[rows]) == right
+                    share += np.where(unchanged, 1, -1) / 2 ** (halving + 2)
+                distance[path, rows] = np.where(right, share, -share)
+        return {"distance": distance}
+
+    def _partners(self, strata: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Random records [path, record] of each record's own stratum, and of another."""
+        order = np.argsort(strata, kind="stable")
+        counts = np.bincount(strata)
+        first = (counts.cumsum() - counts)[strata]
+        size = counts[strata]
+        shape = self.paths, len(strata)
+        friends = order[first + rng.integers(size, size=shape)]
+        rivals = order[(first + size + rng.integers(len(strata) - size, size=shape)) % len(strata)]
+        return friends, rivals
+
+
+def _chunks(inputs: Features) -> list[np.ndarray]:
+    records = inputs.shape[0]
+    return np.array_split(np.arange(records), max(1, min(inputs.size // _VALUES_AT_ONCE, records)))
+
+
+def _blend(start: Features, end: Features, share: np.ndarray, switch: np.ndarray) -> Features:
+    """Each record moved its `share` of the way to `end`. What is not a measurement changes at its `switch`."""
+    if isinstance(start, pd.Series):
+        switched = start.where(share < switch[0], end)
+        return (start + (end - start) * share).fillna(switched) if start.dtype.kind in "iuf" else switched
+    if isinstance(start, pd.DataFrame):
+        return pd.DataFrame({name: _blend(start[name], end[name], share, switch[at:]) for at, name in enumerate(start)})
+    if issparse(start):
+        return start + diags_array(share) @ (end - start)
+    share = share.astype(np.float32).reshape(-1, *[1] * (start.ndim - 1))
+    if start.dtype.kind != "f":  # token ids, say
+        return np.where(share < switch.reshape(-1, *[1] * (start.ndim - 2)), start, end)
+    return start + (end - start) * share
+
+
+def mirrored_and_shifted(images: np.ndarray) -> Iterator[np.ndarray]:
+    """The 17 other views of an attacker's 18 queries: two mirrorings by nine shifts."""
+    height, width = images.shape[2:]
+    reach = max(1, min(height, width) // 14)
+    padded = np.pad(images, [(0, 0), (0, 0), (reach, reach), (reach, reach)])
+    for mirror, down, across in product((1, -1), (reach, 0, 2 * reach), (reach, 0, 2 * reach)):
+        if (mirror, down, across) != (1, reach, reach):
+            yield padded[:, :, down : down + height, across : across + width][..., ::mirror].copy()

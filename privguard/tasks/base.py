@@ -1,0 +1,143 @@
+"""The shape of a task.
+
+A model's *scores* [record, output] are its answers on the task's own scale, such as logits. Its *decisions*
+[record] are what it predicts. Everything else in privguard asks the task what these mean.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol
+
+import numpy as np
+import torch
+
+from privguard.data import Dataset
+from privguard.stats.estimate import Estimate
+
+ScoreKind = Literal["logits", "probabilities"]
+"""What a model's outputs are. Margins, which have no upper or lower bound, count as logits."""
+
+
+class LossOptions(Protocol):
+    """The part of a recipe that shapes the loss."""
+
+    @property
+    def label_smoothing(self) -> float: ...
+    @property
+    def label_entropy(self) -> float | None: ...
+    @property
+    def entropy_bonus(self) -> float: ...
+    @property
+    def target_loss(self) -> float | None: ...
+
+
+class Loss(ABC):
+    """What a network is trained to lower."""
+
+    @abstractmethod
+    def gradient(
+        self, scores: torch.Tensor, labels: torch.Tensor, weight: torch.Tensor | float, epoch: int
+    ) -> torch.Tensor:
+        """Each record's gradient of its own loss with respect to its `scores` [..., record, output].
+
+        `weight` [..., record, 1] averages over the batch. A loss that reads it couples the records, and so
+        cannot be used with DP-SGD.
+        """
+
+
+@dataclass(frozen=True)
+class Utility:
+    """How useful models are on records that they did not train on, and on those that they did."""
+
+    accuracy: Estimate | None
+    train_accuracy: Estimate | None
+    gap: Estimate | None
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The records divided by their labels."""
+
+    title: str
+    codes: np.ndarray  # [record], indices into `names`
+    names: Sequence[str]
+
+
+class Task(ABC):
+    name: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many scores a record gets."""
+
+    # From a model's outputs to scores
+
+    @abstractmethod
+    def aligned(self, dataset: Dataset, member: np.ndarray, names: Sequence[Any], given: Sequence[str]) -> Dataset:
+        """The dataset in the terms of a trained model that calls its outputs `names`. The user may list `given`."""
+
+    @abstractmethod
+    def scores(self, outputs: np.ndarray, kind: ScoreKind, columns: np.ndarray | None = None) -> np.ndarray:
+        """`columns` says which score each output is, for a model that lacks some."""
+
+    @abstractmethod
+    def network_scores(self, outputs: torch.Tensor, kind: ScoreKind) -> torch.Tensor:
+        """As `scores`, and differentiable."""
+
+    @abstractmethod
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """The decisions [..., record] of a model that has no rule of its own. `answers` will do as scores."""
+
+    # Serving
+
+    @abstractmethod
+    def answers(self, scores: np.ndarray) -> np.ndarray:
+        """What a service with no output defense returns."""
+
+    @abstractmethod
+    def from_answers(self, answers: np.ndarray) -> np.ndarray:
+        """Finite scores for what a service returned."""
+
+    # Training
+
+    @abstractmethod
+    def loss(self, options: LossOptions, device: torch.device) -> Loss: ...
+
+    @abstractmethod
+    def mean_loss(self, scores: torch.Tensor, labels: torch.Tensor) -> float:
+        """The plain loss, which early stopping watches."""
+
+    # Attacking
+
+    @abstractmethod
+    def signal(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """phi [record]: how well the scores fit the label, on a scale that does not saturate."""
+
+    @abstractmethod
+    def mislabelled(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each label, a wrong one that a model can only learn by heart."""
+
+    @abstractmethod
+    def strata(self, labels: np.ndarray) -> Strata: ...
+
+    # Judging
+
+    @abstractmethod
+    def right(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Whether each decision [..., record] counts as right."""
+
+    @abstractmethod
+    def utility(
+        self, decisions: np.ndarray, labels: np.ndarray, trained: np.ndarray, unseen: np.ndarray, units: np.ndarray
+    ) -> Utility:
+        """`decisions` and the masks `trained` and `unseen` are [model, record]."""
+
+    @abstractmethod
+    def guessing(self, labels: np.ndarray) -> float:
+        """The utility of the best constant decision."""
+
+    @abstractmethod
+    def uselessness(self, scores: np.ndarray, decisions: np.ndarray, labels: np.ndarray) -> str | None:
+        """What a model with these finite scores did that makes it of no use, to follow "the model"."""
