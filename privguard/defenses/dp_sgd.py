@@ -36,16 +36,17 @@ class DpSgd(Defense):
         size = recipe.size
         batch_size = min(self.batch_size or min(max(size // 8, 64), 2048), size)
         recipe = recipe.but(batch_size=batch_size, epochs=self.epochs or min(recipe.epochs, 40))
-        shape = batch_size / size, recipe.epochs * recipe.steps_per_epoch, self.clip
+        rate = batch_size / size
+        steps = recipe.epochs * recipe.steps_per_epoch
         delta = self.delta or accountant.default_delta(size)
         if delta > 1 / max(size, 100):
             raise InputError(
                 f"A delta of {delta:g} would allow whole records to be published. Keep it under 1 / {max(size, 100):,}."
             )
         if self.noise_multiplier:
-            plan = accountant.plan_for_noise(self.noise_multiplier, *shape, delta)
+            plan = accountant.plan_for_noise(self.noise_multiplier, rate, steps, self.clip, delta)
         else:
-            plan = accountant.plan_for_epsilon(self.epsilon, *shape, delta)
+            plan = accountant.plan_for_epsilon(self.epsilon, rate, steps, self.clip, delta)
         # The best rate, over epsilon from 1 to 8, is the one at which noise moves each weight a set distance.
         drift = plan.noise_multiplier * math.sqrt(plan.steps) / batch_size
         distance = 0.02 if (recipe.inputs or math.inf) <= 200 else 0.01

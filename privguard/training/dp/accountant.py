@@ -7,21 +7,24 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from opacus.accountants import PRVAccountant, RDPAccountant
-from opacus.accountants.analysis import rdp
-from opacus.accountants.analysis.prv import PoissonSubsampledGaussianPRV
+from opacus.accountants import RDPAccountant
+from opacus.accountants.analysis import prv, rdp
+from pydantic import ValidationError
 from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr
 
-from privguard.errors import InputError
+from privguard.errors import InputError, explain
 from privguard.training.recipe import PrivacyPlan
 
 Accountant = Literal["prv", "rdp"]
+Profile = Callable[[float], float]
+"""An upper bound on epsilon at a given delta."""
 
 NOISE_RANGE = (0.1, 10_000.0)
 # Opacus's default orders stop at 63, which cannot show an epsilon near 0.1.
 _ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 80, 96, 128, 192, 256, 384, 512, 768, 1024]
 _EPSILON_ERROR = 0.01
+_ROUNDING_PER_STEP = 5e-16  # of delta. Against extended precision, 64-bit floats lose up to 1e-16 a step.
 _MOST_GRID_POINTS = 4_000_000
 _MOST_PRV_EPSILON = 100  # beyond this the grid's ends overflow
 
@@ -31,33 +34,56 @@ def default_delta(size: int) -> float:
     return min(1e-5, 10.0 ** -math.ceil(math.log10(size)))
 
 
-@lru_cache(maxsize=8)
-def _profile(noise: float, rate: float, steps: int, delta: float) -> tuple[Accountant, Callable[[float], float]]:
-    """The tighter accountant that can answer in bounded work, and its epsilon at any delta from `delta` up."""
+def _rdp_profile(noise: float, rate: float, steps: int) -> Profile:
     divergences = rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=steps, orders=_ORDERS)
 
-    def by_rdp(at: float) -> float:
+    def epsilon(delta: float) -> float:
         with warnings.catch_warnings(action="ignore"):  # it warns of a bound that is valid but loose
-            return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=divergences, delta=at)[0]))
+            return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=divergences, delta=delta)[0]))
 
-    if by_rdp(delta) > _MOST_PRV_EPSILON or delta < 1e-11:
-        return "rdp", by_rdp
-    accountant, delta_error = PRVAccountant(), delta / 1000
-    accountant.history = [(noise, rate, steps)]
+    return epsilon
+
+
+def _prv_profile(noise: float, rate: float, steps: int, least_delta: float) -> Profile | None:
+    """By composing the privacy loss on a grid (Gopi et al. 2021). None if no grid of bounded size can answer."""
+    delta_error = least_delta / 1000
+    slack = delta_error + _ROUNDING_PER_STEP * steps
+    if slack > least_delta / 2:
+        return None
+    step = prv.PoissonSubsampledGaussianPRV(rate, noise)
+    mesh = _EPSILON_ERROR / math.sqrt(steps * math.log(12 / delta_error) / 2)  # their Theorem 5.5
     with warnings.catch_warnings(action="ignore"):
-        # PRV's grid can reach billions of points at low noise, so its size is read before it is built.
-        variable = PoissonSubsampledGaussianPRV(rate, noise)
-        domain = accountant._get_domain([variable], [steps], _EPSILON_ERROR, delta_error)
-        if domain.size > _MOST_GRID_POINTS:
-            return "rdp", by_rdp
-        composed = accountant._get_dprv(_EPSILON_ERROR, delta_error)
+        reach = prv.compute_safe_domain_size([step], [steps], _EPSILON_ERROR, delta_error)
+        if 2 * reach / mesh > _MOST_GRID_POINTS:  # at low noise it can be billions
+            return None
+        grid = prv.Domain.create_aligned(-reach, reach, mesh)
+        truncated = prv.TruncatedPrivacyRandomVariable(step, grid.t_min, grid.t_max)
+        composed = prv.compose_heterogeneous([prv.discretize(truncated, grid)], [steps])
+    # Opacus's own reading of this grid refuses small deltas wherever a long double has 64 bits.
+    losses = composed.domain.ts[::-1]
+    masses = composed.pmf[::-1][losses > -_EPSILON_ERROR]
+    # The chance that the loss is at least each point of the grid, with the record and without it.
+    present = masses.cumsum()
+    absent = (masses * np.exp(-losses[: len(masses)])).cumsum()
 
-    def by_prv(at: float) -> float:
-        return max(0.0, float(composed.compute_epsilon(at, delta_error, _EPSILON_ERROR)[2]))
+    def epsilon(delta: float) -> float:
+        """The least for which present <= exp(epsilon) * absent + delta at every point."""
+        excess = present - (delta - slack)
+        ratio = np.max(excess[excess > 0] / absent[excess > 0], initial=math.exp(-_EPSILON_ERROR))
+        return max(0.0, math.log(ratio) + _EPSILON_ERROR)
 
-    return ("prv", by_prv) if by_prv(delta) <= by_rdp(delta) else ("rdp", by_rdp)
+    return epsilon
 
 
+@lru_cache(maxsize=8)
+def _profile(noise: float, rate: float, steps: int, delta: float) -> tuple[Accountant, Profile]:
+    """The tighter accountant that can answer in bounded work, and its epsilon at any delta from `delta` up."""
+    by_rdp = _rdp_profile(noise, rate, steps)
+    by_prv = _prv_profile(noise, rate, steps, delta) if by_rdp(delta) <= _MOST_PRV_EPSILON else None
+    return ("prv", by_prv) if by_prv and by_prv(delta) <= by_rdp(delta) else ("rdp", by_rdp)
+
+
+@lru_cache(maxsize=1024)  # plans are small, and the grids behind them are not
 def plan_for_noise(noise: float, rate: float, steps: int, clip: float, delta: float) -> PrivacyPlan:
     accountant, epsilon = _profile(noise, rate, steps, delta)
     return PrivacyPlan(
@@ -69,6 +95,16 @@ def plan_for_noise(noise: float, rate: float, steps: int, clip: float, delta: fl
         epsilon=epsilon(delta),
         accountant=accountant,
     )
+
+
+def reprice(plan: PrivacyPlan) -> PrivacyPlan:
+    """The plan with the epsilon that its noise, rate, steps and delta have. One that was made here comes back equal."""
+    try:
+        plan = PrivacyPlan.model_validate(dict(plan))  # an edited copy has not been validated
+    except ValidationError as error:
+        raise InputError(f"This DP-SGD plan has no epsilon: {explain(error)}") from error
+    priced = plan_for_noise(plan.noise_multiplier, plan.sample_rate, plan.steps, plan.clip, plan.delta)
+    return priced.model_copy(update={"budget": plan.budget})
 
 
 def gaussian_mu(epsilon: float, delta: float) -> float:
@@ -89,19 +125,23 @@ def plan_for_epsilon(epsilon: float, rate: float, steps: int, clip: float, delta
     # and stepping by secants needs about three, where bisection from nothing needs a dozen.
     mu = gaussian_mu(epsilon, delta)
     noise = max(1 / math.sqrt(math.log1p(mu**2 / (rate**2 * steps))), min(rate, 0.5) * math.sqrt(steps) / mu)
-    goal, (least, most), slope = 0.997 * epsilon, NOISE_RANGE, -1.3
+    least, most = NOISE_RANGE
+    goal = 0.997 * epsilon
+    slope = -1.3
     best: PrivacyPlan | None = None
     last: PrivacyPlan | None = None
     for _ in range(12):
         plan = plan_for_noise(min(max(noise, least), most), rate, steps, clip, delta)
-        noise, spent = plan.noise_multiplier, max(plan.epsilon, 1e-9)
+        noise = plan.noise_multiplier
+        spent = max(plan.epsilon, 1e-9)
         if spent <= epsilon and (best is None or spent > best.epsilon):
             best = plan
         if 0.99 * epsilon <= spent <= epsilon or (last and noise == last.noise_multiplier):
             break
         if last:
             slope = min(math.log(spent / max(last.epsilon, 1e-9)) / math.log(noise / last.noise_multiplier), -0.3)
-        last, noise = plan, noise * (goal / spent) ** (1 / slope)
+        last = plan
+        noise *= (goal / spent) ** (1 / slope)
     if best is None:
         raise InputError(f"No amount of noise reaches epsilon {epsilon:g} in {steps} steps. Raise epsilon.")
     return best.model_copy(update={"budget": epsilon})
