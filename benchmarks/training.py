@@ -35,13 +35,12 @@ TOLERANCE = 0.02  # in accuracy, and in the AUC of LiRA
 
 def ordinary(bench: Bench, recipe: Recipe, job: Job, mode: str | None) -> np.ndarray:
     """One model, as a tutorial trains it. `mode` is how Opacus gets its per-record gradients."""
-    corpus, criterion = bench.corpus, nn.CrossEntropyLoss()
+    corpus = bench.corpus
+    criterion = nn.CrossEntropyLoss()
     module = plain = build_network(bench.model, recipe, job, corpus.device).to(memory_format=torch.contiguous_format)
     records = TensorDataset(corpus.x[job.members].cpu(), corpus.y[job.members].cpu())
-    loader, optimizer = (
-        DataLoader(records, recipe.batch_size, shuffle=True),
-        make_optimizer(module.parameters(), recipe),
-    )
+    loader = DataLoader(records, recipe.batch_size, shuffle=True)
+    optimizer = make_optimizer(module.parameters(), recipe)
     if recipe.privacy:
         made = PrivacyEngine().make_private(
             module=module,
@@ -78,7 +77,8 @@ def matmul_rate(device: torch.device) -> float:
 
 def operations(bench: Bench, recipe: Recipe) -> float:
     """The matrix products that plain training and one query of every record cannot do without."""
-    module, counts = build_network(bench.model, recipe, bench.jobs[0], bench.corpus.device), []
+    module = build_network(bench.model, recipe, bench.jobs[0], bench.corpus.device)
+    counts = []
     for backward in (True, False):
         with FlopCounterMode(display=False) as counter:
             total = module(bench.corpus.x[:2]).sum()
@@ -95,15 +95,18 @@ def quality(bench: Bench, logits: list[np.ndarray]) -> np.ndarray:
 def main() -> int:
     parser = arguments(__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:-1])
-    options, agreed = parser.parse_args(), True
+    options = parser.parse_args()
+    agreed = True
     warnings.simplefilter("ignore")
     print_header("Workload", "Training", "Baseline", "privguard", "Speed-up", "Of matmul rate", "Accuracy", "LiRA AUC")
     for name in options.workloads:
         data, model, hidden, records, batch_size, epochs = WORKLOADS[name]
         bench = Bench.of(data, options, model, records, hidden)
-        plain, rate = bench.recipe.but(batch_size=batch_size, epochs=epochs), matmul_rate(bench.corpus.device)
+        plain = bench.recipe.but(batch_size=batch_size, epochs=epochs)
+        rate = matmul_rate(bench.corpus.device)
         for recipe in (plain, DpSgd(epsilon=8, batch_size=batch_size).change_recipe(plain)):
-            short, modes = recipe.but(epochs=1), ["hooks", "ghost"] if recipe.privacy else [None]
+            short = recipe.but(epochs=1)
+            modes = ["hooks", "ghost"] if recipe.privacy else [None]
             # Timed twice, which also warms both up.
             mode = min(modes * 2, key=lambda mode: timed(ordinary, bench, short, bench.jobs[0], mode)[0])
             slow, theirs = timed(list, (ordinary(bench, recipe, job, mode) for job in bench.jobs))

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from privguard.training.job import Corpus
 from privguard.training.modules import network_logits
@@ -21,10 +23,11 @@ def make_optimizer(parameters: Iterable[torch.Tensor], recipe: Recipe) -> torch.
 
 
 class Optimizer:
-    """The steps of `make_optimizer`, without its seconds of imports and its cost per call."""
+    """The steps of `make_optimizer`, by torch's functional API. Its classes take seconds to import the compiler."""
 
     def __init__(self, parameters: Iterable[torch.Tensor], recipe: Recipe) -> None:
-        self._recipe, self._parameters = recipe, list(parameters)
+        self._recipe = recipe
+        self._parameters = list(parameters)
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters if recipe.optimizer == "adam"]
         self._counts = [torch.zeros((), device=parameter.device) for parameter in self._parameters]
@@ -32,27 +35,34 @@ class Optimizer:
     @torch.no_grad()
     def step(self, divisor: float = 1.0) -> None:
         """Apply each parameter's `grad` / `divisor`."""
-        recipe, live = (self._recipe, [i for i, parameter in enumerate(self._parameters) if parameter.grad is not None])
-        weights, means, counts = ([own[i] for i in live] for own in (self._parameters, self._means, self._counts))
+        recipe = self._recipe
+        live = [index for index, parameter in enumerate(self._parameters) if parameter.grad is not None]
+        weights = [self._parameters[index] for index in live]
+        means = [self._means[index] for index in live]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         if recipe.optimizer == "sgd":
-            for weight, gradient, mean in zip(weights, gradients, means, strict=True):
-                # The momentum is kept undivided, which saves a pass over the weights.
-                torch.add(gradient, mean, alpha=recipe.momentum, out=mean)
-                if recipe.weight_decay:
-                    mean.add_(weight, alpha=recipe.weight_decay * divisor)
-                weight.add_(mean, alpha=-recipe.lr / divisor)
+            # The momentum is kept undivided, which saves a pass over the weights.
+            sgd(
+                weights,
+                gradients,
+                list(means),
+                fused=True,
+                lr=recipe.lr / divisor,
+                weight_decay=recipe.weight_decay * divisor,
+                momentum=recipe.momentum,
+                dampening=0,
+                nesterov=False,
+                maximize=False,
+            )
             return
-        if divisor != 1:
-            torch._foreach_div_(gradients, divisor)
-        torch._foreach_add_(counts, 1)
-        torch._fused_adam_(
+        adam(
             weights,
-            gradients,
+            gradients if divisor == 1 else [gradient / divisor for gradient in gradients],
             means,
-            [self._squares[i] for i in live],
+            [self._squares[index] for index in live],
             [],
-            counts,
+            [self._counts[index] for index in live],
+            fused=True,
             lr=recipe.lr,
             beta1=0.9,
             beta2=0.999,
@@ -67,9 +77,11 @@ class EarlyStopping:
     """Keeps the weights with the lowest validation loss, until `patience` epochs have brought none lower."""
 
     def __init__(self, module: nn.Module, corpus: Corpus, patience: int) -> None:
-        self._module, self._patience = module, patience
+        self._module = module
+        self._patience = patience
         self._x, self._y = corpus.x[corpus.validation], corpus.y[corpus.validation]
-        self._lowest, self._waited = math.inf, 0
+        self._lowest = math.inf
+        self._waited = 0
         self._best: dict[str, torch.Tensor] | None = None
 
     def should_stop(self) -> bool:
@@ -78,7 +90,8 @@ class EarlyStopping:
             loss = functional.cross_entropy(network_logits(self._module, self._x), self._y).item()
             self._waited += 1
             if loss < self._lowest:
-                self._lowest, self._waited = loss, 0
+                self._lowest = loss
+                self._waited = 0
                 self._best = {key: value.clone() for key, value in self._module.state_dict().items()}
         return self._waited >= self._patience
 
