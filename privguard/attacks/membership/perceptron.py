@@ -1,7 +1,8 @@
 """A small binary classifier for the learned attack.
 
 It is fitted once per pair and point, where a library's boosted trees cost as much as training the models did.
-Its scores are also continuous, so the top of the ranking has no ties.
+Its scores are also continuous, so the top of the ranking has no ties. It is in NumPy because torch's autograd
+takes twice as long at this size, and torch's own threads would compete with those that the attack runs in.
 """
 
 from collections.abc import Callable
@@ -10,9 +11,14 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import expit
 
+from privguard.attacks.schedule import learning_rates
+
 _WIDTHS = (48, 24, 1)
-_BATCH, _MOST_STEPS, _MOST_EPOCHS = 512, 400, 10
-_LEARNING_RATE, _WEIGHT_DECAY = 0.02, 2e-5
+_BATCH = 512
+_LEAST_STEPS, _MOST_STEPS = 60, 400
+_MOST_EPOCHS = 10
+_LEARNING_RATE = 0.02
+_WEIGHT_DECAY = 2e-5
 
 
 def _activations(inputs: np.ndarray, weights: list[np.ndarray]) -> list[np.ndarray]:
@@ -25,6 +31,12 @@ def _activations(inputs: np.ndarray, weights: list[np.ndarray]) -> list[np.ndarr
     return layers
 
 
+def _as_matrices(flat: np.ndarray, shapes: list[tuple[int, int]]) -> list[np.ndarray]:
+    """Views, so that one update of `flat` reaches every layer."""
+    cuts = np.cumsum([height * width for height, width in shapes])[:-1]
+    return [part.reshape(shape) for part, shape in zip(np.split(flat, cuts), shapes, strict=True)]
+
+
 def fit_perceptron(rows: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """Train on `rows` [row, feature] by Adam, and return the function from rows to log-odds."""
     rng = np.random.default_rng(0)
@@ -34,23 +46,27 @@ def fit_perceptron(rows: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray]
     def squashed(raw: np.ndarray) -> np.ndarray:
         return np.arcsinh((raw - center) / scale, dtype=np.float32)
 
-    inputs, targets = squashed(rows), truth.astype(np.float32)[:, None]
+    inputs = squashed(rows)
+    targets = truth.astype(np.float32)[:, None]
     shapes = [(fan_in + 1, fan_out) for fan_in, fan_out in pairwise((rows.shape[1], *_WIDTHS))]
     flat = np.concatenate([rng.uniform(-1, 1, a * b) / np.sqrt(a) for a, b in shapes]).astype(np.float32)
     gradient, momentum, square = np.zeros((3, len(flat)), np.float32)
-    cuts = np.cumsum([a * b for a, b in shapes])[:-1]
-    weights, slopes = ([p.reshape(s) for p, s in zip(np.split(v, cuts), shapes, strict=True)] for v in (flat, gradient))
-    steps = int(np.clip(_MOST_EPOCHS * len(rows) / _BATCH, 60, _MOST_STEPS))
-    for step, batch in enumerate(rng.integers(len(rows), size=(steps, _BATCH)), 1):
+    weights = _as_matrices(flat, shapes)
+    slopes = _as_matrices(gradient, shapes)
+    steps = int(np.clip(_MOST_EPOCHS * len(rows) / _BATCH, _LEAST_STEPS, _MOST_STEPS))
+    batches = rng.integers(len(rows), size=(steps, _BATCH))
+    rates = learning_rates(_LEARNING_RATE, steps, cooldown=1)
+    for step, (batch, rate) in enumerate(zip(batches, rates, strict=True), 1):
         *layers, logits = _activations(inputs[batch], weights)
         error = (expit(logits) - targets[batch]) / np.float32(_BATCH)
         for layer, weight, slope in zip(layers[::-1], weights[::-1], slopes[::-1], strict=True):
-            slope[:-1], slope[-1] = layer.T @ error, error.sum(axis=0)
+            slope[:-1] = layer.T @ error
+            slope[-1] = error.sum(axis=0)
             if weight is not weights[0]:
                 error = np.dot(error, weight[:-1].T) * (layer > 0)
         gradient += _WEIGHT_DECAY * flat
         momentum += 0.1 * (gradient - momentum)
         square += 0.01 * (gradient**2 - square)
-        rate = _LEARNING_RATE * (1 - (step - 1) / steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-        flat -= rate * momentum / (np.sqrt(square) + 1e-8)
+        corrected = rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+        flat -= corrected * momentum / (np.sqrt(square) + 1e-8)
     return lambda raw: _activations(squashed(raw), weights)[-1][:, 0].astype(np.float64)

@@ -8,6 +8,8 @@ from itertools import pairwise
 import torch
 from torch import nn
 
+from privguard.attacks.schedule import learning_rates
+
 CODE = 64
 _LOOKS = 20  # at the held-out loss, over a run
 
@@ -35,9 +37,10 @@ def train(
 ) -> float:
     """Descend on `loss`, which draws its batch. Returns the lowest `held_loss`, and keeps its weights."""
     optimizer = torch.optim.Adam(network.parameters(), lr, (beta1, 0.999), fused=True)
-    lowest, best = math.inf, deepcopy(network.state_dict())
-    for step in range(1, steps + 1):
-        optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (steps + 1 - step) / steps)
+    lowest = math.inf
+    best = deepcopy(network.state_dict())
+    for step, rate in enumerate(learning_rates(lr, steps, cooldown=0.5), 1):
+        optimizer.param_groups[0]["lr"] = rate
         optimizer.zero_grad(set_to_none=True)
         with torch.enable_grad():
             loss().backward()
@@ -48,7 +51,8 @@ def train(
                 held = held_loss().item()
             network.train()
             if held < lowest:
-                lowest, best = held, deepcopy(network.state_dict())
+                lowest = held
+                best = deepcopy(network.state_dict())
     network.load_state_dict(best)
     network.eval().requires_grad_(False)
     return lowest
