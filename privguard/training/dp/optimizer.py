@@ -1,20 +1,20 @@
-"""DP-SGD for any module, through Opacus's per-record gradients and its optimizer."""
+"""DP-SGD for any module: Opacus's optimizer clips each record's gradient and adds the noise."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
-from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
-from opacus.validators import ModuleValidator
 from torch import nn
 
-from privguard.errors import InputError
+from privguard.training.dp.gradients import Loss, RecordGradients
 from privguard.training.job import Job
-from privguard.training.modules import seeded
-from privguard.training.recipe import PrivacyPlan
+from privguard.training.optimizers import make_optimizer
+from privguard.training.recipe import PrivacyPlan, Recipe
+
+PrivateStep = Callable[[torch.Tensor, torch.Tensor, Loss], None]
+"""Takes a batch's inputs and targets, and the loss of one record. An empty batch is still a noisy step."""
 
 _PER_RECORD_VALUES = 2**24  # per-record gradient entries held at once
 
@@ -30,57 +30,37 @@ class _UnseededOptimizer(DPOptimizer):
             parameter.grad = (summed + torch.as_tensor(noise).to(summed)).view_as(parameter)
 
 
-def check_private(module: nn.Module, inputs: torch.Tensor) -> None:
-    """Refuse a module for which clipping would not bound one record's influence. This changes the module."""
-    for name, part in module.named_modules():
-        if isinstance(part, nn.modules.batchnorm._BatchNorm) or getattr(part, "track_running_stats", False):
-            raise InputError(
-                f"DP-SGD cannot train layer '{name}' ({type(part).__name__}): even frozen, it mixes records or "
-                "stores their raw statistics. Use GroupNorm or LayerNorm."
-            )
-        if getattr(part, "max_norm", None):
-            raise InputError(f"DP-SGD cannot train layer '{name}': max_norm rewrites the rows that a record looks up.")
-    for fault in ModuleValidator.validate(module.train()):
-        raise InputError(f"DP-SGD cannot train this module: {fault}")
-    stored = {name: buffer.clone() for name, buffer in (*module.named_buffers(), *module.named_parameters())}
-    firsts = []
-    for batch in (inputs, torch.cat([inputs[:1], inputs[-1:].expand_as(inputs[1:])])):
-        with seeded(0, inputs.device), torch.no_grad():
-            firsts.append(module(batch)[0])
-    if not torch.allclose(firsts[0], firsts[1], atol=1e-5):
-        raise InputError("DP-SGD cannot train this module: one record's output depends on the rest of its batch.")
-    for name, buffer in (*module.named_buffers(), *module.named_parameters()):
-        if name not in stored or not torch.equal(buffer, stored[name]):
-            raise InputError(f"DP-SGD cannot train this module: its '{name}' records the data unprotected.")
-
-
-def records_at_once(module: nn.Module) -> int:
+def _records_at_once(module: nn.Module) -> int:
     """How much of a batch to differentiate at a time, since each record holds a copy of the gradient."""
     return int(np.clip(_PER_RECORD_VALUES // sum(p.numel() for p in module.parameters()), 1, 256))
 
 
 @contextmanager
-def private_optimizer(
-    module: nn.Module, optimizer: torch.optim.Optimizer, plan: PrivacyPlan, size: int, job: Job
-) -> Iterator[DPOptimizer]:
-    """Wrap `optimizer` for a loss that is summed over records. The module is left plain afterwards."""
-    for part in module.modules():
-        if getattr(part, "inplace", False):
-            part.inplace = False  # type: ignore[assignment]
-    hooked = GradSampleModule(module, loss_reduction="sum")
-    private = (_UnseededOptimizer if job.seed is None else DPOptimizer)(
-        optimizer,
+def private_steps(module: nn.Module, recipe: Recipe, plan: PrivacyPlan, job: Job) -> Iterator[PrivateStep]:
+    """The function that takes one step of DP-SGD. The module is left plain afterwards."""
+    differentiate = RecordGradients(module)
+    at_once = _records_at_once(module)
+    optimizer = (_UnseededOptimizer if job.seed is None else DPOptimizer)(
+        make_optimizer(module.parameters(), recipe),
         noise_multiplier=plan.noise_multiplier,
         max_grad_norm=plan.clip,
-        expected_batch_size=plan.sample_rate * size,
+        expected_batch_size=plan.sample_rate * recipe.size,
         generator=job.generator("noise", next(module.parameters()).device),
     )
+
+    def step(inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> None:
+        parts = list(zip(inputs.split(at_once), targets.split(at_once), strict=True))
+        for index, (part, wanted) in enumerate(parts):
+            gradients = differentiate(part, wanted, loss)
+            for parameter, rows in zip(optimizer.params, gradients, strict=True):
+                parameter.grad_sample = rows.detach()  # Opacus marks each tensor, and two parameters may share one
+            optimizer.signal_skip_step(index < len(parts) - 1)
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=True)
+
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            yield private
+        yield step
     finally:
-        private.zero_grad(set_to_none=True)
-        hooked.to_standard_module()
-        for parameter in private.params:
-            del parameter.summed_grad
+        optimizer.zero_grad(set_to_none=True)
+        for parameter in optimizer.params:
+            del parameter.grad_sample, parameter.summed_grad

@@ -1,0 +1,107 @@
+"""One gradient for each record, from any module.
+
+The module is only ever given a batch of one record. However it reshapes, reorders or shares its layers, a row is
+then one record's whole gradient and owes nothing to another record. Hooks on layers cannot promise that: they
+take the rows of each layer's input for records, whatever they are.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+from torch import nn
+from torch.func import functional_call, grad_and_value, vmap
+
+from privguard.errors import InputError
+
+Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""From one record's outputs [1, output] and targets [1, ...] to a scalar."""
+
+
+def _stored(module: nn.Module) -> dict[str, torch.Tensor]:
+    return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+@contextmanager
+def read_only(module: nn.Module) -> Iterator[None]:
+    """Refuse the module if it writes to a weight or a buffer, since no noise would cover what it wrote."""
+    lazy = {name for name, tensor in _stored(module).items() if nn.parameter.is_lazy(tensor)}
+    before = {name: tensor.detach().clone() for name, tensor in _stored(module).items() if name not in lazy}
+    yield
+    for name, tensor in _stored(module).items():
+        if name not in lazy and not (name in before and torch.equal(tensor, before[name])):
+            raise InputError(
+                f"DP-SGD cannot train this module: its '{name}' records the data unprotected. "
+                "Let forward() read its weights and buffers without changing them."
+            )
+
+
+@contextmanager
+def _forgetting(module: nn.Module) -> Iterator[None]:
+    """Undo assignments to the layers' attributes, so that one record leaves nothing there for the next."""
+    attributes = [(vars(layer), vars(layer).copy()) for layer in module.modules()]
+    try:
+        yield
+    finally:
+        for current, original in attributes:
+            current.clear()
+            current.update(original)
+
+
+class RecordGradients:
+    """Runs the records side by side with `vmap`, or in turn if the module does what `vmap` cannot follow."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        self.parameters = {name: value for name, value in module.named_parameters() if value.requires_grad}
+        self._vectorizes = True
+
+    def __call__(self, inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> list[torch.Tensor]:
+        """For each of `parameters`, its gradients [record, ...]."""
+        if not len(inputs):  # many modules cannot take an empty batch
+            return [parameter.new_zeros(0, *parameter.shape) for parameter in self.parameters.values()]
+        with read_only(self._module), torch.enable_grad():
+            gradients = self._side_by_side(inputs, targets, loss) if self._vectorizes else None
+            if gradients is None:
+                self._vectorizes = False
+                gradients = self._in_turn(inputs, targets, loss)
+        # No factor scales NaN down, so one such record would show in every weight.
+        return [rows if rows.sum().isfinite() else rows.nan_to_num(0, 0, 0) for rows in gradients]
+
+    def _side_by_side(self, inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> list[torch.Tensor] | None:
+        # Left to find tied weights itself, functional_call does not restore a layer that has two names.
+        position = {parameter: index for index, parameter in enumerate(self.parameters.values())}
+        places = {
+            name: position[parameter]
+            for prefix, layer in self._module.named_modules()
+            for name, parameter in layer.named_parameters(prefix, recurse=False, remove_duplicate=False)
+            if parameter.requires_grad
+        }
+
+        def record_loss(weights: list[torch.Tensor], record: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+            placed = {name: weights[index] for name, index in places.items()}
+            outputs = functional_call(self._module, placed, record[None].clone(), tie_weights=False)
+            return loss(outputs.reshape(1, -1), target[None])
+
+        differentiate = vmap(grad_and_value(record_loss), in_dims=(None, 0, 0), randomness="different")
+        weights = [parameter.detach() for parameter in self.parameters.values()]
+        # vmap refuses branches on the data, and some layers. A fault of the module's own recurs in `_in_turn`.
+        with suppress(Exception), _forgetting(self._module), warnings.catch_warnings(action="ignore"):
+            gradients, losses = differentiate(weights, inputs, targets)
+            if not losses.requires_grad:  # if it does, a weight was reached by another way, such as a plain list
+                return gradients
+        return None
+
+    def _in_turn(self, inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> list[torch.Tensor]:
+        parameters = list(self.parameters.values())
+        gradients = [parameter.new_zeros(len(inputs), *parameter.shape) for parameter in parameters]
+        for index, (record, target) in enumerate(zip(inputs, targets, strict=True)):
+            with _forgetting(self._module):
+                value = loss(self._module(record[None].clone()).reshape(1, -1), target[None])
+                if not value.requires_grad:  # this record met no trained weight
+                    continue
+                parts = torch.autograd.grad(value, parameters, materialize_grads=True)
+            for rows, part in zip(gradients, parts, strict=True):
+                rows[index] = part.to_dense()
+        return gradients
