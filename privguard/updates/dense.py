@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from privguard.training.batches import epochs
+from privguard.training.fast.clipping import clip_factors, linear_squared_norms
 from privguard.training.fast.stacked import DenseLayer
 from privguard.training.job import Corpus, Job
 from privguard.training.losses import loss_gradient, soft_labels
@@ -24,7 +25,9 @@ class _LowRank:
     """
 
     def __init__(self, linear: nn.Linear, count: int) -> None:
-        self._weight, self._bias, self._scale = linear.weight.detach(), linear.bias.detach(), 1.0
+        self._weight = linear.weight.detach()
+        self._bias = linear.bias.detach()
+        self._scale = 1.0
         self._inputs = self._weight.new_zeros(count, 0, linear.in_features)
         self._changes = self._weight.new_zeros(count, 0, linear.out_features)
 
@@ -40,7 +43,8 @@ class _LowRank:
         return torch.baddbmm(gradient @ self._weight, gradient @ self._changes.mT, self._inputs, beta=self._scale)
 
     def step(self, x: torch.Tensor, gradient: torch.Tensor, recipe: Recipe) -> None:
-        decay, change = 1 - recipe.lr * recipe.weight_decay, -recipe.lr * gradient
+        decay = 1 - recipe.lr * recipe.weight_decay
+        change = -recipe.lr * gradient
         self._scale *= decay
         self._inputs = torch.cat([self._inputs, x], 1) if self._inputs.shape[1] else x
         self._changes = torch.cat([decay * self._changes, change], 1)
@@ -60,7 +64,8 @@ class _Copied:
         return gradient @ self.weight
 
     def step(self, x: torch.Tensor, gradient: torch.Tensor, recipe: Recipe) -> None:
-        self.weight.grad, self.bias.grad = gradient.mT @ x, gradient.sum(1)
+        self.weight.grad = gradient.mT @ x
+        self.bias.grad = gradient.sum(1)
 
 
 def _is_low_rank(layers: Sequence[DenseLayer], recipe: Recipe) -> bool:
@@ -88,7 +93,7 @@ class DenseUpdates:
         self._rates = [layer.dropout for layer in layers]
         self._masks = [job.generator("dropout", corpus.device) for job in jobs if any(self._rates)]
         noise = [job.generator("noise", corpus.device) for job in jobs if recipe.privacy]
-        copies = [p for own in self._layers if isinstance(own, _Copied) for p in (own.weight, own.bias)]
+        copies = [p for layer in self._layers if isinstance(layer, _Copied) for p in (layer.weight, layer.bias)]
         optimizer = Optimizer(copies, recipe) if copies else None
         for step, batch in enumerate(_steps(recipe, jobs)):
             rows = torch.as_tensor(batch, device=corpus.device)
@@ -96,16 +101,18 @@ class DenseUpdates:
             if plan := recipe.privacy:
                 for gradient in (p.grad for p in copies if p.grad is not None):
                     drawn = torch.empty_like(gradient[0])
-                    for own, generator in zip(gradient, noise, strict=True):
-                        own += drawn.normal_(0, plan.noise_multiplier * plan.clip, generator=generator)
+                    for of_update, generator in zip(gradient, noise, strict=True):
+                        of_update += drawn.normal_(0, plan.noise_multiplier * plan.clip, generator=generator)
                     gradient /= plan.sample_rate * recipe.size
             if optimizer:
                 optimizer.step()
 
     def _differentiate(self, corpus: Corpus, recipe: Recipe, rows: torch.Tensor, epoch: int) -> None:
         """One step's gradients for `rows` [update, slot], in which -1 is an empty slot."""
-        filled, hidden = rows >= 0, corpus.x[rows].flatten(2)
-        inputs, masks = list[torch.Tensor](), list[torch.Tensor | None]()
+        filled = rows >= 0
+        hidden = corpus.x[rows].flatten(2)
+        inputs: list[torch.Tensor] = []
+        masks: list[torch.Tensor | None] = []
         for layer, rate in zip(self._layers, self._rates, strict=True):
             hidden = hidden.relu_() if inputs else hidden
             masks.append(self._mask(hidden, filled, rate) if rate else None)
@@ -118,15 +125,15 @@ class DenseUpdates:
             gradient = layer.backward(gradients[0]) * (x > 0)
             gradients.insert(0, gradient if mask is None else gradient * mask)
         if recipe.privacy:
-            squares = [(x.square().sum(-1) + 1) * g.square().sum(-1) for x, g in zip(inputs, gradients, strict=True)]
-            share = filled * (recipe.privacy.clip / (torch.stack(squares).sum(0).sqrt() + 1e-6)).clamp(max=1)
+            factors = clip_factors(list(map(linear_squared_norms, inputs, gradients)), recipe.privacy.clip)
+            share = filled * factors[..., 0]
         for layer, x, gradient in zip(self._layers, inputs, gradients, strict=True):
             layer.step(x, gradient * share[..., None], recipe)
 
     def _mask(self, hidden: torch.Tensor, filled: torch.Tensor, rate: float) -> torch.Tensor:
         mask = torch.zeros_like(hidden, memory_format=torch.contiguous_format)
-        for own, count, generator in zip(mask, filled.sum(1).tolist(), self._masks, strict=True):
-            own[:count].bernoulli_(1 - rate, generator=generator)
+        for of_update, count, generator in zip(mask, filled.sum(1).tolist(), self._masks, strict=True):
+            of_update[:count].bernoulli_(1 - rate, generator=generator)
         return mask / (1 - rate)
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
@@ -143,7 +150,7 @@ def _steps(recipe: Recipe, jobs: Sequence[Job]) -> list[np.ndarray]:
     steps = []
     for batches in zip(*([b for epoch in epochs(recipe, job) for b in epoch] for job in jobs), strict=True):
         padded = np.full((len(jobs), max(1, *map(len, batches))), -1)
-        for own, batch in zip(padded, batches, strict=True):
-            own[: len(batch)] = batch
+        for slots, batch in zip(padded, batches, strict=True):
+            slots[: len(batch)] = batch
         steps.append(padded)
     return steps

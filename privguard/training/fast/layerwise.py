@@ -10,31 +10,34 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-_PER_RECORD = (nn.ReLU, nn.Tanh, nn.GELU, nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.Dropout, nn.Flatten)
+from privguard.training.fast.clipping import clip_factors, linear_squared_norms, squared_norms
+from privguard.training.fast.plain import flattens_records, is_plain_sequence
+
+_ELEMENTWISE = (nn.ReLU, nn.Tanh, nn.GELU, nn.Dropout)
+_POOLS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d)
 
 
 def is_chain(module: nn.Module) -> bool:
     """Whether the module is convolutions, then a Flatten, then linear layers, with nothing that mixes records."""
-    if type(module) is not nn.Sequential or any(m._forward_hooks or m._forward_pre_hooks for m in module.modules()):
+    if not (isinstance(module, nn.Sequential) and is_plain_sequence(module)):
         return False
-    flat, weighted = False, 0
+    flat = False
     for layer in module:
-        if type(layer) is nn.Conv2d:
-            plain = layer.groups == 1 and layer.dilation == (1, 1) and layer.padding_mode == "zeros"
-            if flat or not plain or isinstance(layer.padding, str):
+        if flattens_records(layer):
+            flat = True
+        elif type(layer) in _ELEMENTWISE:
+            if getattr(layer, "inplace", False):
                 return False
-        elif type(layer) is nn.Flatten:
-            flat = (layer.start_dim, layer.end_dim) == (1, -1)
-            if not flat:
-                return False
-        elif not (
-            flat if type(layer) is nn.Linear else type(layer) in _PER_RECORD and not getattr(layer, "inplace", False)
-        ):
+        elif not (type(layer) is nn.Linear if flat else _is_plain_image_layer(layer)):
             return False
-        weighted += isinstance(layer, nn.Conv2d | nn.Linear)
-    # Counting the parameters rules out a missing bias, a frozen weight and weights shared between layers.
-    ends_in_logits = flat and isinstance(module[-1], nn.Linear) and module[-1].out_features > 1
-    return ends_in_logits and sum(parameter.requires_grad for parameter in module.parameters()) == 2 * weighted > 0
+    return flat and isinstance(module[-1], nn.Linear) and module[-1].out_features > 1
+
+
+def _is_plain_image_layer(layer: nn.Module) -> bool:
+    if type(layer) is not nn.Conv2d:
+        return type(layer) in _POOLS
+    padded_by_number = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    return padded_by_number and layer.groups == 1 and layer.dilation == (1, 1)
 
 
 def _record_gradients(
@@ -53,21 +56,27 @@ def add_clipped_sum(
     module: nn.Sequential, x: torch.Tensor, loss_gradient: Callable[[torch.Tensor], torch.Tensor], clip: float
 ) -> None:
     """Add each record's clipped gradient to the parameters' `grad`. `loss_gradient` maps outputs to their errors."""
-    layers, inputs, outputs = [], [], []
+    layers: list[nn.Conv2d | nn.Linear] = []
+    inputs = []
+    outputs = []
     for layer in module:
-        x, before = layer(x), x
+        before = x
+        x = layer(before)
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layers.append(layer)
             inputs.append(before.detach())
             outputs.append(x)
     errors = torch.autograd.grad(x, outputs, loss_gradient(x.detach()))
-    squared, pieces = torch.zeros(len(x), device=x.device), []
+    squared = []
+    pieces = []  # a convolution's gradients themselves, and the two factors of a linear layer's
     for layer, a, e in zip(layers, inputs, errors, strict=True):
-        a, e = _record_gradients(layer, a, e) if isinstance(layer, nn.Conv2d) else (a, e)
-        of_a, of_e = (torch.linalg.vector_norm(part.flatten(1), dim=1).square_() for part in (a, e))
-        squared += of_a + of_e if isinstance(layer, nn.Conv2d) else (of_a + 1) * of_e
+        if isinstance(layer, nn.Conv2d):
+            a, e = _record_gradients(layer, a, e)
+            squared.append(squared_norms(a.flatten(1)) + squared_norms(e))
+        else:
+            squared.append(linear_squared_norms(a, e))
         pieces.append((a, e))
-    factor = (clip / (squared.sqrt_() + 1e-6)).clamp_(max=1)
+    factor = clip_factors(squared, clip)[:, 0]
     for layer, (a, e) in zip(layers, pieces, strict=True):
         weight, bias = (parameter.grad for parameter in layer.parameters())
         assert weight is not None and bias is not None

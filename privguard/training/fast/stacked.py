@@ -11,6 +11,8 @@ import torch
 from torch import nn
 
 from privguard.training.batches import epochs
+from privguard.training.fast.clipping import clip_factors, linear_squared_norms
+from privguard.training.fast.plain import flattens_records, is_plain_sequence
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.losses import loss_gradient, soft_labels
 from privguard.training.optimizers import EarlyStopping, Optimizer
@@ -29,13 +31,15 @@ class DenseLayer:
     linear: nn.Linear
 
 
-def dense_layers(module: nn.Module) -> list[DenseLayer] | None:
-    """The module's layers if it is a plain ReLU perceptron, and None if only the general trainer will do."""
-    if type(module) is not nn.Sequential or any(m._forward_hooks or m._forward_pre_hooks for m in module.modules()):
+def dense_layers(module: nn.Module, shape: Sequence[int]) -> list[DenseLayer] | None:
+    """The module's layers if it is a plain ReLU perceptron on records of this shape, and None otherwise."""
+    if not (isinstance(module, nn.Sequential) and is_plain_sequence(module)):
         return None
     parts = list(module)
-    if parts and type(parts[0]) is nn.Flatten and (parts[0].start_dim, parts[0].end_dim) == (1, -1):
+    if parts and flattens_records(parts[0]):
         parts.pop(0)
+    elif len(shape) != 1:  # it applies its layers to each token
+        return None
     layers: list[DenseLayer] = []
     while parts:
         if layers and type(parts.pop(0)) is not nn.ReLU:
@@ -45,16 +49,13 @@ def dense_layers(module: nn.Module) -> list[DenseLayer] | None:
         if type(linear) is not nn.Linear or not isinstance(dropout, nn.Dropout):
             return None
         layers.append(DenseLayer(dropout.p, linear))
-    # Counting the parameters rules out a missing bias, a frozen weight and weights shared between layers.
-    trained = sum(parameter.requires_grad for parameter in module.parameters())
-    return layers if layers and trained == 2 * len(layers) and layers[-1].linear.out_features > 1 else None
+    return layers if layers and layers[-1].linear.out_features > 1 else None
 
 
-class Stack:
+class StackedNetworks:
     """The networks' weights as views of one flat tensor, so that one optimizer step updates them all."""
 
-    def __init__(self, modules: Sequence[nn.Module], jobs: Sequence[Job]) -> None:
-        networks = [dense_layers(module) or [] for module in modules]
+    def __init__(self, networks: Sequence[list[DenseLayer]], jobs: Sequence[Job]) -> None:
         self._dropout = [layer.dropout for layer in networks[0]]
         # [weight or bias of each layer][network]
         self._sources = list(
@@ -64,13 +65,14 @@ class Stack:
         self._blocks = [-(-same[0].numel() // 16) * 16 for same in self._sources]
         self.flat = self._sources[0][0].new_zeros(len(jobs) * sum(self._blocks))
         self.flat.grad = torch.zeros_like(self.flat)
-        self._values, self._gradients = self._views(self.flat), self._views(self.flat.grad)
+        self._values = self._views(self.flat)
+        self._gradients = self._views(self.flat.grad)
         for same, values in zip(self._sources, self._values, strict=True):
             values.copy_(torch.stack(same).detach())
         self._masks = [job.generator("dropout", self.flat.device) for job in jobs]
         self._noise = [job.generator("noise", self.flat.device) for job in jobs]
         # [network][weight or bias of each layer], the order in which Opacus draws its noise
-        self._own_gradients = list(zip(*(gradient.unbind() for gradient in self._gradients), strict=True))
+        self._network_gradients = list(zip(*(gradient.unbind() for gradient in self._gradients), strict=True))
 
     def _views(self, flat: torch.Tensor) -> list[torch.Tensor]:
         parts = flat.split([len(self._sources[0]) * block for block in self._blocks])
@@ -105,7 +107,8 @@ class Stack:
         A network's batch fills its first `sizes` slots, and the rest have weight 0. Under DP-SGD, each
         record's gradient is clipped first, and noise is added.
         """
-        weights, biases, plan = self._values[::2], self._values[1::2], recipe.privacy
+        weights, biases = self._values[::2], self._values[1::2]
+        plan = recipe.privacy
         inputs: list[torch.Tensor] = []
         for rate, w, b in zip(self._dropout, weights, biases, strict=True):
             x = x.relu_() if inputs else x
@@ -118,25 +121,19 @@ class Stack:
             error = torch.ops.aten.threshold_backward(torch.bmm(errors[0], w), activations, 0)
             errors.insert(0, error.div_(1 - rate) if rate else error)
         if plan:
-            # A linear layer's gradient for one record is an outer product, whose norm is a product of norms.
-            squared = torch.stack([(_square(a) + 1) * _square(e) for a, e in zip(inputs, errors, strict=True)]).sum(0)
-            factor = (plan.clip / (squared.sqrt_() + 1e-6)).clamp_(max=1).mul_(weight)
+            factor = clip_factors(list(map(linear_squared_norms, inputs, errors)), plan.clip).mul_(weight)
             for error in errors:
                 error.mul_(factor)
-            for own, generator in zip(self._own_gradients, self._noise, strict=True):
-                for gradient in own:
+            for gradients, generator in zip(self._network_gradients, self._noise, strict=True):
+                for gradient in gradients:
                     gradient.normal_(0, plan.noise_multiplier * plan.clip, generator=generator)
         for a, e, w_grad, b_grad in zip(inputs, errors, self._gradients[::2], self._gradients[1::2], strict=True):
             if recipe.batch_size > _SHORT_BATCH and not a.is_cuda:
-                for own, error, activations, size in zip(w_grad, e.transpose(1, 2), a, sizes, strict=True):
-                    own.addmm_(error[:, :size], activations[:size], beta=1 if plan else 0)
+                for gradient, error, activations, size in zip(w_grad, e.transpose(1, 2), a, sizes, strict=True):
+                    gradient.addmm_(error[:, :size], activations[:size], beta=1 if plan else 0)
             else:
                 w_grad.baddbmm_(e.transpose(1, 2), a, beta=1 if plan else 0)
             (b_grad.add_ if plan else b_grad.copy_)(e.sum(dim=1))
-
-
-def _square(vectors: torch.Tensor) -> torch.Tensor:
-    return torch.linalg.vector_norm(vectors, dim=2, keepdim=True).square_()
 
 
 def _slots(records: int) -> int:
@@ -145,11 +142,11 @@ def _slots(records: int) -> int:
 
 def _pad(batches: Sequence[list[np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
     """One epoch's batches [network][step] as rows [step, network, slot] and sizes [step, network]."""
-    sizes = np.array([[len(batch) for batch in own] for own in batches], dtype=np.int64).T
+    sizes = np.array([[len(batch) for batch in steps] for steps in batches], dtype=np.int64).T
     rows = np.zeros((*sizes.shape, _slots(sizes.max(initial=0))), dtype=np.int64)
-    for network, own in enumerate(batches):
-        if own:
-            rows[:, network][np.arange(rows.shape[2]) < sizes[:, network, None]] = np.concatenate(own)
+    for network, steps in enumerate(batches):
+        if steps:
+            rows[:, network][np.arange(rows.shape[2]) < sizes[:, network, None]] = np.concatenate(steps)
     return rows, sizes
 
 
@@ -157,7 +154,8 @@ def train_stack(
     modules: Sequence[nn.Module], corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance
 ) -> None:
     """Train the modules in place. `dense_layers` must accept them, and they must be alike in shape."""
-    stack, plan = Stack(modules, jobs), recipe.privacy
+    stack = StackedNetworks([dense_layers(module, corpus.x.shape[1:]) or [] for module in modules], jobs)
+    plan = recipe.privacy
     optimizer = Optimizer([stack.flat], recipe)
     stoppers = [EarlyStopping(module, corpus, recipe.patience) for module in modules] if recipe.patience else []
     x = corpus.x.flatten(1)
@@ -170,7 +168,8 @@ def train_stack(
         weights = torch.as_tensor(share, dtype=torch.float32, device=corpus.device)
         for rows, labels, weight, size in zip(all_rows, corpus.y[all_rows], weights, sizes.tolist(), strict=True):
             slots = _slots(max(size))
-            inputs, targets = torch.embedding(x, rows[:, :slots]), torch.embedding(soft, labels[:, :slots])
+            inputs = torch.embedding(x, rows[:, :slots])
+            targets = torch.embedding(soft, labels[:, :slots])
             stack.differentiate(inputs, targets, weight[:, :slots], size, recipe, epoch)
             optimizer.step(plan.sample_rate * recipe.size if plan else 1)
         advance(len(jobs) / recipe.epochs)
