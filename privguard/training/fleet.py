@@ -17,6 +17,7 @@ from privguard.data.dataset import Features, take_rows
 from privguard.errors import InputError, blame
 from privguard.models import Model
 from privguard.models.estimators import configured, estimator_logits
+from privguard.training.dp.sensitivity import check_private
 from privguard.training.fast.layerwise import is_chain
 from privguard.training.fast.stacked import dense_layers, train_stack
 from privguard.training.job import Advance, Corpus, Job
@@ -111,13 +112,15 @@ def train_one(model: Model, corpus: Corpus, recipe: Recipe, job: Job, advance: A
     return Trained(module, np.arange(corpus.classes))
 
 
-def is_stacked(model: Model, recipe: Recipe) -> bool:
-    return model.is_network and not (recipe.augment or model.train_fn) and dense_layers(model.sample) is not None
+def is_stacked(model: Model, recipe: Recipe, corpus: Corpus) -> bool:
+    if not model.is_network or recipe.augment or model.train_fn:
+        return False
+    return dense_layers(model.sample, corpus.features.shape[1:]) is not None
 
 
-def trains_in_threads(model: Model, recipe: Recipe) -> bool:
+def trains_in_threads(model: Model, recipe: Recipe, corpus: Corpus) -> bool:
     """Whether several can train at once in one process. Users' code, dropout and Opacus use global state."""
-    if not model.is_network or is_stacked(model, recipe):
+    if not model.is_network or is_stacked(model, recipe, corpus):
         return True
     shares_state = model.train_fn or recipe.dropout or draws_randomness(model.sample)
     return not shares_state and (not recipe.privacy or is_chain(model.sample))
@@ -125,10 +128,11 @@ def trains_in_threads(model: Model, recipe: Recipe) -> bool:
 
 def stack_height(model: Model, recipe: Recipe, corpus: Corpus) -> int:
     """How many models to train side by side: what fits the processor's cache, and a share of free memory."""
-    if not is_stacked(model, recipe):
+    if not is_stacked(model, recipe, corpus):
         return 1
     parameters = sum(parameter.numel() for parameter in model.sample.parameters())
-    units = corpus.x[0].numel() + sum(3 * layer.linear.out_features for layer in dense_layers(model.sample) or ())
+    layers = dense_layers(model.sample, corpus.features.shape[1:]) or []
+    units = corpus.x[0].numel() + sum(3 * layer.linear.out_features for layer in layers)
     each = 4 * (6 * parameters + 2 * min(recipe.batch_size, recipe.size) * units) + 40 * recipe.size
     if corpus.device.type == "cuda":
         return max(1, torch.cuda.mem_get_info(corpus.device)[0] // (2 * each))
@@ -139,7 +143,7 @@ def train_together(
     model: Model, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance
 ) -> list[Trained]:
     """One model per job, as one stack where the model allows."""
-    if not is_stacked(model, recipe):
+    if not is_stacked(model, recipe, corpus):
         return [train_one(model, corpus, recipe, job, advance, fast=True) for job in jobs]
     modules = [build_network(model, recipe, job, corpus.device) for job in jobs]
     train_stack(modules, corpus, recipe, jobs, advance)
@@ -164,11 +168,9 @@ def rehearse(model: Model, corpus: Corpus, recipe: Recipe) -> None:
         outputs = network_logits(module, corpus.x[job.members]).shape[1]
     if outputs != corpus.classes:
         raise InputError(f"{model.name} gives scores for {outputs} classes, but the data has {corpus.classes}.")
-    if dense_layers(module) is None and not is_chain(module) and not model.train_fn:
+    if dense_layers(module, corpus.features.shape[1:]) is None and not is_chain(module) and not model.train_fn:
         if recipe.privacy:
-            from privguard.training.dp.optimizer import check_private  # Opacus is slow to import
-
-            check_private(module, corpus.x[job.members])
+            check_private(build_network(model, recipe, job, corpus.device), corpus.x)
         plan = recipe.privacy and recipe.privacy.model_copy(update={"steps": 1, "sample_rate": 1.0})
         with warnings.catch_warnings(action="ignore"):
             train_one(model, corpus, recipe.but(size=4, epochs=1, patience=None, privacy=plan), job, lambda _: None)

@@ -15,7 +15,7 @@ from privguard.training.fast.layerwise import add_clipped_sum
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.losses import loss_gradient, soft_labels
 from privguard.training.modules import as_logits, draws_randomness, gives_probabilities, seeded
-from privguard.training.optimizers import EarlyStopping, Optimizer, make_optimizer
+from privguard.training.optimizers import EarlyStopping, Optimizer
 from privguard.training.recipe import PrivacyPlan, Recipe
 
 Step = Callable[[torch.Tensor, int], None]
@@ -59,23 +59,17 @@ def _plain(objective: _Objective) -> Iterator[Step]:
 
 @contextmanager
 def _opacus(objective: _Objective, plan: PrivacyPlan, job: Job) -> Iterator[Step]:
-    from privguard.training.dp.optimizer import private_optimizer, records_at_once  # Opacus is slow to import
+    from privguard.training.dp.optimizer import private_steps  # Opacus is slow to import
 
-    module, recipe = objective.module.train(), objective.recipe
-    at_once = records_at_once(module)
+    def loss(outputs: torch.Tensor, targets: torch.Tensor, epoch: int) -> torch.Tensor:
+        """It has the gradient of the recipe's loss, though not its value."""
+        logits = as_logits(outputs, objective.probabilities)
+        return (logits * loss_gradient(logits.detach(), targets, 1, objective.recipe, epoch)).sum()
 
     def step(rows: torch.Tensor, epoch: int) -> None:
-        # An empty batch is still a noisy, counted step. Many modules cannot take one, so it is played by
-        # one record whose loss counts for nothing.
-        scale, rows = (1, rows) if len(rows) else (0, rows.new_zeros(1))
-        parts = list(zip(objective.inputs(rows).split(at_once), rows.split(at_once), strict=True))
-        for index, (inputs, part) in enumerate(parts):
-            optimizer.signal_skip_step(index < len(parts) - 1)
-            objective.backward(inputs, part, scale, epoch)
-            optimizer.step()
-            optimizer.zero_grad(set_to_none=True)
+        private_step(objective.inputs(rows), objective.soft[objective.corpus.y[rows]], partial(loss, epoch=epoch))
 
-    with private_optimizer(module, make_optimizer(module.parameters(), recipe), plan, recipe.size, job) as optimizer:
+    with private_steps(objective.module, objective.recipe, plan, job) as private_step:
         yield step
 
 

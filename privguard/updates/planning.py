@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError, blame
 from privguard.settings.updates import PAPER_BM_GAN, UPDATE_RECIPE, UpdatesSettings
 from privguard.spec import parse
+from privguard.training.dp.sensitivity import check_private
 from privguard.training.fast.stacked import dense_layers
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import dropout_layers, network_logits
@@ -96,14 +96,12 @@ def _rehearse(updater: Updater, bases: Bases) -> None:
     """One update of each kind of model, so that what cannot work is refused before any real training."""
     corpus, job = updater.corpus, Job(np.arange(updater.recipe.size), seed=0)
     for module in bases.samples():
-        if not updater.function and dense_layers(module):
+        if not updater.function and dense_layers(module, corpus.x.shape[1:]):
             continue
         if not updater.function and not any(parameter.requires_grad for parameter in module.parameters()):
             raise InputError(f"{bases.model.name} cannot be updated: none of its parameters requires a gradient.")
         if updater.recipe.privacy:
-            from privguard.training.dp.optimizer import check_private  # Opacus is slow to import
-
-            check_private(deepcopy(module), corpus.x[:4])
+            check_private(module, corpus.x)
         fault = f"{bases.model.name} cannot take an update of size {len(job.members)}"
         with blame(fault), warnings.catch_warnings(action="ignore"):
             outputs = network_logits(updater.update(module, job), corpus.x[:2]).shape[1]

@@ -49,7 +49,7 @@ class Updater:
         The queries are `shared` [record, ...], then the records that `own` [update, record] indexes.
         """
         base = self._with_dropout(base)
-        layers = None if self.function else dense_layers(base)
+        layers = None if self.function else dense_layers(base, self.corpus.x.shape[1:])
         queries = len(shared) + own.shape[1]
         step = updates_at_once(layers, self.recipe, queries, self.corpus.device) if layers else _GENERAL_CHUNK
         for start in range(0, len(jobs), step):

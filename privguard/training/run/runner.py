@@ -171,7 +171,7 @@ class Runner:
         for start in range(0, len(new), max(height, 1)):
             served.append(new[start : start + height])
             orders.append(Order(recipe, [jobs[index] for index in served[-1]], list(probes)))
-        threads = trains_in_threads(self._model, recipe)
+        threads = trains_in_threads(self._model, recipe, self._corpus)
         with (
             blame(f"Training {self._model.name} failed"),
             closing(self._place.run(orders, threads, advance)) as finished,
