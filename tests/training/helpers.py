@@ -1,0 +1,67 @@
+"""Recipes and jobs that the tests of the trainers share."""
+
+import numpy as np
+import pytest
+import torch
+
+from privguard.defenses import parse_defenses
+from privguard.models import resolve_model
+from privguard.training.fast.layerwise import is_chain
+from privguard.training.fleet import build_network, is_stacked, train_one, train_together
+from privguard.training.job import Job
+from privguard.training.recipe import PrivacyPlan, Recipe
+
+SHAPE = (2, 6, 6)
+PLAIN = Recipe(size=60, epochs=4, batch_size=16, lr=0.01)
+JOBS = [Job(np.arange(0, 70), 1), Job(np.arange(70, 121), 2), Job(np.arange(1, 120, 2), 3)]
+DP = "dp-sgd:noise_multiplier=1:batch_size=16:lr=0.05:clip=2"
+SPECS = [
+    "none",
+    "weight-decay+label-smoothing",
+    "dropout",
+    "early-stopping:patience=1",
+    "relaxloss:alpha=1",
+    "hamp:alpha=0.1",
+    DP,
+    f"{DP}+weight-decay+dropout",
+    "dp-sgd:noise_multiplier=1:batch_size=1:epochs=1",
+]
+
+
+def one_step(noise=1.0, clip=0.01, rate=1.0, steps=1, **changes):
+    """Plain SGD in which the weights move by exactly the noisy sum."""
+    plan = PrivacyPlan(
+        sample_rate=rate, steps=steps, noise_multiplier=noise, clip=clip, delta=1e-5, epsilon=1, accountant="prv"
+    )
+    return Recipe(size=1, epochs=1, batch_size=1, lr=rate, optimizer="sgd", momentum=0, privacy=plan, **changes)
+
+
+def defended(spec):
+    return parse_defenses([spec])[0].change_recipe(PLAIN)
+
+
+def weights(trained):
+    return torch.cat([p.detach().reshape(-1) for p in getattr(trained, "model", trained).parameters()]).cpu()
+
+
+def quiet(_):
+    pass
+
+
+def trained(source, corpus, recipe, members, fast=False, seed=0):
+    model, job = resolve_model(source, SHAPE, corpus.classes, 8), Job(np.array(members, dtype=int), seed)
+    if fast:
+        return train_together(model, corpus, recipe, [job], lambda _: None)[0].model
+    return train_one(model, corpus, recipe, job, lambda _: None).model
+
+
+def assert_fast_path_agrees(source, spec, corpus):
+    if "dropout" in spec and corpus.device.type == "cuda":
+        pytest.skip("CUDA's fused dropout draws its masks in another order")
+    model, recipe = resolve_model(source, (2, 6, 6), 3, 8), defended(spec)
+    assert is_stacked(model, recipe, corpus) or is_chain(model.sample)
+    for job, fast in zip(JOBS, train_together(model, corpus, recipe, JOBS, quiet), strict=True):
+        general = weights(train_one(model, corpus, recipe, job, quiet))
+        start = weights(build_network(model, recipe, job, corpus.device))
+        assert (general - start).norm() > 0.02
+        torch.testing.assert_close(weights(fast), general, atol=2e-4 if corpus.device.type == "cpu" else 5e-3, rtol=0)

@@ -1,0 +1,40 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from privguard.models import resolve_model
+from privguard.training.fleet import train_one
+from privguard.training.optimizers import Optimizer, make_optimizer
+from tests.training.helpers import JOBS, PLAIN, quiet
+
+
+@pytest.mark.parametrize("changes", [{}, {"optimizer": "sgd"}, {"optimizer": "sgd", "momentum": 0}])
+def test_a_divided_step_is_torchs_step_on_the_divided_gradient(changes):
+    recipe = PLAIN.but(weight_decay=0.1, **changes)
+    ours, theirs = ([nn.Parameter(torch.linspace(-1, 2, size)) for size in (37, 3)] for _ in range(2))
+    optimizer = Optimizer(ours, recipe)
+    oracle = make_optimizer(theirs, recipe)
+    for step in range(5):
+        for parameters, divisor in ((ours, 1), (theirs, 7)):
+            parameters[0].grad = (parameters[0].detach() + step).sin() / divisor
+            parameters[1].grad = parameters[1].detach().cos() / divisor if step % 2 else None
+        optimizer.step(7)
+        oracle.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_early_stopping_keeps_the_epoch_with_the_lowest_validation_loss(corpus):
+    model, recipe = resolve_model("mlp", (2, 6, 6), 3), PLAIN.but(lr=0.01)
+    corpus = replace(corpus, labels=np.roll(corpus.labels, 1))  # nothing to learn, so it soon overfits
+
+    def loss(recipe):
+        module = train_one(model, corpus, recipe, JOBS[0], quiet).model
+        return functional.cross_entropy(module(corpus.x[130:]), corpus.y[130:]).item()
+
+    losses = [loss(recipe.but(epochs=count)) for count in range(1, 9)]
+    assert np.argmin(losses) < 7
+    assert loss(recipe.but(epochs=8, patience=8)) == pytest.approx(min(losses), rel=1e-4)
