@@ -11,7 +11,7 @@ from privguard.errors import InputError
 from privguard.models import Learner
 from privguard.spec import Part
 from privguard.tasks import Task
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import PrivacyPlan, Recipe
 
 _MISFIT = "{defense} is for another family of models than {model}."
 _MISFITS = {
@@ -74,6 +74,13 @@ class Masking(OutputDefense):
     calls_for = ("label-only",)
 
 
+def _priced(plan: PrivacyPlan) -> PrivacyPlan:
+    """A plugin may have edited the plan, so its epsilon is worked out again from what will be carried out."""
+    from privguard.training.dp.accountant import reprice  # Opacus is slow to import
+
+    return reprice(plan)
+
+
 @dataclass(frozen=True)
 class Stack:
     """The defenses of one point, applied in order. With none it is the undefended model."""
@@ -102,7 +109,7 @@ class Stack:
             recipe = defense.change_recipe(recipe)
         if recipe.privacy and recipe.target_loss:
             raise InputError("relaxloss steers by the whole batch's loss, which would void dp-sgd's guarantee.")
-        return recipe
+        return recipe.but(privacy=_priced(recipe.privacy)) if recipe.privacy else recipe
 
     def fit(self, insight: Insight) -> dict[str, State]:
         """Each output defense's state, by its name."""

@@ -65,7 +65,7 @@ class LearnerWorkload:
         return self.learner.stack_height(self.corpus, recipe)
 
     def trains_in_threads(self, recipe: Recipe) -> bool:
-        return self.learner.trains_in_threads(recipe)
+        return self.learner.trains_in_threads(self.corpus, recipe)
 
 
 def local_device(settings: AttackSettings) -> torch.device:

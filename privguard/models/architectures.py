@@ -55,7 +55,7 @@ def resnet(shape: Shape, classes: int, hidden: int) -> nn.Module:
 
 
 class _Residual(nn.Module):
-    """torchvision's BasicBlock, run without the in-place sum that breaks per-record gradients."""
+    """The layers of torchvision's BasicBlock, with nothing done in place."""
 
     def __init__(self, narrow: int, wide: int) -> None:
         from torchvision.models.resnet import BasicBlock, conv1x1

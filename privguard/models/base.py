@@ -153,7 +153,7 @@ class Learner(ABC):
         """How many models `fit_together` should be given at once."""
         return 1
 
-    def trains_in_threads(self, recipe: Recipe) -> bool:
+    def trains_in_threads(self, corpus: Corpus, recipe: Recipe) -> bool:
         """Whether several can train at once in one process."""
         return True
 

@@ -28,6 +28,7 @@ from privguard.models.pickles import untrusted_pickle
 from privguard.models.weights import load_weights, reinitialised, shared_weights
 from privguard.queries import Arrays
 from privguard.tasks import ScoreKind, Task
+from privguard.training.dp.sensitivity import check_private
 from privguard.training.fast.layerwise import is_chain
 from privguard.training.fast.stacked import dense_layers, train_stack
 from privguard.training.job import Advance, Corpus, Job
@@ -184,19 +185,17 @@ class NetworkLearner(Learner):
             outputs = network_scores(module, corpus.x[job.members], corpus.task).shape[1]
         if outputs != corpus.task.outputs:
             raise InputError(f"{self.name} gives scores for {outputs} classes, but the data has {corpus.task.outputs}.")
-        if dense_layers(module) or is_chain(module) or self.train_fn:
+        if dense_layers(module, shape) or is_chain(module) or self.train_fn:
             return
         plan = recipe.privacy
         if plan:
-            from privguard.training.dp.optimizer import check_private  # Opacus is slow to import
-
-            check_private(module, corpus.x[job.members])
+            check_private(self.build(recipe, job, corpus.device), corpus.x)
             plan = plan.model_copy(update={"steps": 1, "sample_rate": 1.0})
         with warnings.catch_warnings(action="ignore"):
             self.fit(corpus, recipe.but(size=4, epochs=1, patience=None, privacy=plan), job, lambda _: None)
 
     def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
-        """Under DP-SGD it is Opacus that trains it."""
+        """Under DP-SGD it is Opacus that clips and adds the noise."""
         return self._fit_alone(corpus, recipe, job, advance, shortcuts=False)
 
     def _fit_alone(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance, shortcuts: bool) -> Predictor:
@@ -214,11 +213,13 @@ class NetworkLearner(Learner):
                 train_module(module, corpus, recipe, job, advance, layerwise)
         return NetworkPredictor(module, corpus.task)
 
-    def is_stacked(self, recipe: Recipe) -> bool:
-        return not (recipe.augment or self.train_fn) and dense_layers(self.sample) is not None
+    def is_stacked(self, corpus: Corpus, recipe: Recipe) -> bool:
+        return (
+            not (recipe.augment or self.train_fn) and dense_layers(self.sample, corpus.features.shape[1:]) is not None
+        )
 
     def fit_together(self, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance) -> list[Predictor]:
-        if not self.is_stacked(recipe):
+        if not self.is_stacked(corpus, recipe):
             return [self._fit_alone(corpus, recipe, job, advance, shortcuts=True) for job in jobs]
         modules = [self.build(recipe, job, corpus.device) for job in jobs]
         train_stack(modules, corpus, recipe, jobs, advance)
@@ -226,9 +227,11 @@ class NetworkLearner(Learner):
 
     def stack_height(self, corpus: Corpus, recipe: Recipe) -> int:
         """What fits the processor's cache, and a share of free memory."""
-        if not self.is_stacked(recipe):
+        if not self.is_stacked(corpus, recipe):
             return 1
-        units = corpus.x[0].numel() + sum(3 * layer.linear.out_features for layer in dense_layers(self.sample) or ())
+        units = corpus.x[0].numel() + sum(
+            3 * layer.linear.out_features for layer in dense_layers(self.sample, corpus.features.shape[1:]) or ()
+        )
         bytes_each = 4 * (6 * self.parameters() + 2 * min(recipe.batch_size, recipe.size) * units) + 40 * recipe.size
         if corpus.device.type == "cuda":
             room = torch.cuda.mem_get_info(corpus.device)[0] // 2
@@ -236,9 +239,9 @@ class NetworkLearner(Learner):
             room = min(_CACHED_BYTES, psutil.virtual_memory().available // (4 * cpu_count()))
         return max(1, room // bytes_each)
 
-    def trains_in_threads(self, recipe: Recipe) -> bool:
+    def trains_in_threads(self, corpus: Corpus, recipe: Recipe) -> bool:
         """Users' code, dropout and Opacus use global state."""
-        if self.is_stacked(recipe):
+        if self.is_stacked(corpus, recipe):
             return True
         if self.train_fn or recipe.dropout or draws_randomness(self.sample):
             return False

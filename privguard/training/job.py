@@ -36,10 +36,6 @@ class Corpus:
     validation: np.ndarray  # indices of records that no model trains on, for early stopping
     device: torch.device
 
-    @property
-    def classes(self) -> int:
-        return self.task.outputs
-
     @cached_property
     def x(self) -> torch.Tensor:
         kind = np.int64 if self.features.dtype == np.int64 else np.float32  # an embedding takes indices

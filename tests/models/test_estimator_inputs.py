@@ -130,7 +130,10 @@ def test_sparse_records_stay_sparse_in_every_command(tmp_path):
 def messages():
     rng = np.random.default_rng(0)
     labels = rng.choice(["ham", "spam"], 700)
-    texts = [" ".join([*(f"w{n}" for n in rng.integers(400, size=9)), label if rng.random() < 0.5 else "hi"]) for label in labels]
+    texts = [
+        " ".join([*(f"w{n}" for n in rng.integers(400, size=9)), label if rng.random() < 0.5 else "hi"])
+        for label in labels
+    ]
     return pd.DataFrame({"message": texts, "kind": labels})
 
 
