@@ -40,7 +40,11 @@ def _text(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error}. Give one whole table.") from error
     if len(raw) > MAX_TEXT_BYTES:
         raise InputError(f"{path} holds more than {MAX_TEXT_BYTES:,} bytes, the limit. Give a sample of it.")
-    text = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    # With one byte to judge by, no encoding looks more natural than another, and the first that decodes all wins.
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = from_bytes(
+        raw, steps=1, chunk_size=1, threshold=10, cp_isolation=encodings, preemptive_behaviour=False
+    ).best()
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a text table. Give a CSV or TSV in UTF-8, Parquet, xlsx or .npz file.")
     return str(text).encode()

@@ -6,6 +6,8 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from privguard.data import load_dataset, read_table
 from privguard.errors import InputError
@@ -207,3 +209,15 @@ def test_class_numbers_as_names(read):
     assert list(read("label,0,1,2\n1,0.2,0.7,0.1\n0,0.5,0.25,0.25\n")) == ["label", "0", "1", "2"]
     with pytest.raises(InputError, match="--header"):
         read("refused,7,3\n1,2,5\n4,8,6\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@given(data=st.data(), rows=st.sampled_from([1, 30, 300]))
+def test_text_is_read_as_it_was_encoded(encoding, tmp_path_factory, data, rows):
+    signs = "≤≥→€£Ãé中ж😀" if encoding != "cp1252" else "€£Ãéüß"
+    letters = st.characters(codec=encoding, categories=["L", "S"], min_codepoint=128) | st.sampled_from(signs)
+    # A lone é is never valid UTF-8, so the Windows file cannot be taken for it.
+    word = data.draw(st.text(letters, min_size=1, max_size=3)) + ("50K é" if encoding == "cp1252" else "50K")
+    path = tmp_path_factory.mktemp("text") / "t.csv"
+    path.write_bytes(("age,income\n" + f"31,{word}\n47,>50K\n" * rows).encode(encoding))
+    assert list(read_table(path, header=1).income) == [word, ">50K"] * rows
