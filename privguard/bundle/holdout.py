@@ -1,35 +1,102 @@
 """Which records `train` trains on, and which it holds out for the audit."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 
 from privguard.bundle.private_folder import VALIDATION_SHARE
 from privguard.data import Dataset, units
+from privguard.data.columns import is_named_like_id
+from privguard.data.copies import Twins
+from privguard.data.declared import Declared
+from privguard.data.encoder import as_table
+from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.experiment.game import check_units
 from privguard.settings.commands import TrainSettings
 
 
-def assign_roles(
-    dataset: Dataset, private: bool, validates: bool, settings: TrainSettings, rng: np.random.Generator
-) -> np.ndarray:
-    """member, non-member, validation or unused [record], by a coin for each unit."""
-    used = np.ones(len(dataset), bool)
-    if settings.one_row_per_person:
-        if dataset.groups is None:
-            raise InputError("--one-row-per-person needs --group, the column that names the person.")
-        used = np.isin(np.arange(len(dataset)), np.unique(dataset.groups, return_index=True)[1])
-    elif private and dataset.groups is not None and np.bincount(dataset.groups).max() > 1:
+def as_written(dataset: Dataset) -> Dataset:
+    """With a text file's own cells, since their types were guessed from whole columns."""
+    return dataset if dataset.cells is None else replace(dataset, features=dataset.cells)
+
+
+def public_view(dataset: Dataset, with_ids: bool) -> Dataset:
+    """The records with nothing that one of them decides: as written, and with columns left out by name alone."""
+    if not isinstance(dataset.features, pd.DataFrame):
+        return dataset
+    left_out = [name for name in dataset.features if name == dataset.group or (is_named_like_id(name) and not with_ids)]
+    if len(left_out) == dataset.features.shape[1]:
+        raise InputError(f"Every column is named like an identifier: {listed(left_out)}. Rename those that are not.")
+    return replace(as_written(dataset), left_out=tuple(left_out))
+
+
+def drops_copies(settings: TrainSettings) -> bool:
+    return settings.one_row_per_person and settings.group is None
+
+
+def _check_persons(dataset: Dataset, settings: TrainSettings) -> None:
+    if dataset.groups is None:
+        return
+    most = np.bincount(dataset.groups).max()
+    # Without --group the column was guessed from its repeats, so one person could decide whether there is one.
+    if settings.group is None or (most > 1 and not settings.one_row_per_person):
         raise InputError(
-            "dp-sgd protects one row, "
-            f"and people have up to {np.bincount(dataset.groups).max()} rows by '{dataset.group}', "
-            "so it gives no guarantee per person. Add --one-row-per-person, "
+            f"dp-sgd protects one row, and people have up to {most} rows by '{dataset.group}', "
+            f"so it gives no guarantee per person. Give --group {dataset.group} with --one-row-per-person, "
             f"or --drop {dataset.group} for a guarantee per row."
         )
-    owners = units(dataset.take(np.flatnonzero(used)))
+
+
+def _check_copies(dataset: Dataset, settings: TrainSettings) -> None:
+    twins = Twins(dataset)
+    label = twins.copied_class()
+    if label is None:
+        return
+    sizes = twins.sizes[twins.labels == label]
+    # Copies may differ in these columns, which --one-row-per-person cannot tell by their names.
+    fresh = [name for name in dataset.left_out if as_table(dataset.features)[name].nunique() > len(twins.sizes)]
+    ids = [name for name in fresh if not is_named_like_id(name)]
+    remedy = "Use --one-row-per-person"
+    if settings.group is not None:
+        remedy += " without --group"
+    if ids:
+        remedy += f", and --drop {listed(ids)},"
+    raise InputError(
+        f"dp-sgd protects one row, and the class '{dataset.classes[label]}' has {sizes.sum():,} rows but only "
+        f"{len(sizes):,} different ones. Chance does not explain that: they look like copies, as oversampling leaves "
+        f"them, so there is no guarantee per person. {remedy} to keep the first of each set of copies. "
+        "If identical rows are different people, write distinct_people = true in a --schema-file."
+    )
+
+
+def assign_roles(
+    dataset: Dataset,
+    private: bool,
+    validates: bool,
+    settings: TrainSettings,
+    declared: Declared,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """member, non-member, validation or unused [record], by a coin for each unit."""
+    if declared.distinct_people and drops_copies(settings):
+        raise InputError("With distinct_people in the schema, --one-row-per-person needs --group to name the person.")
+    if private:
+        _check_persons(dataset, settings)
+    compared = public_view(dataset, with_ids=False) if private else dataset
+    used = np.arange(len(dataset))
+    if settings.one_row_per_person:
+        persons = units(compared) if dataset.groups is None else dataset.groups
+        used = np.sort(np.unique(persons, return_index=True)[1])
+    if private and not declared.distinct_people:
+        _check_copies(dataset.take(used), settings)
+    owners = units(compared.take(used))
     check_units(owners)
     draws = np.full(len(dataset), np.inf)
     draws[used] = rng.random(owners.max() + 1)[owners]
-    edges = [settings.holdout, settings.holdout + VALIDATION_SHARE * validates, 1]
+    validation = VALIDATION_SHARE if validates else 0
+    edges = [settings.holdout, settings.holdout + validation, 1]
     roles = np.array(["non-member", "validation", "member", "unused"])[np.searchsorted(edges, draws)]
     if not (roles == "non-member").any():
         raise InputError("No record was held out for the audit. Raise --holdout.")

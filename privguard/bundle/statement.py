@@ -1,27 +1,44 @@
 """What a bundle claims."""
 
 from privguard.bundle.bundle import PrivacyStatement
+from privguard.bundle.holdout import drops_copies
 from privguard.bundle.statistics import Statistics
+from privguard.data.declared import Declared
 from privguard.defenses import Stack
+from privguard.settings.commands import TrainSettings
 from privguard.training.recipe import PrivacyPlan
 
+_PUBLIC = (
+    "Taken as public are the names of the columns and which of them have pandas' category type; "
+    "the file's layout (its text encoding, separator, header, and title or closing rows); "
+    "the size and value range of images; the spelling of class names, and which spellings are one class; "
+    "the options and any declared schema; and any weights that your own factory starts from."
+)
+_NOT_COVERED = (
+    "Not covered are what was done to the records beforehand, other models trained on them, "
+    "choosing among those, and whether train refuses the data."
+)
+_OUTPUT_DEFENSE = "The output defense guards answers only: whoever holds this bundle can bypass it."
 
-def privacy_statement(plan: PrivacyPlan | None, known: Statistics, stack: Stack, per_person: bool) -> PrivacyStatement:
-    served = " The output defense guards answers only: whoever holds this bundle can bypass it." * bool(stack.outputs)
+
+def privacy_statement(
+    plan: PrivacyPlan | None, known: Statistics, stack: Stack, settings: TrainSettings, declared: Declared
+) -> PrivacyStatement:
+    served = [_OUTPUT_DEFENSE] if stack.outputs else []
     if plan is None:
-        return PrivacyStatement(
-            epsilon=None, delta=None, unit=None, text="This model has no formal privacy guarantee." + served
-        )
-    epsilon, delta, unit = (
-        max(plan.epsilon, known.epsilon),
-        max(plan.delta, known.delta),
-        "person" if per_person else "record",
-    )
-    text = (
-        f"Everything in this bundle is ({epsilon:.3f}, "
-        f"{delta:g})-differentially private for adding or removing one {unit}. "
-        "The names and types of the columns (identifiers among them), the size and value range of images, "
-        "the spelling of class names and any declared schema are "
-        "taken as public. Other models trained on the same records, and choosing among them, are not covered."
-    )
-    return PrivacyStatement(epsilon=epsilon, delta=delta, unit="person" if per_person else "record", text=text + served)
+        text = " ".join(["This model has no formal privacy guarantee.", *served])
+        return PrivacyStatement(epsilon=None, delta=None, unit=None, text=text)
+    epsilon = max(plan.epsilon, known.epsilon)
+    delta = max(plan.delta, known.delta)
+    per_person = settings.group is not None
+    unit = "person" if per_person else "record"
+    if drops_copies(settings):
+        unit += " with all its copies"
+    sentences = [
+        f"Everything in this bundle is ({epsilon:.3f}, {delta:g})-differentially private "
+        f"for adding or removing one {unit}."
+    ]
+    if declared.distinct_people:
+        sentences.append("Identical rows were declared to be different people; copies of one person are not covered.")
+    text = " ".join([*sentences, _PUBLIC, _NOT_COVERED, *served])
+    return PrivacyStatement(epsilon=epsilon, delta=delta, unit="person" if per_person else "record", text=text)

@@ -1,11 +1,13 @@
 """What a bundle says of the data besides its weights: the encoder, the classes and the size."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from privguard.data import Categorical, Dataset, Encoder, name_key
+from privguard.bundle.holdout import as_written, drops_copies, public_view
+from privguard.data import Categorical, Dataset, Encoder, Numeric, match_names
+from privguard.data.copies import Twins
 from privguard.data.declared import Declared
 from privguard.data.encoder import as_table, categories
 from privguard.data.names import listed
@@ -15,7 +17,7 @@ from privguard.progress import Progress
 from privguard.settings.commands import TrainSettings
 from privguard.training.recipe import PrivacyPlan
 
-_FEWEST_TO_NAME = 5  # a category with fewer records is not written into a bundle
+_FEWEST_TO_NAME = 5  # a category with fewer persons is not written into a bundle
 _ENCODER_DELTA, _ENCODER_EPSILON = 1e-7, 1.0
 
 
@@ -23,26 +25,53 @@ _ENCODER_DELTA, _ENCODER_EPSILON = 1e-7, 1.0
 class Statistics:
     """What the bundle says of the data besides the weights."""
 
-    dataset: Dataset  # with the bundle's classes
+    dataset: Dataset  # with the bundle's classes, and typed as its encoder reads it
     encoder: Encoder
     size: int
     epsilon: float = 0.0
     delta: float = 0.0
 
 
-def plain_encoder(dataset: Dataset, member: np.ndarray) -> Encoder:
-    """From the members, without the categories that only a few of them have."""
-    encoder = Encoder.fit(dataset.inputs, member)
-    columns = []
-    for index, column in enumerate(encoder.columns):
-        if isinstance(column, Categorical):
-            codes, names = categories(as_table(dataset.inputs).iloc[member, index])
-            counts = Counter(np.array([name_key(name) for name in names], dtype=object)[codes])
-            column = Categorical(
-                name=column.name, values=tuple(v for v in column.values if counts[name_key(v)] >= _FEWEST_TO_NAME)
-            )
-        columns.append(column)
-    return encoder.model_copy(update={"columns": columns})
+def _as_read(dataset: Dataset, encoder: Encoder) -> Dataset:
+    """With the encoder's reading of a text file in place of the types that were guessed from whole columns."""
+    if dataset.cells is None:
+        return dataset
+    columns = dict(as_table(dataset.features).items())
+    for column in encoder.columns:
+        cells = dataset.cells[column.name]
+        columns[column.name] = column.read(cells) if isinstance(column, Numeric) else cells
+    return replace(dataset, features=pd.DataFrame(columns))
+
+
+def _common_categories(column: Categorical, cells: pd.Series, persons: np.ndarray, twins: Twins) -> Categorical:
+    codes, names = categories(cells)
+    slots = np.array([-1 if place is None else place for place in match_names(names, column.values)])[codes]
+    common = []
+    for slot, value in enumerate(column.values):
+        rows = np.flatnonzero(slots == slot)
+        sets = np.unique(twins.ids[rows])
+        if len(sets) < _FEWEST_TO_NAME:  # copies of a record are one person, whatever their ids
+            copied = sets[twins.are_copies(sets)]
+            rows = np.union1d(rows[~np.isin(twins.ids[rows], copied)], twins.first[copied])
+        if len(np.unique(persons[rows])) >= _FEWEST_TO_NAME:
+            common.append(value)
+    return Categorical(name=column.name, values=tuple(common))
+
+
+def learn_plainly(dataset: Dataset, member: np.ndarray, settings: TrainSettings) -> Statistics:
+    """From the members, without the categories that only a few persons have."""
+    written = as_written(dataset)
+    encoder = Encoder.fit(written.inputs, member, settings.decimal)
+    columns = list(encoder.columns)
+    if any(isinstance(column, Categorical) for column in columns):
+        members = written.take(np.flatnonzero(member))
+        persons = np.arange(len(members)) if members.groups is None else members.groups
+        twins = Twins(members)
+        for at, (_, cells) in enumerate(as_table(members.inputs).items()):
+            if isinstance(column := columns[at], Categorical):
+                columns[at] = _common_categories(column, cells, persons, twins)
+    encoder = encoder.model_copy(update={"columns": columns})
+    return Statistics(_as_read(dataset, encoder), encoder, int(member.sum()))
 
 
 def learn_privately(
@@ -53,24 +82,28 @@ def learn_privately(
     settings: TrainSettings,
     progress: Progress,
 ) -> Statistics:
-    from privguard.training.dp.encoder import (  # Opacus is slow to import
-        column_kinds,
-        private_statistics,
-    )
+    from privguard.training.dp.encoder import Budget, private_statistics  # Opacus is slow to import
 
-    epsilon, delta = 0.99 * (plan.budget or _ENCODER_EPSILON), min(plan.delta, _ENCODER_DELTA)
-    rng, kinds = np.random.default_rng(), column_kinds(dataset)
-    found = private_statistics(dataset.take(np.flatnonzero(held_out)), kinds, declared, epsilon, delta, rng)
+    epsilon = 0.99 * (plan.budget or _ENCODER_EPSILON)
+    delta = min(plan.delta, _ENCODER_DELTA)
+    # Copies may differ in their ids. The model must not see those, or it would show which copy came first.
+    public = public_view(dataset, with_ids=not drops_copies(settings))
+    budget = Budget(epsilon, delta, np.random.default_rng())
+    sample = public.take(np.flatnonzero(held_out))
+    found = private_statistics(sample, declared, budget, settings.holdout, settings.decimal)
     labels, lacking = preparing.relabel(dataset, found.classes)
     if lacking:
         raise InputError(
             f"The classes {listed(lacking)} are not declared, and are too rare to name under this budget. List every "
             'class in a --schema-file, as classes = ["a", "b"].'
         )
-    if found.blind:
+    if blind := [name for name in found.blind if name not in dataset.left_out]:
         progress.note(
-            f"Too few records to learn the scale or categories of {listed(found.blind)} privately. "
+            f"Too few records to learn the scale or categories of {listed(blind)} privately. "
             "In a table, such columns are left out unless a --schema-file declares them."
         )
+    if kept := [column.name for column in found.encoder.columns if column.name in dataset.left_out]:
+        progress.note(f"Under dp-sgd noisy counts choose the columns, and they keep {listed(kept)}. --drop overrides.")
     size = max(round(found.records * (1 - settings.holdout) / settings.holdout), 50)
-    return Statistics(replace(dataset, labels=labels, classes=found.classes), found.encoder, size, epsilon, delta)
+    dataset = replace(dataset, labels=labels, classes=found.classes, left_out=public.left_out)
+    return Statistics(_as_read(dataset, found.encoder), found.encoder, size, epsilon, delta)

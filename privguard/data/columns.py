@@ -43,6 +43,10 @@ def _words(title: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).lower()))
 
 
+def is_named_like_id(title: str) -> bool:
+    return bool(_PERSON.fullmatch(_words(title)) or _IDENTIFIER.fullmatch(_words(title)))
+
+
 def person_numbers(column: pd.Series) -> np.ndarray:
     """0, 1, ... in order of first appearance. A row that names nobody is a person of its own."""
     codes, values = pd.factorize(column, use_na_sentinel=False)
@@ -58,7 +62,8 @@ def _is_whole(column: pd.Series) -> bool:
 
 def find_person(table: pd.DataFrame, sides: np.ndarray) -> str | None:
     """The column that looks like a person's id and repeats. `sides` says which source each row came from."""
-    people, others = [], []
+    people = []
+    others = []
     for title, column in table.items():
         words = _words(title)
         if not any(form.fullmatch(words) for form in (_PERSON, _BARE_PERSON, _IDENTIFIER)) or not _is_whole(column):
@@ -96,13 +101,13 @@ def _role(title: str, column: pd.Series) -> str:
         distinct = column.nunique()
     except TypeError as error:
         raise InputError(f"Column '{title}' holds lists or other nested values. Flatten it or --drop it.") from error
-    kind, words = kind_of(column), _words(title)
+    kind = kind_of(column)
     if not distinct:
         return "empty"
     if kind == "date":
         return kind
     many = distinct >= 20 and 2 * distinct >= rows
-    named = _PERSON.fullmatch(words) or _IDENTIFIER.fullmatch(words)
+    named = is_named_like_id(title)
     if named and _is_whole(column) and (many or distinct == rows or distinct > max(MAX_CATEGORIES, rows / 20)):
         return "identifier"
     if kind == "category":

@@ -32,6 +32,7 @@ class DeclaredColumn(BaseModel):
 class Declared(Options):
     classes: list[str | int] = []
     columns: dict[str, DeclaredColumn] = {}
+    distinct_people: bool = False  # identical rows are different people, not copies
 
     @classmethod
     def read(cls, file: Path | None) -> Self:

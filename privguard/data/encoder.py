@@ -1,19 +1,32 @@
 """Features as the float32 arrays that the built-in models take."""
 
+from abc import abstractmethod
 from collections import Counter
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
+from privguard.data.cells import (
+    Form,
+    Mark,
+    Order,
+    cell_forms,
+    count_forms,
+    date_order,
+    decimal_marks,
+    read_dates,
+    read_numbers,
+)
 from privguard.data.dataset import Features
 from privguard.data.names import listed, match_names, spelling, usual_spellings
-from privguard.data.values import as_floats, is_text, kind_of, looks_like_dates, typed
+from privguard.data.values import kind_of
 from privguard.errors import InputError
 
 MAX_CATEGORIES = 100
 _LINEAR_RANGE = 20
+_LARGEST = float(np.finfo(np.float32).max)
 # Whether these are text or missing depends on the reader and on the other rows. A record must encode alike.
 _BLANKS = {"?", "none", "na", "n/a", "nan", "null", "<na>", "#n/a"}
 
@@ -27,43 +40,58 @@ class _Scaled(_Frozen):
     center: float = 0.0
     scale: float = Field(default=1.0, gt=0)
     flag_missing: bool = False
+    compress: bool = True
 
     @property
     def width(self) -> int:
-        return 1 + self.flag_missing
+        return 2 if self.flag_missing else 1
+
+    @abstractmethod
+    def read(self, column: pd.Series) -> np.ndarray:
+        """Each cell as a float, judged by itself."""
 
     def encode(self, column: pd.Series, out: np.ndarray) -> None:
         """Fill `out` [record, width], which holds zeros."""
-        column = typed(column)
-        values = as_floats(column)
+        values = self.read(column)
         missing = ~np.isfinite(values)
-        if is_text(column) and missing.all():
-            self._refuse(column)
-        scaled = np.where(missing, 0, (values - self.center) / self.scale)
-        # Far outliers stay distinct, as they leak most, but cannot make training diverge.
-        far = np.abs(scaled) > _LINEAR_RANGE
-        scaled[far] = np.sign(scaled[far]) * (_LINEAR_RANGE + np.log1p(np.abs(scaled[far]) - _LINEAR_RANGE))
+        if missing.all():
+            self._check_empty(column)
+        with np.errstate(over="ignore"):
+            scaled = np.where(missing, 0, (values - self.center) / self.scale).clip(-_LARGEST, _LARGEST)
+        if self.compress:  # far outliers stay distinct, as they leak most, but cannot make training diverge
+            far = np.abs(scaled) > _LINEAR_RANGE
+            scaled[far] = np.sign(scaled[far]) * (_LINEAR_RANGE + np.log1p(np.abs(scaled[far]) - _LINEAR_RANGE))
         out[:, 0] = scaled
         if self.flag_missing:
             out[:, 1] = missing
 
-    def _refuse(self, column: pd.Series) -> None:
-        example = column.dropna().iloc[0]
-        if looks_like_dates(column):
-            raise InputError(f"Column '{self.name}' has unclear dates such as '{example}'. Write YYYY-MM-DD.")
-        raise InputError(f"Column '{self.name}' holds text such as '{example}', not numbers or dates.")
+    def _check_empty(self, column: pd.Series) -> None:
+        forms = cell_forms(column)
+        if len(unclear := column[forms == Form.UNCLEAR_DATE]):
+            raise InputError(f"Column '{self.name}' has unclear dates such as '{unclear.iloc[0]}'. Write YYYY-MM-DD.")
+        if len(filled := column[forms != Form.MISSING]):
+            wanted = "dates" if isinstance(self, Date) else "numbers"
+            raise InputError(f"Column '{self.name}' holds text such as '{filled.iloc[0]}', not {wanted}.")
 
 
 class Numeric(_Scaled):
     """(value - center) / scale, logarithmic past 20. Missing is 0, and 1 in a second slot if flagged."""
 
     kind: Literal["numeric"] = "numeric"
+    decimal: Mark | None = None  # if none is stored, the one that most of the given rows show
+
+    def read(self, column: pd.Series) -> np.ndarray:
+        return read_numbers(column, self.decimal or ".")
 
 
 class Date(_Scaled):
     """As Numeric, on days since 1970."""
 
     kind: Literal["date"] = "date"
+    order: Order | None = None  # if none is stored, the one that most of the given rows show
+
+    def read(self, column: pd.Series) -> np.ndarray:
+        return read_dates(column, self.order or "ymd")
 
 
 class Categorical(_Frozen):
@@ -85,6 +113,9 @@ class Categorical(_Frozen):
         out[np.arange(len(out)), slots[codes]] = 1
 
 
+ColumnEncoder: TypeAlias = Numeric | Date | Categorical
+
+
 def _category(value: object) -> str:
     name = spelling(value)
     return "" if name.lower() in _BLANKS else name
@@ -92,33 +123,59 @@ def _category(value: object) -> str:
 
 def categories(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Codes [record] into a list of spellings, where "" is a missing cell."""
+    if column.dtype == object:  # True equals 1, and both would be spelled as whichever came first
+        column = column.map(spelling, na_action="ignore")
     codes, values = pd.factorize(column)
     return np.where(codes < 0, len(values), codes), [*map(_category, values.tolist()), ""]
 
 
-def _fit_column(name: str, column: pd.Series, rows: np.ndarray) -> Numeric | Date | Categorical:
-    kind = kind_of(column)
-    if kind == "category":
-        codes, names = categories(column.iloc[rows])
-        counts: Counter[str] = Counter()
-        for value, count in zip(names, np.bincount(codes, minlength=len(names)), strict=True):
-            counts[value] += count
-        merged: Counter[str] = Counter()
-        for value, usual in usual_spellings(+counts).items():
-            merged[usual] += counts[value]
-        commonest = sorted(merged, key=lambda value: (-merged[value], value.casefold()))
-        return Categorical(name=name, values=tuple(commonest[:MAX_CATEGORIES]))
+def _with_readings(columns: list[ColumnEncoder], table: pd.DataFrame) -> list[ColumnEncoder]:
+    """The columns, with each decimal mark and date order that they lack taken from the table's cells."""
+    unsettled = [
+        at
+        for at, column in enumerate(columns)
+        if (isinstance(column, Numeric) and not column.decimal) or (isinstance(column, Date) and not column.order)
+    ]
+    counts = [count_forms(table.iloc[:, at]) for at in unsettled]
+    columns = list(columns)
+    for at, count, mark in zip(unsettled, counts, decimal_marks(counts), strict=True):
+        reading = {"order": date_order(count)} if isinstance(columns[at], Date) else {"decimal": mark}
+        columns[at] = columns[at].model_copy(update=reading)
+    return columns
 
-    values = as_floats(column)[rows]
+
+def _unfitted(name: str, cells: pd.Series, decimal: Mark | None) -> ColumnEncoder:
+    kind = kind_of(cells)
+    if kind == "category":
+        return Categorical(name=name, values=())
+    return Date(name=name) if kind == "date" else Numeric(name=name, decimal=decimal)
+
+
+def _fit_categories(column: Categorical, cells: pd.Series) -> Categorical:
+    codes, names = categories(cells)
+    counts: Counter[str] = Counter()
+    for value, count in zip(names, np.bincount(codes, minlength=len(names)), strict=True):
+        counts[value] += count
+    merged: Counter[str] = Counter()
+    for value, usual in usual_spellings(+counts).items():
+        merged[usual] += counts[value]
+    commonest = sorted(merged, key=lambda value: (-merged[value], value.casefold()))
+    return Categorical(name=column.name, values=tuple(commonest[:MAX_CATEGORIES]))
+
+
+def _fit_column(column: ColumnEncoder, cells: pd.Series) -> ColumnEncoder:
+    if isinstance(column, Categorical):
+        return _fit_categories(column, cells)
+    values = column.read(cells)
     known = values[np.isfinite(values)]
-    center, scale = 0.0, 1.0
+    scaling: dict[str, float] = {"flag_missing": len(known) < len(values)}
     if not np.isin(known, (0, 1)).all():
-        size = np.abs(known).max()  # dividing first keeps the squares of huge values finite
-        center, scale = (known / size).mean() * size, (known / size).std() * size
-        if scale <= 1e-12 * size:
-            scale = 365.0 if kind == "date" else size
-    model = Date if kind == "date" else Numeric
-    return model(name=name, center=center, scale=scale, flag_missing=len(known) < len(values))
+        size = float(np.abs(known).max())  # dividing first keeps the squares of huge values finite
+        scaling["center"] = float((known / size).mean()) * size
+        scaling["scale"] = float((known / size).std()) * size
+        if scaling["scale"] <= 1e-12 * size:
+            scaling["scale"] = 365.0 if isinstance(column, Date) else size
+    return column.model_copy(update=scaling)
 
 
 def as_table(features: Features) -> pd.DataFrame:
@@ -132,16 +189,24 @@ def as_table(features: Features) -> pd.DataFrame:
 class Encoder(_Frozen):
     """`image_shape` for images, or else `columns`. A 2-D array's columns are named "1", "2", ..."""
 
-    columns: list[Annotated[Numeric | Date | Categorical, Field(discriminator="kind")]] = []
+    columns: list[Annotated[ColumnEncoder, Field(discriminator="kind")]] = []
     image_shape: tuple[int, int, int] | None = None
 
     @classmethod
-    def fit(cls, features: Features, rows: np.ndarray) -> "Encoder":
-        """Statistics come from `rows` (indices or a mask) alone, and types from whole columns."""
+    def fit(cls, features: Features, rows: np.ndarray, decimal: Mark | None = None) -> "Encoder":
+        """Statistics come from `rows` (indices or a mask) alone, and types and readings from whole columns."""
         if features.ndim == 4:
             return cls(image_shape=features.shape[1:])
         table = as_table(features)
-        return cls(columns=[_fit_column(spelling(name), column, rows) for name, column in table.items()])
+        columns = _with_readings([_unfitted(spelling(name), cells, decimal) for name, cells in table.items()], table)
+        return cls(columns=[_fit_column(column, table.iloc[:, at].iloc[rows]) for at, column in enumerate(columns)])
+
+    def unscaled(self) -> "Encoder | None":
+        """Passes each cell as the plain number that it reads as, and missing as 0. None unless all are numbers."""
+        if not all(isinstance(column, Numeric) and not column.flag_missing for column in self.columns):
+            return None
+        plain = {"center": 0.0, "scale": 1.0, "compress": False}
+        return self.model_copy(update={"columns": [column.model_copy(update=plain) for column in self.columns]})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -170,7 +235,7 @@ class Encoder(_Frozen):
             raise InputError(f"The model takes {len(self.columns)} features a record, not {features.shape[1:]}.")
         out = np.zeros((len(table), *self.shape), np.float32)
         start = 0
-        for column, (_, cells) in zip(self.columns, table.items(), strict=True):
+        for column, (_, cells) in zip(_with_readings(self.columns, table), table.items(), strict=True):
             column.encode(cells, out[:, start : start + column.width])
             start += column.width
         return out

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import pairwise, zip_longest
 
+from privguard.data.dates import DATE
 from privguard.data.names import listed, name_key
 from privguard.data.rows import Row
-from privguard.data.values import DATE, MISSING
+from privguard.data.values import MISSING
 from privguard.errors import InputError
 
 _FIGURE = re.compile(rf"[-+\u2212($€£¥ ]*[.,]?\d[\d.,'\u2019\s]*(e[-+]?\d+)?[ %$€£¥)]*|-?inf|{DATE}")

@@ -10,15 +10,13 @@ from privguard.data.names import listed, name_key, spelling, usual_spellings
 from privguard.data.values import MISSING, as_floats
 from privguard.errors import InputError
 
-# "None", "unknown" and "-" can be real outcomes, so they count as missing only among numbers.
+# "None", "unknown" and "-" can be real outcomes.
 _NO_LABEL = MISSING - {"none", "unknown", "missing", "-", "--"}
 
 
 def has_label(labels: pd.Series) -> np.ndarray:
-    text = labels.astype("str").str.strip().str.lower().fillna("")
-    known = text[~text.isin(MISSING)].drop_duplicates()
-    numeric = len(known) > 1 and not np.isnan(as_floats(known)).any()
-    return ~text.isin(MISSING if numeric else _NO_LABEL).to_numpy()
+    """Each label is judged by itself, so that no record decides whether another is used."""
+    return (labels.notna() & ~labels.astype("str").str.strip().str.lower().isin(_NO_LABEL)).to_numpy()
 
 
 def index_classes(

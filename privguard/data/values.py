@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype, is_timedelta64_dtype
 
+from privguard.data.dates import DATE, both_orders
 from privguard.errors import InputError
 
 # In a column of numbers or dates these mean "missing". Among other text they are values like any other.
@@ -21,27 +22,12 @@ NUMBER = {
     mark: _SIGNED.replace("A", _AMOUNT).replace("D", mark).replace("T", thousands)
     for mark, thousands in ((".", ","), (",", "."))
 }
-DATE = (
-    r"^(?:(?:\d\d?|\d{4})[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9} \d\d?,? \d{4})"
-    r"(?:[ t]\d\d?:\d\d.*)?$"
-)
-_DAYS = [
-    *(
-        f"{first}{gap}{second}{gap}{year}"
-        for gap in "/.-"
-        for year in ("%Y", "%y")
-        for first, second in (("%d", "%m"), ("%m", "%d"))
-        if (gap, first) != (".", "%m")
-    ),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
-]
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
-def _distinct(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
+def distinct_text(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
     """Codes, and the distinct values in lower case with null for every way of writing "missing"."""
     codes, values = pd.factorize(column.astype("str"), use_na_sentinel=False)
-    text = pa.chunked_array(pa.array(values)).combine_chunks()
+    text = pa.chunked_array(pa.array(values, pa.large_string(), from_pandas=True)).combine_chunks()
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
     text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
@@ -52,7 +38,7 @@ def _all_match(text: pa.Array, pattern: str) -> bool:
     return pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py()
 
 
-def _numbers(text: pa.Array, mark: str) -> np.ndarray:
+def parse_numbers(text: pa.Array, mark: str) -> np.ndarray:
     """NaN where the text is not a number. Arrow's conversion is exact, which pandas' default is not."""
     text = pc.if_else(pc.match_substring_regex(text, NUMBER[mark]), text, None)
     if not _all_match(text, rf"^-?[\d{mark}]+(e-?\d+)?$"):
@@ -63,20 +49,12 @@ def _numbers(text: pa.Array, mark: str) -> np.ndarray:
     return text.cast(pa.int64() if whole else pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def _dates(text: pa.Array) -> pd.DatetimeIndex | None:
+def _dates(text: pa.Array) -> np.ndarray | None:
     """None unless every value is a date and there is only one way to read them all."""
-    if not len(known := text.drop_null()) or not _all_match(text, DATE):
+    if not _all_match(text, DATE):
         return None
-    values = pd.Index(pc.utf8_upper(text).to_pandas())
-    first = known[0].as_py().upper()
-    formats = ["ISO8601"] if first[:4].isdigit() else [day + time for day in _DAYS for time in _TIMES]
-    readings = [
-        pd.to_datetime(values, format=form, errors="coerce", utc=True).tz_localize(None).as_unit("us")
-        for form in formats
-        if pd.notna(pd.to_datetime(first, format=form, errors="coerce"))
-    ]
-    readings = [dates for dates in readings if dates.isna().sum() == text.null_count]
-    return readings[0] if readings and all(dates.equals(readings[0]) for dates in readings) else None
+    readings = [dates for dates in both_orders(text) if np.isnat(dates).sum() == text.null_count]
+    return readings[0] if readings and np.array_equal(readings[0], readings[-1], equal_nan=True) else None
 
 
 def is_text(column: pd.Series) -> bool:
@@ -87,17 +65,17 @@ def typed(column: pd.Series, decimal: str = ".") -> pd.Series:
     """The column in the type that all its values share. `decimal` decides values such as 1,234."""
     if not is_text(column):
         return column
-    codes, text = _distinct(column)
+    codes, text = distinct_text(column)
     mark = next((mark for mark in (decimal, ".", ",") if _all_match(text, NUMBER[mark])), None)
     if mark:
-        values = _numbers(text, mark)
+        values = parse_numbers(text, mark)
         if values.dtype.kind == "f" and _all_match(text, r"^\d+$") and (values >= 2**53).any():
             return column  # long identifiers, which floats would merge
     elif _all_match(text, "^(true|false)$"):
         truth = pc.equal(text, "true")
         values = (truth.cast(pa.float64()) if truth.null_count else truth).to_numpy(zero_copy_only=False)
     elif (dates := _dates(text)) is not None:
-        values = dates.to_numpy()
+        values = dates
     else:
         return column
     return pd.Series(values[codes], index=column.index, name=column.name)
@@ -105,10 +83,11 @@ def typed(column: pd.Series, decimal: str = ".") -> pd.Series:
 
 def decimal_mark(table: pd.DataFrame, name: str) -> str:
     """The decimal mark of a table of text, from the columns that can be read in only one way."""
-    certain, doubtful = set(), []
+    certain = set()
+    doubtful = []
     with_commas = [title for title in table if table[title].str.contains(",", regex=False).any()]
     for title in table if with_commas else ():
-        text = _distinct(table[title])[1]
+        text = distinct_text(table[title])[1]
         marks = [mark for mark in NUMBER if _all_match(text, NUMBER[mark])]
         if len(marks) == 1:
             certain.add(marks[0])
@@ -143,8 +122,8 @@ def as_floats(column: pd.Series) -> np.ndarray:
 
 def numbers_among(column: pd.Series) -> np.ndarray:
     """Each cell of text as a number, judged by itself, or NaN."""
-    codes, text = _distinct(column)
-    return np.asarray(_numbers(text, "."), np.float64)[codes]
+    codes, text = distinct_text(column)
+    return np.asarray(parse_numbers(text, "."), np.float64)[codes]
 
 
 def kind_of(column: pd.Series) -> str:
@@ -155,11 +134,12 @@ def kind_of(column: pd.Series) -> str:
     if not is_text(column):
         return "date" if is_datetime64_any_dtype(column) else "number"
     # A stray word must not turn a measurement into categories; codes such as 250.83 and V57 are categories.
-    numeric = pc.match_substring_regex(_distinct(column)[1], NUMBER["."])
-    numbers, words = pc.sum(numeric).as_py(), pc.sum(pc.invert(numeric)).as_py()
+    numeric = pc.match_substring_regex(distinct_text(column)[1], NUMBER["."])
+    numbers = pc.sum(numeric).as_py()
+    words = pc.sum(pc.invert(numeric)).as_py()
     return "number" if numbers > 20 and words <= max(3, numbers // 100) else "category"
 
 
 def looks_like_dates(column: pd.Series) -> bool:
-    text = _distinct(column)[1]
+    text = distinct_text(column)[1]
     return text.null_count < len(text) and _all_match(text, DATE)

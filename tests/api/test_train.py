@@ -7,15 +7,10 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from scipy.stats import norm
 from torch import nn
 
 import privguard
-from privguard.data import load_dataset
-from privguard.data.declared import Declared
-from privguard.training.dp import encoder as private_encoder
 from privguard.training.dp import optimizer as private
-from privguard.training.dp.encoder import column_kinds, private_statistics
 
 STORED = Path(__file__).parent.parent / "format-1"
 
@@ -85,36 +80,6 @@ def test_a_dp_bundle_comes_from_opacus_and_holds_nothing_outside_its_guarantee(p
     shutil.copytree(tmp_path / "b/bundle", tmp_path / "a/bundle")
     with pytest.raises(privguard.InputError, match="another bundle"):
         privguard.audit(tmp_path / "a", progress=False)
-
-
-def test_the_private_encoder_spends_no_more_than_its_budget(people, monkeypatch):
-    """The noise of every release is added up as Gaussian DP, and priced by the closed form."""
-    dataset, spent, exposures, inside = load_dataset(people(3000), label="income"), [], [], []
-    noisy, histogram = private_encoder.Mechanism.noisy, private_encoder.Mechanism.histogram
-
-    def one_sum(self, total):
-        spent.extend([] if inside else [self.sigma**-2])
-        return noisy(self, total)
-
-    def one_histogram(self, values):
-        spent.append(self.sigma**-2)  # a record is in one bin
-        exposures.append(self.delta)
-        inside.append(True)
-        return (histogram(self, values), inside.pop())[0]
-
-    monkeypatch.setattr(private_encoder.Mechanism, "noisy", one_sum)
-    monkeypatch.setattr(private_encoder.Mechanism, "histogram", one_histogram)
-    found = private_statistics(dataset, column_kinds(dataset), Declared(), 2.0, 1e-6, np.random.default_rng(0))
-    mu = np.sqrt(sum(spent))
-    assert norm.cdf(mu / 2 - 2 / mu) - np.exp(2) * norm.cdf(-mu / 2 - 2 / mu) + sum(exposures) <= 1e-6
-    age, job = found.encoder.columns[0], found.encoder.columns[2]
-    assert (age.center, age.scale, found.records) == pytest.approx((40, 12, 3000), rel=0.25)
-    assert set(job.values) == {"clerk", "cook", "nurse", "pilot"}
-
-
-def test_a_value_of_one_record_is_named_no_more_often_than_delta():
-    mechanism = private_encoder.Mechanism(2.0, 0.02, np.random.default_rng(0))
-    assert len(mechanism.histogram(np.arange(20_000))) / 20_000 == pytest.approx(0.02, abs=0.004)
 
 
 def test_a_rare_class_must_be_declared_under_dp(people, tmp_path):

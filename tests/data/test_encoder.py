@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from privguard.data import Categorical, Encoder, Numeric, read_table
+from privguard.data import Categorical, Date, Encoder, Numeric, read_table
 from privguard.errors import InputError
 
 TEXT = """age,job,test,seen,smoker,code
@@ -20,7 +22,7 @@ def fitted(table):
 def test_statistics_come_from_the_given_rows_alone():
     table = pd.DataFrame({"n": [2, 4, 1000, np.nan], "t": ["a", "a", "secret", None]})
     assert Encoder.fit(table, np.array([0, 1])).columns == [
-        Numeric(name="n", center=3, scale=1, flag_missing=False),
+        Numeric(name="n", center=3, scale=1, flag_missing=False, decimal="."),
         Categorical(name="t", values=("a",)),
     ]
 
@@ -102,3 +104,60 @@ def test_images():
 def test_rows_that_do_not_fit(features, message):
     with pytest.raises(InputError, match=message):
         Encoder(columns=[Numeric(name="age")]).transform(features)
+
+
+CELLS = st.one_of(
+    st.sampled_from([None, "", "?", "refused", "true", True, 1, 1.234, "1.234", "1,234", "1,5", "0.5", "(3)", "1e999"]),
+    st.sampled_from(["01/02/2024", "25/03/2024", "03/25/2024", "9999-12-31", "2024-01-02 03:04", "3 May 2024"]),
+    st.sampled_from(["2024-01-02T03:04:05.123456789+05:00", "1/2/24 3:04 pm", pd.Timestamp("2024-01-02")]),
+    st.text("0123456789.,-/: e$", max_size=8),
+)
+
+
+@pytest.mark.parametrize(
+    ("column", "usual"),
+    [
+        (Numeric(name="a", decimal=".", flag_missing=True), "7"),
+        (Numeric(name="a", decimal=",", flag_missing=True), "7"),
+        (Numeric(name="a", flag_missing=True), "7"),
+        *((Date(name="a", order=order, flag_missing=True), "2020-01-01") for order in ("ymd", "dmy", "mdy")),
+        (Categorical(name="a", values=("1", "true", "1.234", "")), "7"),
+    ],
+)
+@given(cells=st.lists(CELLS, min_size=2, max_size=4))
+def test_no_cell_changes_how_another_is_encoded(column, usual, cells):
+    def encoded(cells):
+        return Encoder(columns=[column]).transform(pd.DataFrame({"a": [usual, *cells]}, dtype=object))[1:]
+
+    np.testing.assert_array_equal(encoded(cells), [encoded([cell])[0] for cell in cells])
+
+
+def test_the_stored_reading_settles_unclear_cells():
+    numbers = pd.Series(["1,234", "1.234", 1.234, "0,5", "0.5", "true"])
+    assert Numeric(name="a", decimal=",").read(numbers).tolist() == [1.234, 1234, 1.234, 0.5, 0.5, 1]
+    assert Numeric(name="a", decimal=".").read(numbers).tolist() == [1234, 1.234, 1.234, 0.5, 0.5, 1]
+    dates = pd.Series(["01/02/1970", "13/01/1970", "1970-01-02T12:00-06:00", "2 Jan 1970 6:00 PM"])
+    for order, unclear in {"dmy": 31, "mdy": 1, "ymd": np.nan}.items():
+        np.testing.assert_array_equal(Date(name="a", order=order).read(dates), [unclear, 12, 1.75, 1.75])
+
+
+@pytest.mark.parametrize(
+    ("unstored", "other", "cells", "value"),
+    [
+        (Numeric(name="a"), {"decimal": "."}, ["1,250", *["0,5"] * 5], 1.25),
+        (Date(name="a"), {"order": "dmy"}, ["01/02/1970", *["01/13/1970"] * 5], 1),
+    ],
+)
+def test_rows_written_another_way_are_refused_unless_no_reading_is_stored(unstored, other, cells, value):
+    table = pd.DataFrame({"a": cells})
+    assert Encoder(columns=[unstored]).transform(table)[0, 0] == value
+    with pytest.raises(InputError, match="two ways"):
+        Encoder(columns=[unstored.model_copy(update=other)]).transform(table)
+
+
+def test_unscaled_passes_plain_numbers():
+    table = pd.DataFrame({"token": [3, 50_000, 7], "dose": ["1,5", "2", "300"]})
+    encoder = Encoder.model_validate_json(fitted(table).unscaled().model_dump_json())
+    assert encoder.transform(table.assign(dose=["1,5", None, "300"])).tolist() == [[3, 1.5], [50_000, 0], [7, 300]]
+    for cells in (["a", "b", "a"], ["2024-01-02"] * 3, [1, None, 2]):
+        assert fitted(table.assign(other=cells)).unscaled() is None

@@ -2,9 +2,13 @@
 
 They are learned from held-out records. A coin sends each record either here or to DP-SGD, never to both, so
 each side may spend the whole budget (parallel composition).
+
+Every cell is judged by itself. Noisy counts of what the cells look like choose each column's type, decimal mark
+and date order, and only then is the column measured.
 """
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +18,19 @@ import pandas as pd
 from scipy.special import ndtri
 
 from privguard.data import Categorical, Dataset, Date, Encoder, Numeric, match_names, name_key
+from privguard.data.cells import DATE_FORMS, NUMBER_FORMS, Form, Mark, cell_forms, date_order, decimal_marks
+from privguard.data.columns import is_named_like_id
 from privguard.data.declared import Declared
-from privguard.data.encoder import MAX_CATEGORIES, as_table, categories
-from privguard.data.values import as_floats, kind_of
+from privguard.data.encoder import MAX_CATEGORIES, ColumnEncoder, as_table, categories
 from privguard.errors import InputError, unknown
 from privguard.training.dp.accountant import gaussian_mu
 
-_LABEL_SHARE, _HISTOGRAM_SHARE, _MOMENT_SHARE = 0.3, 0.45, 0.25  # of mu squared, which adds up over Gaussians
+# Each step takes this share of what the steps before it have left.
+_LABEL_SHARE = 0.3
+_LABEL_SHARE_IF_DECLARED = 0.8
+_FORM_SHARE = 0.14
+_HISTOGRAM_SHARE = 0.68
+_MOMENT_SHARE = 0.9  # the rest finds row numbers
 _BINS_PER_OCTAVE = 2
 
 
@@ -29,7 +39,7 @@ class PrivateStatistics:
     encoder: Encoder
     classes: tuple[str, ...]
     records: float  # a noisy count of the held-out records
-    blind: tuple[str, ...]  # columns on which the budget showed nothing
+    blind: tuple[str, ...]  # columns on which the budget showed nothing to learn from
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,28 @@ class Mechanism:
         return {value: count for value, count in sorted(noisy.items(), key=lambda pair: -pair[1]) if count > threshold}
 
 
+class Budget:
+    """(epsilon, delta), dealt out in shares of mu squared, which adds up over Gaussian mechanisms.
+
+    A share may depend on earlier noisy answers, since the total does not. Half of delta goes to the noise, and a
+    quarter to the histograms' thresholds.
+    """
+
+    def __init__(self, epsilon: float, delta: float, rng: np.random.Generator) -> None:
+        self._mu_squared = gaussian_mu(epsilon, delta / 2) ** 2
+        self._delta = delta / 4
+        self._rng = rng
+
+    def spend(self, share: float, uses: int) -> Mechanism:
+        """A mechanism for `uses` sums or histograms, paid with `share` of what is left."""
+        if not uses:
+            return Mechanism(math.inf, 0, self._rng)
+        mechanism = Mechanism(math.sqrt(uses / (share * self._mu_squared)), share * self._delta / uses, self._rng)
+        self._mu_squared *= 1 - share
+        self._delta *= 1 - share
+        return mechanism
+
+
 def _bins(values: np.ndarray) -> np.ndarray:
     """Each value rounded toward zero onto a logarithmic grid that owes nothing to the data; missing is inf."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -67,62 +99,150 @@ def _scaling(values: np.ndarray, histograms: Mechanism, moments: Mechanism) -> d
     if not edges.any():  # mostly zeros, with no telling how large the rest are
         return {"flag_missing": missing}
     ends = np.r_[edges, edges * 2 ** (1 / _BINS_PER_OCTAVE)]
-    middle, reach = (ends.max() + ends.min()) / 2, 1.5 * np.ptp(ends) / 2
+    middle = (ends.max() + ends.min()) / 2
+    reach = 1.5 * np.ptp(ends) / 2
     unit = np.clip((values[np.isfinite(values)] - middle) / reach, -1, 1)
     count = max(moments.noisy(len(unit)), sum(common.values()) / 2)
     mean = float(np.clip(moments.noisy(unit.sum()) / count, -1, 1))
     variance = np.clip(moments.noisy((unit**2).sum()) / count - mean**2, max(2 * moments.sigma / count, 1e-4), 1)
-    return {"center": middle + reach * mean, "scale": reach * math.sqrt(variance), "flag_missing": missing}
+    center = float(middle + reach * mean)
+    return {"center": center, "scale": float(reach * math.sqrt(variance)), "flag_missing": missing}
 
 
-def private_statistics(
-    held_out: Dataset, kinds: dict[str, str], declared: Declared, epsilon: float, delta: float, rng: np.random.Generator
-) -> PrivateStatistics:
-    """(epsilon, delta)-DP for adding or removing a record. `kinds` names each column's type, taken as public."""
-    mu, names = gaussian_mu(epsilon, delta / 2), list(kinds)
-    given = {}
+def _classes(held_out: Dataset, declared: Declared, labels: Mechanism) -> tuple[tuple[str, ...], float]:
+    """The class names, and a noisy count of the records."""
+    if declared.classes:
+        return tuple(map(str, declared.classes)), labels.noisy(len(held_out))
+    if held_out.public_classes:
+        return held_out.classes, labels.noisy(len(held_out))
+    common = labels.histogram(held_out.labels)
+    return tuple(name for index, name in enumerate(held_out.classes) if index in common), sum(common.values())
+
+
+def _declared_columns(declared: Declared, names: list[str]) -> dict[str, ColumnEncoder]:
+    columns: dict[str, ColumnEncoder] = {}
     for (name, column), place in zip(declared.columns.items(), match_names(declared.columns, names), strict=True):
         if place is None:
             raise unknown("column in the schema:", name, names)
-        given[names[place]] = column.encoder(names[place])
-    learned = len(names) - len(given)
+        columns[names[place]] = column.encoder(names[place])
+    return columns
 
-    def mechanism(share: float, sums: int) -> Mechanism:
-        return Mechanism(math.sqrt(max(sums, 1) / share) / mu, delta / 4 / (1 + learned), rng)
 
-    labels = mechanism(_LABEL_SHARE if learned else 1, 1)
-    classes = tuple(map(str, declared.classes)) or (held_out.classes if held_out.public_classes else ())
-    if classes:
-        records = labels.noisy(len(held_out))
-    else:
-        common = labels.histogram(held_out.labels)
-        classes = tuple(name for index, name in enumerate(held_out.classes) if index in common)
-        records = sum(common.values())
+@dataclass(frozen=True)
+class _Reading:
+    """What the noisy counts of one column's forms say. Where both readings may hold, categories are tried first."""
+
+    scaled: Numeric | Date | None
+    as_categories: bool
+    numbers: float = 0  # how many cells are numbers
+    whole: bool = False
+
+
+def _reading(name: str, count: Counter[int], mark: Mark) -> _Reading:
+    order = date_order(count)
+    words = count[Form.WORD]
+    dates = sum(count[form] for form in DATE_FORMS)
+    numbers = sum(count[form] for form in NUMBER_FORMS)
+    if order == "ymd" and count[Form.UNCLEAR_DATE]:
+        return _Reading(None, as_categories=True)
+    if dates > max(numbers, words):
+        return _Reading(Date(name=name, order=order), as_categories=False)
+    whole = numbers == count[Form.WHOLE]
+    if not numbers or (whole and is_named_like_id(name)):  # an identifier then shows no common value
+        return _Reading(None, as_categories=True)
+    return _Reading(Numeric(name=name, decimal=mark), as_categories=words > 0, numbers=numbers, whole=whole)
+
+
+def _readings(table: pd.DataFrame, from_text: bool, decimal: Mark | None, forms: Mechanism) -> dict[str, _Reading]:
+    counts: list[Counter[Any]] = []
+    for _, cells in table.items():
+        is_category = isinstance(cells.dtype, pd.CategoricalDtype)  # the user's choice, which no record makes
+        seen = np.full(len(cells), Form.WORD) if is_category else cell_forms(cells)
+        if not from_text:  # one record can turn a DataFrame's 1.5 into "1.5", so the two must count alike
+            seen[seen == Form.POINT] = Form.FRACTION
+        counts.append(Counter(forms.histogram(seen)))
+    # The columns of a file share their writer's mark. Those of a DataFrame need not.
+    marks = decimal_marks(counts) if from_text else [decimal_marks([count])[0] for count in counts]
+    return {
+        name: _reading(name, count, decimal or mark) for name, count, mark in zip(table, counts, marks, strict=True)
+    }
+
+
+def _measure(
+    cells: pd.Series, reading: _Reading, records: float, histograms: Mechanism, moments: Mechanism
+) -> ColumnEncoder | None:
+    if reading.as_categories:
+        codes, spellings = categories(cells)
+        shown = histograms.histogram(np.array([name_key(value) for value in spellings], dtype=object)[codes])
+        # Numbers among words are codes if most of them are common values, and measurements if not.
+        unshown = records - sum(shown.values())
+        if any(shown) and (reading.scaled is None or unshown < reading.numbers / 2):
+            return Categorical(name=str(cells.name), values=tuple(map(str, shown))[:MAX_CATEGORIES])
+    if reading.scaled is None:
+        return None
+    scaling = _scaling(reading.scaled.read(cells), histograms, moments)
+    return None if scaling is None else reading.scaled.model_copy(update=scaling)
+
+
+def _spread_like_rows(column: Numeric, rows: float) -> bool:
+    """Whether the values are spread about evenly from 0 to the number of rows."""
+    return abs(column.center - rows / 2) < rows / 5 and rows / 10 < column.scale < rows / 2
+
+
+def _learn_columns(
+    table: pd.DataFrame, readings: dict[str, _Reading], records: float, holdout: float, budget: Budget
+) -> dict[str, ColumnEncoder]:
+    scaled = sum(reading.scaled is not None for reading in readings.values())
+    categorical = sum(reading.as_categories for reading in readings.values())
+    any_whole = any(reading.whole for reading in readings.values())
+    histograms = budget.spend(_HISTOGRAM_SHARE if scaled else 1, scaled + categorical)
+    moments = budget.spend(_MOMENT_SHARE if any_whole else 1, 3 * scaled)
+    columns = {}
+    counters = {}
+    for name, reading in readings.items():
+        if column := _measure(table[name], reading, records, histograms, moments):
+            columns[name] = column
+        if isinstance(column, Numeric) and reading.whole and _spread_like_rows(column, records / holdout):
+            counters[name] = column
+    repeats = budget.spend(1, len(counters))
+    for name, counter in counters.items():
+        if repeats.noisy(pd.Series(counter.read(table[name])).duplicated().sum()) < 2.5 * repeats.sigma:
+            del columns[name]  # a row number
+    return columns
+
+
+def private_statistics(
+    held_out: Dataset, declared: Declared, budget: Budget, holdout: float, decimal: Mark | None = None
+) -> PrivateStatistics:
+    """Private for adding or removing a record. `held_out` is the share `holdout` of all records, as written."""
     if held_out.is_images:
+        _declared_columns(declared, [])
+        classes, records = _classes(held_out, declared, budget.spend(1, 1))
         return PrivateStatistics(Encoder(image_shape=held_out.features.shape[1:]), classes, records, ())
 
-    histograms, moments = mechanism(_HISTOGRAM_SHARE, learned), mechanism(_MOMENT_SHARE, 3 * learned)
-    columns: list[Numeric | Date | Categorical] = []
-    blind = []
-    for name, (_, column) in zip(names, as_table(held_out.inputs).items(), strict=True):
-        if name in given:
-            columns.append(given[name])
-        elif kinds[name] == "category":
-            codes, spellings = categories(column)
-            shown = histograms.histogram(np.array([name_key(value) for value in spellings], dtype=object)[codes])
-            columns += [Categorical(name=name, values=tuple(map(str, shown))[:MAX_CATEGORIES])] * any(shown)
-            blind += [name] * (not any(shown))
-        else:
-            scaling = _scaling(as_floats(column), histograms, moments)
-            if scaling is not None or not isinstance(held_out.features, pd.DataFrame):  # an array's go by position
-                columns.append((Date if kinds[name] == "date" else Numeric)(name=name, **scaling or {}))
-            blind += [name] * (scaling is None)
+    table = as_table(held_out.inputs)
+    is_array = not isinstance(held_out.features, pd.DataFrame)
+    columns = _declared_columns(declared, list(table))
+    all_declared = len(columns) == table.shape[1]
+    label_share = _LABEL_SHARE_IF_DECLARED if all_declared else _LABEL_SHARE
+    classes, records = _classes(held_out, declared, budget.spend(label_share, 1))
+    if is_array:
+        readings = {name: _Reading(Numeric(name=name, decimal="."), as_categories=False) for name in table}
+    else:
+        # A declared range says nothing of how its numbers are written.
+        unread = table.drop(columns=[name for name, column in columns.items() if isinstance(column, Categorical)])
+        forms = budget.spend(1 if all_declared else _FORM_SHARE, unread.shape[1])
+        readings = _readings(unread, held_out.cells is not None, decimal, forms)
+    for name, column in columns.items():
+        reading = readings.pop(name, None)
+        if reading and isinstance(column, Numeric):
+            blank = reading.scaled or Numeric(name=name, decimal=decimal or ".")
+            columns[name] = blank.model_copy(update=column.model_dump(include={"center", "scale", "flag_missing"}))
+    columns |= _learn_columns(table, readings, records, holdout, budget)
+    blind = tuple(name for name in table if name not in columns)
+    if is_array:  # its columns go by position, so none can be left out
+        columns |= {name: Numeric(name=name, decimal=".") for name in blind}
     if not columns:
         raise InputError("There are too few records to learn any column privately. Declare them in a --schema-file.")
-    return PrivateStatistics(Encoder(columns=columns), classes, records, tuple(blind))
-
-
-def column_kinds(dataset: Dataset) -> dict[str, str]:
-    return (
-        {} if dataset.is_images else {str(name): kind_of(column) for name, column in as_table(dataset.inputs).items()}
-    )
+    encoder = Encoder(columns=[columns[name] for name in table if name in columns])
+    return PrivateStatistics(encoder, classes, records, blind)

@@ -1,0 +1,111 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import privguard
+from privguard.bundle.holdout import assign_roles
+from privguard.bundle.statistics import learn_plainly, learn_privately
+from privguard.data import load_dataset
+from privguard.data.declared import Declared
+from privguard.progress import Progress
+from privguard.settings.commands import TrainSettings
+from privguard.training.recipe import PrivacyPlan
+
+ROWS = 2000
+ODD_CELLS = ["1,5", "0.5", "refused", "true", "", "03/25/2024", "01/02/2024", "2024-01-02T03:04+05:00", "1e30", "7"]
+
+
+def written_table():
+    """As text. Its last rows are twins of its first, and a few are twins only if the dose is read as a number."""
+    rng = np.random.default_rng(0)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=ROWS), "D")
+    table = pd.DataFrame(
+        {
+            "dose": [f"{value:.3f}" for value in rng.uniform(1, 9, ROWS)],
+            "age": rng.integers(20, 80, ROWS).astype(str),
+            "seen": days.strftime("%d/%m/%Y"),
+            "born": days.strftime("%Y-%m-%d"),
+            "smoker": rng.choice(["True", "False"], ROWS),
+            "job": rng.choice(["clerk", "cook"], ROWS),
+            "nothing": "",
+            "y": rng.choice(["0", "1", "unknown"], ROWS),
+        }
+    )
+    table = pd.concat([table, table[:10], table[10:20].assign(dose=table["dose"][10:20] + "0")], ignore_index=True)
+    return table.assign(line=np.arange(len(table)).astype(str))
+
+
+def release(source, held_out=None):
+    """The roles, the encoder and the model's inputs, under fixed noise."""
+    dataset = load_dataset(source, label="y")
+    roles = assign_roles(dataset, True, False, TrainSettings(), Declared(), np.random.default_rng())
+    held_out = np.append(roles[: ROWS + 20] == "non-member", [held_out] * (len(dataset) - ROWS - 20)).astype(bool)
+    plan = PrivacyPlan(sample_rate=0.1, steps=1, noise_multiplier=1, clip=1, delta=1e-5, epsilon=8, accountant="prv")
+    plan = plan.model_copy(update={"budget": 8})
+    known = learn_privately(dataset, held_out, plan, Declared(), TrainSettings(), Progress(False))
+    return roles, known.encoder, known.encoder.transform(known.dataset.inputs)
+
+
+@pytest.mark.parametrize("reader", ["file", "pandas"])
+@pytest.mark.parametrize("shift", range(len(ODD_CELLS)))
+def test_one_record_changes_no_reading_and_no_other_row(reader, shift, tmp_path, monkeypatch):
+    """Over the shifts, every column meets every odd cell."""
+    table = written_table()
+    odd = pd.DataFrame([np.roll(ODD_CELLS, shift)[: table.shape[1]]], columns=table.columns)
+    odd["y"] = "unknown" if shift % 2 else "1"
+    seeded = np.random.default_rng
+    monkeypatch.setattr(np.random, "default_rng", lambda: seeded(0))
+
+    def source(rows):
+        rows.to_csv(tmp_path / "t.csv", index=False)
+        return tmp_path / "t.csv" if reader == "file" else pd.read_csv(tmp_path / "t.csv")
+
+    roles, encoder, inputs = release(source(table))
+    assert [column.name for column in encoder.columns][:6] == ["dose", "age", "seen", "born", "smoker", "job"]
+    neighbour = source(pd.concat([table, odd]))
+    other_roles, other_encoder, other_inputs = release(neighbour, held_out=False)
+    np.testing.assert_array_equal(other_roles[:-1], roles)
+    assert other_encoder == encoder
+    np.testing.assert_array_equal(other_inputs[:-1], inputs)
+
+    # Held out, the record is in the noisy sums, and moves only those.
+    counted = release(neighbour, held_out=True)[1]
+    for column, other in zip(encoder.columns[:6], counted.columns, strict=False):
+        reading = {"name", "kind", "decimal", "order"}
+        assert other.model_dump(include=reading) == column.model_dump(include=reading)
+
+
+@pytest.mark.parametrize("defense", ["none", "dp-sgd:epsilon=8:epochs=2"])
+def test_a_bundle_reads_a_stray_comma_alike_in_training_prediction_and_audit(defense, tmp_path):
+    table = written_table()
+    table["y"] = table["dose"] > "5"
+    table.loc[ROWS // 2, "dose"] = "1,5"
+    table.to_csv(tmp_path / "t.csv", index=False)
+    privguard.train(tmp_path / "t.csv", label="y", defense=defense, out=tmp_path / "m", progress=False)
+    bundle = privguard.load(tmp_path / "m")
+    assert bundle.manifest.encoder.columns[0].center == pytest.approx(5, rel=0.2)
+    encoded = bundle.encode(tmp_path / "t.csv")
+    np.testing.assert_array_equal(encoded[:9], bundle.encode(pd.read_csv(io.StringIO(table[:9].to_csv(index=False)))))
+    member = pd.read_csv(tmp_path / "m/private/rows.csv")["role"] == "member"
+    np.testing.assert_array_equal(encoded[member], bundle.encode(tmp_path / "m/private/members.parquet"))
+
+
+def named_towns(table, **options):
+    dataset = load_dataset(table, label="income", **options)
+    encoder = learn_plainly(dataset, np.ones(len(table), bool), TrainSettings()).encoder
+    return next(column.values for column in encoder.columns if column.name == "town")
+
+
+def test_a_category_is_named_only_if_five_persons_have_it(people):
+    table = people(400).assign(who=np.arange(400) // 4)
+    table.loc[:15, "town"] = "four persons"
+    table.loc[16:35, "town"] = "five persons"
+    assert {"four persons", "five persons"} & set(named_towns(table, group="who")) == {"five persons"}
+    copies = pd.concat([table, *[table[:1].assign(town="one person")] * 15]).drop(columns="who")
+    assert "one person" not in named_towns(copies)
+
+
+def test_people_who_match_by_chance_count_apart(people):
+    assert len(named_towns(people(400)[["town", "income"]])) == 8
