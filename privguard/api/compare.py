@@ -156,6 +156,6 @@ def _conclude(
                 {} if point.guarantee else {"batch_size": plain.batch_size}
             )
         if dataset.group and point.guarantee:
-            options["one_row_per_person"] = True
+            options |= {"group": dataset.group, "one_row_per_person": True}
         command = command_line("train", [str(settings.data)], options | {"defense": defense})
     return report.model_copy(update={"recommended": defense, "summary": summary, "train_command": command})

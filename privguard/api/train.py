@@ -1,7 +1,6 @@
 """`train`: one model for release, with a chosen defense."""
 
 import hashlib
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -11,10 +10,9 @@ from privguard.bundle.bundle import DEFENSE, ESTIMATOR, FORMAT, MANIFEST, WEIGHT
 from privguard.bundle.holdout import assign_roles
 from privguard.bundle.private_folder import SPLIT_FILES, split_files
 from privguard.bundle.statement import privacy_statement
-from privguard.bundle.statistics import Statistics, learn_privately, plain_encoder
+from privguard.bundle.statistics import learn_plainly, learn_privately
 from privguard.data import load_dataset, units
 from privguard.data.declared import Declared
-from privguard.data.encoder import as_table
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.experiment import preparing
@@ -59,20 +57,19 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
     with Progress(settings.progress) as progress:
         dataset = load_dataset(settings.data, y, **settings.reading())
         progress.note(*dataset.notes)
-        if dp:  # one record can make a column not empty, so that is left to the private statistics
-            kept = [name for name in dataset.left_out if as_table(dataset.features)[name].isna().all()]
-            dataset = replace(dataset, left_out=tuple(name for name in dataset.left_out if name not in kept))
         rng = np.random.default_rng(None if dp else [settings.seed, 3])
-        roles = assign_roles(dataset, dp is not None, validates, settings, rng)
+        roles = assign_roles(dataset, dp is not None, validates, settings, declared, rng)
         member, held_out = roles == "member", roles == "non-member"
         if dp:
             known = learn_privately(dataset, held_out, dp, declared, settings, progress)
         elif settings.schema_file:
             raise InputError("--schema-file is for dp-sgd, where what is learned from the data has a price.")
         else:
-            known = Statistics(dataset, plain_encoder(dataset, member), int(member.sum()))
+            known = learn_plainly(dataset, member, settings)
         classes, labels = len(known.dataset.classes), known.dataset.labels
         model = resolve_model(settings.model, known.encoder.shape, classes, settings.hidden)
+        if not model.takes_raw_columns:
+            dataset = known.dataset
         inputs = preparing.model_inputs(model, dataset, known.encoder)
         corpus = Corpus(inputs, labels, classes, np.flatnonzero(roles == "validation"), device)
         recipe = preparing.defended_recipe(
@@ -111,7 +108,7 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
         encoder=None if inputs is dataset.features and model.takes_raw_columns else known.encoder,
         recipe=recipe,
         defense=str(stack),
-        privacy=privacy_statement(recipe.privacy, known, stack, dataset.group is not None),
+        privacy=privacy_statement(recipe.privacy, known, stack, settings, declared),
         versions=versions(),
     )
     bundle = Bundle(manifest, model, trained, states)

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from privguard.attacks.membership.answers import softmax
 from privguard.data import Encoder, Features, read_table
 from privguard.data.arrays import as_images
+from privguard.data.tables import table_source
 from privguard.defenses import Stack, State, parse_defenses
 from privguard.errors import InputError, blame, explain
 from privguard.models import MODELS, Model, resolve_model
@@ -88,7 +89,8 @@ class Bundle:
                 raise InputError(
                     "Give images as an array [record, height, width, channel], read as they were for training."
                 )
-            rows = read_table(Path(rows))
+            path = Path(rows).expanduser()
+            rows = table_source(path).features if self.manifest.encoder else read_table(path)
         elif isinstance(rows, dict | pd.Series):
             rows = pd.DataFrame([dict(rows)])
         elif isinstance(rows, list) and rows and isinstance(rows[0], dict):

@@ -77,7 +77,7 @@ def _from_tables(
     notes = list(dataset.notes)
     if group is None and (group := find_person(table, sides)):
         notes.append(f"'{group}' looks like a person's id and repeats. If it is not, use --group or --drop.")
-    groups = None if group is None else person_numbers(table[group])
+    groups = None if group is None else person_numbers((table if cells is None else cells)[group])
     # The user's choice stands, but one that lets a person's rows be split is said aloud.
     suspects = [first[title] for title in dropped if title in first and group is None]
     suspects += [table[title] for title in table if groups is not None and title != group]

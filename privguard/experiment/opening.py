@@ -9,6 +9,7 @@ import numpy as np
 from torch import nn
 
 from privguard.bundle.bundle import Bundle, is_bundle, load
+from privguard.bundle.holdout import as_written
 from privguard.bundle.private_folder import read_split
 from privguard.data import Dataset, load_split
 from privguard.data.names import listed
@@ -87,7 +88,7 @@ def _bundle_target(bundle: Bundle, dataset: Dataset, member: np.ndarray) -> Targ
         bundle.trained,
         dataset,
         member,
-        bundle.encode(dataset.features),
+        bundle.encode((as_written(dataset) if manifest.encoder else dataset).features),
         bundle.architecture,
         recipe=manifest.recipe,
         stack=bundle.stack,
