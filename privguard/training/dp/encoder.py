@@ -186,7 +186,7 @@ def _measure(
 
 def _spread_like_rows(column: Numeric, rows: float) -> bool:
     """Whether the values are spread about evenly from 0 to the number of rows."""
-    return abs(column.center - rows / 2) < rows / 5 and rows / 10 < column.scale < rows / 2
+    return abs(column.center - rows / 2) < rows / 8 and rows / 8 < column.scale < rows / 2.5
 
 
 def _learn_columns(
@@ -199,15 +199,21 @@ def _learn_columns(
     moments = budget.spend(_MOMENT_SHARE if any_whole else 1, 3 * scaled)
     columns = {}
     counters = {}
+    rows = records / holdout
     for name, reading in readings.items():
         if column := _measure(table[name], reading, records, histograms, moments):
             columns[name] = column
-        if isinstance(column, Numeric) and reading.whole and _spread_like_rows(column, records / holdout):
+        if isinstance(column, Numeric) and reading.whole and _spread_like_rows(column, rows):
             counters[name] = column
-    repeats = budget.spend(1, len(counters))
+    misfits = budget.spend(1, len(counters))
+    by_chance = records * holdout / 2  # the fewest repeats that any other column of that spread would have
+    if by_chance < 6 * misfits.sigma:  # the noise would hide them, and a useful column could be lost
+        return columns
     for name, counter in counters.items():
-        if repeats.noisy(pd.Series(counter.read(table[name])).duplicated().sum()) < 2.5 * repeats.sigma:
-            del columns[name]  # a row number
+        values = pd.Series(counter.read(table[name]))
+        misfit = values.duplicated() | ~values.between(0, 1.15 * rows)  # no row number repeats or is far too large
+        if misfits.noisy(misfit.sum()) < by_chance / 2:
+            del columns[name]
     return columns
 
 
