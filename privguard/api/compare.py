@@ -100,6 +100,6 @@ def _conclude(
         pinned = ["epochs"] if point.guarantee else ["epochs", "batch_size"]
         options |= {name: point.recipe[name] for name in pinned if name in point.recipe}
         if dataset.group and point.guarantee:
-            options["one_row_per_person"] = True
+            options |= {"group": dataset.group, "one_row_per_person": True}
         command = command_line("train", [str(settings.data)], options | {"defense": defense})
     return report.model_copy(update={"recommended": defense, "summary": summary, "train_command": command})

@@ -13,7 +13,7 @@ from privguard.bundle.holdout import assign_roles
 from privguard.bundle.manifest import FORMAT, MANIFEST, Manifest
 from privguard.bundle.private_folder import SPLIT_FILES, split_files
 from privguard.bundle.statement import privacy_statement
-from privguard.bundle.statistics import Statistics, learn_privately, plain_encoder
+from privguard.bundle.statistics import Statistics, learn_plainly, learn_privately
 from privguard.data import Dataset, load_dataset, units
 from privguard.data.declared import Declared
 from privguard.data.intake import Intake
@@ -73,9 +73,11 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
     else:
         intake = choose_intake(blueprint, dataset, settings.augment, progress.note)
     rng = np.random.default_rng(None if plan else [settings.seed, 3])
-    roles = assign_roles(intake.dataset, plan is not None, validates, settings, rng)
+    roles = assign_roles(intake.dataset, plan is not None, validates, settings, declared, rng)
     member, held_out = roles == "member", roles == "non-member"
     known = _statistics(intake, roles, plan, declared, settings, progress)
+    if plan and dataset.is_table and not blueprint.built_in:
+        intake, known = _unscaled(blueprint, intake, known)
     task = task_of(known.dataset)
     learner, inputs = learner_and_inputs(blueprint, intake, known.dataset, known.encoder, task)
     corpus = Corpus(inputs, known.dataset.labels, task, np.flatnonzero(roles == "validation"), device)
@@ -109,7 +111,7 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
         text=intake.text,
         recipe=recipe,
         defense=str(stack),
-        privacy=privacy_statement(recipe.privacy, known, stack, dataset.group is not None),
+        privacy=privacy_statement(recipe.privacy, known, stack, settings, declared),
         versions=versions(),
     )
     return Bundle(manifest, learner, predictor, service.states), known.dataset, roles
@@ -145,11 +147,23 @@ def _statistics(
     progress: Progress,
 ) -> Statistics:
     if plan:
-        known = learn_privately(intake.dataset, roles == "non-member", plan, declared, settings, progress)
-        return known if intake.encoded else replace(known, encoder=None)
+        return learn_privately(intake, roles == "non-member", plan, declared, settings, progress)
     member = roles == "member"
-    encoder = plain_encoder(intake.dataset, member) if intake.encoded else None
-    return Statistics(intake.dataset, encoder, int(member.sum()))
+    if intake.encoded:
+        return learn_plainly(intake.dataset, member, settings)
+    return Statistics(intake.dataset, None, int(member.sum()))
+
+
+def _unscaled(blueprint: Blueprint, intake: Intake, known: Statistics) -> tuple[Intake, Statistics]:
+    """A table that the private reading finds to be all numbers reaches the user's model as those numbers."""
+    encoder = known.encoder.unscaled() if known.encoder else None
+    if encoder is None:
+        return intake, known
+    numbers = encoder.transform(known.dataset.inputs)
+    is_whole = (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**31
+    array = replace(known.dataset, features=numbers.astype(np.int64) if is_whole else numbers, cells=None)
+    layout = blueprint.intake(array, task_of(array)).layout
+    return replace(intake, layout=layout), replace(known, encoder=encoder)
 
 
 def _serve(predictor: Predictor, stack: Stack, corpus: Corpus, members: np.ndarray) -> Service:

@@ -61,7 +61,7 @@ class Bundle:
         if manifest.encoder is None and manifest.layout is None:
             intake = self.learner.intake(lambda _: self.model, self._texts_alone(dataset), self.predictor.task)
             return intake.dataset, intake.inputs(intake.dataset)
-        whole = replace(dataset, left_out=())
+        whole = replace(dataset.as_written() if manifest.encoder else dataset, left_out=())
         inputs = Intake(whole, layout=manifest.layout).inputs(whole, manifest.encoder)
         return dataset, inputs if manifest.layout else self.learner.from_encoder(inputs)
 

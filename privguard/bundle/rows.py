@@ -42,7 +42,7 @@ def _from_file(path: Path, manifest: Manifest) -> Dataset:
     if len(manifest.shape) > 1:
         raise InputError("Give images as an array [record, height, width, channel], read as they were for training.")
     source = table_source(path)
-    if not source.untyped:
+    if manifest.encoder or not source.untyped:  # an encoder reads each cell by itself
         return _unlabelled(source.features)
     return _unlabelled(typed_table(source.features, source.name), cells=source.features)
 

@@ -79,7 +79,7 @@ def _from_tables(
     notes = list(dataset.notes)
     if group is None and (group := find_person(table, sides)):
         notes.append(f"'{group}' looks like a person's id and repeats. If it is not, use --group or --drop.")
-    groups = None if group is None else person_numbers(table[group])
+    groups = None if group is None else person_numbers((table if cells is None else cells)[group])
     # The user's choice stands, but one that lets a person's rows be split is said aloud.
     suspects = [first[title] for title in dropped if title in first and group is None]
     suspects += [table[title] for title in table if groups is not None and title != group]
@@ -160,7 +160,7 @@ def _joined_tables(
         return typed_table(cells, name, decimal), cells
     cells = None
     if any(source.untyped for source in sources):
-        cells = pd.concat([table.astype("str") for table in tables], ignore_index=True)
+        cells = pd.concat([table.astype("str").where(table.notna()) for table in tables], ignore_index=True)
     tables = [
         typed_table(table, source.name, decimal) if source.untyped else table
         for source, table in zip(sources, tables, strict=True)
@@ -168,5 +168,5 @@ def _joined_tables(
     joined = pd.concat(tables, ignore_index=True)
     for title in joined:
         if len({is_text(table[title]) for table in tables}) > 1:
-            joined[title] = typed(joined[title].map(spelling, na_action="ignore").astype("str"))
+            joined[title] = typed(joined[title].astype(object).map(spelling, na_action="ignore"))
     return joined, cells

@@ -83,6 +83,10 @@ class Dataset:
         """What the encoder takes."""
         return densified(self.visible, self.name)
 
+    def as_written(self) -> "Dataset":
+        """With a text file's own cells, since their types were guessed from whole columns."""
+        return self if self.cells is None else replace(self, features=self.cells)
+
     def take(self, rows: np.ndarray) -> "Dataset":
         return replace(
             self,

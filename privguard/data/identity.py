@@ -11,6 +11,9 @@ from privguard.data.dataset import Dataset, Features
 from privguard.data.encoder import categories
 from privguard.data.names import name_key
 from privguard.data.values import as_floats, is_text, numbers_among
+from privguard.errors import InputError
+
+MIN_UNITS = 100
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:
@@ -79,6 +82,14 @@ def joined(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
 def units(dataset: Dataset) -> np.ndarray:
     """An id [record] from 0 in order of first appearance, shared by twins and by one person's rows."""
     return joined(twins(dataset), dataset.groups)
+
+
+def check_units(units: np.ndarray) -> None:
+    if units.max() + 1 < MIN_UNITS:
+        raise InputError(
+            f"Too few records: {units.max() + 1} distinct ones (identical rows, and rows of one person, count "
+            f"once). Measuring leakage takes at least {MIN_UNITS}, and about 1,000 for tight intervals."
+        )
 
 
 def fingerprint(dataset: Dataset) -> str:

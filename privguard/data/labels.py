@@ -10,15 +10,15 @@ from privguard.data.names import listed, name_key, spelling, usual_spellings
 from privguard.data.values import MISSING, as_floats
 from privguard.errors import InputError
 
-# "None", "unknown" and "-" can be real outcomes, so they count as missing only among numbers.
-_NO_LABEL = MISSING - {"none", "unknown", "missing", "-", "--"}
+# These can be real outcomes, so they count as missing only among numbers.
+MAYBE_MISSING = frozenset({"none", "unknown", "missing", "-", "--"})
 
 
 def has_label(labels: pd.Series) -> np.ndarray:
-    text = labels.astype("str").str.strip().str.lower().fillna("")
+    text = labels.astype("str").str.strip().str.lower().where(labels.notna(), "")
     known = text[~text.isin(MISSING)].drop_duplicates()
     numeric = len(known) > 1 and not np.isnan(as_floats(known)).any()
-    return ~text.isin(MISSING if numeric else _NO_LABEL).to_numpy()
+    return ~text.isin(MISSING if numeric else MISSING - MAYBE_MISSING).to_numpy()
 
 
 def index_classes(

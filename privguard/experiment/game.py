@@ -6,13 +6,13 @@ import numpy as np
 
 from privguard.data import Dataset
 from privguard.data import units as find_units
+from privguard.data.identity import check_units
 from privguard.errors import InputError
 from privguard.experiment.canaries import pick_canaries, plant
 from privguard.tasks import Task
 from privguard.training.job import Job
 
 _ASIDE_SHARE, _MOST_ASIDE = 0.2, 10_000
-MIN_UNITS = 100
 GIVEN = -1
 """The pair of a model that the user trained. It has no partner, and never serves as a reference."""
 
@@ -104,14 +104,6 @@ def _first_units(order: np.ndarray, units: np.ndarray, records: float) -> np.nda
     sizes = np.bincount(units)[order]
     order, sizes = order[sizes <= records], sizes[sizes <= records]
     return np.isin(units, order[sizes.cumsum() <= records])
-
-
-def check_units(units: np.ndarray) -> None:
-    if units.max() + 1 < MIN_UNITS:
-        raise InputError(
-            f"Too few records: {units.max() + 1} distinct ones (identical rows, and rows of one person, count "
-            f"once). Measuring leakage takes at least {MIN_UNITS}, and about 1,000 for tight intervals."
-        )
 
 
 def deal(dataset: Dataset, task: Task, models: int, seed: int) -> Game:
