@@ -9,6 +9,7 @@ from privguard.bundle.holdout import assign_roles
 from privguard.bundle.statistics import learn_plainly, learn_privately
 from privguard.data import load_dataset
 from privguard.data.declared import Declared
+from privguard.data.intake import Intake
 from privguard.progress import Progress
 from privguard.settings.commands import TrainSettings
 from privguard.training.recipe import PrivacyPlan
@@ -44,7 +45,7 @@ def release(source, held_out=None):
     held_out = np.append(roles[: ROWS + 20] == "non-member", [held_out] * (len(dataset) - ROWS - 20)).astype(bool)
     plan = PrivacyPlan(sample_rate=0.1, steps=1, noise_multiplier=1, clip=1, delta=1e-5, epsilon=8, accountant="prv")
     plan = plan.model_copy(update={"budget": 8})
-    known = learn_privately(dataset, held_out, plan, Declared(), TrainSettings(), Progress(False))
+    known = learn_privately(Intake(dataset, encoded=True), held_out, plan, Declared(), TrainSettings(), Progress(False))
     return roles, known.encoder, known.encoder.transform(known.dataset.inputs)
 
 
