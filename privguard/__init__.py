@@ -9,15 +9,15 @@ if TYPE_CHECKING:
     from privguard.api.compare import compare
     from privguard.api.gate import gate
     from privguard.api.plot import plot
+    from privguard.api.results import read_report
     from privguard.api.train import train
     from privguard.bundle.bundle import load
     from privguard.errors import InputError
-    from privguard.report.reading import read_report
 
 __all__ = ["InputError", "audit", "audit_updates", "compare", "gate", "load", "plot", "read_report", "train"]
 # Imported on first use, so that `--help`, `gate` and `plot` never wait for torch.
 _HOMES = {name: f"api.{name}" for name in __all__}
-_HOMES |= {"InputError": "errors", "load": "bundle.bundle", "read_report": "report.reading"}
+_HOMES |= {"InputError": "errors", "load": "bundle.bundle", "read_report": "api.results"}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class InputError(ValueError):
@@ -25,20 +27,20 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {listed}.")
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """The first of pydantic's complaints, as one sentence."""
     first = error.errors()[0]
     place = ".".join(str(step) for step in first["loc"])
     if first["type"] == "missing":
         return f"{place} is missing."
+    message = first["msg"]
     if first["type"] == "value_error":
-        return (f"{place}: " if place else "") + first["msg"].removeprefix("Value error, ").rstrip(".") + "."
+        message = message.removeprefix("Value error, ").rstrip(".")
+        return f"{place}: {message}." if place else f"{message}."
     given = f", not {first['input']!r}" if place and isinstance(first["input"], str | int | float) else ""
-    return (
-        first["msg"].replace("Input should", f"{place or 'it'} should", 1)
-        + given
-        + ("." if first["msg"].startswith("Input should") or not place else f" (at {place}).")
-    )
+    if message.startswith("Input should"):
+        return f"{place or 'it'}{message.removeprefix('Input')}{given}."
+    return f"{message}{given} (at {place})." if place else f"{message}."
 
 
 @contextmanager

@@ -1,8 +1,9 @@
-"""Named parts with parameters, and their spelling: `name:param=v1,v2:other=v`."""
+"""Named parts with parameters, and their spelling: `name:param=v1,v2:other=v`, with `+` between stacked layers."""
 
+import re
 from collections.abc import Mapping
 from itertools import product
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -29,9 +30,11 @@ class Part(BaseModel):
     @classmethod
     def help(cls) -> str:
         """The summary, then a line for each parameter."""
-        fields = cls.model_fields.items()
-        defaults = {name: "" if field.default is None else f"={_spell(field.default)}" for name, field in fields}
-        return "\n".join([cls.summary, *(f"  {name}{defaults[name]}: {field.description}" for name, field in fields)])
+        lines = [cls.summary]
+        for name, field in cls.model_fields.items():
+            default = "" if field.default is None else f"={_spell(field.default)}"
+            lines.append(f"  {name}{default}: {field.description}")
+        return "\n".join(lines)
 
     def parameters(self) -> dict[str, object]:
         """The parameters that were given."""
@@ -45,20 +48,59 @@ def _spell(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
+class Layer(NamedTuple):
+    """One part of a spec as it is written, whether or not such a part exists."""
+
+    name: str
+    parameters: list[tuple[str, str]]
+
+    @classmethod
+    def read(cls, spec: str) -> Self:
+        name, *fields = spec.split(":")
+        pairs = [field.partition("=") for field in fields]
+        return cls(name.strip(), [(key.strip(), value.strip()) for key, _, value in pairs])
+
+
+def split_stack(spec: str) -> list[str]:
+    """The spec of each layer. A plus before a digit belongs to a number, as in 1e+3."""
+    return re.split(r"\+(?!\d)", spec)
+
+
+def layers(spec: str) -> list[Layer]:
+    return [Layer.read(piece) for piece in split_stack(spec)]
+
+
+def family(spec: str) -> str:
+    """The spec without its parameters."""
+    return "+".join(layer.name for layer in layers(spec))
+
+
+def same_spec(first: str, second: str) -> bool:
+    """Whether two specs differ only in letter case, spacing, the order of parameters or a trailing .0."""
+
+    def essence(spec: str) -> list[tuple[str, set[tuple[str, str]]]]:
+        return [
+            (layer.name, {(key, value.removesuffix(".0")) for key, value in layer.parameters})
+            for layer in layers(spec.lower().replace("_", "-"))
+        ]
+
+    return essence(first) == essence(second)
+
+
 P = TypeVar("P", bound=Part)
 
 
 def parse(spec: str, kind: str, registry: Mapping[str, type[P]]) -> list[P]:
     """One part for each combination of the listed values."""
-    name, *fields = (field.strip() for field in spec.split(":"))
-    part = registry.get(name.lower().replace("_", "-"))
+    layer = Layer.read(spec)
+    part = registry.get(layer.name.lower().replace("_", "-"))
     if part is None:
-        raise unknown(kind, name, registry)
+        raise unknown(kind, layer.name, registry)
     choices: dict[str, list[str]] = {}
-    for field in fields:
-        key, _, listed = (piece.strip() for piece in field.partition("="))
+    for key, listed in layer.parameters:
         values = [value.strip() for value in listed.split(",")]
         if not key or "" in values:
+            field = f"{key}={listed}" if listed else key
             raise InputError(f"Cannot read '{field}' in '{spec}'. Write it as {part.name}:param=v1,v2.")
         if key in choices:
             raise InputError(f"'{spec}' gives {key} twice. List its values once, as {key}=v1,v2.")

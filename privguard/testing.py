@@ -3,10 +3,10 @@
 from typing import Any
 
 from privguard.api.gate import Place, gate
-from privguard.report.schema import Report
+from privguard.report.reading import AnyReport
 
 
-def assert_private(report: Report | Place, **limits: Any) -> None:
+def assert_private(report: AnyReport | Place, **limits: Any) -> None:
     """Raise AssertionError unless the gate passes. It takes what `privguard.gate` takes."""
     __tracebackhide__ = True  # pytest then points at the caller
     verdict = gate(report, **limits)

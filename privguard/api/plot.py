@@ -1,16 +1,19 @@
 """`plot`: redraw from stored reports."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 from privguard.errors import InputError
 from privguard.files import write_files
-from privguard.report.plots.style import render, styled
-from privguard.report.plots.tradeoff import tradeoff_figure
-from privguard.report.reading import read_report, report_file
-from privguard.report.rendering import render_files
-from privguard.report.updates import plots as update_plots
-from privguard.report.updates.schema import UpdatesReport
+from privguard.paths import shareable
+from privguard.rendering.folder import image_files, render_files
+from privguard.rendering.plots.style import styled
+from privguard.rendering.plots.tradeoff import tradeoff_figure
+from privguard.rendering.updates import plots as update_plots
+from privguard.report.reading import load_report, report_file
+from privguard.report.schema import MembershipReport
+from privguard.report.updates import UpdatesReport
 
 
 def plot(*reports: str | PathLike[str], out: str | PathLike[str] | None = None) -> Path:
@@ -19,20 +22,35 @@ def plot(*reports: str | PathLike[str], out: str | PathLike[str] | None = None) 
         raise InputError("Name at least one report to plot.")
     files = [report_file(report) for report in reports]
     if len(files) == 1:
-        folder, drawn = Path(out or files[0].parent), render_files(read_report(files[0]))
+        folder = Path(out or files[0].parent)
+        drawn = render_files(load_report(files[0]))
     else:
-        names = [file.resolve().parent.name if file.name == "report.json" else file.stem for file in files]
-        names = names if len(set(names)) == len(names) else [str(report) for report in reports]
-        named = [(name, read_report(file)) for name, file in zip(names, files, strict=True)]
-        updates = [(name, report) for name, report in named if isinstance(report, UpdatesReport)]
-        others = [(name, report) for name, report in named if not isinstance(report, UpdatesReport)]
-        if updates and others:
-            raise InputError("Reports from updates measure something else, so they share a chart only with each other.")
-        with styled():
-            figure = update_plots.tradeoff_figure(updates) if updates else tradeoff_figure(others)
-            drawn = {f"tradeoff.{kind}": render(figure, kind) for kind in ("png", "svg")}
         folder = Path(out or "privguard-plots")
         if (folder / "report.json").exists():
             raise InputError(f"{folder} holds a report with a chart of its own. Choose another --out.")
+        drawn = _shared_chart(files)
     write_files(folder, drawn, replace_all=False)
     return folder
+
+
+def _shared_chart(files: Sequence[Path]) -> dict[str, bytes]:
+    named = [(name, load_report(file)) for name, file in zip(_names(files), files, strict=True)]
+    updates = [(name, report) for name, report in named if isinstance(report, UpdatesReport)]
+    others = [(name, report) for name, report in named if isinstance(report, MembershipReport)]
+    if updates and others:
+        raise InputError("Reports from updates measure something else, so they share a chart only with each other.")
+    with styled():
+        figure = update_plots.tradeoff_figure(updates) if updates else tradeoff_figure(others)
+        return image_files({"tradeoff": figure})
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """For the legend: the reports' own names, or if two share one, their shareable paths, or else with numbers."""
+    places = [file.resolve().parent if file.name == "report.json" else file.with_suffix("") for file in files]
+    names = [place.name for place in places]
+    if len(set(names)) == len(names):
+        return names
+    names = [shareable(place) for place in places]
+    if len(set(names)) == len(names):
+        return names
+    return [f"{number}: {name}" for number, name in enumerate(names, 1)]

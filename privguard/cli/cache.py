@@ -4,11 +4,13 @@ from typing import Annotated
 
 from typer import Option, echo
 
-from privguard.cli import options as o
+from privguard.cli.flags import with_flags
+from privguard.settings.run import CacheDir
 
 
+@with_flags()
 def cache(
-    clear: Annotated[bool, Option("--clear", help="Delete every cached answer.")] = False, cache_dir: o.CacheDir = None
+    clear: Annotated[bool, Option("--clear", help="Delete every cached answer.")] = False, cache_dir: CacheDir = None
 ) -> None:
     """Show the size of the cache of finished models, or clear it. It is derived from your data.
 
@@ -18,10 +20,11 @@ def cache(
 
     store = Cache.at(cache_dir)
     files = store.files()
-    size = (
-        f"{len({file.name[:64] for file in files}):,} models, "
-        f"{sum(file.stat().st_size for file in files) / 1e6:,.1f} MB"
-    )
+    models = len({file.name[:64] for file in files})
+    megabytes = sum(file.stat().st_size for file in files) / 1e6
+    size = f"{models:,} models, {megabytes:,.1f} MB"
     if clear:
         store.clear()
-    echo(f"{store.folder}: {'removed ' * clear}{size}")
+        echo(f"{store.folder}: removed {size}")
+    else:
+        echo(f"{store.folder}: {size}")

@@ -1,78 +1,70 @@
 """`privguard gate`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Context, Exit, echo
+from typer import Exit, echo
+from typer.core import TyperCommand
 
-from privguard.cli import options as o
+from privguard.cli.flags import given, with_flags
+from privguard.errors import InputError, unknown
+from privguard.paths import shareable, without_folders
+from privguard.settings.flag import Flag, Panel
+from privguard.settings.policy import Policy, PolicyFile
+from privguard.verdict.findings import Verdict
+from privguard.verdict.formats import FORMATS, withdraw_verdicts, write_verdict
 
-_OUTPUT = "Output"
 
-
+@with_flags(Policy)
 def gate(
-    context: Context,
-    report: Annotated[Path, Argument(metavar="REPORT", help="A report folder or its report.json.")],
-    max_tpr: o.MaxTpr = None,
-    fpr: Annotated[str | None, o.flag(o.LIMITS, "RATE", "The FPR of --max-tpr; 1% by default.")] = None,
-    max_subgroup_tpr: Annotated[
-        str | None, o.flag(o.LIMITS, "RATE", "The same for each class, and each subgroup of --by.")
-    ] = None,
-    max_auc: o.MaxAuc = None,
-    max_epsilon: o.MaxEpsilon = None,
-    max_delta: Annotated[
-        float | None, o.flag(o.LIMITS, "DELTA", "The largest delta for --max-epsilon; 1e-5 by default.")
-    ] = None,
-    min_accuracy: o.MinAccuracy = None,
-    max_gain: Annotated[
-        list[str] | None,
-        o.flag(
-            o.LIMITS, "RATE", "For updates: on every attack's gain over its baseline, or as ATTACK=RATE. Repeatable."
-        ),
-    ] = None,
-    policy: o.PolicyFile = None,
-    defense: Annotated[str | None, o.flag(o.LIMITS, "SPEC", "Picks a point of a sweep.")] = None,
-    update_size: Annotated[int | None, o.flag(o.LIMITS, "N", "Picks one update size; all by default.")] = None,
+    report: Annotated[Path, Flag(None, "REPORT", "A report folder or its report.json.")],
+    policy: PolicyFile = None,
     artifact: Annotated[
-        Path | None, o.flag(o.LIMITS, "FILE", "The model being released. A report for another is refused.")
-    ] = None,
-    queries_only: Annotated[
-        bool | None, o.flag(o.LIMITS, None, "The model is served, and its files are not shared.", "--queries-only")
+        Path | None,
+        Flag(Panel.LIMITS, "FILE", "The model being released. A report for another is refused.", before="queries_only"),
     ] = None,
     format: Annotated[
-        str, o.flag(_OUTPUT, "NAME", "What to print: text (the default), json, junit or markdown.")
+        str, Flag(Panel.OUTPUT, "NAME", "What to print: text (the default), json, junit or markdown.")
     ] = "text",
-    json: Annotated[Path | None, o.flag(_OUTPUT, "FILE", "Also write the verdict as JSON.")] = None,
-    junit: Annotated[Path | None, o.flag(_OUTPUT, "FILE", "Also write it as JUnit XML.")] = None,
-    markdown: Annotated[Path | None, o.flag(_OUTPUT, "FILE", "Also append it as Markdown, for a job summary.")] = None,
-) -> None:
+    json: Annotated[Path | None, Flag(Panel.OUTPUT, "FILE", "Also write the verdict as JSON.")] = None,
+    junit: Annotated[Path | None, Flag(Panel.OUTPUT, "FILE", "Also write it as JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, Flag(Panel.OUTPUT, "FILE", "Also append it as Markdown, for a job summary.")
+    ] = None,
+    **limits: Any,
+) -> int:
     """Pass or block a release. Exits with 0 on a pass, 1 if a limit is exceeded, 3 if the evidence cannot decide.
 
     Example: privguard gate privguard-audit --max-tpr 10% --fpr 1% --artifact model.skops
     """
-    from privguard.api.gate import gate
-    from privguard.errors import InputError, blame, unknown
-    from privguard.verdict.formats import FORMATS
-    from privguard.verdict.policy import Finding, Verdict
-
-    def write(verdict: Verdict) -> None:
-        for name, file in {"json": json, "junit": junit, "markdown": markdown}.items():
-            if file:
-                with (
-                    blame(f"Cannot write {file}"),
-                    file.open("a" if name == "markdown" else "w", encoding="utf-8") as out,
-                ):
-                    print(FORMATS[name](verdict), file=out)
-
+    files = given({"json": json, "junit": junit, "markdown": markdown})
+    withdraw_verdicts(files)
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     try:
-        verdict = gate(
-            **{name: value for name, value in o.chosen(context.params).items() if name not in {*FORMATS, "format"}}
-        )
-    except InputError as error:  # an earlier run's passing file must not be left to speak for this one
-        write(Verdict(str(report), (Finding("input", "undecided", str(error)),)))
+        from privguard.api.gate import gate
+
+        verdict = gate(report, policy=policy, artifact=artifact, **given(limits))
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else f"the gate crashed with {type(error).__name__}."
+        cause = without_folders(cause, filter(None, [report, policy, artifact]))
+        write_verdict(Verdict.not_reached(shareable(report), cause), files)
         raise
-    write(verdict)
+    write_verdict(verdict, files)
     echo(FORMATS[format](verdict))
-    raise Exit(verdict.exit_code)
+    return verdict.exit_code
+
+
+class GateCommand(TyperCommand):
+    """A mistyped flag ends the run before `gate` is called, and must not leave an earlier pass standing either."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except Exit:  # after --help
+            raise
+        except Exception:
+            lenient = self.context_class(self, resilient_parsing=True, ignore_unknown_options=True)
+            super().parse_args(lenient, args)
+            withdraw_verdicts({name: Path(file) for name, file in lenient.params.items() if name in FORMATS and file})
+            raise

@@ -13,7 +13,7 @@ def list_parts() -> None:
     from privguard.data import DATASETS
     from privguard.defenses import DEFENSES
     from privguard.models import MODELS
-    from privguard.report.terminal import make_console
+    from privguard.rendering.terminal import make_console
 
     sections = {
         "Datasets": DATASETS,

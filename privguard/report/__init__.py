@@ -1,1 +1,1 @@
-"""report.json and everything that is read from it: tables, plots, the page and the gate. No torch here."""
+"""report.json: its schema, reading it, and its figures as text. Nothing here draws or judges."""

@@ -1,23 +1,20 @@
 """The contents of report.json. It holds aggregates only, and nothing that varies between equal runs."""
 
-import html
 import os
 from collections.abc import Iterator
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 
 from privguard.errors import InputError, unknown
+from privguard.paths import shareable_route
+from privguard.spec import same_spec
 from privguard.stats.estimate import Estimate
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-FORMAT: Final = 1
+FORMAT: Final = 2
 DP_CLAIM = "privacy claim"  # the one check whose failure fails a release outright
-STANDARD_FPRS = (0.1, 0.01, 0.001)
+COARSE_FPR = 0.1  # stands in for the headline FPR where there are too few non-members for that
 
 
 def fpr_key(fpr: float) -> str:
@@ -61,6 +58,11 @@ class Decisions(Node):
 
 
 class AttackFigures(Figures):
+    """One attack, under one plan of queries and with one view of its scores. Its key is only a label."""
+
+    attack: str | None = Field(None, description="its spec, such as lira or rmia:gamma=2")
+    repeats: int | Literal["unlimited"] = Field(1, description="how often each query was asked")
+    view: str = Field("record", description="record, or how a person's rows were pooled: sum or max")
     roc: Curve | None = None
     decisions: Decisions | None = None
 
@@ -82,11 +84,16 @@ class Leakage(Figures):
 
         return max(self.attacks, key=strength, default=None)
 
+    def attacks_run(self) -> list[str]:
+        """Each attack once, however many plans and views it had."""
+        return list(dict.fromkeys(figures.attack or label for label, figures in self.attacks.items()))
+
 
 class Subgroup(Figures):
     name: str
     records: int
     found: Share | None = Field(None, description="members above the threshold that has the headline FPR overall")
+    accused: Share | None = Field(None, description="this subgroup's non-members above that same threshold")
 
 
 class Breakdown(Node):
@@ -96,6 +103,15 @@ class Breakdown(Node):
     attack: str
     subgroups: list[Subgroup]
     withheld: int = Field(description="subgroups left out as too small to hide in")
+
+
+class Exposure(NamedTuple):
+    """A subgroup that was measured at the overall threshold."""
+
+    column: str
+    name: str
+    found: Estimate
+    accused: Estimate | None
 
 
 class Guarantee(Node):
@@ -132,15 +148,32 @@ class Point(Node):
     breakdowns: list[Breakdown] = []
     recipe: dict[str, Any] = {}
 
-    def most_exposed(self) -> tuple[str, str, Estimate] | None:
-        """The column, the name and the share found of the subgroup that bears most of the leak."""
-        found = [(part.column, own.name, own.found) for part in self.breakdowns for own in part.subgroups if own.found]
-        return max(found, key=lambda entry: entry[2].value, default=None)
+    def exposures(self) -> list[Exposure]:
+        return [
+            Exposure(breakdown.column, subgroup.name, subgroup.found, subgroup.accused)
+            for breakdown in self.breakdowns
+            for subgroup in breakdown.subgroups
+            if subgroup.found
+        ]
+
+    def most_exposed(self) -> Exposure | None:
+        """The subgroup that bears most of the leak."""
+        return max(self.exposures(), key=lambda exposure: exposure.found.value, default=None)
 
     def views(self) -> Iterator[tuple[str, Leakage]]:
         """Each set of records that was measured, by the name it has in prose."""
-        named = ("typical records", self.typical), ("canaries", self.canaries), ("persons", self.persons)
-        return ((name, leakage) for name, leakage in named if leakage)
+        named = {"typical records": self.typical, "canaries": self.canaries, "persons": self.persons}
+        return ((name, leakage) for name, leakage in named.items() if leakage)
+
+    def worst_view(self, fpr: float) -> tuple[str, Estimate] | None:
+        """The most exposed set of records and its TPR, or None unless every set was measured at that FPR."""
+        views = {name: leakage.tpr.get(fpr_key(fpr)) for name, leakage in self.views()}
+        known = [(name, tpr) for name, tpr in views.items() if tpr]
+        return max(known, key=lambda view: view[1].value) if len(known) == len(views) else None
+
+    def measured_fpr(self, headline: float) -> float | None:
+        """The FPR at which every set was measured: the headline one, or else the coarse one."""
+        return next((fpr for fpr in (headline, COARSE_FPR) if self.worst_view(fpr)), None)
 
 
 class Data(Node):
@@ -156,30 +189,31 @@ class Data(Node):
 
 
 class Artifact(Node):
-    """The file that was audited. `path` is relative to the report's folder."""
+    """The file that was audited."""
 
-    path: str
+    path: str = Field(description="from the report's folder; only the name, where more would tell the machine's layout")
     sha256: str
-    _place: Path = PrivateAttr()  # where that is on this machine, wherever the report is then saved
+    _place: Path = PrivateAttr()
 
     @property
     def place(self) -> Path:
+        """Where the file is on this machine, wherever the report is then saved."""
         return self._place
 
-    def seen_from(self, folder: Path) -> "Artifact":
-        """With `path` relative to `folder`."""
-        return self.model_copy(update={"path": Path(os.path.relpath(self._place, folder.resolve())).as_posix()})
+    def seen_from(self, folder: Path) -> Self:
+        """With the `path` that a report in `folder` holds."""
+        return self.model_copy(update={"path": shareable_route(self._place, folder) or self._place.name})
 
-    def anchored(self, folder: Path) -> "Artifact":
-        """Itself, once told the folder that `path` starts from."""
-        self._place = Path(os.path.normpath(folder.resolve() / self.path))
+    def anchored(self, folder: Path, route: str | None = None) -> Self:
+        """Itself, once told the folder from which `route`, or else its `path`, leads to the file."""
+        self._place = Path(os.path.normpath(folder.resolve() / (route or self.path)))
         return self
 
 
 class Report(Node):
     """What every kind of report has."""
 
-    format: Literal[1]
+    format: Literal[2]
     kind: str
     data: Data
     model: str
@@ -192,40 +226,11 @@ class Report(Node):
     skipped: dict[str, str] = Field(description="attacks that could not run, with the reason")
     artifact: Artifact | None = None
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Write report.json, the page and the plots."""
-        from privguard.report.rendering import write_report
-
-        write_report(self, folder)
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per point."""
-        import pandas as pd
-
-        return pd.DataFrame(self.rows())
-
     def __repr__(self) -> str:
         return f"<privguard {self.kind} report: {self.summary}>"
 
     def __str__(self) -> str:
         return self.summary
-
-    def _repr_html_(self) -> str:
-        """The page, in a frame so that its styles and a notebook's leave each other alone."""
-        from privguard.report.rendering import render_files
-
-        page = html.escape(render_files(self)["report.html"].decode())
-        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 60em; border: 0"></iframe>'
-
-    def rows(self) -> list[dict[str, Any]]:
-        """The main figures of each point, flat."""
-        raise NotImplementedError
-
-
-def flat(name: str, estimate: Estimate | None) -> dict[str, float | None]:
-    """An estimate as three columns."""
-    ends = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
-    return {column: getattr(estimate, end, None) for column, end in ends.items()}
 
 
 class MembershipReport(Report):
@@ -244,30 +249,9 @@ class MembershipReport(Report):
             if len(named) > 1:
                 raise InputError(f"This report has several points. Pick one with --defense: {', '.join(named)}.")
             return self.points[0]
+        if defense in named:  # max_features=1 and max_features=1.0 may both be there
+            return named[defense]
         for name, point in named.items():
             if same_spec(name, defense):
                 return point
         raise unknown("point", defense, named)
-
-    def rows(self) -> list[dict[str, Any]]:
-        rows = []
-        for point in self.points:
-            row: dict[str, Any] = {"defense": point.defense, "epsilon": point.epsilon, "broken": point.broken}
-            row |= flat("accuracy", point.accuracy) | flat("gap", point.gap)
-            for view, leakage in point.views():
-                view = view.split()[0]
-                row |= {f"{view}_attack": leakage.strongest(self.fpr)} | flat(f"{view}_auc", leakage.auc)
-                for fpr, estimate in leakage.tpr.items():
-                    row |= flat(f"{view}_tpr_at_{fpr}", estimate)
-            rows.append(row)
-        return rows
-
-
-def same_spec(first: str, second: str) -> bool:
-    """Whether two specs differ only in letter case, spacing, the order of parameters or a trailing .0."""
-
-    def parts(spec: str) -> list[set[str]]:
-        spec = spec.lower().replace(" ", "").replace("_", "-")
-        return [{field.removesuffix(".0") for field in layer.split(":")} for layer in spec.split("+")]
-
-    return parts(first) == parts(second)

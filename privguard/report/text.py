@@ -1,10 +1,14 @@
 """Figures as people read them."""
 
+from __future__ import annotations
+
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from privguard.stats.estimate import Estimate
+if TYPE_CHECKING:  # the command line reports a failure with this module, even one to import pydantic
+    from privguard.stats.estimate import Estimate
 
 NOT_MEASURED = "n/a"
 
@@ -18,20 +22,20 @@ def rate(share: float) -> str:
     return f"{100 * share:g}%"
 
 
+def interval(estimate: Estimate, digits: int, scale: float = 1) -> str:
+    """11.0-13.7"""
+    dash = " to " if estimate.low < 0 else "-"
+    return f"{scale * estimate.low:.{digits}f}{dash}{scale * estimate.high:.{digits}f}"
+
+
 def percents(estimate: Estimate | None) -> str:
     """12.3% (11.0-13.7)"""
-    if estimate is None:
-        return NOT_MEASURED
-    dash = " to " if estimate.low < 0 else "-"
-    return f"{percent(estimate.value)} ({100 * estimate.low:.1f}{dash}{100 * estimate.high:.1f})"
+    return f"{percent(estimate.value)} ({interval(estimate, 1, scale=100)})" if estimate else NOT_MEASURED
 
 
 def decimals(estimate: Estimate | None) -> str:
     """0.912 (0.905-0.919)"""
-    if estimate is None:
-        return NOT_MEASURED
-    dash = " to " if estimate.low < 0 else "-"
-    return f"{estimate.value:.3f} ({estimate.low:.3f}{dash}{estimate.high:.3f})"
+    return f"{estimate.value:.3f} ({interval(estimate, 3)})" if estimate else NOT_MEASURED
 
 
 def printable(text: str) -> str:

@@ -1,56 +1,53 @@
 """Validated options, from keywords, flags and TOML files alike."""
 
-import re
 import tomllib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from privguard.errors import InputError, explain, unknown
-
-
-def parse_rate(given: Any) -> float:
-    """`1%` or `0.01`. A bare number from 1 up could be either, and is refused."""
-    text = str(given).strip().replace(",", ".")
-    try:
-        number = float(text.removesuffix("%"))
-    except ValueError:
-        raise ValueError(f"'{given}' is not a rate; write it as 1% or 0.01") from None
-    if not text.endswith("%") and 1 <= number <= 100:
-        raise ValueError(f"'{given}' is ambiguous; write {number:g}% or {number / 100:g}")
-    rate = round(number / 100, 12) if text.endswith("%") else number
-    if not 0 < rate <= 1:
-        raise ValueError(f"'{given}' is not above 0% and at most 100%")
-    return rate
+from privguard.settings.flag import Flag, Panel
 
 
 def as_list(given: Any) -> Any:
     return [given] if isinstance(given, str | int | float) else given
 
 
-Rate = Annotated[float, BeforeValidator(parse_rate)]
 Many = BeforeValidator(as_list)
 
 
 def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
-    from charset_normalizer import from_bytes
-
+    not_utf8 = InputError(f"{path} is not in UTF-8, as TOML must be. Save it as UTF-8.")
     try:
-        text = from_bytes(Path(path).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        return tomllib.loads(re.sub("\r\n?", "\n", str(text)))
+        text = Path(path).read_text("utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise not_utf8 from None
+    if "\0" in text:  # UTF-16 with no byte-order mark
+        raise not_utf8
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f'{path} is not valid TOML: {error}. Text and rates go in quotes, as in "10%".') from None
 
 
 class Options(BaseModel):
-    """Keys may be spelled with hyphens or underscores, in any letter case. An unknown key is an error."""
+    """Keys may be spelled with hyphens or underscores, in any letter case. An unknown key is an error.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+    A field that is annotated with a `Flag` is on the command line too.
+    """
+
+    # Validators are built on first use, since --help needs only the fields.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True
+    )
+
+    panels: ClassVar[tuple[Panel, ...]] = tuple(Panel)  # their order in --help
+    reworded: ClassVar[dict[str, Flag | None]] = {}  # inherited flags that read differently here, or are left out
 
     @classmethod
     def gather(cls, file: str | PathLike[str] | None, given: Mapping[str, Any]) -> Self:

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from privguard.errors import InputError
 from privguard.files import BUNDLE, write_files
+from privguard.paths import shareable
 from privguard.report.schema import Artifact, Report
+from privguard.verdict.findings import FileCheck
 
 UNFINISHED = "UNFINISHED"
+_BUNDLE_FILES = ("bundle.json", "weights.safetensors", "estimator.skops")
 
 
 def bundle_folder(path: Path) -> Path:
     """The bundle, given itself, one of its files, or the folder that `train` wrote. Any other path is kept."""
-    if (
-        path.name in ("bundle.json", "weights.safetensors", "estimator.skops")
-        and (path.parent / "bundle.json").exists()
-    ):
+    if path.name in _BUNDLE_FILES and (path.parent / "bundle.json").exists():
         return path.parent
     return path / BUNDLE if (path / BUNDLE / "bundle.json").is_file() else path
 
@@ -30,7 +30,7 @@ def content_hash(path: Path) -> str:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {shareable(path)}: {error.strerror}.") from None
 
 
 def describe_artifact(path: Path) -> Artifact:
@@ -39,15 +39,24 @@ def describe_artifact(path: Path) -> Artifact:
     return Artifact(path=path.name, sha256=content_hash(path)).anchored(path.parent).seen_from(Path())
 
 
-def check_artifact(report: Report, released: Path | None) -> None:
+def check_artifact(report: Report, released: Path | None) -> FileCheck:
     """Refuse a report made for another file: the `released` one, or else the one it names if that is still there."""
-    if report.artifact is None:
+    audited = report.artifact
+    if audited is None:
         if released:
             raise InputError(f"The report names no model file, so it cannot vouch for {released}. Audit that file.")
-        return
-    path = bundle_folder(released) if released else report.artifact.place
-    if (released or path.exists()) and content_hash(path) != report.artifact.sha256:
-        raise InputError(f"The report was made for another file than {path} is now. Audit it again.")
+        return FileCheck.skipped("the report names none, so this verdict vouches for no file.")
+    path = bundle_folder(released) if released else audited.place
+    if not released and not path.exists():
+        reason = (
+            f"{path.name} is not where the report names it. This verdict holds only for the file with SHA-256 "
+            f"{audited.sha256}. Give the file being released as --artifact."
+        )
+        return FileCheck.skipped(reason, audited.sha256)
+    name = shareable(path)
+    if content_hash(path) != audited.sha256:
+        raise InputError(f"The report was made for another file than {name} is now. Audit it again.")
+    return FileCheck(name, audited.sha256, f"Checked {name}: it is the audited file, with SHA-256 {audited.sha256}.")
 
 
 def mark_unfinished(folder: Path) -> None:

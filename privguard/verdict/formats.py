@@ -1,12 +1,24 @@
-"""A verdict as JSON, JUnit XML and Markdown."""
+"""A verdict as text, JSON, JUnit XML and Markdown, and the files that hold it."""
 
 import json
 import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from pathlib import Path
 from xml.etree import ElementTree
 
+from privguard.errors import blame
 from privguard.report.text import printable
-from privguard.verdict.policy import Verdict
+from privguard.verdict.findings import Verdict
+
+_JUNIT_CLASS = "privguard.gate"
+# How a file that the gate wrote is known. Markdown is only ever appended to.
+_SIGNATURES = {"json": b'"exit_code":', "junit": f'classname="{_JUNIT_CLASS}"'.encode()}
+
+
+def as_text(verdict: Verdict) -> str:
+    return printable(str(verdict))
 
 
 def as_json(verdict: Verdict) -> str:
@@ -15,18 +27,23 @@ def as_json(verdict: Verdict) -> str:
 
 def as_junit(verdict: Verdict) -> str:
     """An undecided finding is an error, not a skip, so that no dashboard shows it green."""
-    outcomes = [finding.outcome for finding in verdict.findings]
-    counts = {"tests": len(outcomes), "failures": outcomes.count("fail"), "errors": outcomes.count("undecided")}
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root, "testsuite", {key: str(count) for key, count in counts.items()}, name="privguard"
-    )
+    suite = ElementTree.SubElement(root, "testsuite", name="privguard")
+
+    def add_case(name: str, detail: str, outcome: str, tag: str | None) -> None:
+        case = ElementTree.SubElement(suite, "testcase", classname=_JUNIT_CLASS, name=printable(name))
+        text = printable(f"{verdict.subject}: {detail}")
+        if tag:  # some dashboards show the message, and others only the text
+            ElementTree.SubElement(case, tag, type=outcome, message=printable(detail)).text = text
+        ElementTree.SubElement(case, "system-out").text = text
+
+    tags = {"pass": None, "fail": "failure", "undecided": "error"}
     for finding in verdict.findings:
-        case = ElementTree.SubElement(suite, "testcase", classname="privguard.gate", name=printable(finding.name))
-        if finding.outcome != "pass":
-            tag = "failure" if finding.outcome == "fail" else "error"
-            ElementTree.SubElement(case, tag, type=finding.outcome, message=printable(finding.detail))
-        ElementTree.SubElement(case, "system-out").text = printable(f"{verdict.subject}: {finding.detail}")
+        add_case(finding.name, finding.detail, finding.outcome, tags[finding.outcome])
+    add_case("audited file", verdict.file.detail, "unchecked", None if verdict.file.checked else "skipped")
+    suite.set("tests", str(len(suite)))
+    for count, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+        suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True)
 
@@ -38,18 +55,48 @@ def _plain(text: str) -> str:
 
 
 def as_markdown(verdict: Verdict) -> str:
-    rows = [f"| {found.outcome} | {_plain(found.name)} | {_plain(found.detail)} |" for found in verdict.findings]
-    heading = f"### privguard: {verdict.outcome.upper()} for {_plain(verdict.subject)}"
-    return "\n".join(
-        [
-            heading,
-            "",
-            "| Outcome | Limit or condition | Detail |",
-            "|---|---|---|",
-            *rows,
-            *(f"\n{_plain(remark)}" for remark in verdict.remarks),
-        ]
-    )
+    lines = [
+        f"### privguard: {verdict.outcome.upper()} for {_plain(verdict.subject)}",
+        "",
+        "| Outcome | Limit or condition | Detail |",
+        "|---|---|---|",
+    ]
+    for finding in verdict.findings:
+        lines.append(f"| {finding.outcome} | {_plain(finding.name)} | {_plain(finding.detail)} |")
+    for paragraph in (*verdict.remarks, verdict.file.detail):
+        lines += ["", _plain(paragraph)]
+    return "\n".join(lines)
 
 
-FORMATS = {"text": lambda verdict: printable(str(verdict)), "json": as_json, "junit": as_junit, "markdown": as_markdown}
+FORMATS: dict[str, Callable[[Verdict], str]] = {
+    "text": as_text,
+    "json": as_json,
+    "junit": as_junit,
+    "markdown": as_markdown,
+}
+
+
+def write_verdict(verdict: Verdict, files: Mapping[str, Path]) -> None:
+    """`files` are by format. Each is written even if another cannot be."""
+    with ExitStack() as writes:
+        for name, file in files.items():
+            writes.callback(_write, FORMATS[name](verdict), file, "a" if name == "markdown" else "w")
+
+
+def withdraw_verdicts(files: Mapping[str, Path]) -> None:
+    """Replace an earlier run's verdicts, so that they cannot speak for a run that dies. Other files are kept."""
+    earlier = {name: file for name, file in files.items() if _holds_verdict(file, name)}
+    write_verdict(Verdict.not_reached("the model", "the last run of the gate did not finish."), earlier)
+
+
+def _holds_verdict(file: Path, name: str) -> bool:
+    with suppress(OSError):
+        return name in _SIGNATURES and file.is_file() and _SIGNATURES[name] in file.read_bytes()
+    return False
+
+
+def _write(text: str, file: Path, mode: str) -> None:
+    with blame(f"Cannot write {file}"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open(mode, encoding="utf-8") as out:
+            print(text, file=out)

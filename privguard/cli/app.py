@@ -1,0 +1,44 @@
+"""The commands, in the order of `privguard --help`."""
+
+from typing import Annotated
+
+from typer import Exit, Option, Typer, echo
+
+from privguard.cli.audit import audit
+from privguard.cli.cache import cache
+from privguard.cli.compare import compare
+from privguard.cli.exit_codes import guarded
+from privguard.cli.gate import GateCommand, gate
+from privguard.cli.init import init
+from privguard.cli.listing import list_parts
+from privguard.cli.plot import plot
+from privguard.cli.schema import schema
+from privguard.cli.train import train
+from privguard.cli.updates import updates
+
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
+app.command()(guarded(compare))
+app.command()(guarded(train))
+app.command()(guarded(audit))
+app.command()(guarded(updates))
+app.command(cls=GateCommand)(guarded(gate))
+app.command()(guarded(plot))
+app.command("list")(guarded(list_parts))
+app.command()(guarded(init))
+app.command()(guarded(cache))
+app.command()(guarded(schema))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        echo(f"privguard {version('privguard')}")
+        raise Exit
+
+
+@app.callback()
+def _privguard(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """How much does my model leak, which defense should I pay for, and may this release go out?"""

@@ -1,0 +1,51 @@
+"""What a command prints of its finished report."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from rich.console import Console
+
+from privguard.rendering import tables
+from privguard.rendering.cells import Table
+from privguard.rendering.prose import all_checks
+from privguard.rendering.terminal import make_console, print_table
+from privguard.rendering.updates import prose as update_prose
+from privguard.rendering.updates.tables import headline_tables
+from privguard.report.schema import Check, MembershipReport
+from privguard.report.text import printable
+from privguard.report.updates import UpdatesReport
+
+_MOST_SUBGROUPS = 5
+
+
+def print_membership(report: MembershipReport, folder: Path) -> None:
+    shown = [tables.main_table(report)]
+    first = report.points[0]
+    if report.kind == "audit" and not first.broken:
+        shown.append(tables.attack_table(report, first))
+        shown += tables.breakdown_tables(report, first, _MOST_SUBGROUPS)
+    checks = all_checks(report)
+    console = make_console()
+    _print_results(console, shown, checks)
+    if report.kind == "audit" and all(check.passed for check in checks):
+        console.print(f"All {len(checks)} checks on the audit passed.")
+    console.print(printable(f"The full report is {Path(folder, 'report.html')}"), soft_wrap=True)
+    if report.train_command:
+        console.print(printable(f"To train the pick below: {report.train_command}"), soft_wrap=True)
+    console.print(printable(report.summary), style="bold")
+
+
+def print_updates(report: UpdatesReport, folder: Path) -> None:
+    console = make_console()
+    _print_results(console, headline_tables(report), update_prose.all_checks(report))
+    console.print(printable(f"The report and its plots are in {folder}"), soft_wrap=True)
+    console.print(printable(report.summary), style="bold")
+
+
+def _print_results(console: Console, shown: Iterable[Table], checks: Iterable[Check]) -> None:
+    console.print()
+    for table in shown:
+        print_table(console, table)
+    for check in checks:
+        if not check.passed:
+            console.print(printable(f"Failed check, {check.name}: {check.detail}"), style="yellow")

@@ -1,0 +1,1 @@
+"""A report for people: prose, tables, plots, the page and the terminal. No torch here."""

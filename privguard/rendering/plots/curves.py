@@ -1,0 +1,147 @@
+"""ROC curves, and what epsilon buys."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from privguard.rendering.plots.style import (
+    COLOURS,
+    DASHES,
+    GREY,
+    MARKERS,
+    as_percent,
+    log_ticks,
+    look,
+    panels,
+    set_title,
+    whiskers,
+)
+from privguard.report.schema import COARSE_FPR, Curve, Guarantee, MembershipReport, Point, fpr_key
+from privguard.report.text import printable, rate
+from privguard.spec import family
+
+
+@dataclass(frozen=True)
+class _Line:
+    name: str
+    colour: str
+    dashes: str
+    curve: Curve
+
+
+def _every_attack(point: Point) -> dict[str, list[_Line]]:
+    lines = defaultdict(list)
+    for view, leakage in point.views():
+        for index, (label, figures) in enumerate(leakage.attacks.items()):
+            lap, place = divmod(index, len(COLOURS))
+            if figures.roc:
+                lines[view].append(_Line(label, COLOURS[place], DASHES[lap % len(DASHES)], figures.roc))
+    return lines
+
+
+def _strongest_attacks(points: Sequence[Point], fpr: float) -> dict[str, list[_Line]]:
+    lines = defaultdict(list)
+    drawn: Counter[str] = Counter()
+    for point in points:
+        colour, _ = look(point.defense)
+        dashes = DASHES[drawn[family(point.defense)] % len(DASHES)]
+        drawn[family(point.defense)] += 1
+        for view, leakage in point.views():
+            strongest = leakage.strongest(fpr)
+            if strongest and (curve := leakage.attacks[strongest].roc):
+                lines[view].append(_Line(point.defense, colour, dashes, curve))
+    return lines
+
+
+def roc_figure(report: MembershipReport) -> Figure | None:
+    """Log-log curves of each point's strongest attack, or of every attack if there is only one point."""
+    points = [point for point in report.points if not point.broken]
+    lines_by_view = _every_attack(points[0]) if len(points) == 1 else _strongest_attacks(points, report.fpr)
+    if not lines_by_view:
+        return None
+    figure, all_axes = panels(1, len(lines_by_view), (max(7, 5 * len(lines_by_view)), 5.8))
+    legend = {}
+    for axes, (view, lines) in zip(all_axes, lines_by_view.items(), strict=True):
+        least = min(0.1, *(line.curve.fpr[0] for line in lines))
+        for line in lines:
+            width = 3.5 if line.name == "none" else 1.6
+            (drawn,) = axes.plot(line.curve.fpr, line.curve.tpr, color=line.colour, ls=line.dashes, lw=width)
+            legend[printable(line.name)] = drawn
+        (chance,) = axes.plot([least, 1], [least, 1], color=GREY, lw=1, ls="--")
+        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.15), title=view.capitalize())
+        axes.set(xlabel="False-positive rate", ylabel="True-positive rate")
+        log_ticks(axes.xaxis)
+        log_ticks(axes.yaxis)
+    set_title(figure, "ROC of each attack" if len(points) == 1 else "ROC of the strongest attack on each defense")
+    figure.legend([*legend.values(), chance], [*legend, "chance"], loc="outside lower center", ncols=3)
+    return figure
+
+
+def epsilon_figure(report: MembershipReport) -> Figure | None:
+    """Accuracy, and measured leakage under the guarantee's ceiling, against the epsilon spent."""
+    private = [(point.guarantee, point) for point in report.points if point.guarantee and not point.broken]
+    if not private:
+        return None
+    private.sort(key=lambda pair: pair[0].epsilon)
+    coarse = any(point.measured_fpr(report.fpr) == COARSE_FPR for _, point in private)
+    figure, (left, right) = panels(1, 2, (10, 5.4), sharex=True)
+    _draw_accuracy(left, private, report.points)
+    _draw_leakage(right, private, COARSE_FPR if coarse else report.fpr)
+    epsilons = [claim.epsilon for claim, _ in private]
+    ticks = sorted({float(f"{epsilon:.2g}") for epsilon in epsilons})
+    left.set_xscale("log")
+    for axes in (left, right):
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set_xlabel("Epsilon spent (lower is more private)")
+        axes.set_xlim(max(epsilons[0], 0.01) / 1.5, max(epsilons[-1], 0.01) * 1.5)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
+    set_title(figure, "What DP-SGD's budget costs and buys, with 95% intervals")
+    return figure
+
+
+def _draw_accuracy(axes: Axes, private: Sequence[tuple[Guarantee, Point]], points: Sequence[Point]) -> None:
+    curves = defaultdict(list)
+    for claim, point in private:
+        if point.accuracy:
+            curves[family(point.defense)].append((claim.epsilon, point.accuracy))
+    for name, curve in curves.items():
+        colour, marker = look(name)
+        epsilons, accuracies = zip(*curve, strict=True)
+        axes.errorbar(epsilons, *whiskers(accuracies), color=colour, marker=marker, label=name)
+    for point in points:
+        if point.defense == "none" and point.accuracy and not point.broken:
+            axes.axhline(point.accuracy.value, color="black", lw=1.2, ls=":", label="no defense")
+    axes.margins(y=0.1)
+    axes.set_ylabel("Accuracy")
+    as_percent(axes.yaxis)
+
+
+def _draw_leakage(axes: Axes, private: Sequence[tuple[Guarantee, Point]], fpr: float) -> None:
+    """The ceiling and the measured TPRs, all at one FPR."""
+    key = fpr_key(fpr)
+    ceilings = [claim.ceiling[key] for claim, _ in private]
+    spent = [claim.epsilon for claim, _ in private]
+    axes.plot(spent, ceilings, color=GREY, marker="_", ms=14, lw=2, label="ceiling from the guarantee")
+    curves = defaultdict(list)
+    for claim, point in private:
+        for view, leakage in point.views():
+            if tpr := leakage.tpr.get(key):
+                curves[view].append((claim.epsilon, tpr))
+    for index, (view, curve) in enumerate(curves.items()):
+        axes.errorbar(
+            [epsilon * 1.03**index for epsilon, _ in curve],  # so that the views' whiskers lie side by side
+            *whiskers([tpr for _, tpr in curve], fpr / 4),
+            color=look("dp-sgd")[0],
+            marker=MARKERS[index],
+            ls=DASHES[index],
+            mfc="white" if index else None,
+            label=view,
+        )
+    axes.axhline(fpr, color=GREY, lw=1, ls="--", label="chance")
+    axes.set(yscale="log", ylabel=f"Members found at {rate(fpr)} FPR")
+    log_ticks(axes.yaxis, (1, 3))

@@ -1,0 +1,143 @@
+"""Accuracy against leakage, one curve per defense."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from privguard.rendering.plots.labels import Label, place_labels
+from privguard.rendering.plots.style import (
+    DASHES,
+    GREY,
+    as_percent,
+    legend_name,
+    log_ticks,
+    look,
+    mark_unmeasured,
+    panels,
+    set_title,
+    short_label,
+    whiskers,
+)
+from privguard.report.schema import COARSE_FPR, Leakage, MembershipReport, fpr_key
+from privguard.report.text import printable, rate
+from privguard.spec import family
+from privguard.stats.estimate import Estimate
+from privguard.verdict.tradeoff import pareto_front
+
+_AUDITED = "audited model"
+_FRONT: dict[str, Any] = {"color": "#F0E442", "lw": 7, "alpha": 0.55, "solid_capstyle": "round", "zorder": 1}
+_CHANCE: dict[str, Any] = {"color": GREY, "lw": 1, "ls": "--", "zorder": 1}
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One point of a trade-off chart. `source` names its report where several share the chart."""
+
+    defense: str
+    leakage: Estimate
+    accuracy: Estimate
+    source: str = ""
+
+
+def draw_marks(
+    axes: Axes, marks: Sequence[Mark], chance: float, floor: float, front: bool = True
+) -> tuple[list[Label], dict[str, Artist]]:
+    """Curves, intervals, the chance line and the Pareto front. Returns the labels and the legend's entries."""
+    curves: dict[tuple[str, str], list[Mark]] = {}
+    for mark in marks:
+        curves.setdefault((mark.source, family(mark.defense)), []).append(mark)
+    dashes = dict(zip(dict.fromkeys(mark.source for mark in marks), cycle(DASHES)))
+    labels = []
+    legend: dict[str, Artist] = {}
+    for (source, name), curve in curves.items():
+        colour, marker = look(name)
+        x, x_error = whiskers([mark.leakage for mark in curve], floor)
+        y, y_error = whiskers([mark.accuracy for mark in curve])
+        axes.errorbar(x, y, y_error, x_error, fmt="none", ecolor=colour, elinewidth=0.9, alpha=0.45, zorder=2)
+        face = colour if dashes[source] == "-" else "white"
+        size = 15 if name == "none" else 7
+        (line,) = axes.plot(x, y, color=colour, marker=marker, ms=size, mfc=face, ls=dashes[source], lw=1.6, zorder=4)
+        if name == "none":
+            line.set(linestyle="none", zorder=3)
+        legend[printable(f"{legend_name(name)} ({source})") if source else legend_name(name)] = line
+        for mark, across, up in zip(curve, x, y, strict=True):
+            labels.append(Label(short_label(mark.defense), across, up, colour))
+    pairs = [(max(mark.leakage.value, floor), mark.accuracy.value) for mark in marks]
+    if front and len(pairs) > 1:
+        x_front, y_front = zip(*(pairs[index] for index in pareto_front(pairs)), strict=True)
+        axes.plot(x_front, y_front, marker="o", ms=15, mew=0, **_FRONT)
+        legend["Pareto front"] = Line2D([], [], **_FRONT)
+    legend["chance"] = axes.axvline(chance, **_CHANCE)
+    as_percent(axes.yaxis)
+    return labels, legend
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """One view of one point, before the FPR of its panel is known."""
+
+    defense: str
+    leakage: Leakage
+    accuracy: Estimate | None
+    source: str
+
+
+def _by_view(reports: Sequence[tuple[str, MembershipReport]]) -> dict[str, list[_Measured]]:
+    views: dict[str, list[_Measured]] = {"typical records": []}
+    for name, report in reports:
+        source = name if len(reports) > 1 else ""
+        for point in report.points:
+            if point.broken:
+                continue
+            # An audited model may well be regularized, so it is not shown as having no defense.
+            defense = _AUDITED if report.kind == "audit" and point.defense == "none" else point.defense
+            for view, leakage in point.views():
+                views.setdefault(view, []).append(_Measured(defense, leakage, point.accuracy, source))
+    return views
+
+
+def _shared_fpr(measured: Sequence[_Measured], headline: float) -> float:
+    for fpr in (headline, 0.01):
+        if all(entry.leakage.tpr.get(fpr_key(fpr)) for entry in measured):
+            return fpr
+    return COARSE_FPR
+
+
+def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
+    """Typical records and canaries side by side. Reports come with names, which show if there are several."""
+    _, first = reports[0]
+    datasets = list(dict.fromkeys(report.data.name for _, report in reports))
+    views = _by_view(reports)
+    figure, all_axes = panels(1, len(views), (max(7, 5 * len(views)), 5.6), sharey=True)
+    labelled = []
+    legend: dict[str, Artist] = {}
+    for axes, (view, measured) in zip(all_axes, views.items(), strict=True):
+        fpr = _shared_fpr(measured, first.fpr)
+        marks = [
+            Mark(entry.defense, tpr, entry.accuracy, entry.source)
+            for entry in measured
+            if entry.accuracy and (tpr := entry.leakage.tpr.get(fpr_key(fpr)))
+        ]
+        widest = max((mark.leakage.high for mark in marks), default=1)
+        axes.set(xscale="log", xlim=(fpr / 2.8, max(1.7 * widest, 4 * fpr)))
+        labels, entries = draw_marks(axes, marks, fpr, fpr / 2.5, front=len(datasets) == 1)
+        labelled.append((axes, labels))
+        legend |= entries
+        axes.margins(y=0.1)
+        log_ticks(axes.xaxis, (1, 3) if widest > 15 * fpr else (1, 2, 5))
+        axes.set(title=view.capitalize(), xlabel=f"Members found at {rate(fpr)} FPR (left is safer)")
+        if not marks:
+            mark_unmeasured(axes)
+    all_axes[0].set_ylabel("Accuracy (higher is better)")
+    subject = f"{first.model} on {first.data.name}" if len(reports) == 1 else " and ".join(datasets)
+    broken = [point.defense for _, report in reports for point in report.points if point.broken]
+    set_title(figure, f"{subject}: accuracy against the strongest attack, with 95% intervals", broken)
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=5 if len(reports) == 1 else 3)
+    place_labels(figure, labelled)
+    return figure

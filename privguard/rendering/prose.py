@@ -1,0 +1,175 @@
+"""A membership report in plain words."""
+
+import math
+
+from privguard.report.reading import AnyReport
+from privguard.report.schema import Check, MembershipReport, Point, fpr_key
+from privguard.report.text import percent
+from privguard.stats.estimate import Estimate
+from privguard.verdict.evidence import evidence_findings
+
+_WHO = {
+    "typical records": "members",
+    "canaries": "planted worst-case records",
+    "persons": "people in the training data",
+}
+
+
+def _out_of(fpr: float) -> int:
+    return 10 ** max(2, math.ceil(-math.log10(fpr) - 1e-9))
+
+
+def _so_many(share: Estimate, fpr: float) -> str:
+    return f"{share.value * _out_of(fpr):,.0f} in {_out_of(fpr):,}"
+
+
+def _found(tpr: Estimate, fpr: float, view: str) -> str:
+    return f"{_so_many(tpr, fpr)} {_WHO[view]}"
+
+
+def _attacker(fpr: float) -> str:
+    return f"attacker who wrongly accuses {fpr * _out_of(fpr):g} in {_out_of(fpr):,} outsiders identifies"
+
+
+def audit_summary(report: MembershipReport) -> str:
+    point = report.point()
+    if point.broken:
+        return f"Nothing can be said of this model's privacy: {point.broken}."
+    fpr = point.measured_fpr(report.fpr) or report.fpr
+    worst = point.worst_view(fpr)
+    if worst is None:
+        return "There are too few non-members to measure this model's leakage. That does not mean that it is safe."
+    view, tpr = worst
+    sentences = []
+    if doubts(report):
+        sentences.append("This audit has faults, so the true figure may be far from what follows.")
+    interval = f"95% interval {percent(tpr.low)} to {percent(tpr.high)}"
+    sentences.append(f"An {_attacker(fpr)} {_found(tpr, fpr, view)} ({interval}).")
+    if subgroup := _most_exposed(report, point):
+        sentences.append(subgroup)
+    return " ".join(sentences)
+
+
+def _most_exposed(report: MembershipReport, point: Point) -> str | None:
+    """A sentence on the subgroup that bears most of the leak, if it clearly bears more than its share."""
+    exposed = point.most_exposed()
+    overall = point.typical.tpr.get(fpr_key(report.fpr))
+    if not (exposed and overall and exposed.found.low > overall.value):
+        return None
+    found = _so_many(exposed.found, report.fpr)
+    sentence = f"Where {exposed.column} is {exposed.name}, the same attacker identifies {found} members"
+    if exposed.accused:
+        sentence += f", and wrongly accuses {_so_many(exposed.accused, report.fpr)} outsiders"
+    return f"{sentence}."
+
+
+def _accuracy(report: MembershipReport, accuracy: Estimate) -> str:
+    sentence = f"The model is {percent(accuracy.value)} accurate"
+    guessing = report.data.majority_share or 0
+    if guessing >= 0.5:
+        sentence += f", where always guessing the commonest class gets {percent(guessing)}"
+    return f"{sentence}."
+
+
+def _point_in_words(report: MembershipReport, point: Point) -> list[str]:
+    fpr = point.measured_fpr(report.fpr)
+    if fpr is None or point.accuracy is None:
+        return []
+    found = [_found(tpr, fpr, view) for view, leakage in point.views() if (tpr := leakage.tpr[fpr_key(fpr)])]
+    setting = "With no defense" if point.defense == "none" else f"With {point.defense}"
+    return [f"{setting}, an {_attacker(fpr)} {', and '.join(found)}. {_accuracy(report, point.accuracy)}"]
+
+
+def answer(report: MembershipReport) -> list[str]:
+    """The opening paragraphs."""
+    meaning = (
+        "A member is a record that the model was trained on, and an outsider is one that it was not. An attacker who "
+        "learns nothing from the model finds members no more often than they accuse outsiders."
+    )
+    paragraphs = []
+    if report.kind == "audit":
+        paragraphs.append(report.summary)
+        if accuracy := report.point().accuracy:
+            paragraphs.append(_accuracy(report, accuracy))
+    else:
+        for defense in dict.fromkeys(["none", report.recommended or "none"]):
+            paragraphs += _point_in_words(report, report.point(defense))
+        paragraphs.append(report.summary)
+    return [*paragraphs, meaning]
+
+
+def doubts(report: AnyReport) -> list[str]:
+    """What keeps every point from passing a gate, whatever its limits."""
+    faults = [evidence_findings(report, point) for point in report.points]
+    return [f"{fault.name}: {fault.detail}" for fault in faults[0]] if all(faults) else []
+
+
+def all_checks(report: MembershipReport) -> list[Check]:
+    checks = list(report.checks)
+    if report.kind == "compare":
+        broken = "; ".join(f"{point.defense}: {point.broken}" for point in report.points if point.broken)
+        detail = broken or "None diverged or predicts one class."
+        checks.append(Check(name="working models", passed=not broken, detail=detail))
+    for point in report.points:
+        suffix = f", {point.defense}" if len(report.points) > 1 else ""
+        checks += [check.model_copy(update={"name": check.name + suffix}) for check in point.checks]
+    return checks
+
+
+def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
+    """What was tested, and what was not."""
+    ran = list(dict.fromkeys(name for point in report.points for name in point.typical.attacks_run()))
+    kinds = list(dict.fromkeys(kind for point in report.points if point.canaries for kind in point.canaries.kinds))
+    tested = [
+        "Whether someone who holds a record, can query the model, "
+        "and can train similar models can tell if that record was trained on.",
+        f"The attacks {', '.join(ran) or '(none)'}, with {report.references} reference models behind each target. "
+        "The strongest one counts.",
+    ]
+    untested = [
+        "Attacks that read the weights, or that rebuild or infer the contents of a record.",
+        "Attacks stronger than these. A low figure is evidence, not proof; "
+        "only differential privacy gives a guarantee.",
+        "What later updates of the model give away.",
+        *(f"The {name} attack: {why}." for name, why in report.skipped.items()),
+    ]
+    if report.beyond_queries:
+        untested.insert(0, f"The model's files: {report.beyond_queries}.")
+    if any(figures.repeats != 1 for point in report.points for figures in point.typical.attacks.values()):
+        tested.append("Repeating a query, to average random noise away.")
+    if kinds:
+        tested.append(f"Planted worst-case records, called canaries: {', '.join(kinds)}.")
+    else:
+        untested.append(
+            "The most exposed individuals. The figures are averages over all members, and unusual records leak more."
+        )
+    if any(point.persons for point in report.points):
+        tested.append("Each person's rows together, as well as single rows.")
+    elif report.data.persons is None:
+        untested.append("People with several rows. Each row was taken to be a different person.")
+    if report.kind == "compare":
+        untested.append(
+            "The model that will be released. Each model here saw about 40% of the records; audit the final one."
+        )
+    return tested, untested
+
+
+def glossary(report: MembershipReport) -> dict[str, str]:
+    """The page's terms, for a reader from outside the field."""
+    terms = {
+        "TPR, FPR": "True- and false-positive rate: the shares of members found and of outsiders wrongly accused.",
+        "Typical records": "The data's own records, as opposed to planted ones.",
+        "Reference models": "Models that the attacker trains in the same way, to learn what to expect of each record.",
+        "loss, shadow": "Simple attacks that look only at how sure the model is.",
+        "rmia, lira": "Attacks that compare the model's answer on a record with the reference models' answers on it. "
+        "Their offline forms use only references that never saw the record.",
+        "learned": "An attack that combines all of this evidence. It is usually the strongest.",
+    }
+    if len(report.points) > 1:
+        terms["Pareto front"] = "The choices that no other beats on both accuracy and leakage."
+    if any(point.guarantee for point in report.points):
+        terms["Epsilon, delta"] = (
+            "The terms of differential privacy, a proof that no attack learns much about any one record. Smaller is "
+            "stronger. The accountant (prv or rdp) is the method that computed them."
+        )
+    return terms

@@ -1,0 +1,46 @@
+"""The main figures of each point, flat, for table.csv and DataFrames."""
+
+from typing import Any
+
+from privguard.report.reading import AnyReport
+from privguard.report.schema import Point
+from privguard.report.updates import UpdatePoint, UpdatesReport
+from privguard.stats.estimate import Estimate
+
+_PREFIXES = {"typical records": "typical"}
+
+
+def flat_rows(report: AnyReport) -> list[dict[str, Any]]:
+    if isinstance(report, UpdatesReport):
+        return [_update_row(point) for point in report.points]
+    return [_membership_row(point, report.fpr) for point in report.points]
+
+
+def _membership_row(point: Point, fpr: float) -> dict[str, Any]:
+    row: dict[str, Any] = {"defense": point.defense, "epsilon": point.epsilon, "broken": point.broken}
+    row |= _flat("accuracy", point.accuracy)
+    row |= _flat("gap", point.gap)
+    for view, leakage in point.views():
+        prefix = _PREFIXES.get(view, view)
+        row[f"{prefix}_attack"] = leakage.strongest(fpr)
+        row |= _flat(f"{prefix}_auc", leakage.auc)
+        for key, tpr in leakage.tpr.items():
+            row |= _flat(f"{prefix}_tpr_at_{key}", tpr)
+    return row
+
+
+def _update_row(point: UpdatePoint) -> dict[str, Any]:
+    row = {name: getattr(point, name) for name in ("defense", "update_size", "epsilon", "broken")}
+    row |= _flat("accuracy", point.accuracy)
+    row |= _flat("accuracy_later", point.accuracy_later)
+    for attack, figures in point.attacks.items():
+        row |= _flat(attack, figures.attack)
+        row |= _flat(f"{attack}_baseline", figures.baseline)
+        row |= _flat(f"{attack}_gain", figures.gain)
+    return row
+
+
+def _flat(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    """An estimate as three columns."""
+    ends = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
+    return {column: getattr(estimate, end, None) for column, end in ends.items()}

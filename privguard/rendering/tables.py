@@ -1,0 +1,196 @@
+"""The tables of a membership report."""
+
+from collections.abc import Iterator
+
+from privguard.rendering.cells import BROKEN, EMPTY, UNMEASURED, Cell, Table, decimal_cell, percent_cell, spec_cell
+from privguard.report.schema import COARSE_FPR, Breakdown, MembershipReport, Point, fpr_key
+from privguard.report.text import NOT_MEASURED, percent, percents, rate
+
+_HEADINGS = {"typical records": "typical"}
+
+
+def main_table(report: MembershipReport) -> Table:
+    """One row per point, with the strongest attack's figures. Each FPR's columns end with the ceiling at that FPR."""
+    views_at = _views_by_fpr(report)
+    private = any(point.guarantee for point in report.points)
+    header = ["Defense", "Accuracy", "AUC, typical"]
+    for fpr, views in views_at.items():
+        at = "" if fpr == report.fpr else f" at {rate(fpr)}"
+        header += [f"TPR{at}, {_HEADINGS.get(view, view)}" for view in views]
+        if private:
+            header.append(f"DP ceiling{at}")
+    rows = []
+    for point in report.points:
+        row = [spec_cell(point.defense), percent_cell(point.accuracy)]
+        row.append(BROKEN if point.broken else decimal_cell(point.typical.auc))
+        for fpr, views in views_at.items():
+            row += [_tpr_cell(point, view, fpr) for view in views]
+            if private:
+                row.append(_ceiling_cell(point, fpr))
+        rows.append(row)
+    return Table("Accuracy and leakage", header, rows, tuple(_main_notes(report, views_at, rows)))
+
+
+def _views_by_fpr(report: MembershipReport) -> dict[float, list[str]]:
+    """A view with too few non-members for the headline FPR is shown at the coarse one."""
+    shown_at: dict[str, float] = {}
+    for point in report.points:
+        for view, leakage in point.views():
+            shown_at.setdefault(view, report.fpr)
+            if not leakage.tpr[fpr_key(report.fpr)] and leakage.tpr[fpr_key(COARSE_FPR)]:
+                shown_at[view] = COARSE_FPR
+    views_at: dict[float, list[str]] = {}
+    for view, fpr in shown_at.items():
+        views_at.setdefault(fpr, []).append(view)
+    return views_at
+
+
+def _tpr_cell(point: Point, view: str, fpr: float) -> Cell:
+    if point.broken:
+        return BROKEN
+    leakage = dict(point.views()).get(view)
+    return percent_cell(leakage.tpr[fpr_key(fpr)] if leakage else None)
+
+
+def _ceiling_cell(point: Point, fpr: float) -> Cell:
+    claim = point.guarantee
+    return Cell(percent(claim.ceiling[fpr_key(fpr)]), f"eps {claim.epsilon:.2f}") if claim else EMPTY
+
+
+def _main_notes(report: MembershipReport, views_at: dict[float, list[str]], rows: list[list[Cell]]) -> Iterator[str]:
+    headline = rate(report.fpr)
+    yield f"TPR is the share of members that the strongest attack finds at {headline} FPR. Brackets hold 95% intervals."
+    if any(point.canaries for point in report.points):
+        yield "Canaries are planted records that stand in for the most exposed people."
+    if any(point.guarantee for point in report.points):
+        yield "The ceiling is the TPR that the guarantee allows. Only a whole interval above it refutes that."
+    if any(point.persons and point.guarantee and point.guarantee.unit == "record" for point in report.points):
+        yield "It is for one row, and does not bound the TPR on persons."
+    if coarse := sorted(view for fpr, views in views_at.items() if fpr != report.fpr for view in views):
+        remedy = "Raise --models, or add records" if report.kind == "compare" else "Add non-members"
+        yield f"Too few non-members to measure {' or '.join(coarse)} at {headline} FPR. {remedy}."
+    guessing = report.data.majority_share or 0
+    if guessing > 0.5:
+        yield f"Always guessing the commonest class is {percent(guessing)} accurate."
+    first = report.points[0]
+    if report.kind == "compare" and not first.broken and first.accuracy and first.accuracy.value <= guessing:
+        yield "The undefended model does not beat guessing, which flatters every defense. Tune it first."
+    if any(UNMEASURED in row for row in rows):
+        yield f"{NOT_MEASURED}: too few non-members to measure at this FPR. It does not mean safe."
+    for point in report.points:
+        if point.broken:
+            yield f"{point.defense} is broken, not private: {point.broken}."
+    for attack, reason in report.skipped.items():
+        yield f"{attack} did not run: {reason}."
+
+
+def _tpr_headings(report: MembershipReport, least: float = 0) -> dict[str, str]:
+    """By its key, the heading of each FPR in the report from `least` up."""
+    return {key: f"TPR at {rate(float(key))}" for key in report.points[0].typical.tpr if float(key) >= least}
+
+
+def _titled(title: str, report: MembershipReport, point: Point) -> str:
+    if len(report.points) == 1:
+        return title
+    return f"{title}, with {'no defense' if point.defense == 'none' else point.defense}"
+
+
+def attack_table(report: MembershipReport, point: Point) -> Table:
+    """Each attack on one point."""
+    headings = _tpr_headings(report)
+    canaries = point.canaries.attacks if point.canaries else {}
+    member_share = point.typical.members / max(point.typical.members + point.typical.non_members, 1)
+    header = ["Attack", "AUC", *headings.values()]
+    if canaries:
+        header.append(f"Canaries, TPR at {rate(report.fpr)}")
+    rows = []
+    notes = ["AUC is 0.5 for guessing and 1 for a perfect attack. TPR is given at each false-positive rate."]
+    for label, figures in point.typical.attacks.items():
+        row = [Cell(label), decimal_cell(figures.auc), *(percent_cell(figures.tpr[key]) for key in headings)]
+        if canaries:
+            row.append(percent_cell(canaries[label].tpr.get(fpr_key(report.fpr)) if label in canaries else None))
+        rows.append(row)
+        if decisions := figures.decisions:
+            notes.append(
+                f"At its own threshold, {label} has accuracy {percents(decisions.accuracy)}, precision "
+                f"{percents(decisions.precision)} and recall {percents(decisions.recall)}, "
+                f"where {percent(member_share)} of trials are members."
+            )
+    return Table(_titled("Attacks", report, point), header, rows, tuple(notes))
+
+
+def breakdown_tables(report: MembershipReport, point: Point, most: int | None = None) -> list[Table]:
+    """Leakage by class and by each chosen column, the `most` exposed first."""
+    return [_breakdown_table(report, point, breakdown, most) for breakdown in point.breakdowns]
+
+
+def _breakdown_table(report: MembershipReport, point: Point, breakdown: Breakdown, most: int | None) -> Table:
+    headings = _tpr_headings(report, least=report.fpr)
+    header = [breakdown.column, "Records", "Found", "Accused", "AUC", *headings.values()]
+    rows = [
+        [
+            Cell(subgroup.name),
+            Cell(f"{subgroup.records:,}"),
+            percent_cell(subgroup.found),
+            percent_cell(subgroup.accused),
+            decimal_cell(subgroup.auc),
+            *(percent_cell(subgroup.tpr[key]) for key in headings),
+        ]
+        for subgroup in breakdown.subgroups[:most]
+    ]
+    sentences = [
+        f"The {breakdown.attack} attack. Found and Accused are the shares of the subgroup's members and non-members "
+        f"above the threshold with {rate(report.fpr)} FPR overall; AUC and TPR are within the subgroup."
+    ]
+    if breakdown.withheld:
+        sentences.append(f"Left out as too small to hide in: {breakdown.withheld:,}.")
+    if unlisted := len(breakdown.subgroups) - len(rows):
+        sentences.append(f"{unlisted} more are in report.html.")
+    return Table(_titled(f"By {breakdown.column}", report, point), header, rows, (" ".join(sentences),))
+
+
+def canary_tables(report: MembershipReport) -> list[Table]:
+    key = fpr_key(report.fpr)
+    measured = {point.defense: point.canaries.kinds for point in report.points if point.canaries}
+    kinds = sorted({kind for by_kind in measured.values() for kind in by_kind})
+    if not kinds:
+        return []
+    rows = [
+        [spec_cell(defense), *(percent_cell(by_kind[kind].tpr[key] if kind in by_kind else None) for kind in kinds)]
+        for defense, by_kind in measured.items()
+    ]
+    note = f"TPR of the strongest attack at {rate(report.fpr)} FPR. The worst kind is the one that counts."
+    return [Table("By kind of canary", ["Defense", *kinds], rows, (note,))]
+
+
+def guarantee_tables(report: MembershipReport) -> list[Table]:
+    rows = [
+        [
+            spec_cell(point.defense),
+            Cell(f"{claim.epsilon:.2f}"),
+            Cell(f"{claim.delta:g}"),
+            Cell(claim.unit),
+            Cell(claim.accountant),
+            UNMEASURED if point.empirical_epsilon is None else Cell(f"{point.empirical_epsilon:.2f}"),
+        ]
+        for point in report.points
+        if (claim := point.guarantee)
+    ]
+    header = ["Defense", "Epsilon spent", "Delta", "Protects one", "Accountant", "Epsilon shown"]
+    note = (
+        "Epsilon shown is a 95% lower bound from attacking canaries. Above the epsilon spent, "
+        "it would refute the claim."
+    )
+    return [Table("Guarantees", header, rows, (note,))] if rows else []
+
+
+def fit_table(report: MembershipReport) -> Table:
+    rows = [
+        [spec_cell(point.defense), *map(percent_cell, (point.train_accuracy, point.accuracy, point.gap))]
+        for point in report.points
+    ]
+    note = (
+        f"Always guessing the commonest class scores {percent(report.data.majority_share or 0)}. "
+        "A small gap does not mean a small leak."
+    )
+    return Table("Accuracy on members and on outsiders", ["Defense", "Members", "Outsiders", "Gap"], rows, (note,))

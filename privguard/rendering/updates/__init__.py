@@ -1,0 +1,1 @@
+"""The prose, tables and plots of a report on updates."""

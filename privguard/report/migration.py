@@ -1,0 +1,34 @@
+"""Bringing a stored report up to the current format."""
+
+import re
+
+from privguard.report.schema import AttackFigures, Leakage, MembershipReport, Point
+
+_LABEL = re.compile(r"(?P<attack>.*?)(/(?P<repeats>\d+|unlimited)-queries)?(/(?P<view>sum|max))?", re.DOTALL)
+
+
+def from_format_1(report: MembershipReport) -> MembershipReport:
+    """Format 1 held an attack's name, repeats and view only in its key, such as `lira/100-queries/sum`."""
+    return report.model_copy(update={"points": [_point(point) for point in report.points]})
+
+
+def _point(point: Point) -> Point:
+    views = {name: _leakage(value) for name, value in point if isinstance(value, Leakage)}
+    return point.model_copy(update=views)
+
+
+def _leakage(leakage: Leakage) -> Leakage:
+    attacks = {label: _attack(label, figures) for label, figures in leakage.attacks.items()}
+    return leakage.model_copy(update={"attacks": attacks})
+
+
+def _attack(label: str, figures: AttackFigures) -> AttackFigures:
+    parts = _LABEL.fullmatch(label)
+    assert parts  # every text matches
+    repeats = parts["repeats"] or "1"
+    fields = {
+        "attack": parts["attack"],
+        "repeats": repeats if repeats == "unlimited" else int(repeats),
+        "view": parts["view"] or "record",
+    }
+    return figures.model_copy(update=fields)

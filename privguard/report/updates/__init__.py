@@ -1,1 +1,0 @@
-"""The report on online updates: its schema, tables and plots."""

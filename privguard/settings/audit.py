@@ -1,0 +1,78 @@
+"""The options of `audit`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from privguard.settings.flag import Flag, Panel
+from privguard.settings.options import Many
+from privguard.settings.run import AttackSettings, Column, Source
+
+_AS_TRAINED = "As the target was trained."
+
+
+def _class_names(given: Any) -> list[str]:
+    names = given.split(",") if isinstance(given, str) else given
+    return [str(name).strip() for name in names]
+
+
+class AuditSettings(AttackSettings):
+    default_out = "privguard-audit"
+    panels = (Panel.DATA, Panel.RUN, Panel.REFERENCES, Panel.ATTACKS)
+    reworded = {
+        "data_dir": None,
+        "hidden": Flag(Panel.REFERENCES, "N", "With a built-in --model, its hidden units."),
+        "epochs": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
+        "batch_size": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
+        "lr": Flag(Panel.REFERENCES, "RATE", _AS_TRAINED),
+        "augment": Flag(Panel.REFERENCES, None, "The target trained on flips and shifts."),
+        "models": Flag(Panel.ATTACKS, "K", "Reference models, in pairs; {default} by default."),
+    }
+
+    target: Annotated[
+        Source, Flag(None, "[MODEL]", "A .skops file, torch weights, a bundle from train, or a trusted pickle.")
+    ] = None
+    members: Annotated[
+        Source,
+        Flag(Panel.DATA, "FILE", "The records that the model trained on.", before="label"),
+    ] = None
+    non_members: Annotated[
+        Source, Flag(Panel.DATA, "FILE", "Records from the same source that it did not.", before="label")
+    ] = None
+    predictions: Annotated[
+        Path | None, Flag(Panel.DATA, "FILE", "Saved outputs from any framework, as .npz or CSV.", before="label")
+    ] = None
+    trust_pickle: Annotated[bool, Flag(Panel.RUN, None, "Load a file that can run code.", before="seed")] = False
+    model: Annotated[
+        Source,
+        Flag(Panel.REFERENCES, "FACTORY", "file.py:factory, which builds the untrained module.", before="hidden"),
+    ] = None
+    train_fn: Annotated[
+        Source,
+        Flag(
+            Panel.REFERENCES,
+            "FUNCTION",
+            "file.py:train, called as train(model, X, y). Estimators too.",
+            before="hidden",
+        ),
+    ] = None
+    optimizer: Annotated[
+        Literal["adam", "sgd"] | None,
+        Flag(Panel.REFERENCES, "NAME", "adam (the default), or sgd with momentum 0.9.", before="augment"),
+    ] = None
+    weight_decay: Annotated[
+        float | None, Field(ge=0), Flag(Panel.REFERENCES, "STRENGTH", _AS_TRAINED, before="augment")
+    ] = None
+    classes: Annotated[
+        list[str],
+        BeforeValidator(_class_names),
+        Flag(Panel.DATA, "A,B,...", "The label of each of the model's outputs, in order.", before="header"),
+    ] = []
+    by: Annotated[
+        list[Column],
+        Many,
+        Flag(
+            Panel.DATA, "COLUMN", "Also report leakage by this column. Repeatable.", repeatable=True, before="classes"
+        ),
+    ] = []

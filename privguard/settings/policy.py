@@ -1,0 +1,81 @@
+"""The limits that a release must meet: the options of `gate`, and the keys of a policy file."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from privguard.settings.flag import Flag, Panel
+from privguard.settings.options import Options
+from privguard.settings.rates import HEADLINE_FPR, Fpr, Rate
+
+EVERY_ATTACK = "*"  # as a key of max_gain
+
+PolicyFile = Annotated[Path | None, Flag(Panel.LIMITS, "FILE", "A TOML file of limits. Flags win.", before="defense")]
+
+
+def _gains(given: Any) -> Any:
+    """`10%`, `label=10%`, a list of these, or a table by attack."""
+    if isinstance(given, dict):
+        return {name.lower(): limit for name, limit in given.items()}
+    items = given if isinstance(given, list | tuple) else [given]
+    pairs = [str(item).rpartition("=") for item in items]
+    return {name.strip().lower() or EVERY_ATTACK: limit for name, _, limit in pairs}
+
+
+class Limits(Options):
+    """Those that `compare` takes too."""
+
+    max_tpr: Annotated[
+        Rate | None, Flag(Panel.LIMITS, "RATE", "The most members that an attack may find at the FPR, as 10% or 0.1.")
+    ] = None
+    max_auc: Annotated[Rate | None, Flag(Panel.LIMITS, "AUC", "The highest AUC that an attack may reach.")] = None
+    max_epsilon: Annotated[
+        float | None, Field(gt=0), Flag(Panel.LIMITS, "EPS", "The largest epsilon. A model with no guarantee fails.")
+    ] = None
+    min_accuracy: Annotated[Rate | None, Flag(Panel.LIMITS, "RATE", "The least accuracy.")] = None
+
+
+class Policy(Limits):
+    fpr: Annotated[
+        Fpr, Flag(Panel.LIMITS, "RATE", "The FPR of --max-tpr; {default:.0%} by default.", before="max_auc")
+    ] = HEADLINE_FPR
+    max_subgroup_tpr: Annotated[
+        Rate | None, Flag(Panel.LIMITS, "RATE", "The same for each class, and each subgroup of --by.", before="max_auc")
+    ] = None
+    max_delta: Annotated[
+        float,
+        Field(gt=0, lt=1),
+        Flag(Panel.LIMITS, "DELTA", "The largest delta for --max-epsilon; 1e-5 by default.", before="min_accuracy"),
+    ] = 1e-5
+    max_gain: Annotated[
+        dict[str, Rate],
+        BeforeValidator(_gains),
+        Flag(
+            Panel.LIMITS,
+            "RATE",
+            "For updates: on every attack's gain over its baseline, or as ATTACK=RATE. Repeatable.",
+            repeatable=True,
+        ),
+    ] = {}
+    defense: Annotated[str | None, Flag(Panel.LIMITS, "SPEC", "Picks a point of a sweep.")] = None
+    update_size: Annotated[
+        int | None, Field(gt=0), Flag(Panel.LIMITS, "N", "Picks one update size; all by default.")
+    ] = None
+    queries_only: Annotated[
+        bool,
+        Flag(Panel.LIMITS, None, "The model is served, and its files are not shared."),
+    ] = False
+
+    @property
+    def limits_leakage(self) -> bool:
+        return any([self.max_tpr, self.max_subgroup_tpr, self.max_auc, self.max_epsilon, self.max_gain])
+
+    @model_validator(mode="after")
+    def _has_limits(self) -> Self:
+        if not (self.limits_leakage or self.min_accuracy):
+            raise ValueError(
+                "set at least one limit: --max-tpr, --max-auc, --max-epsilon, --min-accuracy or --max-gain, "
+                "or a --policy file that does"
+            )
+        return self

@@ -1,0 +1,185 @@
+"""The options that several commands share, and how a report records them."""
+
+import shlex
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from privguard.paths import shareable
+from privguard.settings.flag import Flag, Panel, flag_name
+from privguard.settings.options import Many, Options
+from privguard.settings.rates import HEADLINE_FPR, STANDARD_FPRS, Fpr
+
+_PLACES = {"out", "progress", "cache_dir", "no_cache", "scheduler"}  # where a run happens does not change its result
+
+Column = str | int
+Source = Any  # a built-in name, a path, `file.py:name`, or in Python the object itself
+
+Data = Annotated[
+    Source,
+    Flag(
+        None,
+        None,
+        "digits (the default), mnist, fashion-mnist, cifar10, cifar100, a table, an .npz with X and y, "
+        "or a folder of class folders of images.",
+    ),
+]
+Records = Annotated[int | None, Field(gt=0), Flag(Panel.DATA, "N", "Use a random N records.")]
+Model = Annotated[
+    Source,
+    Flag(
+        Panel.MODEL,
+        "NAME",
+        "logistic, mlp (the default), cnn, tanh-cnn, resnet, forest, boosting, module:factory or file.py:factory.",
+        before="hidden",
+    ),
+]
+Defenses = Annotated[
+    list[str],
+    Many,
+    Flag(
+        Panel.MODEL,
+        "SPEC",
+        "Such as dp-sgd:epsilon=1,3,8; + stacks defenses. Repeatable. The default is a sweep.",
+        repeatable=True,
+    ),
+]
+Attacks = Annotated[
+    list[str],
+    Many,
+    Flag(Panel.ATTACKS, "NAME", "Repeatable. The default is every attack that applies.", repeatable=True),
+]
+CacheDir = Annotated[
+    Path | None,
+    Flag(Panel.RUN, "DIR", "Where finished models are cached; ~/.cache/privguard by default.", before="out"),
+]
+ConfigFile = Annotated[
+    Path | None, Flag(Panel.RUN, "FILE", "A TOML file with the same names as these options. Flags win.")
+]
+
+
+class RunSettings(Options):
+    default_out: ClassVar[str]  # on the command line; in Python, nothing is written without `out`
+
+    label: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The class column, by name or by number from 1.")] = None
+    group: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The column that names the person.")] = None
+    drop: Annotated[
+        list[Column], Many, Flag(Panel.DATA, "COLUMN", "A column to leave out. Repeatable.", repeatable=True)
+    ] = []
+    header: Annotated[
+        int | None,
+        Field(ge=0),
+        Flag(Panel.DATA, "LINE", "The line of a table's column names, or 0 for none, if unclear."),
+    ] = None
+    decimal: Annotated[
+        Literal[".", ","] | None, Flag(Panel.DATA, "MARK", "A table's decimal mark, . or , if unclear.")
+    ] = None
+    data_dir: Annotated[
+        Path | None, Flag(Panel.DATA, "DIR", "Where torchvision's datasets are, or are downloaded to.")
+    ] = None
+    seed: Annotated[
+        int, Field(ge=0, lt=2**32), Flag(Panel.RUN, "N", "The same seed gives the same report; {default} by default.")
+    ] = 0
+    device: Annotated[str, Flag(Panel.RUN, "NAME", "auto (the default), cpu, cuda or cuda:N.")] = "auto"
+    out: Annotated[Path | None, Flag(Panel.RUN, "DIR", "The report folder; {settings.default_out} by default.")] = None
+    progress: bool = True
+
+    def reading(self) -> dict[str, Any]:
+        """The keywords of the data loaders."""
+        return {name: getattr(self, name) for name in ("label", "group", "drop", "header", "decimal", "data_dir")}
+
+    def recorded(self) -> dict[str, Any]:
+        """The options as report.json holds them: paths in their shareable form, and objects by their type's name."""
+        recorded = {}
+        for name, value in self:
+            if name in _PLACES:
+                continue
+            if self._holds_object(name):
+                recorded[name] = f"<{type(value).__name__}>"
+            elif isinstance(value, PathLike) or (isinstance(value, str) and self._is_source(name)):
+                recorded[name] = shareable(value)
+            else:
+                recorded |= self.model_dump(include={name})
+        return recorded
+
+    def command(self, name: str, argument: str) -> str | None:
+        """The command line with these options, or None if one of them is a Python object."""
+        given = {option: value for option, value in self.recorded().items() if option in self.model_fields_set}
+        if any(map(self._holds_object, given)):
+            return None
+        if "classes" in given:
+            given["classes"] = ",".join(given["classes"])
+        arguments = [given.pop(argument)] if argument in given else []
+        return command_line(name, arguments, given)
+
+    def _is_source(self, name: str) -> bool:
+        return type(self).model_fields[name].annotation is Source
+
+    def _holds_object(self, name: str) -> bool:
+        return self._is_source(name) and not isinstance(getattr(self, name), str | PathLike | None)
+
+
+def command_line(name: str, arguments: list[str], options: dict[str, Any]) -> str:
+    """`options` are as `RunSettings.recorded` gives them."""
+    words = ["privguard", name, *arguments]
+    for option, value in options.items():
+        for item in value if isinstance(value, list) else [value]:
+            if item is True:
+                words.append(flag_name(option))
+            elif item is not False and item is not None:
+                words += [flag_name(option), str(item)]
+    return shlex.join(words)
+
+
+class RecipeSettings(RunSettings):
+    hidden: Annotated[
+        int,
+        Field(gt=0, le=65_536),
+        Flag(Panel.MODEL, "N", "Units in the hidden layer of mlp and cnn; {default} by default."),
+    ] = 128
+    epochs: Annotated[
+        int | None, Field(gt=0), Flag(Panel.MODEL, "N", "Passes over the data; by default it follows the data's size.")
+    ] = None
+    batch_size: Annotated[
+        int | None,
+        Field(gt=0),
+        Flag(Panel.MODEL, "N", "Records per step. DP-SGD has its own."),
+    ] = None
+    lr: Annotated[
+        float | None,
+        Field(gt=0),
+        Flag(Panel.MODEL, "RATE", "Adam's learning rate; 0.001 by default. DP-SGD has its own."),
+    ] = None
+    augment: Annotated[bool, Flag(Panel.MODEL, None, "Flip and shift images in training.")] = False
+
+
+class AttackSettings(RecipeSettings):
+    attack: Attacks = []
+    models: Annotated[
+        int, Field(le=1024), Flag(Panel.ATTACKS, "K", "Models per point, in complementary pairs; {default} by default.")
+    ] = 16
+    fpr: Annotated[
+        list[Fpr],
+        Many,
+        Flag(
+            Panel.ATTACKS,
+            "RATE",
+            "Adds a false-positive rate to 10%, 1% and 0.1%, and makes it the headline. Repeatable.",
+            repeatable=True,
+        ),
+    ] = []
+    cache_dir: CacheDir = None
+    no_cache: Annotated[bool, Flag(Panel.RUN, None, "Neither read nor write the cache.", before="out")] = False
+    scheduler: Annotated[
+        str | None, Flag(Panel.RUN, "ADDRESS", "Train on this Dask cluster, which is sent the data.", before="out")
+    ] = None
+
+    @property
+    def headline_fpr(self) -> float:
+        return self.fpr[0] if self.fpr else HEADLINE_FPR
+
+    @property
+    def fprs(self) -> list[float]:
+        return sorted({*STANDARD_FPRS, *self.fpr}, reverse=True)

@@ -1,0 +1,31 @@
+"""The options of `train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from privguard.settings.flag import Flag, Panel
+from privguard.settings.rates import Rate
+from privguard.settings.run import Data, Defenses, Model, RecipeSettings
+
+
+class TrainSettings(RecipeSettings):
+    default_out = "privguard-model"
+    reworded = {
+        "defense": Flag(Panel.MODEL, "SPEC", "Such as dp-sgd:epsilon=8; + stacks defenses.", repeatable=True),
+        "seed": Flag(Panel.RUN, "N", "{default} by default. Under dp-sgd it is unused, and never stored."),
+        "out": Flag(Panel.RUN, "DIR", "Gets bundle/ and private/; {settings.default_out} by default."),
+    }
+
+    data: Data = "digits"
+    model: Model = "mlp"
+    defense: Defenses = []
+    holdout: Annotated[
+        Rate, Flag(Panel.DATA, "RATE", "The share kept back for the audit; {default:.0%} by default.")
+    ] = 0.2
+    one_row_per_person: Annotated[
+        bool, Flag(Panel.DATA, None, "Keep each person's first row, so that epsilon is per person.")
+    ] = False
+    schema_file: Annotated[
+        Path | None,
+        Flag(Panel.DATA, "FILE", "With dp-sgd: TOML with the classes, ranges and categories that are public."),
+    ] = None

@@ -1,0 +1,37 @@
+"""The limit on epsilon, which means nothing without its delta and its unit."""
+
+import math
+from collections.abc import Iterator
+
+from privguard.report.reading import AnyPoint, AnyReport
+from privguard.report.schema import Point
+from privguard.settings.policy import Policy
+from privguard.verdict.findings import Finding
+
+_PER_ROW = "the guarantee is per row, and people have several rows."
+
+
+def epsilon_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iterator[Finding]:
+    if not policy.max_epsilon:
+        return
+    if point.guarantee is None or point.epsilon is None:
+        yield Finding("epsilon", "fail", "the model has no differential privacy guarantee. Train it with dp-sgd.")
+    elif objection := _wrong_unit(report, point):
+        yield Finding("epsilon", "fail", objection)
+    else:
+        spent = max(point.epsilon, point.guarantee.epsilon)
+        delta = point.guarantee.delta
+        within = spent <= policy.max_epsilon and delta <= policy.max_delta
+        stated = (
+            f"{math.ceil(spent * 1e3) / 1e3:g} at delta {delta:g}, "
+            f"against a limit of {policy.max_epsilon:g} at {policy.max_delta:g}"
+        )
+        yield Finding("epsilon", "pass" if within else "fail", stated)
+
+
+def _wrong_unit(report: AnyReport, point: AnyPoint) -> str | None:
+    if isinstance(point, Point):
+        per_record = point.guarantee and point.guarantee.unit == "record"
+        return f"{_PER_ROW} Train with --one-row-per-person." if per_record and point.persons else None
+    data = report.data
+    return _PER_ROW if data.persons and data.used and data.persons < data.used else None

@@ -1,0 +1,91 @@
+"""Holding a report to a policy. A limit passes on its confidence bound, and nothing passes on missing evidence."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from privguard.errors import InputError, unknown
+from privguard.paths import shareable
+from privguard.report.reading import AnyPoint, AnyReport
+from privguard.report.schema import MembershipReport, Point
+from privguard.report.updates import UpdatePoint, UpdatesReport
+from privguard.settings.policy import Policy
+from privguard.spec import same_spec
+from privguard.verdict.accuracy import accuracy_findings
+from privguard.verdict.epsilon import epsilon_findings
+from privguard.verdict.evidence import failed_checks, point_faults
+from privguard.verdict.findings import Finding, Verdict
+from privguard.verdict.gains import gain_findings, missing_attacks
+from privguard.verdict.leakage import leakage_findings, subgroup_remarks
+
+
+def judge(report: AnyReport, policy: Policy) -> Verdict:
+    points = _chosen_points(report, policy)
+    report_faults = failed_checks(report.checks)
+    findings = [*report_faults, *missing_attacks(points, policy)]
+    remarks = []
+    if not policy.limits_leakage:
+        remarks.append("The policy sets no limit on leakage, so this says nothing of privacy.")
+    for point in points:
+        faults = point_faults(report, point)
+        limits = list(_limit_findings(report, point, policy))
+        if report_faults or faults:
+            limits = [_on_faulty_evidence(finding) for finding in limits]
+        findings += [_at_point(finding, point) for finding in (*faults, *limits)]
+        if isinstance(point, Point):
+            remarks += subgroup_remarks(point, policy)
+    return Verdict(_subject(report, points[0].defense), tuple(findings), tuple(remarks))
+
+
+def _chosen_points(report: AnyReport, policy: Policy) -> Sequence[AnyPoint]:
+    """Those of one defense. Under updates it has one for each size, and all count unless the policy picks one."""
+    if isinstance(report, MembershipReport):
+        if policy.max_gain or policy.update_size:
+            raise InputError(
+                f"--max-gain and --update-size are for updates reports, and this one is from {report.kind}."
+            )
+        return [report.point(policy.defense)]
+    if policy.max_tpr or policy.max_auc or policy.max_subgroup_tpr:
+        raise InputError("An updates report is gated with --max-gain, not --max-tpr or --max-auc.")
+    defenses = report.defenses()
+    if policy.defense is None and len(defenses) > 1:
+        raise InputError(f"This report has several defenses. Pick one with --defense: {', '.join(defenses)}.")
+    defense = policy.defense or defenses[0]
+    points = [point for point in report.points if same_spec(point.defense, defense)]
+    if not points:
+        raise unknown("point", defense, defenses)
+    points = [point for point in points if policy.update_size in (None, point.update_size)]
+    if not points:
+        raise InputError(f"The report has no update of size {policy.update_size} under that defense.")
+    return points
+
+
+def _limit_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iterator[Finding]:
+    if isinstance(point, UpdatePoint):
+        yield from gain_findings(point, policy)
+    else:
+        assert isinstance(report, MembershipReport)
+        yield from leakage_findings(report, point, policy)
+    yield from epsilon_findings(report, point, policy)
+    yield from accuracy_findings(point, policy)
+
+
+def _on_faulty_evidence(finding: Finding) -> Finding:
+    """A low figure from faulty evidence must not be shown in green."""
+    if finding.outcome != "pass":
+        return finding
+    return Finding(finding.name, "undecided", f"{finding.detail}, on faulty evidence.")
+
+
+def _at_point(finding: Finding, point: AnyPoint) -> Finding:
+    if isinstance(point, UpdatePoint):
+        return replace(finding, name=f"{finding.name}, size {point.update_size}")
+    return finding
+
+
+def _subject(report: AnyReport, defense: str) -> str:
+    subject = shareable(report.model)  # format 1 holds the name as it was given
+    if defense != "none":
+        subject += f" with {defense}"
+    if isinstance(report, UpdatesReport):
+        subject += " under updates"
+    return subject

@@ -1,0 +1,133 @@
+"""Weighing accuracy against leakage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from privguard.report.reading import AnyPoint
+from privguard.report.schema import MembershipReport, Point
+from privguard.report.text import percent, rate
+from privguard.report.updates import STREAM, UpdatePoint
+from privguard.settings.policy import Policy
+from privguard.stats.estimate import Estimate
+from privguard.verdict.gate import judge
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    point: AnyPoint
+    leakage: Estimate
+    accuracy: Estimate
+
+
+def pareto_front(pairs: Sequence[tuple[float, float]]) -> list[int]:
+    """Indices of the (leakage, accuracy) pairs that no other beats on both, from least leakage up."""
+    front: list[int] = []
+    for index in sorted(range(len(pairs)), key=lambda i: (pairs[i][0], -pairs[i][1])):
+        if not front or pairs[index][1] > pairs[front[-1]][1]:
+            front.append(index)
+    return front
+
+
+def _most_worthwhile(
+    plain: _Candidate, candidates: Sequence[_Candidate], *, below: float, chance: float, guessing: float
+) -> _Candidate | None:
+    """The candidate whose benefit most exceeds its cost, if any does. Its leakage must be clearly `below`.
+
+    The benefit is the share of the undefended leakage above `chance` that it removes. The cost is the share of the
+    undefended accuracy above `guessing` that it gives up.
+    """
+
+    def worth(candidate: _Candidate) -> float:
+        removed = plain.leakage.value - max(candidate.leakage.value, chance)
+        lost = plain.accuracy.value - candidate.accuracy.value
+        benefit = removed / max(plain.leakage.value - chance, 1e-9)
+        cost = lost / max(plain.accuracy.value - guessing, 0.01)
+        return benefit - cost
+
+    eligible = [
+        candidate
+        for candidate in candidates
+        if all(check.passed for check in candidate.point.checks)
+        and candidate.leakage.high < below
+        and candidate.accuracy.value > guessing
+        and worth(candidate) > 0
+    ]
+    return max(eligible, key=lambda candidate: (worth(candidate), candidate.point.defense), default=None)
+
+
+def _membership_candidate(point: Point, fpr: float) -> _Candidate | None:
+    worst = point.worst_view(fpr)
+    return _Candidate(point, worst[1], point.accuracy) if worst and point.accuracy else None
+
+
+def _update_candidate(point: UpdatePoint) -> _Candidate | None:
+    strongest = point.strongest()
+    return _Candidate(point, strongest[1], point.accuracy_later) if strongest and point.accuracy_later else None
+
+
+def best_tradeoff(report: MembershipReport) -> tuple[str | None, str]:
+    """The recommended defense, if any, and one sentence on it."""
+    undefended = report.point("none")
+    if undefended.broken or not undefended.accuracy:
+        return None, f"The undefended model is broken ({undefended.broken}), so there is no trade-off to weigh."
+    fpr = undefended.measured_fpr(report.fpr) or report.fpr
+    worst = undefended.worst_view(fpr)
+    if worst is None:
+        return None, "There are too few records to measure leakage at a low false-positive rate."
+    view, leakage = worst
+    plain = _Candidate(undefended, leakage, undefended.accuracy)
+    as_it_is = (
+        f"an attacker finds {percent(leakage.value)} of {view} at {rate(fpr)} FPR, "
+        f"at {percent(plain.accuracy.value)} accuracy"
+    )
+    if len(report.points) == 1:
+        return None, f"With no defense, {as_it_is}."
+    guessing = report.data.majority_share or 0.0
+    candidates = [candidate for point in report.points if (candidate := _membership_candidate(point, fpr))]
+    best = _most_worthwhile(plain, candidates, below=leakage.value, chance=fpr, guessing=guessing)
+    if best is None:
+        return None, f"No defense tried is clearly worth its cost; with none, {as_it_is}."
+    sentence = (
+        f"Best trade-off: {best.point.defense} cuts the share of the most exposed records found at {rate(fpr)} FPR "
+        f"from {percent(leakage.value)} to {percent(best.leakage.value)}, and takes accuracy from "
+        f"{percent(plain.accuracy.value)} to {percent(best.accuracy.value)}"
+    )
+    if best.accuracy.low <= guessing:
+        sentence += ", which is no clear gain on always guessing one class"
+    return best.point.defense, f"{sentence}."
+
+
+def best_update_tradeoff(points: Sequence[UpdatePoint]) -> str | None:
+    """One sentence on `points` of one size, the undefended one first. None if there is nothing to weigh."""
+    undefended, *defended = points
+    plain = _update_candidate(undefended)
+    if not defended or plain is None or plain.leakage.low <= 0:
+        return None
+    candidates = [candidate for point in defended if (candidate := _update_candidate(point))]
+    best = _most_worthwhile(plain, candidates, below=plain.leakage.low, chance=0, guessing=0)
+    if best is None:
+        return f"At size {undefended.update_size}, no defense tried is shown to be worth its cost."
+    return (
+        f"Best trade-off at size {undefended.update_size}: {best.point.defense} cuts the strongest attack's gain over "
+        f"guessing from {percent(plain.leakage.value)} to {percent(max(best.leakage.value, 0))}, and takes accuracy "
+        f"after {STREAM} updates from {percent(plain.accuracy.value)} to {percent(best.accuracy.value)}."
+    )
+
+
+def best_within(report: MembershipReport, policy: Policy) -> tuple[str | None, str]:
+    """The most accurate point that the gate would pass, if any, and one sentence on it."""
+    passing = []
+    undecided = []
+    for point in report.points:
+        outcome = judge(report, policy.model_copy(update={"defense": point.defense})).outcome
+        if outcome == "pass" and point.accuracy:
+            passing.append((point.accuracy.value, point.defense))
+        elif outcome == "undecided":
+            undecided.append(point.defense)
+    if passing:
+        accuracy, defense = max(passing)
+        return defense, f"The most accurate point that meets the limits is {defense}, at {percent(accuracy)} accuracy."
+    sentence = "No point is shown to meet the limits"
+    if undecided:
+        sentence += f"; the evidence cannot decide on {', '.join(undecided)}, and privguard gate says what would"
+    return None, f"{sentence}."
