@@ -4,8 +4,8 @@ from pathlib import Path
 
 import privguard
 from benchmarks.common import arguments, print_header, print_row, source
-from privguard.report.rendering import render_files
-from privguard.report.tables import main_table
+from privguard.rendering.folder import render_files
+from privguard.rendering.tables import main_table
 
 DEFENSES = ["dp-sgd:epsilon=1,8", "weight-decay:strength=0.01", "dropout:rate=0.8", "label-smoothing", "early-stopping"]
 DEFENSES += [

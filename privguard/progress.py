@@ -7,7 +7,7 @@ from typing import Self
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
-from privguard.report.terminal import make_console
+from privguard.rendering.terminal import make_console
 from privguard.report.text import printable
 
 _QUIET_SECONDS = 20  # the longest that a log goes without a line

@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from privguard.cli import app
+from privguard.cli.app import app
 from privguard.data.declared import Declared
 
 ROOT = Path(__file__).parent.parent

@@ -10,10 +10,11 @@ from privguard.experiment.from_predictions import from_predictions
 from privguard.experiment.grading import grade
 from privguard.files import PRIVATE, check_folder
 from privguard.progress import Progress
-from privguard.report.prose import audit_summary
-from privguard.report.rendering import REPORT_FILES, write_report
+from privguard.rendering.folder import REPORT_FILES, write_report
+from privguard.rendering.prose import audit_summary
 from privguard.report.schema import FORMAT, MembershipReport
-from privguard.settings.commands import AuditSettings, versions
+from privguard.report.versions import versions
+from privguard.settings.audit import AuditSettings
 from privguard.verdict.artifact import describe_artifact, mark_unfinished
 
 RISK_TABLE = "risk.csv"

@@ -14,12 +14,12 @@ from privguard.errors import InputError
 from privguard.experiment.preparing import describe
 from privguard.files import check_folder
 from privguard.progress import Progress
-from privguard.report.rendering import REPORT_FILES, write_report
+from privguard.rendering.folder import REPORT_FILES, write_report
+from privguard.rendering.updates.plots import CAPTIONS
+from privguard.rendering.updates.prose import summarise
 from privguard.report.schema import FORMAT
-from privguard.report.updates.plots import CAPTIONS
-from privguard.report.updates.schema import UpdatesReport
-from privguard.report.updates.summary import summarise
-from privguard.settings.commands import versions
+from privguard.report.updates import UpdatesReport
+from privguard.report.versions import versions
 from privguard.settings.updates import UpdatesSettings
 from privguard.training.job import Corpus, choose_device
 from privguard.training.run.orders import one_thread

@@ -16,14 +16,17 @@ from privguard.experiment.sweeping import Fleet, unmeasured_point
 from privguard.files import check_folder
 from privguard.models import Model, resolve_model
 from privguard.progress import Progress
-from privguard.report.rendering import REPORT_FILES
+from privguard.rendering.folder import REPORT_FILES
 from privguard.report.schema import FORMAT, MembershipReport, Point
-from privguard.report.tradeoff import best_tradeoff, best_within
-from privguard.settings.commands import CompareSettings, TrainSettings, command_line, versions
+from privguard.report.versions import versions
+from privguard.settings.compare import CompareSettings
+from privguard.settings.policy import Policy
+from privguard.settings.run import command_line
+from privguard.settings.train import TrainSettings
 from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
 from privguard.verdict.artifact import mark_unfinished
-from privguard.verdict.policy import Policy
+from privguard.verdict.tradeoff import best_tradeoff, best_within
 
 _ATTACK_WORK = 0.3  # of attacking a fleet, as a share of training it
 

@@ -24,7 +24,8 @@ from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, write_files
 from privguard.models import resolve_model
 from privguard.progress import Progress
 from privguard.report.text import percents
-from privguard.settings.commands import TrainSettings, versions
+from privguard.report.versions import versions
+from privguard.settings.train import TrainSettings
 from privguard.stats.estimate import non_members_needed
 from privguard.stats.proportions import proportion
 from privguard.training.fleet import train_one

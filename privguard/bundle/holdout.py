@@ -6,7 +6,7 @@ from privguard.bundle.private_folder import VALIDATION_SHARE
 from privguard.data import Dataset, units
 from privguard.errors import InputError
 from privguard.experiment.game import check_units
-from privguard.settings.commands import TrainSettings
+from privguard.settings.train import TrainSettings
 
 
 def assign_roles(

@@ -12,7 +12,7 @@ from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.experiment import preparing
 from privguard.progress import Progress
-from privguard.settings.commands import TrainSettings
+from privguard.settings.train import TrainSettings
 from privguard.training.recipe import PrivacyPlan
 
 _FEWEST_TO_NAME = 5  # a category with fewer records is not written into a bundle

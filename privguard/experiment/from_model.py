@@ -19,7 +19,7 @@ from privguard.experiment.target import Target
 from privguard.models.estimators import stores_records
 from privguard.progress import Progress
 from privguard.report.schema import Guarantee
-from privguard.settings.commands import AuditSettings
+from privguard.settings.audit import AuditSettings
 from privguard.training.fleet import rehearse
 from privguard.training.job import Corpus, Job
 from privguard.training.probes import PROBES

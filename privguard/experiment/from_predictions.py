@@ -16,7 +16,7 @@ from privguard.errors import InputError
 from privguard.experiment import checks, preparing
 from privguard.experiment.grading import Evidence, check_sides, named_column
 from privguard.experiment.suite import Service, Suite
-from privguard.settings.commands import AuditSettings
+from privguard.settings.audit import AuditSettings
 
 
 def _logits(outputs: Outputs) -> list[np.ndarray]:

@@ -19,7 +19,8 @@ from privguard.experiment.claims import check_claim
 from privguard.experiment.suite import Scores, Service, Suite, query_plans
 from privguard.report.schema import Check, Guarantee, Point
 from privguard.report.text import as_csv
-from privguard.settings.commands import AuditSettings, Column
+from privguard.settings.audit import AuditSettings
+from privguard.settings.run import Column
 from privguard.stats.proportions import difference, proportion
 
 _FEWEST_RECORDS = 20  # on each side

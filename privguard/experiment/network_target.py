@@ -17,7 +17,7 @@ from privguard.errors import InputError, ModelError, blame
 from privguard.experiment.target import Target, with_numbered_classes
 from privguard.models import Model, resolve_model
 from privguard.models.loading import load_weights, reinitialised
-from privguard.settings.commands import AuditSettings
+from privguard.settings.audit import AuditSettings
 from privguard.training.fleet import Trained
 from privguard.training.modules import query
 

@@ -19,7 +19,7 @@ from privguard.experiment.target import Target, with_classes
 from privguard.models.estimators import check_classifier
 from privguard.models.factories import import_object
 from privguard.models.loading import load_model_file
-from privguard.settings.commands import AuditSettings
+from privguard.settings.audit import AuditSettings
 from privguard.verdict.artifact import bundle_folder
 
 _RECIPE = ("epochs", "batch_size", "lr", "optimizer", "weight_decay")

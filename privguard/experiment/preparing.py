@@ -12,7 +12,7 @@ from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.models import Model
 from privguard.report.schema import Data
-from privguard.settings.commands import AttackSettings, RecipeSettings
+from privguard.settings.run import AttackSettings, RecipeSettings
 from privguard.training.fleet import rehearse
 from privguard.training.job import Corpus, choose_device
 from privguard.training.probes import AUGMENTED_QUERIES

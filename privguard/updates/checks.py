@@ -7,7 +7,7 @@ import numpy as np
 from privguard.attacks.updates import UPDATE_ATTACKS, UpdateAttack
 from privguard.report.schema import DP_CLAIM, Check
 from privguard.report.text import percent
-from privguard.report.updates.schema import UpdatePoint
+from privguard.report.updates import UpdatePoint
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
 from privguard.updates.rounds import Round

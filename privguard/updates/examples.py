@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from privguard.data import Categorical, Date, Encoder
-from privguard.report.plots.style import render, styled
+from privguard.rendering.plots.style import render, styled
 from privguard.report.text import printable
 
 _ACROSS = 12

@@ -13,7 +13,7 @@ from privguard.attacks.updates.evidence import Attacker, Contents, Records, Shad
 from privguard.data import Encoder
 from privguard.defenses import Stack
 from privguard.progress import Progress
-from privguard.report.updates.schema import UpdateGuarantee, UpdatePoint
+from privguard.report.updates import UpdateGuarantee, UpdatePoint
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
 from privguard.stats.proportions import proportion

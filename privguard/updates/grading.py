@@ -9,8 +9,9 @@ import torch
 from privguard.attacks.updates.base import DecodingAttack, Fitted, RecordAttack, UpdateAttack, matched
 from privguard.attacks.updates.evidence import Attacker, Contents, Seen
 from privguard.data import Categorical, Encoder
-from privguard.report.schema import STANDARD_FPRS, Figures, fpr_key
-from privguard.report.updates.schema import ColumnRecovery, Comparison, UpdateFigures
+from privguard.report.schema import Figures, fpr_key
+from privguard.report.updates import ColumnRecovery, Comparison, UpdateFigures
+from privguard.settings.rates import STANDARD_FPRS
 from privguard.stats.estimate import TAIL, Estimate
 from privguard.stats.leakage import Trials
 from privguard.stats.updates import Updates

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from privguard.attacks.updates.evidence import FLOOR, Delta, Seen
 from privguard.defenses import Stack
-from privguard.report.updates.schema import STREAM
+from privguard.report.updates import STREAM
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import network_logits
 from privguard.updates.simulation import Updater

@@ -16,9 +16,10 @@ from torch.nn import functional
 import privguard
 from privguard import InputError, audit_updates, read_report
 from privguard.cli import main
-from privguard.report.terminal import make_console, print_table
-from privguard.report.updates.plots import tradeoff_figure
-from privguard.report.updates.tables import scope, tables
+from privguard.rendering.terminal import make_console, print_table
+from privguard.rendering.updates.plots import tradeoff_figure
+from privguard.rendering.updates.prose import scope
+from privguard.rendering.updates.tables import tables
 from privguard.settings.updates import UpdatesSettings
 from privguard.training.dp.accountant import gaussian_mu
 from privguard.training.modules import seeded

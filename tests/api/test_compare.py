@@ -14,9 +14,9 @@ from torch import nn
 import privguard
 from benchmarks.dp_bugs import BUGS, with_bug
 from privguard.defenses import DEFENSES
-from privguard.report.tables import main_table
-from privguard.report.tradeoff import best_within
-from privguard.verdict.policy import Policy
+from privguard.rendering.tables import main_table
+from privguard.settings.policy import Policy
+from privguard.verdict.tradeoff import best_within
 
 QUICK = {"models": 4, "epochs": 5, "attack": "lira", "defense": "none", "progress": False}
 
