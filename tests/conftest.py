@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -71,3 +72,9 @@ def digits_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def digits_report(digits_folder):
     return privguard.read_report(digits_folder)
+
+
+@pytest.fixture(scope="session")
+def stored():
+    """Opens the stored format-1 report of compare, audit or updates."""
+    return lambda kind: privguard.read_report(Path(__file__).parent / "format-1" / f"{kind}.json")

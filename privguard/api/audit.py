@@ -4,6 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from privguard.api.results import MembershipResult
 from privguard.experiment import preparing
 from privguard.experiment.from_model import from_model
 from privguard.experiment.from_predictions import from_predictions
@@ -12,7 +13,7 @@ from privguard.files import PRIVATE, check_folder
 from privguard.progress import Progress
 from privguard.rendering.folder import REPORT_FILES, write_report
 from privguard.rendering.prose import audit_summary
-from privguard.report.schema import FORMAT, MembershipReport
+from privguard.report.schema import FORMAT
 from privguard.report.versions import versions
 from privguard.settings.audit import AuditSettings
 from privguard.verdict.artifact import describe_artifact, mark_unfinished
@@ -27,7 +28,7 @@ def audit(
     *,
     config: str | PathLike[str] | None = None,
     **options: Any,
-) -> MembershipReport:
+) -> MembershipResult:
     """Attack a trained model, check the audit itself, and return the report.
 
     `target` is a fitted estimator, a torch module, a bundle, or the path of one. `members` and `non_members` are
@@ -48,7 +49,7 @@ def audit(
         )
         progress.stage("Attacking")
         point, found, risks = grade(evidence, settings)
-    report = MembershipReport(
+    report = MembershipResult(
         format=FORMAT,
         kind="audit",
         data=preparing.describe(evidence.dataset),

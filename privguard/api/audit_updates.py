@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from privguard.api.results import UpdatesResult
 from privguard.attacks.updates import UPDATE_ATTACKS
 from privguard.data import Encoder, load_dataset, units
 from privguard.defenses import parse_defenses
@@ -18,7 +19,6 @@ from privguard.rendering.folder import REPORT_FILES, write_report
 from privguard.rendering.updates.plots import CAPTIONS
 from privguard.rendering.updates.prose import summarise
 from privguard.report.schema import FORMAT
-from privguard.report.updates import UpdatesReport
 from privguard.report.versions import versions
 from privguard.settings.updates import UpdatesSettings
 from privguard.training.job import Corpus, choose_device
@@ -36,7 +36,7 @@ _SMALL_MODEL = 200_000  # parameters
 
 def audit_updates(
     data: Any = None, y: Any = None, *, config: str | PathLike[str] | None = None, **options: Any
-) -> UpdatesReport:
+) -> UpdatesResult:
     """Update a model many times, attack each update from its answers before and after, and return the report.
 
     `data` is as for `compare`. `options` are the command's, such as `update_size=[1, 10]` and
@@ -85,7 +85,7 @@ def audit_updates(
         for point in points
     ]
     ran = [attack for fitting in attacks.values() for attack in fitting]
-    report = UpdatesReport(
+    report = UpdatesResult(
         format=FORMAT,
         kind="updates",
         data=describe(dataset, set_aside=len(split.aside)),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from privguard.api.results import MembershipResult
 from privguard.data import Dataset, Encoder, load_dataset
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import ModelError
@@ -17,7 +18,7 @@ from privguard.files import check_folder
 from privguard.models import Model, resolve_model
 from privguard.progress import Progress
 from privguard.rendering.folder import REPORT_FILES
-from privguard.report.schema import FORMAT, MembershipReport, Point
+from privguard.report.schema import FORMAT, Point
 from privguard.report.versions import versions
 from privguard.settings.compare import CompareSettings
 from privguard.settings.policy import Policy
@@ -33,7 +34,7 @@ _ATTACK_WORK = 0.3  # of attacking a fleet, as a share of training it
 
 def compare(
     data: Any = None, y: Any = None, *, config: str | PathLike[str] | None = None, **options: Any
-) -> MembershipReport:
+) -> MembershipResult:
     """Train models with and without each defense, attack them, and return the report.
 
     `data` is a dataset's name, a path, an array with `y`, a DataFrame with `label=`, or a torch Dataset.
@@ -74,7 +75,7 @@ def compare(
             mark_unfinished(settings.out)
         points, ran_on = _sweep(fleets, suites, game, model, corpus, settings, progress)
 
-    report = MembershipReport(
+    report = MembershipResult(
         format=FORMAT,
         kind="compare",
         data=preparing.describe(dataset, set_aside=int(game.aside.sum()), canaries=int(game.canary.sum())),
@@ -145,14 +146,15 @@ def _sweep(
 
 
 def _conclude(
-    report: MembershipReport, policy: Policy | None, settings: CompareSettings, dataset: Dataset, plain: Recipe | None
-) -> MembershipReport:
+    report: MembershipResult, policy: Policy | None, settings: CompareSettings, dataset: Dataset, plain: Recipe | None
+) -> MembershipResult:
     """With the recommendation, and the command that trains it with the recipe that was measured."""
     defense, summary = best_within(report, policy) if policy else best_tradeoff(report)
     command = None
     if defense and report.command:
         shared = settings.model_fields_set & TrainSettings.model_fields.keys() - {"data", "seed", "out", "progress"}
-        options = {name: value for name, value in settings if name in shared}
+        recorded = settings.recorded()
+        options = {name: value for name, value in recorded.items() if name in shared}
         point = report.point(defense)
         if plain:
             options |= {"epochs": point.recipe["epochs"]} | (
@@ -160,5 +162,5 @@ def _conclude(
             )
         if dataset.group and point.guarantee:
             options["one_row_per_person"] = True
-        command = command_line("train", [str(settings.data)], options | {"defense": defense})
+        command = command_line("train", [recorded["data"]], options | {"defense": defense})
     return report.model_copy(update={"recommended": defense, "summary": summary, "train_command": command})

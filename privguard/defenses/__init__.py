@@ -1,6 +1,5 @@
 """Defenses. A defense is one file and one entry of `DEFENSES`."""
 
-import re
 from collections.abc import Sequence
 from itertools import product
 
@@ -14,7 +13,7 @@ from privguard.defenses.regularization import Dropout, EarlyStopping, Hyperparam
 from privguard.defenses.relaxloss import RelaxLoss
 from privguard.errors import InputError
 from privguard.plugins import registry
-from privguard.spec import parse
+from privguard.spec import parse, split_stack
 
 __all__ = ["DEFENSES", "Defense", "Insight", "Masking", "OutputDefense", "Stack", "State", "parse_defenses"]
 
@@ -27,8 +26,7 @@ def parse_defenses(specs: Sequence[str]) -> list[Stack]:
     """One stack for each combination of values that the specs list, without repeats."""
     stacks: list[Stack] = []
     for spec in specs:
-        pieces = re.split(r"\+(?!\d)", spec)  # a plus before a digit belongs to a number, as in 1e+3
-        layers = [parse(piece, "defense", DEFENSES) for piece in pieces if piece.strip().lower() != "none"]
+        layers = [parse(piece, "defense", DEFENSES) for piece in split_stack(spec) if piece.strip().lower() != "none"]
         names = [layer[0].name for layer in layers]
         if len(set(names)) < len(names):
             raise InputError(f"'{spec}' stacks a defense on itself. Give its parameters together, with colons.")

@@ -127,6 +127,7 @@ class Truth:
                     name=names[code],
                     records=int(own.sum()),
                     found=share_found(scores[:, own], member, units, cuts) if cuts else None,
+                    accused=share_found(scores[:, own], ~member, units, cuts) if cuts else None,
                     auc=trials.auc() if trials else None,
                     tpr={fpr_key(rate): trials.tpr(rate) if trials else None for rate in self.fprs},
                 )

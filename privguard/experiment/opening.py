@@ -19,6 +19,7 @@ from privguard.experiment.target import Target, with_classes
 from privguard.models.estimators import check_classifier
 from privguard.models.factories import import_object
 from privguard.models.loading import load_model_file
+from privguard.paths import shareable
 from privguard.settings.audit import AuditSettings
 from privguard.verdict.artifact import bundle_folder
 
@@ -83,7 +84,7 @@ def _bundle_target(bundle: Bundle, dataset: Dataset, member: np.ndarray) -> Targ
     if unknown := dataset.classes[len(manifest.classes) :]:
         raise InputError(f"The bundle does not know the classes {listed(unknown)}.")
     return Target(
-        manifest.model,
+        shareable(manifest.model),
         bundle.trained,
         dataset,
         member,

@@ -14,6 +14,7 @@ from privguard.errors import InputError, unknown
 from privguard.models import architectures, estimators
 from privguard.models.architectures import Shape
 from privguard.models.factories import call_factory, import_object
+from privguard.paths import shareable
 from privguard.training.modules import seeded
 
 Builder = Callable[[Shape, int, int], Any]
@@ -66,7 +67,7 @@ def resolve_model(source: Any, shape: Shape, classes: int, hidden: int = 128) ->
             raise unknown("model", source, [*MODELS, "file.py:factory"])
         return _model(source.lower(), lambda: MODELS[source.lower()][0](shape, classes, hidden))
     found = import_object(source) if isinstance(source, str) else source
-    name = source if isinstance(source, str) else getattr(found, "__name__", type(found).__name__)
+    name = shareable(source) if isinstance(source, str) else getattr(found, "__name__", type(found).__name__)
     if hasattr(found, "fit") and not isinstance(found, type):
         return _model(name, lambda: found)
     if not callable(found):

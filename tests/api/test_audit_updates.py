@@ -91,7 +91,7 @@ def test_tables_fit_the_terminal(folder):
         for table in tables(report):
             print_table(console, table)
     assert max(map(len, printed.get().splitlines())) <= 100
-    assert "nothing" in tables(report)[0].rows[1][4]
+    assert tables(report)[0].rows[1][4].text == "nothing"
     assert "dp-sgd:epsilon=1" in " ".join(scope(report)[0])
 
 
@@ -250,7 +250,7 @@ def test_the_command(tmp_path, capsys):
 
 def test_reading_and_drawing_a_report_needs_no_torch():
     code = (
-        "import sys, privguard.report.updates.schema; assert not {'numpy', 'scipy'} & set(sys.modules);"
-        "from privguard.report.updates import plots, tables; assert 'torch' not in sys.modules"
+        "import sys, privguard.report.updates; assert not {'numpy', 'scipy'} & set(sys.modules);"
+        "from privguard.rendering.updates import plots, tables; assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
