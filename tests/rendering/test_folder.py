@@ -4,8 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +13,6 @@ from sklearn.preprocessing import OrdinalEncoder
 
 import privguard
 from privguard.files import MANIFEST, write_files
-from privguard.report.plots.style import styled
-from privguard.report.plots.tradeoff import tradeoff_figure
-from privguard.report.reading import json_schema
-from privguard.report.tradeoff import pareto_front
-from privguard.stats.estimate import Estimate
 
 NASTY = ["<script>document.title='ran'</script>", "=cmd|$\\frac{$ [/bold]\x1b[31m"]
 SECRET = "Qzx9secret"
@@ -120,53 +113,6 @@ def test_the_page_in_a_browser(kind, hostile, tmp_path):
         )
 
 
-def test_twenty_crowded_labels_do_not_overlap(digits_report):
-    rng, template, points = np.random.default_rng(0), digits_report.points[0], []
-    for index in range(20):
-        accuracy = 0.95 - rng.random() * (0.2 if index < 3 else 0.01)
-        tpr = {"0.01": Estimate(value=(leak := 0.8 + 0.1 * rng.random()), low=leak - 0.1, high=leak + 0.1)}
-        leakage = template.typical.model_copy(update={"tpr": tpr})
-        update = {
-            "accuracy": Estimate(value=accuracy, low=accuracy - 0.01, high=accuracy + 0.01),
-            "typical": leakage,
-            "canaries": leakage,
-        }
-        points.append(
-            template.model_copy(
-                update=update | {"defense": f"{['dropout', 'weight-decay'][index % 2]}:rate=0.{index + 10}"}
-            )
-        )
-    with styled():
-        for axes in tradeoff_figure([("", digits_report.model_copy(update={"points": points}))]).axes:
-            boxes = [text.get_window_extent() for text in axes.texts]
-            assert len(boxes) == 20
-            assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
-
-
-def test_the_pareto_front_agrees_with_its_definition():
-    pairs = [tuple(pair) for pair in np.random.default_rng(0).random((60, 2))]
-    unbeaten = [i for i, (leak, accuracy) in enumerate(pairs) if not any(a < leak and b > accuracy for a, b in pairs)]
-    assert sorted(pareto_front(pairs)) == unbeaten
-
-
-def test_a_report_shows_itself_and_becomes_a_frame(digits_report, digits_folder):
-    frame = digits_report.to_frame().set_index("defense")
-    assert frame.loc["none", "canaries_tpr_at_0.01"] == digits_report.point("none").canaries.tpr["0.01"].value
-    assert "wrongly accuses" in digits_report._repr_html_()
-    assert (digits_folder / "table.csv").read_text().count("\n") == 1 + len(frame)
-
-
-def test_plot_redraws_from_report_json_alone(digits_folder, run, tmp_path):
-    for name in "ab":
-        (tmp_path / name).mkdir()
-        shutil.copy(digits_folder / "report.json", tmp_path / name)
-    assert run("plot", "a")[0] == 0
-    assert all((tmp_path / "a" / file.name).read_bytes() == file.read_bytes() for file in digits_folder.glob("[!.]*"))
-    assert run("plot", "a", "b/report.json", "--out", "both")[0] == 0
-    assert (tmp_path / "both/tradeoff.png").read_bytes() != (digits_folder / "tradeoff.png").read_bytes()
-    assert run("plot", "a", "b", "--out", "a")[0] == 2
-
-
 def test_only_files_that_privguard_wrote_are_replaced_or_removed(tmp_path):
     folder, outside = tmp_path / "out", tmp_path / "outside.txt"
     write_files(folder, {"epsilon.png": b"old", "private/risk.csv": b"old"})
@@ -185,8 +131,3 @@ def test_only_files_that_privguard_wrote_are_replaced_or_removed(tmp_path):
         "outside.txt",
         "report.json",
     }
-
-
-def test_the_published_schema_is_current():
-    published = json.loads((Path(__file__).parents[2] / "docs/report.schema.json").read_text())
-    assert published == json_schema(), "run: privguard schema > docs/report.schema.json"

@@ -1,0 +1,64 @@
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import privguard
+from privguard.verdict.artifact import describe_artifact
+from privguard.verdict.formats import FORMATS
+
+LIMITS = {"max_epsilon": 9, "queries_only": True}
+SHA256 = hashlib.sha256(b"weights").hexdigest()
+
+
+@pytest.fixture(params=["work/models", "elsewhere/models"])
+def model(request, stored, tmp_path, monkeypatch):
+    """A file whose passing report is in ./audit."""
+    for folder in ("work", request.param):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "work")
+    file = tmp_path / request.param / "m.skops"
+    file.write_bytes(b"weights")
+    stored("audit").model_copy(update={"artifact": describe_artifact(file)}).save("audit")
+    return file
+
+
+def said_everywhere(verdict, words):
+    return all(words in format(verdict) for format in FORMATS.values())
+
+
+def test_the_named_file_is_checked_wherever_it_lies(model):
+    verdict = privguard.gate("audit", **LIMITS)
+    assert verdict.passed
+    assert verdict.file.checked == ("models/m.skops" if "work" in model.parts else "m.skops")
+    assert said_everywhere(verdict, f"Checked {verdict.file.checked}")
+    model.write_bytes(b"retrained")
+    with pytest.raises(privguard.InputError, match="another file"):
+        privguard.gate("audit", **LIMITS)
+    privguard.read_report("audit").save("copy")
+    with pytest.raises(privguard.InputError, match="another file"):
+        privguard.gate("copy", **LIMITS)
+
+
+def test_a_verdict_on_a_moved_file_says_that_it_checked_none(model):
+    moved = shutil.move(model, "moved.skops")
+    verdict = privguard.gate("audit", **LIMITS)
+    assert verdict.passed
+    assert json.loads(FORMATS["json"](verdict))["file"]["checked"] is None
+    assert said_everywhere(verdict, "No file was checked: m.skops is not where")
+    assert said_everywhere(verdict, SHA256)
+    assert said_everywhere(privguard.gate("audit", artifact=moved, **LIMITS), "Checked moved.skops")
+
+
+def test_a_downloaded_report_is_gated_without_its_private_folder(model, tmp_path):
+    downloaded = shutil.copytree("audit", tmp_path / "ci/audit", ignore=shutil.ignore_patterns("private"))
+    assert "elsewhere" not in Path(downloaded, "report.json").read_text()
+    assert privguard.gate(downloaded, **LIMITS).file.checked is None
+    assert privguard.gate(downloaded, artifact=model, **LIMITS).file.sha256 == SHA256
+
+
+def test_a_report_that_names_no_file_says_so(stored):
+    verdict = privguard.gate(stored("compare"), defense="none", max_auc=0.9)
+    assert said_everywhere(verdict, "No file was checked: the report names none")

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+import privguard
+from privguard.experiment.answer_key import Truth
+from privguard.rendering.tables import breakdown_tables
+from privguard.report.schema import Check
+from privguard.report.text import percents
+from privguard.settings.policy import Policy
+from privguard.verdict.gate import judge
+
+
+def outcomes(template, tpr, members, non_members, runs):
+    """Verdicts at a limit of 10%, on scores whose true TPR at 1% FPR is `tpr`."""
+    rng, member = np.random.default_rng(0), np.arange(members + non_members)[None] < members
+    truth, everyone = Truth(member, np.arange(member.size), [0.01]), np.ones(member.size, bool)
+    for _ in range(runs):
+        scores = rng.normal(size=member.shape) + member * (norm.isf(0.01) - norm.isf(tpr))
+        point = template.points[0].model_copy(
+            update={"typical": truth.leakage({"learned": scores}, everyone), "canaries": None}
+        )
+        audit = {"kind": "audit", "points": [point], "checks": [Check(name="outputs", passed=True, detail="")]}
+        yield judge(template.model_copy(update=audit), Policy(max_tpr="10%"))
+
+
+@pytest.mark.parametrize(
+    ("tpr", "wrong", "non_members"), [(0.102, "pass", 400), (0.102, "pass", 4000), (0.098, "fail", 4000)]
+)
+def test_near_the_limit_the_gate_seldom_errs(tpr, wrong, non_members, digits_report):
+    assert (
+        np.mean([verdict.outcome == wrong for verdict in outcomes(digits_report, tpr, 4000, non_members, 100)]) <= 0.05
+    )
+
+
+def test_far_from_the_limit_the_gate_decides(digits_report):
+    assert np.mean([verdict.passed for verdict in outcomes(digits_report, 0.1 / 3, 10_000, 10_000, 40)]) >= 0.95
+    assert all(verdict.outcome == "fail" for verdict in outcomes(digits_report, 0.3, 4000, 4000, 10))
+
+
+def test_when_undecided_it_says_how_many_more_non_members_would_do(digits_report):
+    assert "300 non-members, 100 more" in str(next(outcomes(digits_report, 0.01, 4000, 200, 1)))
+    assert any(
+        "more non-members would decide it" in str(verdict) for verdict in outcomes(digits_report, 0.07, 4000, 500, 5)
+    )
+
+
+def test_a_subgroups_found_members_come_with_its_accused_non_members(tmp_path):
+    """The model is only surer of the rare class, members or not. At 1% FPR overall, a fifth of it is hit."""
+    rng = np.random.default_rng(0)
+    labels = (np.arange(20_000) % 40 < 2).astype(int)
+    member = np.arange(20_000) % 2
+    margin = 1 + rng.random(20_000) + 5 * labels
+    np.savez(tmp_path / "p.npz", labels=labels, member=member, logits=np.eye(2)[labels] * margin[:, None])
+    report = privguard.audit(predictions=tmp_path / "p.npz", attack="loss", progress=False)
+    rare, common = report.point().breakdowns[0].subgroups
+    assert rare.accused.value == pytest.approx(0.01 / 0.05, abs=0.005)
+    assert common.accused.value == 0
+    assert "members, and wrongly accuses 20 in 100 outsiders." in report.summary
+    for limits in ({"max_tpr": "5%"}, {"max_subgroup_tpr": "5%"}):
+        (line,) = [line for line in str(privguard.gate(report, **limits)).splitlines() if percents(rare.found) in line]
+        assert f"{percents(rare.accused)} of its non-members" in line
+    (table,) = breakdown_tables(report, report.point())
+    assert str(table.rows[0][table.header.index("Accused")]) == percents(rare.accused)
