@@ -17,7 +17,8 @@ BAD_INPUT = 2
 CRASHED = 4
 INTERRUPTED = 130
 
-_TORCH_OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc")
+# How torch, and the loader of shared libraries, say it.
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc|failed to map segment")
 _OUT_OF_MEMORY = "Out of memory. Use fewer records or models, or a smaller --batch-size, or a larger machine."
 
 
@@ -72,9 +73,9 @@ def _report_failure(error: BaseException) -> int:
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, RuntimeError):
-        return bool(_TORCH_OUT_OF_MEMORY.search(str(error)))
-    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return True
+    return isinstance(error, RuntimeError | ImportError | OSError) and bool(_NO_MEMORY.search(str(error)))
 
 
 def _say(message: str) -> None:

@@ -17,6 +17,7 @@ REPORT = Path(__file__).parents[1] / "format-1/audit.json"
         ("import numpy; numpy.empty(2**57)", 2, "Out of memory"),
         ("import torch; torch.empty(2**57)", 2, "Out of memory"),
         ("import torch; raise torch.OutOfMemoryError('CUDA out of memory.')", 2, "Out of memory"),
+        ("raise ImportError('libtorch_cpu.so: failed to map segment from shared object')", 2, "Out of memory"),
         ("raise RuntimeError('shapes differ')", 4, "shapes differ"),
         ("int('x')", 4, "Traceback"),
         ("import pickle; pickle.loads(b'')", 4, "EOFError"),
