@@ -4,6 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from privguard.api.results import MembershipResult
 from privguard.experiment.answer_checks import answer_checks
 from privguard.experiment.description import describe
 from privguard.experiment.evaluate import Evaluation, evaluate
@@ -14,10 +15,11 @@ from privguard.experiment.risk_table import risk_table
 from privguard.experiment.subgroups import subgroups
 from privguard.files import PRIVATE, check_folder
 from privguard.progress import Progress
-from privguard.report.prose import audit_summary
-from privguard.report.rendering import REPORT_FILES, write_report
-from privguard.report.schema import FORMAT, MembershipReport
-from privguard.settings.commands import AuditSettings, versions
+from privguard.rendering.folder import REPORT_FILES, write_report
+from privguard.rendering.prose import audit_summary
+from privguard.report.schema import FORMAT
+from privguard.report.versions import versions
+from privguard.settings.audit import AuditSettings
 from privguard.verdict.artifact import describe_artifact, mark_unfinished
 
 RISK_TABLE = "risk.csv"
@@ -30,7 +32,7 @@ def audit(
     *,
     config: str | PathLike[str] | None = None,
     **options: Any,
-) -> MembershipReport:
+) -> MembershipResult:
     """Attack a trained model, check the audit itself, and return the report.
 
     `target` is a fitted estimator, a torch module, a bundle, or the path of one. `members` and `non_members` are
@@ -57,7 +59,7 @@ def audit(
             game, evidence.fleet, evidence.stack, evidence.suite, settings.fprs, settings.headline_fpr, by
         )
         checks = [*answer_checks(game, evaluation, evidence.shares_weights), *evidence.checks]
-    report = MembershipReport(
+    report = MembershipResult(
         format=FORMAT,
         kind="audit",
         data=describe(game.dataset),

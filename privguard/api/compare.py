@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from privguard.api.results import MembershipResult
 from privguard.data import Dataset, Encoder, load_dataset
 from privguard.defenses import parse_defenses
 from privguard.experiment.description import describe
@@ -17,19 +18,22 @@ from privguard.experiment.workload import local_device
 from privguard.files import check_folder
 from privguard.models import Blueprint
 from privguard.progress import Progress
-from privguard.report.rendering import REPORT_FILES
-from privguard.report.schema import FORMAT, MembershipReport
-from privguard.report.tradeoff import best_tradeoff, best_within
-from privguard.settings.commands import CompareSettings, TrainSettings, command_line, versions
+from privguard.rendering.folder import REPORT_FILES
+from privguard.report.schema import FORMAT
+from privguard.report.versions import versions
+from privguard.settings.compare import CompareSettings
+from privguard.settings.policy import Policy
+from privguard.settings.run import command_line
+from privguard.settings.train import TrainSettings
 from privguard.tasks import task_of
 from privguard.training.job import Corpus
 from privguard.verdict.artifact import mark_unfinished
-from privguard.verdict.policy import Policy
+from privguard.verdict.tradeoff import best_tradeoff, best_within
 
 
 def compare(
     data: Any = None, y: Any = None, *, config: str | PathLike[str] | None = None, **options: Any
-) -> MembershipReport:
+) -> MembershipResult:
     """Train models with and without each defense, attack them, and return the report.
 
     `data` is a dataset's name, a path, an array with `y`, a DataFrame with `label=`, or a torch Dataset.
@@ -64,7 +68,7 @@ def compare(
             mark_unfinished(settings.out)
         points, ran_on = sweep.run(progress)
 
-    report = MembershipReport(
+    report = MembershipResult(
         format=FORMAT,
         kind="compare",
         data=describe(dataset, set_aside=int(game.aside.sum()), canaries=int(game.canary.sum())),
@@ -87,19 +91,20 @@ def compare(
 
 
 def _conclude(
-    report: MembershipReport, policy: Policy | None, settings: CompareSettings, dataset: Dataset
-) -> MembershipReport:
+    report: MembershipResult, policy: Policy | None, settings: CompareSettings, dataset: Dataset
+) -> MembershipResult:
     """With the recommendation, and the command that trains it with the recipe that was measured."""
     defense, summary = best_within(report, policy) if policy else best_tradeoff(report)
     command = None
     if defense and report.command:
         shared = settings.model_fields_set & TrainSettings.model_fields.keys() - {"data", "seed", "out", "progress"}
-        options = {name: value for name, value in settings if name in shared}
+        recorded = settings.recorded()
+        options = {name: value for name, value in recorded.items() if name in shared}
         point = report.point(defense)
         # The defaults follow the number of records, and `train` has more of them. DP-SGD picks its own batches.
         pinned = ["epochs"] if point.guarantee else ["epochs", "batch_size"]
         options |= {name: point.recipe[name] for name in pinned if name in point.recipe}
         if dataset.group and point.guarantee:
             options |= {"group": dataset.group, "one_row_per_person": True}
-        command = command_line("train", [str(settings.data)], options | {"defense": defense})
+        command = command_line("train", [recorded["data"]], options | {"defense": defense})
     return report.model_copy(update={"recommended": defense, "summary": summary, "train_command": command})

@@ -29,7 +29,8 @@ from privguard.models import Blueprint, Predictor
 from privguard.progress import Progress
 from privguard.queries import Plain
 from privguard.report.text import percents
-from privguard.settings.commands import TrainSettings, versions
+from privguard.report.versions import versions
+from privguard.settings.train import TrainSettings
 from privguard.stats.estimate import non_members_needed
 from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job, choose_device

@@ -14,7 +14,7 @@ from privguard.data.encoder import as_table
 from privguard.data.identity import check_units
 from privguard.data.names import listed
 from privguard.errors import InputError
-from privguard.settings.commands import TrainSettings
+from privguard.settings.train import TrainSettings
 
 
 def public_view(dataset: Dataset, with_ids: bool) -> Dataset:

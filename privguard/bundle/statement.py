@@ -5,7 +5,7 @@ from privguard.bundle.manifest import PrivacyStatement
 from privguard.bundle.statistics import Statistics
 from privguard.data.declared import Declared
 from privguard.defenses import Stack
-from privguard.settings.commands import TrainSettings
+from privguard.settings.train import TrainSettings
 from privguard.training.recipe import PrivacyPlan
 
 _PUBLIC = (

@@ -15,7 +15,7 @@ from privguard.data.labels import MAYBE_MISSING
 from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.progress import Progress
-from privguard.settings.commands import TrainSettings
+from privguard.settings.train import TrainSettings
 from privguard.tasks.class_order import relabel
 from privguard.training.recipe import PrivacyPlan
 

@@ -1,5 +1,6 @@
 """Grading scores against the truth, into the parts of a report."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -60,7 +61,14 @@ class AnswerKey:
 
     def _attack_figures(self, scores: Scores, measured: Sequence[_Measured], **more: Any) -> AttackFigures:
         strongest_curve = max(measured, key=lambda one: one.strength(self.fpr)).curve
-        return AttackFigures(**self._best(measured), roc=strongest_curve, **more)
+        return AttackFigures(
+            attack=str(scores.attack),
+            repeats="unlimited" if scores.repeats == math.inf else int(scores.repeats),
+            view=scores.view or "record",
+            roc=strongest_curve,
+            **self._best(measured),
+            **more,
+        )
 
     def leakage(self, scores: Sequence[Scores], records: np.ndarray) -> Leakage:
         """On the `records` of a mask."""
@@ -143,6 +151,7 @@ class AnswerKey:
                 name=strata.names[code],
                 records=int(rows.sum()),
                 found=share_found(values, member, units, cuts) if cuts else None,
+                accused=share_found(values, ~member, units, cuts) if cuts else None,
                 auc=trials.auc() if trials else None,
                 tpr={fpr_key(rate): trials.tpr(rate) if trials else None for rate in self.fprs},
             )

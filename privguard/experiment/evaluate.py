@@ -16,7 +16,7 @@ from privguard.experiment.game import Game
 from privguard.experiment.serving import Service, repeat_counts, shows_true_answers
 from privguard.experiment.suite import Scores, Suite
 from privguard.queries import Plain
-from privguard.report.schema import Check, Guarantee, Leakage, Point, fpr_key
+from privguard.report.schema import Check, Guarantee, Leakage, Point
 from privguard.tasks.base import Strata
 
 _MANY_REPEATS = 100  # shows how fast noise with no limit on queries wears off
@@ -61,7 +61,7 @@ def evaluate(
     else:
         typical = key.among_twins(scores, game.typical, game.singles)
     canaries = key.worst_kind(scores, game.canaries) if game.canaries else None
-    strongest = max(scores, key=lambda one: _strength(typical, one, fpr))
+    strongest = next(one for one in scores if one.label == typical.strongest(fpr))
     all_strata = [game.task.strata(game.dataset.labels), *by]
     checks = suite.checks()
     epsilon = None
@@ -104,11 +104,6 @@ def _attack(game: Game, fleet: Fleet, services: list[Service], suite: Suite) -> 
             known[suite.attacks] = suite.score(seen, game.pair[game.targets])
         scores += [replace(one, repeats=repeats) for one in known[suite.attacks]]
     return scores, seen
-
-
-def _strength(leakage: Leakage, scores: Scores, fpr: float) -> list[float]:
-    figures = leakage.attacks[scores.label]
-    return [known.value if known else 0 for known in (figures.tpr[fpr_key(fpr)], figures.auc)]
 
 
 def _test_claim(

@@ -28,7 +28,7 @@ from privguard.models import Learner
 from privguard.progress import Progress
 from privguard.queries import Plain, Query, Replies
 from privguard.report.schema import Check, Guarantee
-from privguard.settings.commands import AuditSettings
+from privguard.settings.audit import AuditSettings
 from privguard.training.job import Corpus
 from privguard.training.recipe import Recipe
 

@@ -21,7 +21,7 @@ from privguard.experiment.subgroups import named_column
 from privguard.experiment.suite import Suite
 from privguard.models.saved import SavedPredictor
 from privguard.queries import Plain, Replies
-from privguard.settings.commands import AuditSettings
+from privguard.settings.audit import AuditSettings
 
 
 def _pairs(member: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.models import Learner
-from privguard.settings.commands import RecipeSettings
+from privguard.settings.run import RecipeSettings
 from privguard.training.job import Corpus
 from privguard.training.recipe import Recipe
 

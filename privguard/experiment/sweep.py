@@ -15,7 +15,7 @@ from privguard.models import Learner
 from privguard.progress import Progress
 from privguard.queries import Query
 from privguard.report.schema import Point
-from privguard.settings.commands import AttackSettings
+from privguard.settings.run import AttackSettings
 from privguard.training.job import Corpus
 from privguard.training.recipe import Recipe
 

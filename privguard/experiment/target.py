@@ -17,7 +17,8 @@ from privguard.models import Blueprint
 from privguard.models.adoption import Adopted, adopt
 from privguard.models.factories import find_function
 from privguard.models.families import read_model
-from privguard.settings.commands import AuditSettings
+from privguard.paths import shareable
+from privguard.settings.audit import AuditSettings
 from privguard.verdict.artifact import bundle_folder
 
 
@@ -68,7 +69,7 @@ def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -
         records, member = read_split(bundle_folder(path))
     else:
         records, member = _records(settings, bundle.manifest.encoder is None, bundle.manifest.label)
-    return Target(bundle.manifest.model, bundle.adopted(records, member), records, member, bundle)
+    return Target(shareable(bundle.manifest.model), bundle.adopted(records, member), records, member, bundle)
 
 
 def _refuse(settings: AuditSettings, options: Sequence[str], why: str) -> None:

@@ -11,7 +11,7 @@ from privguard.data import Dataset
 from privguard.data import fingerprint as data_fingerprint
 from privguard.models import Learner, Predictor
 from privguard.queries import Query, Replies
-from privguard.settings.commands import AttackSettings
+from privguard.settings.run import AttackSettings
 from privguard.training.job import Advance, Corpus, choose_device
 from privguard.training.recipe import Recipe
 from privguard.training.run.cache import Cache

@@ -15,6 +15,7 @@ from privguard.errors import InputError, unknown
 from privguard.models.base import Learner, Shape
 from privguard.models.factories import call_factory, import_object
 from privguard.models.families import built_in_models, family_of
+from privguard.paths import shareable
 from privguard.tasks import Task
 from privguard.training.modules import seeded
 
@@ -37,7 +38,7 @@ class Blueprint:
         if isinstance(source, str) and ":" not in source:
             return cls._built_in(source, hidden)
         found = import_object(source) if isinstance(source, str) else source
-        name = source if isinstance(source, str) else getattr(found, "__name__", type(found).__name__)
+        name = shareable(source) if isinstance(source, str) else getattr(found, "__name__", type(found).__name__)
         if family_of(found) and not callable(found):
             return cls(name, lambda shape, outputs: found)
         if not callable(found):

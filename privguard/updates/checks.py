@@ -8,7 +8,7 @@ from privguard.attacks.updates import UPDATE_ATTACKS, UpdateAttack
 from privguard.experiment.claims import Bound, check_claim
 from privguard.report.schema import Check
 from privguard.report.text import percent
-from privguard.report.updates.schema import UpdatePoint
+from privguard.report.updates import UpdatePoint
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
 from privguard.updates.rounds import Round

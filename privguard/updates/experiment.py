@@ -15,7 +15,7 @@ from privguard.defenses import Stack
 from privguard.experiment.brokenness import NOT_FINITE, brokenness
 from privguard.experiment.serving import repeat_counts, served_decisions, shows_true_answers
 from privguard.progress import Progress
-from privguard.report.updates.schema import UpdateGuarantee, UpdatePoint
+from privguard.report.updates import UpdateGuarantee, UpdatePoint
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
 from privguard.tasks import Task

@@ -11,7 +11,7 @@ from torch import nn
 from privguard.attacks.updates.evidence import FLOOR, Delta, Seen
 from privguard.defenses import Stack
 from privguard.experiment.serving import averaged
-from privguard.report.updates.schema import STREAM
+from privguard.report.updates import STREAM
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import network_scores
 from privguard.updates.simulation import Updater

@@ -17,9 +17,10 @@ import privguard
 from privguard import InputError, audit_updates, read_report
 from privguard.cli import main
 from privguard.models.weights import reinitialised
-from privguard.report.terminal import make_console, print_table
-from privguard.report.updates.plots import tradeoff_figure
-from privguard.report.updates.tables import scope, tables
+from privguard.rendering.terminal import make_console, print_table
+from privguard.rendering.updates.plots import tradeoff_figure
+from privguard.rendering.updates.prose import scope
+from privguard.rendering.updates.tables import tables
 from privguard.settings.updates import UpdatesSettings
 from privguard.training.dp.accountant import gaussian_mu
 from privguard.training.modules import seeded
@@ -91,7 +92,7 @@ def test_tables_fit_the_terminal(folder):
         for table in tables(report):
             print_table(console, table)
     assert max(map(len, printed.get().splitlines())) <= 100
-    assert "nothing" in tables(report)[0].rows[1][4]
+    assert tables(report)[0].rows[1][4].text == "nothing"
     assert "dp-sgd:epsilon=1" in " ".join(scope(report)[0])
 
 
@@ -250,7 +251,7 @@ def test_the_command(tmp_path, capsys):
 
 def test_reading_and_drawing_a_report_needs_no_torch():
     code = (
-        "import sys, privguard.report.updates.schema; assert not {'numpy', 'scipy'} & set(sys.modules);"
-        "from privguard.report.updates import plots, tables; assert 'torch' not in sys.modules"
+        "import sys, privguard.report.updates; assert not {'numpy', 'scipy'} & set(sys.modules);"
+        "from privguard.rendering.updates import plots, tables; assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

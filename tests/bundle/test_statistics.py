@@ -11,7 +11,7 @@ from privguard.data import load_dataset
 from privguard.data.declared import Declared
 from privguard.data.intake import Intake
 from privguard.progress import Progress
-from privguard.settings.commands import TrainSettings
+from privguard.settings.train import TrainSettings
 from privguard.training.recipe import PrivacyPlan
 
 ROWS = 2000
