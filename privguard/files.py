@@ -5,15 +5,23 @@ A manifest lists the files that privguard wrote. Only those are ever replaced or
 
 import os
 import re
-import tempfile
-from collections.abc import Collection, Mapping
+import shutil
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from privguard.errors import InputError
 
 # Reports and bundles have a manifest each, so that one written into the folder of the other removes none of it.
-MANIFEST, BUNDLE_MANIFEST = ".privguard-files", ".privguard-bundle"
-PRIVATE, BUNDLE = "private", "bundle"
+MANIFEST = ".privguard-files"
+BUNDLE_MANIFEST = ".privguard-bundle"
+LOCK = ".privguard-lock"
+PRIVATE = "private"
+BUNDLE = "bundle"
+_STAGING = ".privguard-staging"
+
+_claimed: ContextVar[frozenset[Path]] = ContextVar("claimed", default=frozenset())
 
 
 def _ours(manifest: Path) -> set[str]:
@@ -35,6 +43,45 @@ def check_folder(folder: Path, names: Collection[str], manifest: str = MANIFEST)
             )
 
 
+def _unwritable(folder: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.")
+
+
+@contextmanager
+def claim(folder: Path | None) -> Iterator[None]:
+    """Keep other runs, in any process or thread, out of `folder`. The run that holds it may claim it again.
+
+    The lock is the operating system's, so it ends with the process. Folders made for it go again if they stay empty.
+    """
+    if folder is None or folder.resolve() in _claimed.get():
+        yield
+        return
+    from filelock import FileLock, Timeout  # slow to import, and the gate has no use for it
+
+    check_folder(folder, ())
+    place = folder.resolve()
+    with ExitStack() as undo:
+        for new in reversed([path for path in (place, *place.parents) if not path.exists()]):
+            undo.callback(_tidy, new.rmdir)
+        try:
+            place.mkdir(parents=True, exist_ok=True)
+            undo.enter_context(FileLock(place / LOCK, timeout=0))
+        except Timeout:
+            raise InputError(f"Another run is writing to {folder}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise _unwritable(folder, error) from None
+        # The file goes while it is still locked: afterwards it could be the next run's.
+        undo.callback(_tidy, (place / LOCK).unlink)
+        undo.callback(_claimed.reset, _claimed.set(_claimed.get() | {place}))
+        yield
+
+
+def _tidy(remove: Callable[[], None]) -> None:
+    """What is in use stays."""
+    with suppress(OSError):
+        remove()
+
+
 def make_private(folder: Path) -> Path:
     """Create a folder that only its owner can open and that git ignores."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -51,27 +98,46 @@ def write_files(
 
     With `replace_all`, what is left of an earlier run is removed.
     """
-    check_folder(folder, files, manifest)
-    earlier = _ours(folder / manifest)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".staging-") as staging:
-            staged = {name: Path(staging, str(index)) for index, name in enumerate(files)}
-            for name, content in files.items():
-                staged[name].write_bytes(content)
-                if name.startswith(f"{PRIVATE}/"):
-                    make_private(folder / PRIVATE)
-                    staged[name].chmod(0o600)
-            _list(folder / manifest, Path(staging), earlier | set(files))
+    with claim(folder):
+        check_folder(folder, files, manifest)
+        earlier = _ours(folder / manifest)
+        staging = folder / _STAGING
+        try:
+            _stage(staging, files)
+            _list(folder / manifest, staging, earlier | set(files))
             for name in files:
-                (folder / name).parent.mkdir(exist_ok=True)
-                staged[name].replace(folder / name)
+                _make_parent(folder, name)
+                (staging / name).replace(folder / name)
             if replace_all:
                 for name in earlier - set(files):
                     (folder / name).unlink(missing_ok=True)
-                _list(folder / manifest, Path(staging), files)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+                _list(folder / manifest, staging, files)
+        except OSError as error:
+            raise _unwritable(folder, error) from None
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _is_private(name: str) -> bool:
+    return name.startswith(f"{PRIVATE}/")
+
+
+def _make_parent(folder: Path, name: str) -> None:
+    if _is_private(name):
+        make_private(folder / PRIVATE)
+    else:
+        (folder / name).parent.mkdir(exist_ok=True)
+
+
+def _stage(staging: Path, files: Mapping[str, bytes]) -> None:
+    """A file keeps the ACL of the folder that it was made in, so each is made in a folder like its last."""
+    shutil.rmtree(staging, ignore_errors=True)  # of a run that was killed
+    staging.mkdir()
+    for name, content in files.items():
+        _make_parent(staging, name)
+        if _is_private(name):
+            (staging / name).touch(0o600)
+        (staging / name).write_bytes(content)
 
 
 def _list(manifest: Path, staging: Path, names: Collection[str]) -> None:
