@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from privguard.errors import InputError
-from privguard.files import BUNDLE, write_files
+from privguard.files import BUNDLE, LOCK, write_files
 from privguard.report.schema import Artifact, Report
 
 UNFINISHED = "UNFINISHED"
@@ -24,7 +24,7 @@ def content_hash(path: Path) -> str:
     """SHA-256 of a file, or of a folder's file names and their hashes."""
     try:
         if path.is_dir():
-            files = sorted(file for file in path.rglob("*") if file.is_file())
+            files = sorted(file for file in path.rglob("*") if file.is_file() and file.name != LOCK)
             listing = "".join(f"{content_hash(file)}  {file.relative_to(path).as_posix()}\n" for file in files)
             return hashlib.sha256(listing.encode()).hexdigest()
         with path.open("rb") as file:
