@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -104,5 +105,6 @@ def torch_source(dataset: Any) -> Source:
             raise InputError(f"The items of {name} are not (x, y) pairs. Wrap it so that they are.")
         xs.append(_to_numpy(item[0], name))
         ys.append(_to_numpy(item[1], name))
-        check_size(name, len(xs), *xs[0].shape)
+        if len(xs) % 256 == 1:  # asking for the free memory takes longer than reading an item
+            check_size(name, max(len(xs), length_hint(dataset)), *xs[0].shape)
     return array_source(name, xs, ys)
