@@ -16,7 +16,7 @@ from privguard.errors import InputError
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
-_MAX_RESIZED_SIDE = 224
+_MAX_SIDE = 224
 
 
 def _hidden(name: str) -> bool:
@@ -34,7 +34,9 @@ def _files(root: Path) -> tuple[list[Path], list[str], list[str]]:
         if unlabelled := [folder.name for folder in folders if not _subfolders(folder)]:
             raise InputError(f"{root / unlabelled[0]} has no class folders. Name a folder that has them.")
         folders = [inner for folder in folders for inner in _subfolders(folder)]
-    images, labels, others = [], [], [path.name for path in sorted(root.iterdir()) if path.is_file()]
+    images = []
+    labels = []
+    others = [path.name for path in sorted(root.iterdir()) if path.is_file()]
     for folder in folders:
         for path in sorted(folder.rglob("*")):
             if path.suffix.lower() in _SUFFIXES and not any(map(_hidden, path.parts[len(folder.parts) :])):
@@ -65,6 +67,7 @@ def _form(path: Path) -> tuple[tuple[int, int], bool]:
 
 def _pixels(path: Path, size: tuple[int, int], colour: bool) -> np.ndarray:
     with _opened(path) as image:
+        image.draft(None, (max(size), max(size)))  # a JPEG is decoded at down to an eighth of its size
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -72,17 +75,28 @@ def _pixels(path: Path, size: tuple[int, int], colour: bool) -> np.ndarray:
     return np.atleast_3d(pixels).transpose(2, 0, 1)
 
 
-def image_sources(roots: Sequence[Path]) -> list[Source]:
-    """One source per folder, all in one size and number of channels."""
+def _shrunk(size: tuple[int, int]) -> tuple[int, int]:
+    scale = min(1, _MAX_SIDE / max(size))
+    width, height = (max(round(side * scale), 1) for side in size)
+    return width, height
+
+
+def image_sources(roots: Sequence[Path], shrink: bool = True) -> list[Source]:
+    """One source per folder, all in the commonest size and one number of channels.
+
+    Photos are shrunk to 224 pixels a side. A model that is already trained needs `shrink` off.
+    """
     found = [_files(root) for root in roots]
     forms = [_form(path) for images, _, _ in found for path in images]
-    sizes, colour = Counter(size for size, _ in forms), any(colour for _, colour in forms)
-    width, height = sizes.most_common(1)[0][0]
+    sizes = Counter(size for size, _ in forms)
+    colour = any(in_colour for _, in_colour in forms)
+    commonest = sizes.most_common(1)[0][0]
+    width, height = _shrunk(commonest) if shrink else commonest
     notes = []
     if len(sizes) > 1:
-        shrink = min(1, _MAX_RESIZED_SIDE / max(width, height))
-        width, height = max(round(width * shrink), 1), max(round(height * shrink), 1)
         notes.append(f"Images of {len(sizes):,} sizes were resized to {width} x {height}.")
+    elif (width, height) != commonest:
+        notes.append(f"Images of {commonest[0]} x {commonest[1]} were shrunk to {width} x {height}.")
     if others := [name for _, _, names in found for name in names if not _hidden(name)]:
         notes.append(f"Skipped, as not images in a class folder: {listed(others, 3)}.")
     shape = (3 if colour else 1, height, width)

@@ -1,0 +1,97 @@
+"""How much memory there is, how much a run will take, and refusing one that cannot fit."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import psutil
+from joblib import cpu_count
+
+from privguard.errors import InputError
+
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+_BASE_BYTES = 120 * 10**6
+_BATCH_SIZE = 64
+_MOST_ATTACKERS = 8
+
+
+def available_memory() -> int:
+    """The bytes that this process can still take: what is free, within its own limits and its container's."""
+    rooms = [psutil.virtual_memory().available]
+    if psutil.LINUX:
+        rooms += [*_rlimit_rooms(), *_cgroup_rooms()]
+    return max(min(rooms), 0)
+
+
+def _rlimit_rooms() -> Iterator[int]:
+    process = psutil.Process()
+    used = process.memory_info()
+    for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+        limit, _ = process.rlimit(resource)
+        if limit != psutil.RLIM_INFINITY:
+            yield limit - taken
+
+
+def _cgroup_rooms() -> Iterator[int]:
+    """Docker, Kubernetes and Slurm set these limits, which psutil does not see. Cached files give way on demand."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers == "":  # version 2
+            yield from _rooms_above(_CGROUPS, name, "memory.max", "anon")
+        elif controllers == "memory":
+            yield from _rooms_above(_CGROUPS / "memory", name, "memory.limit_in_bytes", "total_rss")
+
+
+def _rooms_above(root: Path, name: str, limit_file: str, usage_field: str) -> Iterator[int]:
+    group = PurePosixPath(name.lstrip("/"))
+    for folder in (root / ancestor for ancestor in (group, *group.parents)):
+        with suppress(OSError, ValueError, KeyError):  # a container sees only some levels, and "max" is no limit
+            limit = int((folder / limit_file).read_text())
+            usage = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            yield limit - int(usage[usage_field])
+
+
+def check_memory(need: int, what: str, remedy: str) -> None:
+    """Refuse `what` unless `need` bytes are available, beyond those in use. `remedy` is a sentence."""
+    available = available_memory()
+    if need > available:
+        raise InputError(
+            f"{what} needs about {need / 1e9:,.2f} GB of memory, and {available / 1e9:,.2f} GB is available. {remedy}"
+        )
+
+
+def peak_need(
+    *,
+    models: int,
+    records: int,
+    outputs: int,
+    queries: int,
+    values: int,
+    parameters: int,
+    output_defenses: bool,
+    dp: bool,
+    in_turn: bool,
+) -> int:
+    """The bytes that encoding the records, training the models and attacking them take at their peak.
+
+    `outputs`, `queries` and encoded `values` are per record, and `parameters` is 0 for an estimator. `in_turn` says
+    that every model plays the target, so that attacks run side by side. The factors are fitted to measured peaks.
+    """
+    encoded = 5 * records * values
+
+    if parameters:
+        activation_bytes = 58 if dp else 22  # for each input value of a batch
+        lane = 12 * parameters + activation_bytes * min(records // 2, _BATCH_SIZE) * values
+    else:
+        lane = 2 * records * values  # a copy of its half of the records
+    training = min(cpu_count(), models) * lane
+
+    answer_bytes = 12 if parameters else 16  # an estimator's answers are float64
+    if output_defenses:
+        answer_bytes += 20
+    answers_and_scores = models * records * (answer_bytes * outputs * queries + 200)
+
+    attackers = min(cpu_count(), models // 2, _MOST_ATTACKERS) if in_turn else 1
+    attacking = attackers * records * (18 * outputs + 700)
+    return _BASE_BYTES + encoded + training + answers_and_scores + attacking

@@ -1,0 +1,96 @@
+"""What is available, and what a run takes."""
+
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from scipy.sparse import eye_array
+
+from privguard import memory
+from privguard.data import load_dataset
+from privguard.errors import InputError
+
+LINUX = pytest.mark.skipif(not psutil.LINUX, reason="the limits and the peak are read as Linux gives them")
+CAPPED = """
+import resource, sys
+import psutil
+from privguard.memory import available_memory
+
+used = psutil.Process().memory_info()
+resource.setrlimit(getattr(resource, sys.argv[1]), (used.vms + 200 * 10**6, resource.RLIM_INFINITY))
+room = available_memory()
+bytes(room - 10**7)
+try:
+    bytes(room + 10**7)
+except MemoryError:
+    print("refused")
+"""
+MEASURED = """
+import pathlib
+import numpy as np, psutil
+from privguard import compare
+from privguard.memory import peak_need
+
+records, classes, values = 8000, 400, 800
+rng = np.random.default_rng(0)
+y = np.arange(records) % classes
+x = rng.integers(128, size=(classes, values), dtype=np.uint8)[y] + rng.integers(128, size=(records, values), dtype="u1")
+before = psutil.Process().memory_info().rss
+compare(x.reshape(records, 1, -1, 8), y, model="logistic", models=4, epochs=2, lr=0.03, defense="none", no_cache=True)
+peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+sizes = {"records": records, "outputs": classes, "values": values, "parameters": values * classes}
+print(peak_need(models=4, queries=1, output_defenses=False, dp=False, in_turn=True, **sizes) / (peak - before))
+"""
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, "-c", *map(str, arguments)], capture_output=True, check=True).stdout
+
+
+@LINUX
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_under_a_limit_what_is_available_is_what_can_be_allocated(limit):
+    assert python(CAPPED, limit) == b"refused\n"
+
+
+@LINUX
+@pytest.mark.parametrize(
+    ("line", "root", "limit_file", "unlimited", "usage"),
+    [
+        ("0::/job/step/hidden", "", "memory.max", "max", "anon"),
+        ("4:memory:/job/step/hidden", "memory", "memory.limit_in_bytes", "9223372036854771712", "total_rss"),
+    ],
+)
+def test_the_tightest_cgroup_above_counts(line, root, limit_file, unlimited, usage, tmp_path, monkeypatch):
+    for group, limit in {"": "9000", "job": "5000", "job/step": unlimited}.items():
+        folder = tmp_path / root / group
+        folder.mkdir(exist_ok=True)
+        (folder / limit_file).write_text(f"{limit}\n")
+        (folder / "memory.stat").write_text(f"{usage} 1200\nfile 3000\n")
+    (tmp_path / "cgroup").write_text(f"1:cpu:/\n{line}\n")
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    assert memory.available_memory() == 3800
+
+
+def test_data_that_cannot_fit_is_refused_before_it_is_read(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 10**8)
+
+    class Endless:
+        def __len__(self):
+            return 10**6
+
+        def __getitem__(self, index):
+            assert index == 0
+            return np.zeros((3, 8, 8)), 0
+
+    for source in ((eye_array(5000), np.arange(5000) % 2), Endless()):
+        with pytest.raises(InputError, match=r"needs about 0\.\d\d GB of memory, and 0\.10 GB is available\. Give"):
+            load_dataset(source)
+
+
+@LINUX
+def test_the_need_is_near_the_measured_peak():
+    assert 0.8 < float(python(MEASURED)) < 2
