@@ -15,6 +15,7 @@ from privguard.cli.plot import plot
 from privguard.cli.starting import init, schema
 from privguard.cli.train import train
 from privguard.cli.updates import updates
+from privguard.training.run.threads import exit_if_stuck
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
 app.command()(compare)
@@ -49,6 +50,9 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="privguard")
+    except SystemExit as ending:
+        exit_if_stuck(int(ending.code or 0))
+        raise
     except ValueError as error:
         from privguard.errors import InputError
         from privguard.report.text import printable
@@ -56,4 +60,5 @@ def main(arguments: list[str] | None = None) -> None:
         if not isinstance(error, InputError):
             raise
         echo(f"Error: {printable(str(error))}", err=True)
+        exit_if_stuck(2)
         sys.exit(2)
