@@ -40,7 +40,9 @@ class Progress:
             refresh_per_second=4,
         )
         self._task = self._bar.add_task("Starting", total=None, left="")
-        self._stage, self._done, self._total = "", 0.0, 1.0
+        self._stage = ""
+        self._done = 0.0
+        self._total = 1.0
         self._started = self._spoke = time.monotonic()
         self._estimated = False
 
@@ -58,7 +60,9 @@ class Progress:
 
     def expect(self, work: float) -> None:
         """Start the clock on `work` units, of any size so long as `advance` uses the same."""
-        self._total, self._done, self._started = max(work, 1e-9), 0.0, time.monotonic()
+        self._total = max(work, 1e-9)
+        self._done = 0.0
+        self._started = time.monotonic()
 
     def stage(self, description: str) -> None:
         self._stage = description
@@ -83,4 +87,5 @@ class Progress:
         )
         if speak and self._bar.disable:
             self._spoke = time.monotonic()
-            self.note(f"[{min(self._done / self._total, 1):4.0%}] {self._stage}" + (f" ({left})" if left else ""))
+            line = f"[{min(self._done / self._total, 1):4.0%}] {self._stage}"
+            self.note(f"{line} ({left})" if left else line)

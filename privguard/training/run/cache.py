@@ -2,7 +2,7 @@
 
 import os
 import re
-import tempfile
+import secrets
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -54,19 +54,19 @@ class Cache:
             return None
 
     def put(self, key: str, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        temporary = None
+        temporary = self.folder / f"{key}.{name}.{secrets.token_hex(8)}.tmp"
         try:
-            handle, temporary = tempfile.mkstemp(".tmp", f"{key}.{name}.", self.folder)
-            with os.fdopen(handle, "wb") as file, zipfile.ZipFile(file, "w") as entry:
+            temporary.touch(0o600)
+            with zipfile.ZipFile(temporary, "w") as entry:
                 entry.comment = f"{key}.{name} {len(arrays)}".encode()
                 for part, array in arrays.items():
                     with entry.open(f"{part}.npy", "w", force_zip64=True) as member:
                         np.save(member, array, allow_pickle=False)
-            Path(temporary).replace(self.folder / f"{key}.{name}.npz")
+            temporary.replace(self.folder / f"{key}.{name}.npz")
         except OSError as error:
-            if temporary:
-                Path(temporary).unlink(missing_ok=True)
             raise self._unwritable(error) from None
+        finally:
+            temporary.unlink(missing_ok=True)
 
     def files(self) -> list[Path]:
         return [file for file in self.folder.glob("*") if _OURS.fullmatch(file.name)]

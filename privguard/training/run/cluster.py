@@ -1,34 +1,76 @@
 """Running orders on a Dask cluster, which must be trusted with the data."""
 
-from collections.abc import Generator, Sequence
-from functools import lru_cache
+import time
+import warnings
+from collections import Counter
+from collections.abc import Collection, Generator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
 from privguard.errors import InputError, blame
 from privguard.training.job import Advance, choose_device
 from privguard.training.run.orders import Order, Outcome, Workload, pack, unpack
 
-_CONNECT_SECONDS, _WORKER_SECONDS = 10, 600
+if TYPE_CHECKING:
+    from distributed import Future
+
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 600  # the longest wait with no worker at all
+_POLL_SECONDS = 0.05
+_MOST_RETRIES = 3
 
 
-_unpack_once = lru_cache(maxsize=1)(unpack)
-
-
-def _work(packed: bytes, device: str, order: Order) -> list[Outcome]:
-    return _unpack_once(packed, device).carry_out(order)
-
-
-def _set_up(device: str) -> tuple[str, ...]:
+@dataclass(frozen=True)
+class _Setup:
     """What must be alike on all machines for their models to be references for each other."""
-    return choose_device(device).type, *(f"{name} {version(name)}" for name in ("privguard", "torch", "scikit-learn"))
+
+    device: str
+    versions: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return ", ".join((self.device, *self.versions))
 
 
-def _forget() -> None:
-    _unpack_once.cache_clear()
+def _versions() -> tuple[str, ...]:
+    return tuple(f"{name} {version(name)}" for name in ("privguard", "torch", "scikit-learn"))
+
+
+def _find_setup(device: str) -> _Setup:
+    return _Setup(choose_device(device).type, _versions())
+
+
+def _check_setup(found: _Setup, expected: _Setup) -> None:
+    if found != expected:
+        raise InputError(
+            f"The workers must match each other and this machine's versions ({expected}), but one has {found}."
+        )
+
+
+@dataclass(eq=False)
+class _Parcel:
+    """The workload as it travels. Each worker checks itself and unpacks it once."""
+
+    packed: bytes
+    device: str
+    setup: _Setup
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Parcel, (self.packed, self.device, self.setup)
+
+    @cached_property
+    def workload(self) -> Workload:
+        _check_setup(_find_setup(self.device), self.setup)
+        return unpack(self.packed, self.device)
+
+
+def _carry_out(parcel: _Parcel, order: Order) -> list[Outcome]:
+    return parcel.workload.carry_out(order)
 
 
 class Cluster:
-    """The data goes to each worker once. If a worker dies, Dask gives its orders to the others."""
+    """Workers may come and go. The data is a task's result, which the scheduler can make again if all copies go."""
 
     def __init__(self, address: str, workload: Workload, device: str) -> None:
         try:
@@ -39,37 +81,62 @@ class Cluster:
             self._client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         try:
             with blame(f"The workers at {address} are not ready"):
-                self._client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-                found = set(self._client.run(_set_up, device).values())
-            if len(found) > 1 or next(iter(found))[1:] != _set_up("cpu")[1:]:
-                shown = "; ".join(", ".join(set_up) for set_up in sorted(found))
-                raise InputError(f"The workers must match each other and this machine's versions, but have: {shown}.")
-            with blame(f"Cannot send {workload.name} to the workers"):
-                self._packed = self._client.scatter(pack(workload), broadcast=True, hash=False)
+                asked = self._client.submit(_find_setup, device, pure=False)  # a task wakes an adaptive cluster
+                first = self._wait([asked]).result()
+            setup = _Setup(first.device, _versions())
+            _check_setup(first, setup)
+            with blame(f"Cannot send {workload.name} to the workers"), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                self._parcel = self._client.submit(_Parcel, pack(workload), device, setup, pure=False)
         except BaseException:
             self._client.close()
             raise
-        self.device = next(iter(found))[0]
-        self.lanes = sum(self._client.nthreads().values())
+        self.device = setup.device
+
+    @property
+    def lanes(self) -> int:
+        return max(1, sum(self._client.nthreads().values()))
+
+    def _wait(self, futures: "Collection[Future]") -> "Future":
+        """The first that is done."""
+        last_worker_seen = time.monotonic()
+        while not (done := [future for future in futures if future.done()]):
+            if self._client.nthreads():
+                last_worker_seen = time.monotonic()
+            elif time.monotonic() - last_worker_seen > _WORKER_SECONDS:
+                raise InputError(
+                    f"The cluster has had no worker for {_WORKER_SECONDS} seconds. Start some and run again."
+                )
+            time.sleep(_POLL_SECONDS)
+        return done[0]
 
     def run(
         self, orders: Sequence[Order], threads: bool, advance: Advance
     ) -> Generator[tuple[int, list[Outcome]], None, None]:
         """Each order's index and outcomes, as they finish."""
-        from distributed import as_completed
+        from distributed import KilledWorker
 
         submit = self._client.submit
-        futures = {submit(_work, self._packed, self.device, order, pure=False): i for i, order in enumerate(orders)}
+        pending = {submit(_carry_out, self._parcel, order, pure=False): index for index, order in enumerate(orders)}
+        retries: Counter[int] = Counter()
         try:
-            for future in as_completed(futures, loop=self._client.loop):
-                outcomes = future.result()
-                advance(orders[futures[future]].work)
-                yield futures.pop(future), outcomes
+            while pending:
+                future = self._wait(pending)
+                index = pending[future]
+                try:
+                    outcomes = future.result()
+                except KilledWorker:
+                    # Dask blames a task for each dead worker that it was handed to, even if all died at once.
+                    retries[index] += 1
+                    if retries[index] > _MOST_RETRIES:
+                        raise
+                    future.retry()
+                    continue
+                del pending[future]
+                advance(orders[index].work)
+                yield index, outcomes
         finally:
-            self._client.cancel(list(futures))
+            self._client.cancel(list(pending))
 
     def close(self) -> None:
-        try:
-            self._client.run(_forget, on_error="ignore")
-        finally:
-            self._client.close()
+        self._client.close()

@@ -2,59 +2,87 @@
 
 import os
 import queue
+import signal
+import sys
 import threading
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from functools import partial
+from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing import resource_tracker
 
-import psutil
 import torch
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
+from privguard.memory import available_memory
 from privguard.training.job import Advance
-from privguard.training.run.orders import Order, Outcome, Workload, one_thread, pack, unpack
+from privguard.training.run import worker
+from privguard.training.run.orders import Order, Outcome, Workload, one_thread, pack
+from privguard.training.run.threads import stop
 
-Lane = Callable[[Order, Advance], list[Outcome]]
 _PROCESS_BYTES = 2**30  # torch, a model and its activations
-_held: Workload  # in a worker process
+_POLL_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
 
 
-class _Cancelled(BaseException):
-    """Ends a lane's training after an interrupt, or after a failure in another lane."""
+class _Shift:
+    """The orders of one run. Lanes take them in turn, and only the calling thread acts on what they report."""
+
+    def __init__(self, orders: Sequence[Order]) -> None:
+        self._waiting: queue.SimpleQueue[tuple[int, Order]] = queue.SimpleQueue()
+        self._reports: queue.SimpleQueue[float | tuple[int, list[Outcome]] | BaseException] = queue.SimpleQueue()
+        self._unfinished = len(orders)
+        self.ended = False
+        for numbered in enumerate(orders):
+            self._waiting.put(numbered)
+
+    def serve(self, carry_out: Callable[[Order, Advance], list[Outcome]]) -> None:
+        """Be a lane until no order is left."""
+        while not self.ended:
+            try:
+                index, order = self._waiting.get_nowait()
+            except queue.Empty:
+                return
+            try:
+                self._reports.put((index, carry_out(order, self._advance)))
+            except BaseException as error:
+                self._reports.put(error)
+                return
+
+    def _advance(self, work: float) -> None:
+        if self.ended:
+            raise SystemExit
+        self._reports.put(work)
+
+    def results(self, advance: Advance) -> Generator[tuple[int, list[Outcome]], None, None]:
+        while self._unfinished:
+            try:
+                report = self._reports.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if isinstance(report, BaseException):
+                raise report
+            if isinstance(report, tuple):
+                self._unfinished -= 1
+                yield report
+            else:
+                advance(report)
 
 
-def _start_worker(packed: bytes, device: str) -> None:
-    global _held
+def _serve_in_process(shift: _Shift, process: ProcessPoolExecutor) -> None:
+    def carry_out(order: Order, advance: Advance) -> list[Outcome]:
+        future: Future[list[Outcome]] = process.submit(worker.carry_out, order)
+        outcomes = future.result()
+        advance(order.work)
+        return outcomes
 
-    def follow_parent() -> None:
-        parent.wait()
-        os._exit(1)
-
-    parent = psutil.Process(os.getppid())
-    threading.Thread(target=follow_parent, daemon=True).start()
-    threadpool_limits(1)
-    _held = unpack(packed, device)
-
-
-def _work(order: Order) -> list[Outcome]:
-    return _held.carry_out(order)
-
-
-def _in_process(worker: ProcessPoolExecutor, order: Order, advance: Advance) -> list[Outcome]:
-    future = worker.submit(_work, order)
-    while not future.done():
-        advance(0)  # raises if the run was cancelled
-        threading.Event().wait(0.02)
-    advance(order.work)
-    return future.result()
-
-
-def _admit(free: "queue.SimpleQueue[Lane]", lane: Lane, started: Future[None]) -> None:
-    """A worker that could not start is left out, and the other lanes do its share."""
-    if not started.exception():
-        free.put(lane)
+    if sys.platform != "win32":
+        # The process inherits this thread's mask, so Ctrl-C cannot break into its imports with a traceback.
+        resource_tracker.ensure_running()  # first, since starting the tracker lifts the mask
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    with suppress(Exception):  # a worker that cannot start is left out, and the other lanes do its share
+        process.submit(worker.get_ready).result()
+        shift.serve(carry_out)
 
 
 def other_devices(device: torch.device) -> list[str]:
@@ -70,58 +98,47 @@ class Local:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._others = other_devices(workload.device)
-        self._workers: list[tuple[ProcessPoolExecutor, Future[None]]] | None = None
+        self._processes: list[ProcessPoolExecutor] | None = None
         self.device = workload.device.type
         self.lanes = 1 + len(self._others)
 
-    def _processes(self, most: int) -> list[tuple[ProcessPoolExecutor, Future[None]]]:
-        if self._workers is None:
-            self._workers = []
-            try:
-                packed = pack(self._workload)
-            except Exception:  # a model that cannot be pickled still trains here, on one lane
-                return []
-            room = psutil.virtual_memory().available // (2 * (_PROCESS_BYTES + 2 * len(packed)))
-            for device in self._others[: min(room, most)]:
-                worker = ProcessPoolExecutor(1)
-                self._workers.append((worker, worker.submit(_start_worker, packed, device)))
-        return self._workers
+    def _new_processes(self, most: int) -> list[ProcessPoolExecutor]:
+        try:
+            packed = pack(self._workload)
+        except Exception:  # a model that cannot be pickled still trains here, on one lane
+            return []
+        room = available_memory() // (2 * (_PROCESS_BYTES + 2 * len(packed)))
+        return [
+            ProcessPoolExecutor(1, initializer=worker.start, initargs=(os.getpid(), packed, device))
+            for device in self._others[: min(room, most)]
+        ]
 
     def run(
         self, orders: Sequence[Order], threads: bool, advance: Advance
     ) -> Generator[tuple[int, list[Outcome]], None, None]:
-        """Each order's index and outcomes, as they finish."""
-        free: queue.SimpleQueue[Lane] = queue.SimpleQueue()
+        """Each order's index and outcomes, as they finish. An interrupt or a failure stops every lane at once."""
+        shift = _Shift(orders)
         threads = threads and self.device == "cpu"
-        for _ in range(self.lanes if threads else 1):
-            free.put(self._workload.carry_out)
-        for worker, started in [] if threads or len(orders) < 2 else self._processes(len(orders) - 1):
-            lane = partial(_in_process, worker)
-            started.add_done_callback(partial(_admit, free, lane))
-        cancelled, speaking = threading.Event(), threading.Lock()
-
-        def report(work: float) -> None:
-            if cancelled.is_set():
-                raise _Cancelled
-            with speaking:
-                advance(work)
-
-        def take(order: Order) -> list[Outcome]:
-            lane = free.get()
+        here = []
+        with one_thread(), threadpool_limits(1, "blas"):
             try:
-                report(0)
-                return lane(order, report)
-            finally:
-                free.put(lane)
-
-        with one_thread(), threadpool_limits(1, "blas"), ThreadPoolExecutor(self.lanes) as pool:
-            futures = {pool.submit(take, order): index for index, order in enumerate(orders)}
-            try:
-                for future in as_completed(futures):
-                    yield futures.pop(future), future.result()
-            finally:
-                cancelled.set()
+                if not threads and len(orders) > 1:
+                    if self._processes is None:
+                        self._processes = self._new_processes(len(orders) - 1)
+                    for process in self._processes:
+                        threading.Thread(target=_serve_in_process, args=(shift, process), daemon=True).start()
+                for _ in range(self.lanes if threads else 1):
+                    lane = threading.Thread(target=shift.serve, args=(self._workload.carry_out,))
+                    lane.start()
+                    here.append(lane)
+                yield from shift.results(advance)
+            except BaseException:
+                shift.ended = True
+                stop(here)
+                self.close()  # a later run must not queue behind a worker that is busy or dead
+                raise
 
     def close(self) -> None:
-        for worker, _ in self._workers or ():
-            worker.shutdown(kill_workers=True)
+        for process in self._processes or ():
+            process.shutdown(kill_workers=True)
+        self._processes = None

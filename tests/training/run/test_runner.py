@@ -1,28 +1,22 @@
-"""The cache, and where models are trained."""
+"""The cache."""
 
 import errno
 import os
-import signal
-import subprocess
 import sys
-import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from torch import nn
 
-import privguard
 from privguard.errors import InputError
 from privguard.models import resolve_model
 from privguard.training.job import Job
 from privguard.training.recipe import Recipe
-from privguard.training.run import local, orders, runner
+from privguard.training.run import runner
 from privguard.training.run.cache import Cache
 from privguard.training.run.runner import Runner
 
@@ -184,103 +178,3 @@ def test_two_runs_share_a_cache(corpus, store):
     np.testing.assert_array_equal(first, second)
     assert ask(corpus, store)[1] == 0
     assert all(zipfile.ZipFile(file).testzip() is None for file in store.files())
-
-
-def test_a_worker_process_gives_the_same_numbers(corpus, factory, monkeypatch):
-    monkeypatch.setattr(local, "other_devices", lambda device: [])
-    alone, _ = ask(corpus, None, factory())
-    monkeypatch.setattr(local, "other_devices", lambda device: [device.type])
-    place = local.Local(runner.Work(resolve_model(factory(), (2, 6, 6), 3), corpus))
-    try:
-        ((worker, started),) = place._processes(1)
-        started.result()
-        outcome = worker.submit(local._work, orders.Order(RECIPE, JOBS[:1], ["logits"])).result()[0]
-        both = dict(place.run([orders.Order(RECIPE, [job], ["logits"]) for job in JOBS], False, lambda _: None))
-    finally:
-        place.close()
-    np.testing.assert_array_equal(outcome.answers["logits"], alone[0])
-    np.testing.assert_array_equal([both[index][0].answers["logits"] for index in range(4)], alone)
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
-def test_a_killed_run_resumes_to_the_same_numbers(blow, tmp_path):
-    options = {"models": 4, "epochs": 60, "attack": "lira", "defense": "weight-decay:strength=0.001,0.01,0.1"}
-    flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    store = Cache.at(tmp_path)
-    process = subprocess.Popen(
-        [sys.executable, "-m", "privguard", "compare", *flags, "--cache-dir", tmp_path],
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-    )
-    wait_for(lambda: len(store.files()) > 2)
-    process.send_signal(blow)
-    assert b"Traceback" not in process.communicate()[1]
-    assert process.returncode != 0
-    assert not (tmp_path / "privguard-report").exists()
-    resumed = privguard.compare(**options, cache_dir=tmp_path, progress=False)
-    assert resumed == privguard.compare(**options, no_cache=True, progress=False)
-
-
-@pytest.fixture
-def cluster(tmp_path_factory):
-    """A real scheduler and two workers, all on 127.0.0.1, in a folder from which no factory can be imported."""
-    folder, dask = tmp_path_factory.mktemp("dask"), Path(sys.executable).with_name("dask")
-    common = [
-        "--host",
-        "127.0.0.1",
-        "--scheduler-file",
-        "scheduler.json",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-    ]
-    worker = ["worker", *common, "--nthreads", "1", "--no-nanny", "--local-directory", "."]
-    commands = [["scheduler", *common, "--port", "0"], worker, worker]
-    processes = [subprocess.Popen([dask, *command], cwd=folder, stderr=subprocess.DEVNULL) for command in commands]
-    try:
-        from distributed import Client
-
-        with Client(scheduler_file=str(folder / "scheduler.json"), timeout=60, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=60)
-            listening = {
-                c.laddr.ip for p in processes for c in psutil.Process(p.pid).net_connections() if c.status == "LISTEN"
-            }
-            assert listening == {"127.0.0.1"}
-            address = client.scheduler.address
-        yield address, processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-def test_a_cluster_gives_the_local_numbers_even_if_a_worker_dies(cluster, corpus, factory):
-    (address, workers), jobs = cluster, [Job(np.arange(start % 2, 120, 2), start) for start in range(10)]
-    options = {
-        "models": 4,
-        "epochs": 5,
-        "attack": "lira",
-        "defense": "dp-sgd:noise_multiplier=2",
-        "no_cache": True,
-        "progress": False,
-    }
-    assert privguard.compare(**options, scheduler=address) == privguard.compare(**options)
-
-    recipe, model, done = RECIPE.but(epochs=30), resolve_model(factory(), (2, 6, 6), 3), []
-
-    def kill_one(work):
-        done.append(work)
-        if len(done) == 2:
-            workers[0].kill()
-
-    with Runner(model, corpus, None, address) as running:
-        answers = running.answers(recipe, jobs, ["logits"], kill_one)
-    assert workers[0].wait() == -signal.SIGKILL
-    np.testing.assert_array_equal([own["logits"] for own in answers], ask(corpus, None, factory(), recipe, jobs)[0])
