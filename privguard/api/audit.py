@@ -13,7 +13,7 @@ from privguard.experiment.from_model import from_model
 from privguard.experiment.from_predictions import from_predictions
 from privguard.experiment.risk_table import risk_table
 from privguard.experiment.subgroups import subgroups
-from privguard.files import PRIVATE, check_folder
+from privguard.files import PRIVATE, check_folder, claim
 from privguard.progress import Progress
 from privguard.rendering.folder import REPORT_FILES, write_report
 from privguard.rendering.prose import audit_summary
@@ -42,6 +42,11 @@ def audit(
     settings = AuditSettings.gather(
         config, {"target": target, "members": members, "non_members": non_members, **options}
     )
+    with claim(settings.out):
+        return _audit(settings)
+
+
+def _audit(settings: AuditSettings) -> MembershipResult:
     if settings.out:
         mark_unfinished(settings.out)
         check_folder(settings.out, [*REPORT_FILES, f"{PRIVATE}/{RISK_TABLE}"])

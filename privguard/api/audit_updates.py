@@ -14,7 +14,7 @@ from privguard.defenses import parse_defenses
 from privguard.errors import InputError
 from privguard.experiment.description import describe
 from privguard.experiment.setup import choose_intake
-from privguard.files import check_folder
+from privguard.files import check_folder, claim
 from privguard.models import Blueprint
 from privguard.models.factories import find_function
 from privguard.progress import Progress
@@ -49,6 +49,11 @@ def audit_updates(
     shadow models. Files are written only with `out=`.
     """
     settings = UpdatesSettings.gather(config, {"data": data, **options}).with_preset()
+    with claim(settings.out):
+        return _audit_updates(settings, y)
+
+
+def _audit_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
     attacks = choose_attacks(settings)
     stacks = parse_defenses(settings.defense)
     function = find_function(settings.update_fn, "update-fn")

@@ -15,7 +15,7 @@ from privguard.experiment.setup import choose_intake, learner_and_inputs
 from privguard.experiment.size_limits import check_answers
 from privguard.experiment.sweep import Sweep
 from privguard.experiment.workload import local_device
-from privguard.files import check_folder
+from privguard.files import check_folder, claim
 from privguard.models import Blueprint
 from privguard.progress import Progress
 from privguard.rendering.folder import REPORT_FILES
@@ -41,6 +41,11 @@ def compare(
     `model` may also be a factory or an estimator. A report folder is written only with `out=`.
     """
     settings = CompareSettings.gather(config, {"data": data, **options})
+    with claim(settings.out):
+        return _compare(settings, y)
+
+
+def _compare(settings: CompareSettings, y: Any) -> MembershipResult:
     check_models(settings.models, least=4)
     stacks = parse_defenses(["none", *settings.defense])
     policy = settings.limits()

@@ -24,7 +24,7 @@ from privguard.experiment.recipes import defended_recipe, plain_recipe
 from privguard.experiment.serving import Service, defender_queries, fit_states
 from privguard.experiment.setup import choose_intake, learner_and_inputs
 from privguard.experiment.workload import ask
-from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, write_files
+from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, claim, write_files
 from privguard.models import Blueprint, Predictor
 from privguard.progress import Progress
 from privguard.queries import Plain
@@ -48,10 +48,10 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
     settings = TrainSettings.gather(config, {"data": data, **options})
     if settings.out:
         check_folder(settings.out, [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in bundle_files())], BUNDLE_MANIFEST)
-    with Progress(settings.progress) as progress:
+    with claim(settings.out), Progress(settings.progress) as progress:
         bundle, dataset, roles = _train(settings, y, progress)
-    if settings.out:
-        _write(bundle, dataset, roles, settings.out)
+        if settings.out:
+            _write(bundle, dataset, roles, settings.out)
     return bundle
 
 

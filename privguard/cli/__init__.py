@@ -4,6 +4,7 @@ import sys
 from io import TextIOWrapper
 
 from privguard.cli.exit_codes import exit_code
+from privguard.training.run.threads import exit_if_stuck
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -14,4 +15,6 @@ def main(arguments: list[str] | None = None) -> None:
 
         app(arguments, prog_name="privguard")
     except BaseException as ending:
-        sys.exit(exit_code(ending))
+        code = exit_code(ending)
+        exit_if_stuck(code)
+        sys.exit(code)

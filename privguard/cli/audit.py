@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from privguard.cli.flags import api_keywords, with_flags
+from privguard.files import claim
 from privguard.settings.audit import AuditSettings
 from privguard.settings.run import ConfigFile
 
@@ -17,9 +18,11 @@ def audit(config: ConfigFile = None, **options: Any) -> None:
     from privguard.verdict.artifact import mark_unfinished
 
     keywords = api_keywords(AuditSettings, config, options)
-    mark_unfinished(Path(keywords["out"]))  # before the seconds that torch takes to import
+    out = Path(keywords["out"])
+    with claim(out):
+        mark_unfinished(out)  # before the seconds that torch takes to import
 
-    from privguard.api.audit import audit
-    from privguard.cli.printout import print_membership
+        from privguard.api.audit import audit
+        from privguard.cli.printout import print_membership
 
-    print_membership(audit(**keywords), keywords["out"])
+        print_membership(audit(**keywords), keywords["out"])

@@ -39,11 +39,11 @@ def load_dataset(
 
     Columns go by name or by number from 1. `records` takes a random subset, of whole persons if there are
     any. `header` and `decimal` settle ambiguous files, as in `read_table`. With `own_model` the records are for a
-    model of the user's, which may read what the built-in ones do not.
+    model of the user's, which may read what the built-in ones do not, and gets photos at their full size.
     """
     if records is not None and records < 2:
         raise InputError(f"--records must be at least 2, not {records}.")
-    found = _read(source if y is None else (source, y), label, data_dir, header)
+    found = _read(source if y is None else (source, y), label, data_dir, header, shrink=not own_model)
     dataset, _ = assemble([found], label, group, drop, decimal)
     if not own_model:
         check_encodable(dataset)
@@ -60,14 +60,14 @@ def load_split(
     data_dir: str | Path | None = None,
     header: int | None = None,
     decimal: str | None = None,
-    own_model: bool = False,
+    shrink: bool = True,
 ) -> tuple[Dataset, np.ndarray]:
-    """Both sources as one Dataset, members first, and the mask [record] of the members."""
+    """Both sources as one Dataset, members first, and the mask [record] of the members. `shrink` is for photos."""
     pair = (members, non_members)
     if all(map(_is_folder, pair)):
-        found: Sequence[Source] = image_sources([Path(side).expanduser() for side in pair])
+        found: Sequence[Source] = image_sources([Path(side).expanduser() for side in pair], shrink)
     else:
-        found = [_read(side, label, data_dir, header) for side in pair]
+        found = [_read(side, label, data_dir, header, shrink) for side in pair]
     dataset, sides = assemble(found, label, group, drop, decimal)
     return _described(dataset), sides == 0
 
@@ -89,13 +89,13 @@ def _is_folder(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and not _is_builtin(source) and Path(source).expanduser().is_dir()
 
 
-def _read(source: Any, label: Column | None, data_dir: str | Path | None, header: int | None) -> Source:
+def _read(source: Any, label: Column | None, data_dir: str | Path | None, header: int | None, shrink: bool) -> Source:
     if _is_builtin(source):
         return builtin_source(source.lower(), data_dir)
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.is_dir():
-            return image_sources([path])[0]
+            return image_sources([path], shrink)[0]
         if not path.exists() and str(source) == path.stem:
             raise unknown("dataset or file", path.stem, DATASETS)
         if path.suffix.lower() == ".npz" and path.exists():

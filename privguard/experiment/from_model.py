@@ -19,7 +19,7 @@ from privguard.experiment.fleet import Fleet, queries_for
 from privguard.experiment.game import Game, check_models
 from privguard.experiment.given_game import check_sides, given_game, reference_coins, reference_share, split_units
 from privguard.experiment.recipes import plain_recipe
-from privguard.experiment.size_limits import check_answers
+from privguard.experiment.size_limits import check_answers, check_room_to_play
 from privguard.experiment.subgroups import named_column
 from privguard.experiment.suite import Suite
 from privguard.experiment.target import Target, open_target
@@ -54,6 +54,7 @@ def from_model(settings: AuditSettings, progress: Progress) -> Evidence:
     recipe = _reference_recipe(target, game, corpus, settings)
     check_answers(len(game.member), len(records), game.task.outputs, recipe.augment)
     stack = bundle.stack if bundle else Stack()
+    check_room_to_play(game, learner, corpus.features, [recipe], [stack])
     suite = Suite.choose(settings.attack, stack, game)
     queries = queries_for(stack, suite, recipe.augment)
     with blame(f"{target.name} cannot score these records"):

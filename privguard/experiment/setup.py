@@ -6,6 +6,7 @@ from dataclasses import replace
 from privguard.data import Dataset, Encoder, Features
 from privguard.data.intake import Intake
 from privguard.data.load import check_encodable
+from privguard.experiment.size_limits import check_room_to_encode
 from privguard.models import Blueprint, Learner
 from privguard.tasks import Task, task_of
 
@@ -24,6 +25,8 @@ def choose_intake(blueprint: Blueprint, dataset: Dataset, augment: bool, note: C
 def learner_and_inputs(
     blueprint: Blueprint, intake: Intake, dataset: Dataset, encoder: Encoder | None, task: Task
 ) -> tuple[Learner, Features]:
+    if form := intake.layout or encoder:
+        check_room_to_encode(len(dataset), form.shape)
     inputs = intake.inputs(dataset, encoder)
     learner = blueprint.learner(inputs.shape[1:], task.outputs)
     return learner, learner.from_encoder(inputs) if intake.encoded else inputs

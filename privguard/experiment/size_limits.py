@@ -1,16 +1,56 @@
 """Refusing an experiment that is too large, before it starts."""
 
+import math
+from collections.abc import Collection
+
+from scipy.sparse import issparse
+
+from privguard.data import Features
+from privguard.defenses import Stack
 from privguard.errors import InputError
+from privguard.experiment.game import Game
+from privguard.memory import check_memory, encoding_need, peak_need
+from privguard.models import Learner
 from privguard.queries import Augmented
+from privguard.training.recipe import Recipe
 
 MOST_ANSWERS = 2 * 10**9  # models x records x outputs
 
 
+def _queries(augment: bool) -> int:
+    return 1 + Augmented.VIEWS if augment else 1
+
+
 def check_answers(models: int, records: int, outputs: int, augment: bool = False) -> None:
-    queries = 1 + Augmented.VIEWS if augment else 1
+    queries = _queries(augment)
     if models * records * outputs * queries > MOST_ANSWERS:
         views = f" x {queries} augmented queries" if augment else ""
         raise InputError(
             f"{models} models x {records:,} records x {outputs:,} classes{views} is past the limit of "
             f"{MOST_ANSWERS:,} answers. Lower --models, or use fewer records."
         )
+
+
+def check_room_to_encode(records: int, shape: tuple[int, ...]) -> None:
+    values = math.prod(shape)
+    what = f"Encoding {records:,} records of {values:,} values"
+    check_memory(encoding_need(records, values), what, "Use fewer records, or smaller ones.")
+
+
+def check_room_to_play(
+    game: Game, learner: Learner, inputs: Features, recipes: Collection[Recipe], stacks: Collection[Stack]
+) -> None:
+    models, records = game.member.shape
+    need = peak_need(
+        models=models,
+        records=records,
+        outputs=game.task.outputs,
+        queries=max(_queries(recipe.augment) for recipe in recipes),
+        values=2 * inputs.nnz // records if issparse(inputs) else math.prod(inputs.shape[1:]),
+        parameters=learner.parameters(),
+        output_defenses=any(stack.outputs for stack in stacks),
+        dp=any(recipe.privacy for recipe in recipes),
+        in_turn=len(game.targets) > 1,
+    )
+    what = f"Training and attacking {models} models on {records:,} records of {game.task.outputs:,} classes"
+    check_memory(need, what, "Lower --models, or use fewer records.")

@@ -9,6 +9,7 @@ from privguard.experiment.evaluate import evaluate
 from privguard.experiment.fleet import Fleet, queries_for
 from privguard.experiment.game import Game
 from privguard.experiment.recipes import defended_recipe
+from privguard.experiment.size_limits import check_room_to_play
 from privguard.experiment.suite import Suite
 from privguard.experiment.workload import start_runner
 from privguard.models import Learner
@@ -42,6 +43,7 @@ class Sweep:
         self._stacks: dict[Recipe, list[Stack]] = {}
         for stack in stacks:
             self._stacks.setdefault(defended_recipe(stack, plain, learner, corpus), []).append(stack)
+        check_room_to_play(game, learner, corpus.features, self._stacks, stacks)
 
     @property
     def skipped(self) -> dict[str, str]:

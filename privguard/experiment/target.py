@@ -11,6 +11,7 @@ import numpy as np
 from privguard.bundle.bundle import Bundle, is_bundle, load
 from privguard.bundle.private_folder import read_split
 from privguard.data import Dataset, load_split, take_rows
+from privguard.data.images import LONGEST_SIDE
 from privguard.errors import InputError
 from privguard.experiment.recipes import RECIPE_OPTIONS
 from privguard.models import Blueprint
@@ -50,7 +51,7 @@ def open_target(settings: AuditSettings) -> Target:
 
 
 def _model_target(trained: Any, settings: AuditSettings) -> Target:
-    records, member = _records(settings, own_model=True)
+    records, member = _records(settings, shrink=False)
     blueprint = None if settings.model is None else Blueprint.of(settings.model, settings.hidden)
     model = adopt(
         trained, blueprint, replace(records, given=None) if settings.augment else records, member, settings.classes
@@ -68,8 +69,13 @@ def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -
     if path and settings.members is None and settings.non_members is None:
         records, member = read_split(bundle_folder(path))
     else:
-        records, member = _records(settings, bundle.manifest.encoder is None, bundle.manifest.label)
+        records, member = _records(settings, _took_shrunk_photos(bundle), bundle.manifest.label)
     return Target(shareable(bundle.manifest.model), bundle.adopted(records, member), records, member, bundle)
+
+
+def _took_shrunk_photos(bundle: Bundle) -> bool:
+    encoder = bundle.manifest.encoder
+    return encoder is not None and max(encoder.shape) <= LONGEST_SIDE
 
 
 def _refuse(settings: AuditSettings, options: Sequence[str], why: str) -> None:
@@ -77,10 +83,10 @@ def _refuse(settings: AuditSettings, options: Sequence[str], why: str) -> None:
         raise InputError(f"{why}, so --{given[0].replace('_', '-')} does not apply.")
 
 
-def _records(settings: AuditSettings, own_model: bool, label: str | None = None) -> tuple[Dataset, np.ndarray]:
+def _records(settings: AuditSettings, shrink: bool, label: str | None = None) -> tuple[Dataset, np.ndarray]:
     if settings.members is None or settings.non_members is None:
         raise InputError(
             "Give --members, the records that the model trained on, and --non-members, records that it did not."
         )
     reading: dict[str, Any] = settings.reading() | {"label": settings.label or label}
-    return load_split(settings.members, settings.non_members, own_model=own_model, **reading)
+    return load_split(settings.members, settings.non_members, shrink=shrink, **reading)

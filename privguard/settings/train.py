@@ -23,7 +23,7 @@ class TrainSettings(RecipeSettings):
         Rate, Flag(Panel.DATA, "RATE", "The share kept back for the audit; {default:.0%} by default.")
     ] = 0.2
     one_row_per_person: Annotated[
-        bool, Flag(Panel.DATA, None, "Keep each person's first row, so that epsilon is per person.")
+        bool, Flag(Panel.DATA, None, "Keep each person's first row; without --group, drop copies of a row.")
     ] = False
     schema_file: Annotated[
         Path | None,
