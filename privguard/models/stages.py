@@ -1,0 +1,76 @@
+"""The records as each part of a fitted scikit-learn model sees them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import StackingClassifier, StackingRegressor
+from sklearn.feature_selection import RFE
+from sklearn.pipeline import Pipeline
+from sklearn.tree import BaseDecisionTree
+from sklearn.utils import _safe_indexing
+
+
+def stages(model: Any, inputs: Any) -> Iterator[Any]:
+    """`inputs`, then each other form in which they reach a part of `model`. All have one row for each record."""
+    yield inputs
+    yield from _inside(model, inputs, ())
+
+
+def _inside(model: Any, inputs: Any, owners: tuple[int, ...]) -> Iterator[Any]:
+    if id(model) in owners:
+        return
+    owners = (*owners, id(model))
+    if hasattr(model, "get_params") and not isinstance(model, Pipeline | ColumnTransformer):
+        # Searches, calibrators, ensembles and users' own wrappers pass the records on, or else keep parts that are
+        # unfitted or take other inputs. Only trying tells which.
+        for part in _estimators(list(vars(model).values())):
+            with suppress(Exception):
+                yield from _inside(part, inputs, owners)
+    latest = inputs
+    for part, seen in _handed_on(model, inputs):
+        if seen is not latest:
+            yield seen
+        latest = seen
+        yield from _inside(part, seen, owners)
+
+
+def _estimators(values: list[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _estimators(list(value))
+        elif hasattr(value, "get_params") and not isinstance(value, type):
+            yield value
+        elif hasattr(value, "estimator"):  # one fold of a calibrator
+            yield value.estimator
+
+
+def _handed_on(model: Any, inputs: Any) -> Iterator[tuple[Any, Any]]:
+    """The parts that get other inputs than the model does, each with its own."""
+    if isinstance(model, Pipeline):
+        for _, step in model.steps[:-1]:
+            yield step, inputs
+            if hasattr(step, "transform"):  # samplers and "passthrough" change no record
+                inputs = step.transform(inputs)
+        yield model.steps[-1][1], inputs
+    elif isinstance(model, ColumnTransformer):
+        for name, part, columns in model.transformers_:
+            outputs = model.output_indices_[name]
+            if outputs.stop > outputs.start:
+                yield part, _columns(inputs, columns)
+    elif isinstance(model, StackingClassifier | StackingRegressor):
+        yield model.final_estimator_, model.transform(inputs)
+    elif isinstance(model, RFE):
+        yield model.estimator_, model.transform(inputs)
+    elif hasattr(model, "estimators_features_"):
+        table = inputs if sparse.issparse(inputs) else np.asarray(inputs)
+        for part, columns in zip(model.estimators_, model.estimators_features_, strict=True):
+            if not isinstance(part, BaseDecisionTree):  # there may be hundreds, and a tree has no room for a row
+                yield part, _columns(table, columns)
+
+
+def _columns(inputs: Any, columns: Any) -> Any:
+    return _safe_indexing(inputs.tocsr() if sparse.issparse(inputs) else inputs, columns, axis=1)
