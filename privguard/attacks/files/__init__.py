@@ -1,0 +1,1 @@
+"""Attacks on what a model's file holds."""
