@@ -20,7 +20,8 @@ from privguard.defenses import Stack, State, parse_defenses
 from privguard.errors import InputError, blame, explain
 from privguard.models import MODELS, Model, resolve_model
 from privguard.models.columns import as_fitted
-from privguard.models.loading import load_skops, load_weights
+from privguard.models.loading import load_weights
+from privguard.models.skops_file import load_skops
 from privguard.report.schema import Node
 from privguard.training.fleet import Trained
 from privguard.training.recipe import Recipe
