@@ -1,6 +1,5 @@
 """Evidence on a model that can be queried: train references like it, and put the same questions to all."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +19,7 @@ from privguard.experiment.game import Game, check_models
 from privguard.experiment.given_game import check_sides, given_game, reference_coins, reference_share, split_units
 from privguard.experiment.recipes import plain_recipe
 from privguard.experiment.size_limits import check_answers, check_room_to_play
+from privguard.experiment.stored import beyond_queries
 from privguard.experiment.subgroups import named_column
 from privguard.experiment.suite import Suite
 from privguard.experiment.target import Target, open_target
@@ -80,7 +80,7 @@ def from_model(settings: AuditSettings, progress: Progress) -> Evidence:
         by=by,
         person=records.features[records.group] if records.group and records.group in records.features else None,
         shares_weights=bool(learner.inherited),
-        beyond_queries=_beyond_queries(target, game, stack),
+        beyond_queries=beyond_queries(target, game.units, stack),
     )
 
 
@@ -161,9 +161,3 @@ def _record_checks(target: Target, game: Game, twins: np.ndarray) -> list[Check]
         record_checks.known_values(target.model.predictor.unfamiliar(take_rows(target.model.inputs, member))),
     ]
     return checks if records.groups is None else [*checks, record_checks.shared_people(records.groups, member)]
-
-
-def _beyond_queries(target: Target, game: Game, stack: Stack) -> str | None:
-    if stack.outputs and stack.repeats() < math.inf:
-        return f"whoever holds the bundle can bypass {stack.outputs[0].name}"
-    return None

@@ -21,7 +21,8 @@ from privguard.errors import InputError, blame
 from privguard.models.base import Learner, Predictor, Shape
 from privguard.models.cloning import Estimator, blank, configured, fitted_parts
 from privguard.models.estimator_inputs import estimator_intake, is_fitted
-from privguard.models.loading import load_skops
+from privguard.models.skops_file import load_skops
+from privguard.models.stages import stages
 from privguard.models.vocabulary import unfamiliar
 from privguard.tasks import ScoreKind, Task
 from privguard.tasks.class_order import are_numbered
@@ -95,7 +96,7 @@ class EstimatorPredictor(Predictor):
         return places if self.columns is None else self.columns[places]
 
     def views(self, inputs: Features) -> Iterator[Features]:
-        yield inputs
+        return stages(self.model, inputs)
 
     def unfamiliar(self, inputs: Features) -> dict[str, int]:
         return unfamiliar(self.model, inputs)

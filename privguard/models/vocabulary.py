@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.utils import _safe_indexing
 
 from privguard.data import Features
 from privguard.models.cloning import Estimator
+from privguard.models.stages import handed_on
 
 
 def unfamiliar(estimator: Estimator, inputs: Features) -> dict[str, int]:
@@ -29,18 +29,11 @@ def _fed_encoders(step: Any, inputs: Features) -> Iterator[tuple[Estimator, Feat
     if hasattr(step, "categories_"):
         if isinstance(getattr(step, "categories", None), str):
             yield step, inputs
-    elif isinstance(step, Pipeline):
-        parts = [part for _, part in step.steps if part is not None and not isinstance(part, str)]
-        for part in parts:
+    elif isinstance(step, Pipeline | ColumnTransformer):
+        for part, fed in handed_on(step, inputs):
             if hasattr(part, "fit_resample"):
                 return
-            yield from _fed_encoders(part, inputs)
-            if part is not parts[-1]:
-                inputs = part.transform(inputs)
-    elif isinstance(step, ColumnTransformer):
-        for name, part, columns in step.transformers_:
-            if step._transformer_to_input_indices[name] and not isinstance(part, str):
-                yield from _fed_encoders(part, _safe_indexing(inputs, columns, axis=1))
+            yield from _fed_encoders(part, fed)
     elif isinstance(step, FeatureUnion):
         for _, part in step.transformer_list:
             yield from _fed_encoders(part, inputs)

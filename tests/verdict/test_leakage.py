@@ -3,7 +3,9 @@ import pytest
 from scipy.stats import norm
 
 import privguard
-from privguard.experiment.answer_key import Truth
+from privguard.attacks.membership.learned import Learned
+from privguard.experiment.answer_key import AnswerKey
+from privguard.experiment.suite import Scores
 from privguard.rendering.tables import breakdown_tables
 from privguard.report.schema import Check
 from privguard.report.text import percents
@@ -14,11 +16,11 @@ from privguard.verdict.gate import judge
 def outcomes(template, tpr, members, non_members, runs):
     """Verdicts at a limit of 10%, on scores whose true TPR at 1% FPR is `tpr`."""
     rng, member = np.random.default_rng(0), np.arange(members + non_members)[None] < members
-    truth, everyone = Truth(member, np.arange(member.size), [0.01]), np.ones(member.size, bool)
+    truth, everyone = AnswerKey(member, np.arange(member.size), [0.01], 0.01), np.ones(member.size, bool)
     for _ in range(runs):
         scores = rng.normal(size=member.shape) + member * (norm.isf(0.01) - norm.isf(tpr))
         point = template.points[0].model_copy(
-            update={"typical": truth.leakage({"learned": scores}, everyone), "canaries": None}
+            update={"typical": truth.leakage([Scores(Learned(), scores)], everyone), "canaries": None}
         )
         audit = {"kind": "audit", "points": [point], "checks": [Check(name="outputs", passed=True, detail="")]}
         yield judge(template.model_copy(update=audit), Policy(max_tpr="10%"))

@@ -1,0 +1,41 @@
+"""What the audited files give away with no attack on the model: records and values that they hold."""
+
+import math
+from itertools import chain
+
+import numpy as np
+
+from privguard.attacks.files.stored_records import Finding, stored_records
+from privguard.defenses import Stack
+from privguard.errors import blame
+from privguard.experiment.target import Target
+from privguard.models.contents import contents
+
+_MOST_PLACES = 3
+
+
+def beyond_queries(target: Target, units: np.ndarray, stack: Stack) -> str | None:
+    """Why the files may not be shared, whatever the attacks find. It names places, and never a value."""
+    if findings := [finding for finding in _search(target, units) if finding.blocks]:
+        return "the file holds " + " and ".join(map(_in_words, findings[:_MOST_PLACES]))
+    if stack.outputs and stack.repeats() < math.inf:
+        return f"whoever holds the bundle can bypass {stack.outputs[0].name}"
+    return None
+
+
+def _search(target: Target, units: np.ndarray) -> list[Finding]:
+    predictor, inputs = target.model.predictor, target.model.inputs
+    held = predictor.contents()
+    views = predictor.views(inputs)
+    if target.bundle:
+        beside = {"encoder": target.bundle.manifest.encoder, "defense": dict(target.bundle.states)}
+        held = chain(held, ((name, value) for name, part in beside.items() for _, value in contents(part)))
+    if target.records.is_table and inputs is not target.records.features:
+        views = chain(views, [target.records.features])
+    with blame(f"Searching {target.name} for stored records failed"):
+        return stored_records(held, views, target.member, units)
+
+
+def _in_words(finding: Finding) -> str:
+    what = "the rows of" if finding.kind == "rows" else "values that single out"
+    return f"{what} {finding.members:,} members (in {finding.place})"
