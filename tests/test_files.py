@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from privguard.errors import InputError
-from privguard.files import BUNDLE_MANIFEST, MANIFEST, claim, write_files
+from privguard.files import BUNDLE_MANIFEST, LOCK, MANIFEST, claim, write_files
 from privguard.verdict.artifact import content_hash, mark_unfinished
 
 HOLDER = """
@@ -100,3 +101,11 @@ def test_each_file_is_made_under_the_permissions_that_it_keeps(umask, tmp_path, 
     private = (0o700, 0o600)
     assert moved == {MANIFEST: plain, "report.json": plain, "bundle/bundle.json": plain, "private/risk.csv": private}
     assert mode(out / "private") == 0o700
+
+
+@pytest.mark.parametrize("command", ["compare", "train", "audit", "updates"])
+def test_a_second_run_into_one_folder_is_refused(command, run, tmp_path):
+    with FileLock(tmp_path / "out" / LOCK):
+        code, printed = run(command, "digits", "--out", "out")
+    assert code == 2
+    assert "Another run is writing to out" in printed

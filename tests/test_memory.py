@@ -8,9 +8,10 @@ import psutil
 import pytest
 from scipy.sparse import eye_array
 
-from privguard import memory
+from privguard import compare, memory
 from privguard.data import load_dataset
 from privguard.errors import InputError
+from privguard.training.run.runner import Runner
 
 LINUX = pytest.mark.skipif(not psutil.LINUX, reason="the limits and the peak are read as Linux gives them")
 CAPPED = """
@@ -87,9 +88,20 @@ def test_data_that_cannot_fit_is_refused_before_it_is_read(monkeypatch):
             assert index == 0
             return np.zeros((3, 8, 8)), 0
 
-    for source in ((eye_array(5000), np.arange(5000) % 2), Endless()):
-        with pytest.raises(InputError, match=r"needs about 0\.\d\d GB of memory, and 0\.10 GB is available\. Give"):
-            load_dataset(source)
+    refusal = r"needs about 0\.\d\d GB of memory, and 0\.10 GB is available\. "
+    with pytest.raises(InputError, match=refusal):
+        load_dataset(Endless())
+    with pytest.raises(InputError, match=refusal):
+        compare(eye_array(5000), np.arange(5000) % 2, progress=False)
+
+
+def test_a_game_that_cannot_fit_is_refused_before_any_training(monkeypatch, run):
+    monkeypatch.setattr(memory, "available_memory", lambda: 5 * 10**8)
+    monkeypatch.delattr(Runner, "replies")
+    np.savez("many.npz", X=np.random.default_rng(0).random((20_000, 4)), y=np.arange(20_000) % 1000)
+    code, printed = run("compare", "many.npz", "--defense", "none")
+    assert code == 2
+    assert "20,000 records of 1,000 classes needs about" in printed
 
 
 @LINUX

@@ -12,14 +12,14 @@ from privguard.defenses.output_noise import OutputNoise
 from privguard.defenses.regularization import Dropout, EarlyStopping, Hyperparameter, LabelSmoothing, WeightDecay
 from privguard.defenses.relaxloss import RelaxLoss
 from privguard.errors import InputError
-from privguard.plugins import registry
+from privguard.plugins import Registry
 from privguard.spec import parse, split_stack
 
 __all__ = ["DEFENSES", "Defense", "Insight", "Masking", "OutputDefense", "Stack", "State", "parse_defenses"]
 
 _TRAINING: list[type[Defense]] = [DpSgd, WeightDecay, Dropout, LabelSmoothing, EarlyStopping, Hyperparameter, RelaxLoss]
 _ANSWERS: list[type[Defense]] = [Hamp, OutputNoise, MemGuard, TopK, Rounding, Temperature, LabelOnly]
-DEFENSES = registry("privguard.defenses", Defense, [*_TRAINING, *_ANSWERS])
+DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, *_ANSWERS])
 
 
 def parse_defenses(specs: Sequence[str]) -> list[Stack]:

@@ -61,7 +61,7 @@ def evaluate(
     else:
         typical = key.among_twins(scores, game.typical, game.singles)
     canaries = key.worst_kind(scores, game.canaries) if game.canaries else None
-    strongest = next(one for one in scores if one.label == typical.strongest(fpr))
+    strongest = max(scores, key=lambda one: typical.attacks[one.label].strength(fpr))
     all_strata = [game.task.strata(game.dataset.labels), *by]
     checks = suite.checks()
     epsilon = None

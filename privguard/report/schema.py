@@ -66,6 +66,10 @@ class AttackFigures(Figures):
     roc: Curve | None = None
     decisions: Decisions | None = None
 
+    def strength(self, fpr: float) -> list[float]:
+        """Orders attacks by their TPR at `fpr`, or by their AUC where that FPR is out of reach."""
+        return [known.value if known else 0 for known in (self.tpr.get(fpr_key(fpr)), self.auc)]
+
 
 class Leakage(Figures):
     """The strongest attack's figures, then each attack's. `members` and `non_members` count trials."""
@@ -78,13 +82,7 @@ class Leakage(Figures):
     )
 
     def strongest(self, fpr: float) -> str | None:
-        """The attack with the highest TPR at `fpr`, or with the highest AUC where that FPR is out of reach."""
-
-        def strength(name: str) -> list[float]:
-            figures = self.attacks[name]
-            return [known.value if known else 0 for known in (figures.tpr.get(fpr_key(fpr)), figures.auc)]
-
-        return max(self.attacks, key=strength, default=None)
+        return max(self.attacks, key=lambda label: self.attacks[label].strength(fpr), default=None)
 
     def attacks_run(self) -> list[str]:
         """Each attack once, however many plans and views it had."""

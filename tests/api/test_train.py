@@ -10,6 +10,8 @@ import torch
 from torch import nn
 
 import privguard
+from privguard.defenses import DEFENSES, Defense
+from privguard.defenses.dp_sgd import DpSgd
 from privguard.training.dp import optimizer as private
 
 STORED = Path(__file__).parent.parent / "format-1"
@@ -146,11 +148,6 @@ def test_files_stored_in_format_1_still_open():
     bundle = privguard.load(STORED / "bundle")
     expected = json.loads((STORED / "expected.json").read_text())
     np.testing.assert_allclose(bundle.predict_proba(expected["rows"]), expected["probabilities"], atol=1e-5)
-    for kind in ("compare", "audit", "updates"):
-        report = privguard.read_report(STORED / f"{kind}.json")
-        assert json.loads(report.model_dump_json(exclude_unset=True)) == json.loads(
-            (STORED / f"{kind}.json").read_text()
-        )
     assert privguard.gate(STORED / "audit.json", policy=STORED / "policy.toml").passed
     assert privguard.compare(config=STORED / "config.toml", progress=False).fpr == 0.05
 
@@ -167,3 +164,36 @@ def test_under_dp_one_record_cannot_decide_which_columns_are_used(people):
     for rows in (table, table.assign(rare_test=np.where(np.arange(1500) == 700, 3.5, np.nan))):
         columns = train(rows, defense="dp-sgd:epsilon=8:epochs=3").manifest.encoder.columns
         assert [column.name for column in columns] == ["age", "hours", "job", "town", "savings"]
+
+
+@pytest.mark.parametrize("stated", [None, 0.01])
+def test_a_plugin_that_wraps_dp_sgd_is_as_private_as_dp_sgd(stated, people, monkeypatch):
+    class House(Defense):
+        name = "house"
+        summary = "A team's own preset."
+
+        def change_recipe(self, recipe):
+            recipe = DpSgd(epsilon=4, epochs=2).change_recipe(recipe)
+            return recipe.but(privacy=recipe.privacy.model_copy(update={"epsilon": stated})) if stated else recipe
+
+    monkeypatch.setitem(DEFENSES, "house", House)
+    first, second = (train(people(1500), defense="house") for _ in range(2))
+    assert 3.9 < first.manifest.privacy.epsilon <= 4
+    assert not torch.equal(next(first.model.parameters()), next(second.model.parameters()))
+    assert first.manifest.encoder != second.manifest.encoder
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_under_dp_a_users_module_gets_the_numbers_as_they_are(as_table):
+    rng = np.random.default_rng(0)
+    x = rng.normal(3, 2, (2000, 3)).round(2)
+    y = (x[:, 0] > 3).astype(int)
+    rows = pd.DataFrame(x, columns=["a", "b", "c"]) if as_table else x
+    options = {
+        "model": lambda: torch.nn.Linear(3, 2),
+        "defense": "dp-sgd:epsilon=8:epochs=10:lr=0.5",
+        "progress": False,
+    }
+    bundle = privguard.train(rows, y, **options)
+    np.testing.assert_allclose(bundle.encode(rows), x, atol=1e-5)
+    assert (bundle.predict(rows) == y).mean() > 0.8

@@ -31,7 +31,7 @@ def written_table():
             "smoker": rng.choice(["True", "False"], ROWS),
             "job": rng.choice(["clerk", "cook"], ROWS),
             "nothing": "",
-            "y": rng.choice(["0", "1", "unknown"], ROWS),
+            "y": rng.choice(["no", "yes", "unknown"], ROWS),
         }
     )
     table = pd.concat([table, table[:10], table[10:20].assign(dose=table["dose"][10:20] + "0")], ignore_index=True)
@@ -55,7 +55,7 @@ def test_one_record_changes_no_reading_and_no_other_row(reader, shift, tmp_path,
     """Over the shifts, every column meets every odd cell."""
     table = written_table()
     odd = pd.DataFrame([np.roll(ODD_CELLS, shift)[: table.shape[1]]], columns=table.columns)
-    odd["y"] = "unknown" if shift % 2 else "1"
+    odd["y"] = "unknown" if shift % 2 else "yes"
     seeded = np.random.default_rng
     monkeypatch.setattr(np.random, "default_rng", lambda: seeded(0))
 
@@ -91,6 +91,17 @@ def test_a_bundle_reads_a_stray_comma_alike_in_training_prediction_and_audit(def
     np.testing.assert_array_equal(encoded[:9], bundle.encode(pd.read_csv(io.StringIO(table[:9].to_csv(index=False)))))
     member = pd.read_csv(tmp_path / "m/private/rows.csv")["role"] == "member"
     np.testing.assert_array_equal(encoded[member], bundle.encode(tmp_path / "m/private/members.parquet"))
+
+
+def test_one_word_among_numbered_labels_cannot_bring_unlabelled_rows_into_a_dp_bundle(people, tmp_path):
+    table = people(1500).assign(income=["0", "1", "unknown"] * 500)
+    options = {"label": "income", "defense": "dp-sgd:epsilon=8:epochs=2", "progress": False}
+    table.loc[0, "income"] = "other"
+    with pytest.raises(privguard.InputError, match="too rare to name"):
+        privguard.train(table, **options)
+    (tmp_path / "schema.toml").write_text('classes = ["0", "1", "unknown", "other"]')
+    with pytest.raises(privguard.InputError, match="may mean that a label is missing"):
+        privguard.train(table, schema_file=tmp_path / "schema.toml", **options)
 
 
 def named_towns(table, **options):

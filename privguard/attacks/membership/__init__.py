@@ -10,13 +10,13 @@ from privguard.attacks.membership.lira import Lira, LiraOffline
 from privguard.attacks.membership.loss import Loss
 from privguard.attacks.membership.rmia import Rmia, RmiaOffline
 from privguard.attacks.membership.shadow import Shadow
-from privguard.plugins import registry
+from privguard.plugins import Registry
 from privguard.spec import parse
 
 __all__ = ["ATTACKS", "Answers", "Attack", "References", "Scorer", "parse_attacks"]
 
 _BUILT_IN: list[type[Attack]] = [Loss, Shadow, Rmia, RmiaOffline, Lira, LiraOffline, Learned, LabelOnly]
-ATTACKS = registry("privguard.attacks", Attack, _BUILT_IN)  # type: ignore[type-abstract]
+ATTACKS = Registry("privguard.attacks", Attack, _BUILT_IN)  # type: ignore[type-abstract]
 
 
 def parse_attacks(specs: Sequence[str]) -> list[Attack]:

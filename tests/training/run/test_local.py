@@ -47,7 +47,7 @@ class Slow(GaussianNB):
 
     def fit(self, X, y):
         self.fits.append(None)
-        if len(self.fits) > 2:
+        if len(self.fits) > 3:  # the first is a trial of the records' form
             time.sleep(600)
         return super().fit(X, y)
 
@@ -184,11 +184,11 @@ def test_ctrl_c_ends_a_slow_fit_and_keeps_the_finished_models(tmp_path):
     store = Cache.at(tmp_path)
     flags = ["--model", "slow.py:make", "--defense", "none", "--cache-dir", tmp_path]
     with python("-m", "privguard", "compare", *flags, cwd=tmp_path) as process:
-        wait_for(lambda: len(list(store.folder.glob("*.npz"))) == 2)
+        wait_for(lambda: len(list(store.folder.glob("*.plain.npz"))) == 2)
         os.killpg(process.pid, signal.SIGINT)
         assert b"Traceback" not in process.communicate(timeout=120)[0]
     assert process.returncode == 130
-    assert len(store.files()) == 2
+    assert len(list(store.folder.glob("*.plain.npz"))) == 2
     assert not (tmp_path / "privguard-report").exists()
 
 
