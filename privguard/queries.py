@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from itertools import product
 from typing import Any, Protocol
 
@@ -11,10 +11,22 @@ import pandas as pd
 from scipy.sparse import diags_array, issparse
 
 from privguard.data import Features, take_rows
+from privguard.equations.coins import solve
+from privguard.equations.systems import Equations
 from privguard.tasks import Task
 
 Arrays = dict[str, np.ndarray]
 _VALUES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The records that a model is asked about. An attacker knows how many of them it trained on, but not which."""
+
+    inputs: Features
+    labels: np.ndarray
+    members: int
+    aside: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # indices of those known to be outside
 
 
 class Respondent(Protocol):
@@ -29,6 +41,8 @@ class Respondent(Protocol):
 
     def contents(self) -> Iterator[tuple[str, Any]]: ...
 
+    def equations(self, inputs: Features, labels: np.ndarray, members: int) -> Equations | None: ...
+
 
 @dataclass(frozen=True)
 class Query(ABC):
@@ -39,7 +53,7 @@ class Query(ABC):
         return "-".join([type(self).__name__.lower(), *map(str, astuple(self))])
 
     @abstractmethod
-    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays: ...
+    def ask(self, model: Respondent, records: Candidates) -> Arrays: ...
 
 
 Replies = dict[Query, Arrays]
@@ -50,9 +64,9 @@ Replies = dict[Query, Arrays]
 class Plain(Query):
     """The records as they are: `scores` [record, output] and `decisions` [record]."""
 
-    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
-        scores = model.scores(inputs)
-        return {"scores": scores, "decisions": model.decisions(inputs, scores)}
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+        scores = model.scores(records.inputs)
+        return {"scores": scores, "decisions": model.decisions(records.inputs, scores)}
 
 
 @dataclass(frozen=True)
@@ -61,7 +75,8 @@ class Augmented(Query):
 
     VIEWS = 17
 
-    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+        inputs = records.inputs
         parts = [[model.scores(view) for view in mirrored_and_shifted(inputs[rows])] for rows in _chunks(inputs)]
         return {"scores": np.concatenate(parts, axis=1)}
 
@@ -72,7 +87,8 @@ class Noise(Query):
 
     count: int = 512
 
-    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+        inputs = records.inputs
         noise = np.random.default_rng(0).random((self.count, *inputs.shape[1:]), np.float32)
         return {"scores": model.scores(noise.astype(inputs.dtype, copy=False))}
 
@@ -81,9 +97,36 @@ class Noise(Query):
 class File(Query):
     """The arrays of numbers that the model's file holds, by their place in it."""
 
-    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
         stored = [(place, value) for place, value in model.contents() if isinstance(value, np.ndarray)]
         return {f"{index} {place}": value for index, (place, value) in enumerate(stored) if value.dtype.kind in "biuf"}
+
+
+@dataclass(frozen=True)
+class Sums(Query):
+    """The sums that the model stores, solved for all candidates at once: `gaussian` and `refined` scores [record].
+
+    `work` is what that took, `exact` says that the sums were, and `whole` that all were read and understood.
+    A model that no reader knows gives only `whole`. The solving is done here, where the model is.
+    """
+
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+        pool = np.setdiff1d(np.arange(len(records.labels)), records.aside)
+        inputs = take_rows(records.inputs, pool) if len(records.aside) else records.inputs
+        equations = model.equations(inputs, records.labels[pool], records.members)
+        if equations is None:
+            return {"whole": np.array(False)}
+        solution = solve(equations)
+        gaussian, refined = np.zeros((2, len(records.labels)))
+        gaussian[pool] = solution.gaussian
+        refined[pool] = solution.refined
+        return {
+            "gaussian": gaussian,
+            "refined": refined,
+            "work": np.array(solution.work),
+            "exact": np.array(equations.fit == "exact"),
+            "whole": np.array(equations.whole and solution.fits),
+        }
 
 
 @dataclass(frozen=True)
@@ -98,10 +141,11 @@ class Boundary(Query):
     paths: int = 4
     halvings: int = 7
 
-    def ask(self, model: Respondent, inputs: Features, labels: np.ndarray) -> Arrays:
-        def is_right(records: Features, wanted: np.ndarray) -> np.ndarray:
-            return model.task.right(model.task.decide(model.scores(records)), wanted)
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+        def is_right(asked: Features, wanted: np.ndarray) -> np.ndarray:
+            return model.task.right(model.task.decide(model.scores(asked)), wanted)
 
+        inputs, labels = records.inputs, records.labels
         rng = np.random.default_rng(0)
         friends, rivals = self._partners(model.task.strata(labels).codes, rng)
         switches = rng.random((self.paths, inputs.shape[1] if inputs.ndim > 1 else 1))

@@ -80,6 +80,7 @@ def _audit(settings: AuditSettings) -> MembershipResult:
         points=[evaluation.point],
         fpr=settings.headline_fpr,
         references=len(game.member) - 1,
+        has_file=evidence.has_file,
         beyond_queries=evidence.beyond_queries,
     )
     report = report.model_copy(update={"summary": audit_summary(report)})
@@ -89,7 +90,7 @@ def _audit(settings: AuditSettings) -> MembershipResult:
 
 
 def _private_files(evidence: Evidence, evaluation: Evaluation, fpr: float) -> dict[str, bytes]:
-    if evaluation.strongest is None:
+    if evaluation.strongest is None or evaluation.exposed is None:
         return {}
     columns = evidence.by if evidence.person is None else [evidence.person, *evidence.by]
-    return {RISK_TABLE: risk_table(evidence.game, evaluation.strongest.values[0], fpr, columns)}
+    return {RISK_TABLE: risk_table(evidence.game, evaluation.strongest.values[0], evaluation.exposed, fpr, columns)}

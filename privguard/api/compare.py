@@ -64,7 +64,9 @@ def _compare(settings: CompareSettings, y: Any) -> MembershipResult:
         game = deal(intake.dataset, task, settings.models, settings.seed)
         encoder = Encoder.fit(dataset.inputs, game.aside) if intake.encoded else None
         learner, inputs = learner_and_inputs(blueprint, intake, game.dataset, encoder, task)
-        corpus = Corpus(inputs, game.dataset.labels, task, np.flatnonzero(game.validation), device)
+        corpus = Corpus(
+            inputs, game.dataset.labels, task, np.flatnonzero(game.validation), device, np.flatnonzero(game.aside)
+        )
         plain = plain_recipe(settings, learner, corpus, game.size)
         if not settings.defense:
             stacks = parse_defenses(["none", *default_sweep(plain, learner, corpus, progress.note)])
@@ -99,7 +101,7 @@ def _conclude(
     report: MembershipResult, policy: Policy | None, settings: CompareSettings, dataset: Dataset
 ) -> MembershipResult:
     """With the recommendation, and the command that trains it with the recipe that was measured."""
-    defense, summary = best_within(report, policy) if policy else best_tradeoff(report)
+    defense, summary = best_within(report, policy) if policy else best_tradeoff(report, settings.queries_only)
     command = None
     if defense and report.command:
         shared = settings.model_fields_set & TrainSettings.model_fields.keys() - {"data", "seed", "out", "progress"}

@@ -168,7 +168,7 @@ def _unscaled(blueprint: Blueprint, intake: Intake, known: Statistics) -> tuple[
 
 
 def _serve(predictor: Predictor, stack: Stack, corpus: Corpus, members: np.ndarray) -> Service:
-    replies = ask(predictor, defender_queries(stack), corpus)
+    replies = ask(predictor, defender_queries(stack), corpus, int(members.sum()))
     if broken := brokenness(corpus.task, [replies[Plain()]], corpus.labels):
         raise InputError(f"No bundle was written: {broken}. Try a lower --lr, more --epochs or a milder defense.")
     states = fit_states(stack, corpus.task, replies, members, corpus.validation)

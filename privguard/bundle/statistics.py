@@ -20,7 +20,8 @@ from privguard.tasks.class_order import relabel
 from privguard.training.recipe import PrivacyPlan
 
 _FEWEST_TO_NAME = 5  # a category with fewer persons is not written into a bundle
-_ENCODER_DELTA, _ENCODER_EPSILON = 1e-7, 1.0
+ENCODER_DELTA = 1e-7
+_ENCODER_EPSILON = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ def learn_privately(
     dataset = intake.dataset
     _check_declared_classes(declared)
     epsilon = 0.99 * (plan.budget or _ENCODER_EPSILON)
-    delta = min(plan.delta, _ENCODER_DELTA)
+    delta = min(plan.delta, ENCODER_DELTA)
     # Copies may differ in their ids. The model must not see those, or it would show which copy came first.
     public = public_view(dataset, with_ids=not drops_copies(settings))
     budget = Budget(epsilon, delta, np.random.default_rng())

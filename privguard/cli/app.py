@@ -13,6 +13,7 @@ from privguard.cli.init import init
 from privguard.cli.listing import list_parts
 from privguard.cli.plot import plot
 from privguard.cli.schema import schema
+from privguard.cli.strip import strip
 from privguard.cli.train import train
 from privguard.cli.updates import updates
 
@@ -22,6 +23,7 @@ app.command()(guarded(train))
 app.command()(guarded(audit))
 app.command()(guarded(updates))
 app.command(cls=GateCommand)(guarded(gate))
+app.command()(guarded(strip))
 app.command()(guarded(plot))
 app.command("list")(guarded(list_parts))
 app.command()(guarded(init))

@@ -16,11 +16,12 @@ from privguard.report.text import printable
 from privguard.report.updates import UpdatesReport
 
 _MOST_SUBGROUPS = 5
+_CROWDED = 4  # views, which leave no room for the AUC
 
 
 def print_membership(report: MembershipReport, folder: Path) -> None:
-    shown = [tables.main_table(report)]
     first = report.points[0]
+    shown = [tables.main_table(report, with_auc=len(list(first.views())) < _CROWDED)]
     if report.kind == "audit" and not first.broken:
         shown.append(tables.attack_table(report, first))
         shown += tables.breakdown_tables(report, first, _MOST_SUBGROUPS)

@@ -11,6 +11,7 @@ from privguard.defenses.memguard import MemGuard
 from privguard.defenses.output_noise import OutputNoise
 from privguard.defenses.regularization import Dropout, EarlyStopping, Hyperparameter, LabelSmoothing, WeightDecay
 from privguard.defenses.relaxloss import RelaxLoss
+from privguard.defenses.strip import Strip
 from privguard.errors import InputError
 from privguard.plugins import Registry
 from privguard.spec import parse, split_stack
@@ -19,7 +20,7 @@ __all__ = ["DEFENSES", "Defense", "Insight", "Masking", "OutputDefense", "Stack"
 
 _TRAINING: list[type[Defense]] = [DpSgd, WeightDecay, Dropout, LabelSmoothing, EarlyStopping, Hyperparameter, RelaxLoss]
 _ANSWERS: list[type[Defense]] = [Hamp, OutputNoise, MemGuard, TopK, Rounding, Temperature, LabelOnly]
-DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, *_ANSWERS])
+DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, Strip, *_ANSWERS])
 
 
 def parse_defenses(specs: Sequence[str]) -> list[Stack]:

@@ -34,7 +34,7 @@ class _Measured:
 class AnswerKey:
     """What the attacks are graded against."""
 
-    member: np.ndarray  # [target, record]
+    member: np.ndarray  # [model, record]
     units: np.ndarray  # [record]
     fprs: Sequence[float]
     fpr: float  # the headline
@@ -42,8 +42,18 @@ class AnswerKey:
     def unmeasured(self) -> Leakage:
         return Leakage(auc=None, tpr=dict.fromkeys(map(fpr_key, self.fprs)), attacks={})
 
-    def _figures(self, scores: np.ndarray, records: np.ndarray, rivals: int) -> _Measured:
-        trials = Trials(scores[:, records], self.member[:, records], self.units[records])
+    def _truth(self, models: np.ndarray, records: np.ndarray) -> np.ndarray:
+        """Of the trials. `records` is a mask [record], or one for each model."""
+        member = self.member[models]
+        return member[:, records] if records.ndim == 1 else member[records[models]][None]
+
+    def _figures(self, scores: Scores, records: np.ndarray, rivals: int) -> _Measured:
+        member = self._truth(scores.models, records)
+        if records.ndim == 1:
+            trials = Trials(scores.values[:, records], member, self.units[records])
+        else:
+            chosen = records[scores.models]
+            trials = Trials(scores.values[chosen][None], member, self.units[chosen.nonzero()[1]], pooled=True)
         return _Measured(measure(trials, self.fprs, rivals), _curve(trials.roc))
 
     def _best(self, measured: Sequence[_Measured]) -> dict[str, Any]:
@@ -53,11 +63,20 @@ class AnswerKey:
             "tpr": {fpr_key(fpr): strongest([one.bounds[fpr] for one in measured]) for fpr in self.fprs},
         }
 
-    def measurable(self, records: np.ndarray) -> bool:
-        return bool(self.member[:, records].any() and not self.member[:, records].all())
+    def measurable(self, models: np.ndarray, records: np.ndarray) -> bool:
+        member = self._truth(models, records)
+        return bool(member.any() and not member.all())
 
-    def _counts(self, records: np.ndarray) -> dict[str, Any]:
-        return {"members": int(self.member[:, records].sum()), "non_members": int((~self.member[:, records]).sum())}
+    def _counts(self, models: np.ndarray, records: np.ndarray) -> dict[str, Any]:
+        member = self._truth(models, records)
+        return {"members": int(member.sum()), "non_members": int((~member).sum())}
+
+    def _with_enough_trials(self, scores: Sequence[Scores], records: np.ndarray) -> list[Scores]:
+        """An attack that ran on fewer models than others is left out where it alone could not show the headline."""
+        trials = [self._counts(one.models, records)["non_members"] for one in scores]
+        needed = min(non_members_needed(self.fpr), max(trials, default=0))
+        enough = [one for one, count in zip(scores, trials, strict=True) if count >= needed]
+        return [one for one in enough if self.measurable(one.models, records)]
 
     def _attack_figures(self, scores: Scores, measured: Sequence[_Measured], **more: Any) -> AttackFigures:
         strongest_curve = max(measured, key=lambda one: one.strength(self.fpr)).curve
@@ -71,21 +90,22 @@ class AnswerKey:
         )
 
     def leakage(self, scores: Sequence[Scores], records: np.ndarray) -> Leakage:
-        """On the `records` of a mask."""
-        if not self.measurable(records):
+        """On the `records` of a mask [record], or of one for each model."""
+        scores = self._with_enough_trials(scores, records)
+        if not scores:
             return self.unmeasured()
-        measured = [self._figures(one.values, records, len(scores)) for one in scores]
+        measured = [self._figures(one, records, len(scores)) for one in scores]
         attacks = {
             one.label: self._attack_figures(one, [figures], decisions=self._decisions(one, records))
             for one, figures in zip(scores, measured, strict=True)
         }
-        return Leakage(**self._best(measured), attacks=attacks, **self._counts(records))
+        return Leakage(**self._best(measured), attacks=attacks, **self._counts(_widest(scores), records))
 
     def _decisions(self, scores: Scores, records: np.ndarray) -> Decisions | None:
-        if not scores.attack.decides or scores.repeats > 1 or scores.view:
+        if not scores.attack.decides or scores.repeats > 1 or scores.view or records.ndim > 1:
             return None
         claimed = scores.values[:, records] > 0
-        member, units = self.member[:, records], self.units[records]
+        member, units = self._truth(scores.models, records), self.units[records]
         return Decisions(
             accuracy=proportion(claimed == member, np.ones_like(member), units),
             precision=proportion(member, claimed, units),
@@ -94,18 +114,30 @@ class AnswerKey:
 
     def worst_kind(self, scores: Sequence[Scores], masks: Mapping[str, np.ndarray]) -> Leakage:
         """Each figure is that of the kind of record that it is highest for."""
-        kinds = {kind: records for kind, records in masks.items() if self.measurable(records)}
-        if not kinds:
+        kinds = {kind: records for kind, records in masks.items() if self.measurable(_widest(scores), records)}
+        for records in kinds.values():
+            scores = self._with_enough_trials(scores, records)
+        if not (kinds and scores):
             return self.unmeasured()
         rivals = len(scores) * len(kinds)
-        by_kind = {kind: [self._figures(one.values, kinds[kind], rivals) for one in scores] for kind in kinds}
+        by_kind = {kind: [self._figures(one, kinds[kind], rivals) for one in scores] for kind in kinds}
         by_attack = zip(scores, zip(*by_kind.values(), strict=True), strict=True)
         order = sorted(kinds, key=lambda kind: max(one.strength(self.fpr) for one in by_kind[kind]), reverse=True)
         return Leakage(
             **self._best([one for measured in by_kind.values() for one in measured]),
             attacks={one.label: self._attack_figures(one, measured) for one, measured in by_attack},
             kinds={kind: Figures(**self._best(by_kind[kind])) for kind in order},
-            **self._counts(kinds[order[0]]),
+            **self._counts(_widest(scores), kinds[order[0]]),
+        )
+
+    def headline(self, scores: Sequence[Scores], records: np.ndarray) -> Figures | None:
+        """The strongest attack's figures alone. Only the strongest few by their plain TPR get intervals."""
+        scores = self._with_enough_trials(scores, records)
+        ranked = sorted(
+            scores, key=lambda one: Roc.of(one.values[:, records], self._truth(one.models, records)).tpr(self.fpr)
+        )
+        return (
+            Figures(**self._best([self._figures(one, records, len(scores)) for one in ranked[-2:]])) if scores else None
         )
 
     def among_twins(self, scores: Sequence[Scores], records: np.ndarray, singles: np.ndarray) -> Leakage:
@@ -113,7 +145,7 @@ class AnswerKey:
 
         They are measured by themselves if there are enough. Otherwise the attacker may accuse only them.
         """
-        if (~self.member[:, records & singles]).sum() >= non_members_needed(self.fpr):
+        if (~self._truth(_widest(scores), records & singles)).sum() >= non_members_needed(self.fpr):
             return self.worst_kind(scores, {"all records": records, "records with no twin": records & singles})
         narrowed = [
             replace(one, values=np.where(singles, one.values, one.values.min() - 1), view="no-twin") for one in scores
@@ -136,20 +168,21 @@ class AnswerKey:
         persons = replace(self, member=member, units=self.units[order][starts])
         return persons.leakage(pooled, np.ones(len(starts), bool))
 
-    def breakdown(self, strata: Strata, scores: Scores, records: np.ndarray) -> Breakdown:
-        """Leakage within each subgroup, at its own thresholds and at the overall one."""
-        cuts = thresholds(scores.values[~self.member & records], self.fpr)
+    def breakdown(self, strata: Strata, scores: Scores, records: np.ndarray, exposed: np.ndarray) -> Breakdown:
+        """Leakage within each subgroup, at its own thresholds and at the overall one. `exposed` is a mask."""
+        cuts = thresholds(scores.values[~self.member[scores.models] & records], self.fpr)
         sizes = np.bincount(strata.codes[records], minlength=len(strata.names))
         subgroups = []
         for code in np.argsort(-sizes, kind="stable")[:_MOST_SUBGROUPS]:
             rows = records & (strata.codes == code)
-            values, member, units = scores.values[:, rows], self.member[:, rows], self.units[rows]
+            values, member, units = scores.values[:, rows], self._truth(scores.models, rows), self.units[rows]
             if len(np.unique(units)) < SMALLEST_PUBLIC_SUBGROUP or not member.any():
                 continue
             trials = None if member.all() else Trials(values, member, units)
             subgroup = Subgroup(
                 name=strata.names[code],
                 records=int(rows.sum()),
+                most_exposed=int((rows & exposed).sum()) if exposed.any() else None,
                 found=share_found(values, member, units, cuts) if cuts else None,
                 accused=share_found(values, ~member, units, cuts) if cuts else None,
                 auc=trials.auc() if trials else None,
@@ -159,6 +192,11 @@ class AnswerKey:
         subgroups.sort(key=lambda subgroup: [-known.value if known else 0 for known in (subgroup.found, subgroup.auc)])
         withheld = int((sizes > 0).sum()) - len(subgroups)
         return Breakdown(column=strata.title, attack=scores.label, subgroups=subgroups, withheld=withheld)
+
+
+def _widest(scores: Sequence[Scores]) -> np.ndarray:
+    """The models of the attack that ran on most."""
+    return max((one.models for one in scores), key=len, default=np.zeros(0, int))
 
 
 def _curve(roc: Roc) -> Curve:

@@ -10,7 +10,20 @@ from privguard.attacks.membership.lira import Lira
 from privguard.report.schema import DP_CLAIM, Check, Guarantee, Leakage, fpr_key
 from privguard.report.text import percent, rate
 from privguard.stats.epsilon import audit_epsilon
+from privguard.stats.estimate import TAIL
+from privguard.stats.f_dp import refutes_curve, shown_epsilon
+from privguard.training.dp.canaries import Guesses
 from privguard.training.recipe import PrivacyPlan
+
+_REFUTING = 0.001  # the chance that gradient canaries refute a true claim
+
+
+@dataclass(frozen=True)
+class GradientEvidence:
+    """What gradient canaries show of the trainer."""
+
+    epsilon: float  # a 97.5% lower bound, for a Gaussian mechanism
+    refutes: bool  # the accountant's own curve
 
 
 @dataclass(frozen=True)
@@ -32,8 +45,19 @@ def guarantee(plan: PrivacyPlan | None, fprs: Sequence[float]) -> Guarantee | No
     return Guarantee(epsilon=plan.epsilon, delta=plan.delta, unit="record", accountant=plan.accountant, ceiling=ceiling)
 
 
+def gradient_evidence(plan: PrivacyPlan | None, guesses: Guesses | None) -> GradientEvidence | None:
+    if plan is None or guesses is None:
+        return None
+    from privguard.training.dp.accountant import least_fpr  # Opacus is slow to import
+
+    return GradientEvidence(
+        epsilon=shown_epsilon(guesses.scores, guesses.member, plan.delta, TAIL),
+        refutes=refutes_curve(guesses.scores, guesses.member, least_fpr(plan), _REFUTING),
+    )
+
+
 def empirical_epsilon(fleet: References, canaries: Mapping[str, np.ndarray], delta: float) -> float:
-    """A 95% lower bound from the worst kind of canary. Each must have a coin of its own.
+    """A 97.5% lower bound from the worst kind of canary. Each must have a coin of its own.
 
     The bound needs scores that know nothing of the coins being guessed. So half of the pairs serve as
     references alone. One model of each other pair is a target, and together those are one private run.
@@ -47,7 +71,7 @@ def empirical_epsilon(fleet: References, canaries: Mapping[str, np.ndarray], del
     scores = np.stack([scorer(fleet.models[index]) for index in firsts])
     member = fleet.member[firsts]
     return max(
-        audit_epsilon(scores[:, kind].ravel(), member[:, kind].ravel(), delta, 0.05 / len(canaries))
+        audit_epsilon(scores[:, kind].ravel(), member[:, kind].ravel(), delta, TAIL / len(canaries))
         for kind in canaries.values()
     )
 
@@ -62,7 +86,13 @@ def tpr_bounds(claim: Guarantee, measured: Sequence[Leakage]) -> list[Bound]:
     ]
 
 
-def check_claim(epsilon: float, bounds: Iterable[Bound]) -> Check:
+def check_claim(epsilon: float, bounds: Iterable[Bound], gradients: GradientEvidence | None = None) -> Check:
+    if gradients and gradients.refutes:
+        detail = (
+            f"The claim of epsilon {epsilon:.2f} is refuted: gradient canaries are found more often than it allows, "
+            f"and show an epsilon of {gradients.epsilon:.2f}."
+        )
+        return Check(name=DP_CLAIM, passed=False, detail=detail)
     for bound in bounds:
         if bound.least > bound.allowed:
             detail = (

@@ -7,19 +7,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from privguard.attacks.membership import References
+from privguard.attacks.membership.joint import Joint, JointGaussian
 from privguard.defenses import Stack
+from privguard.errors import InputError
 from privguard.experiment.answer_key import AnswerKey
 from privguard.experiment.brokenness import brokenness
 from privguard.experiment.claims import Bound, check_claim, empirical_epsilon, tpr_bounds
+from privguard.experiment.exposure import exposed_trials, most_exposed, playing_pairs
 from privguard.experiment.fleet import Fleet
-from privguard.experiment.game import Game
+from privguard.experiment.game import GIVEN, Game
 from privguard.experiment.serving import Service, repeat_counts, shows_true_answers
 from privguard.experiment.suite import Scores, Suite
-from privguard.queries import Plain
-from privguard.report.schema import Check, Guarantee, Leakage, Point
+from privguard.queries import Plain, Sums
+from privguard.report.schema import Leakage, Point
 from privguard.tasks.base import Strata
 
 _MANY_REPEATS = 100  # shows how fast noise with no limit on queries wears off
+_STAND_INS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,7 @@ class Evaluation:
 
     point: Point
     strongest: Scores | None = None
+    exposed: np.ndarray | None = None  # a mask of the most exposed records
     seen: References | None = None  # every model's answers, under the query plan that shows most
 
 
@@ -35,7 +40,7 @@ def evaluate(
     game: Game, fleet: Fleet, stack: Stack, suite: Suite, fprs: Sequence[float], fpr: float, by: Sequence[Strata] = ()
 ) -> Evaluation:
     """Serve the models under the defense, attack the targets, and grade the attacks. `fpr` is the headline."""
-    key = AnswerKey(game.member[game.targets], game.units, fprs, fpr)
+    key = AnswerKey(game.member, game.units, fprs, fpr)
     point = Point(
         defense=str(stack),
         accuracy=None,
@@ -55,28 +60,51 @@ def evaluate(
     if point.broken:
         return Evaluation(point)
 
-    scores, seen = _attack(game, fleet, services, suite)
-    if game.singles is None:
-        typical = key.leakage(scores, game.typical)
-    else:
-        typical = key.among_twins(scores, game.typical, game.singles)
-    canaries = key.worst_kind(scores, game.canaries) if game.canaries else None
-    strongest = max(scores, key=lambda one: typical.attacks[one.label].strength(fpr))
-    all_strata = [game.task.strata(game.dataset.labels), *by]
-    checks = suite.checks()
-    epsilon = None
-    if fleet.guarantee:
-        claim, epsilon = _test_claim(fleet.guarantee, game, key, scores, seen, [typical, canaries])
-        checks.append(claim)
-    measured = {
-        "typical": typical,
-        "canaries": canaries,
+    on_answers, seen = _attack(game, fleet, services, suite.only(lambda attack: "file" not in attack.needs))
+    on_file = _attack_file(game, fleet, suite)
+    if suite.is_linear:
+        on_answers += [one for one in on_file if one.attack.solves]
+    if on_file and stack.outputs:  # whoever holds the file sees the true answers
+        usual = suite.only(lambda attack: "file" not in attack.needs and not attack.adaptive)
+        on_file += _attack(game, fleet, fleet.services(game, Stack()), usual)[0]
+    scores = [one.of(game.targets) for one in on_answers]
+    if not scores:
+        raise InputError("None of the attacks that were named works on this model's answers. Leave --attack out.")
+    exposed = most_exposed(game, seen.without_pair(GIVEN))
+    views = {
+        "typical": _on_typical(game, key, on_answers),
+        "exposed": key.leakage(on_answers, exposed_trials(game, seen)) if exposed.any() else None,
+        "canaries": key.worst_kind(scores, game.canaries) if game.canaries else None,
         "persons": key.per_person(scores, game.typical, game.dataset.groups),
-        "breakdowns": [key.breakdown(strata, strongest, game.typical) for strata in all_strata],
-        "empirical_epsilon": epsilon,
-        "checks": checks,
+        "file": _on_typical(game, key, on_file) if on_file else None,
     }
-    return Evaluation(point.model_copy(update=measured), strongest, seen)
+    assert views["typical"]
+    attacks = views["typical"].attacks
+    strongest = max(scores, key=lambda one: attacks[one.label].strength(fpr) if one.label in attacks else [])
+    all_strata = [game.task.strata(game.dataset.labels), *by]
+    measured = views | {
+        "unread": fleet.unread(),
+        "breakdowns": [key.breakdown(strata, strongest, game.typical, exposed) for strata in all_strata],
+        "checks": suite.checks(),
+    }
+    point = point.model_copy(update=measured)
+    if fleet.guarantee:
+        point = _with_claim_tested(point, game, fleet, key, [*scores, *(one.of(game.targets) for one in on_file)], seen)
+    return Evaluation(point, strongest, exposed, seen)
+
+
+def _on_typical(game: Game, key: AnswerKey, scores: list[Scores]) -> Leakage:
+    """Of the targets. Beside a given model stands what the same attacks find in its references."""
+    on_targets = [one.of(game.targets) for one in scores]
+    if game.singles is None:
+        leakage = key.leakage(on_targets, game.typical)
+    else:
+        leakage = key.among_twins(on_targets, game.typical, game.singles)
+    if not game.is_given:
+        return leakage
+    # The first few are enough, and the cost then does not grow with their number.
+    on_references = [one.of(np.flatnonzero(game.pair != GIVEN)[:_STAND_INS]) for one in scores]
+    return leakage.model_copy(update={"references": key.headline(on_references, game.typical)})
 
 
 def _fault(game: Game, fleet: Fleet, key: AnswerKey) -> str | None:
@@ -85,7 +113,7 @@ def _fault(game: Game, fleet: Fleet, key: AnswerKey) -> str | None:
     targets = [fleet.replies[index][Plain()] for index in game.targets]
     if broken := brokenness(game.task, targets, game.dataset.labels):
         return broken
-    if not key.measurable(game.typical):
+    if not key.measurable(game.targets, game.typical):
         return "every non-member is identical to a member, or is the same person as one"
     return None
 
@@ -101,26 +129,34 @@ def _attack(game: Game, fleet: Fleet, services: list[Service], suite: Suite) -> 
         seen = fleet.observe(services, game, suite, repeats)
         known = fleet.scores_on_true_answers if shows_true_answers(stack, repeats) else {}
         if suite.attacks not in known:
-            known[suite.attacks] = suite.score(seen, game.pair[game.targets])
+            known[suite.attacks] = suite.score(seen, playing_pairs(game))
         scores += [replace(one, repeats=repeats) for one in known[suite.attacks]]
     return scores, seen
 
 
-def _test_claim(
-    claim: Guarantee,
-    game: Game,
-    key: AnswerKey,
-    scores: list[Scores],
-    seen: References,
-    measured: list[Leakage | None],
-) -> tuple[Check, float | None]:
-    """The check, and the epsilon that the canaries show. A guarantee is for one record, so twins are left out."""
+def _attack_file(game: Game, fleet: Fleet, suite: Suite) -> list[Scores]:
+    """No output defense stands between a file and its holder."""
+    suite = suite.only(lambda attack: "file" in attack.needs)
+    solved = fleet.replies[0].get(Sums(), {})
+    if "refined" in solved and np.array_equal(solved["refined"], solved["gaussian"]) and Joint() in suite.attacks:
+        suite = suite.only(lambda attack: attack != JointGaussian())
+    return _attack(game, fleet, fleet.services(game, Stack()), suite)[0] if suite.attacks else []
+
+
+def _with_claim_tested(
+    point: Point, game: Game, fleet: Fleet, key: AnswerKey, scores: list[Scores], seen: References
+) -> Point:
+    """A guarantee is for one record, so twins are left out."""
+    claim = fleet.guarantee
+    assert claim
     canaries = {kind: records & game.alone for kind, records in game.canaries.items()}
+    measured = [point.typical, point.canaries, point.file]
     if not game.alone.all():
         measured = [key.leakage(scores, game.typical & game.alone), key.worst_kind(scores, canaries)]
     bounds = tpr_bounds(claim, [leakage for leakage in measured if leakage])
-    epsilon = None
+    shown = [fleet.gradients.epsilon] if fleet.gradients else []
     if canaries:
-        epsilon = empirical_epsilon(seen, canaries, claim.delta)
-        bounds.insert(0, Bound("the epsilon that canaries show", epsilon, claim.epsilon))
-    return check_claim(claim.epsilon, bounds), epsilon
+        shown.append(empirical_epsilon(seen, canaries, claim.delta))
+        bounds.insert(0, Bound("the epsilon that canaries show", shown[-1], claim.epsilon))
+    checks = [*point.checks, check_claim(claim.epsilon, bounds, fleet.gradients)]
+    return point.model_copy(update={"checks": checks, "empirical_epsilon": max(shown, default=None)})

@@ -22,4 +22,5 @@ class Evidence:
     by: list[pd.Series]  # the columns of --by
     person: pd.Series | None = None  # the column that names the person
     shares_weights: bool = False  # whether the references start from some of the target's weights
+    has_file: bool = True  # saved predictions may come without their model
     beyond_queries: str | None = None  # what the model's files give away that no query shows

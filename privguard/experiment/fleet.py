@@ -9,10 +9,11 @@ import numpy as np
 from privguard.attacks.membership import Answers, Attack, References
 from privguard.data import Features
 from privguard.defenses import Stack
+from privguard.experiment.claims import GradientEvidence
 from privguard.experiment.game import GIVEN, Game
 from privguard.experiment.serving import Service, States, defender_queries, fit_states
 from privguard.experiment.suite import Scores, Suite
-from privguard.queries import Augmented, Boundary, File, Plain, Query, Replies
+from privguard.queries import Augmented, Boundary, File, Plain, Query, Replies, Sums
 from privguard.report.schema import Guarantee
 
 
@@ -30,6 +31,7 @@ class Fleet:
     inputs: Features | None = None
     recipe: dict[str, Any] = field(default_factory=dict)  # as the report records it
     guarantee: Guarantee | None = None
+    gradients: GradientEvidence | None = None
     given_states: States = field(default_factory=dict)  # of the given model's output defenses
     scores_on_true_answers: dict[tuple[Attack, ...], list[Scores]] = field(default_factory=dict)
 
@@ -40,6 +42,17 @@ class Fleet:
             states = self.given_states if pair == GIVEN else fit_states(stack, game.task, replies, member, outsiders)
             services.append(Service(replies, game.task, stack, states, seed))
         return services
+
+    def unread(self) -> str | None:
+        """Why attacks that find little in the first model's file would not clear it."""
+        reply = self.replies[0].get(Sums())
+        if reply is None:
+            return "the joint attack did not run on it"
+        if "work" not in reply:
+            return "no attack can read this kind of model"
+        if not reply["whole"]:
+            return "its sums are too many to read, or do not fit these records (sample weights, or members left out?)"
+        return None
 
     def observe(self, services: list[Service], game: Game, suite: Suite, repeats: float) -> References:
         """Every model's answers as an attacker sees them, each the mean of `repeats` queries."""
@@ -62,4 +75,5 @@ class Fleet:
             distances={query: replies[query]["distance"].mean(axis=0, dtype=np.float64) for query in boundaries},
             records=self.inputs if suite.needs("records") else None,
             file=replies[File()] if File() in suite.queries else None,
+            solved={name: scores for name, scores in replies.get(Sums(), {}).items() if scores.ndim},
         )

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from privguard.bundle.private_folder import VALIDATION_SHARE
+from privguard.bundle.statistics import ENCODER_DELTA
 from privguard.data import match_names, take_rows
 from privguard.data.identity import twins as find_twins
 from privguard.data.names import listed
@@ -12,23 +13,25 @@ from privguard.defenses import Stack
 from privguard.errors import InputError, blame
 from privguard.experiment import record_checks
 from privguard.experiment.brokenness import brokenness
-from privguard.experiment.claims import guarantee
+from privguard.experiment.claims import GradientEvidence, gradient_evidence, guarantee
 from privguard.experiment.evidence import Evidence
 from privguard.experiment.fleet import Fleet, queries_for
 from privguard.experiment.game import Game, check_models
+from privguard.experiment.gathering import asked_of_all, gather
 from privguard.experiment.given_game import check_sides, given_game, reference_coins, reference_share, split_units
 from privguard.experiment.recipes import plain_recipe
 from privguard.experiment.size_limits import check_answers, check_room_to_play
-from privguard.experiment.stored import beyond_queries
+from privguard.experiment.stored import held_records
 from privguard.experiment.subgroups import named_column
 from privguard.experiment.suite import Suite
 from privguard.experiment.target import Target, open_target
 from privguard.experiment.workload import ask, local_device, start_runner
 from privguard.models import Learner
 from privguard.progress import Progress
-from privguard.queries import Plain, Query, Replies
+from privguard.queries import Plain, Replies, Sums
 from privguard.report.schema import Check, Guarantee
 from privguard.settings.audit import AuditSettings
+from privguard.stats.f_dp import gaussian_tpr
 from privguard.training.job import Corpus
 from privguard.training.recipe import Recipe
 
@@ -55,19 +58,24 @@ def from_model(settings: AuditSettings, progress: Progress) -> Evidence:
     check_answers(len(game.member), len(records), game.task.outputs, recipe.augment)
     stack = bundle.stack if bundle else Stack()
     check_room_to_play(game, learner, corpus.features, [recipe], [stack])
-    suite = Suite.choose(settings.attack, stack, game)
+    suite = Suite.choose(settings.attack, stack, game, learner.is_linear())
     queries = queries_for(stack, suite, recipe.augment)
     with blame(f"{target.name} cannot score these records"):
-        replies = ask(target.model.predictor, queries, corpus)
+        replies = ask(target.model.predictor, asked_of_all(queries), corpus, int(target.member.sum()))
     learner.rehearse(corpus, recipe)
     if brokenness(game.task, [replies[Plain()]], corpus.labels):
         game = game.without_references()
+    elif Sums() in queries:
+        progress.stage("Solving the model's sums")
+        with blame(f"Reading {target.name}'s file failed"):
+            replies |= ask(target.model.predictor, [Sums()], corpus, int(target.member.sum()))
 
     fleet = Fleet(
-        replies=[replies, *_train_references(game, learner, corpus, recipe, queries, settings, progress)],
+        replies=[replies, *_train_references(game, learner, corpus, recipe, replies, settings, progress)],
         inputs=corpus.features,
         recipe={} if learner.train_fn else learner.recorded(bundle.manifest.recipe if bundle else recipe),
         guarantee=_claim(target, settings),
+        gradients=_gradient_evidence(target, corpus, settings.seed),
         given_states=bundle.states if bundle else {},
     )
     return Evidence(
@@ -80,7 +88,7 @@ def from_model(settings: AuditSettings, progress: Progress) -> Evidence:
         by=by,
         person=records.features[records.group] if records.group and records.group in records.features else None,
         shares_weights=bool(learner.inherited),
-        beyond_queries=beyond_queries(target, game.units, stack),
+        beyond_queries=held_records(target, game.units),
     )
 
 
@@ -120,32 +128,46 @@ def _train_references(
     learner: Learner,
     corpus: Corpus,
     recipe: Recipe,
-    queries: list[Query],
+    given: Replies,
     settings: AuditSettings,
     progress: Progress,
 ) -> list[Replies]:
     jobs = game.jobs()
+    queries = list(given)
     with start_runner(learner, corpus, settings, progress.note) as runner:
-        new = runner.untrained(recipe, jobs, queries)
+        new = runner.untrained(recipe, jobs, asked_of_all(queries))
         cached = f", with {len(jobs) - new} in the cache" if new < len(jobs) else ""
         progress.expect(new + 0.1 * len(jobs))
         progress.stage(f"Training {new} reference models on {runner.device}{cached}")
-        references = runner.replies(recipe, jobs, queries, progress.advance)
+        references = gather(runner, recipe, jobs, queries, progress.advance, learner.is_linear(), given)
     if failed := sum(not np.isfinite(replies[Plain()]["scores"]).all() for replies in references):
         raise InputError(f"{failed} reference models diverged. Give them the target's own recipe, or lower --lr.")
     return references
 
 
 def _claim(target: Target, settings: AuditSettings) -> Guarantee | None:
-    """A bundle's statement, which covers its encoder too, with the ceilings of its training."""
+    """A bundle's statement. It covers the encoder too, whose Gaussian mechanism has a ceiling of its own."""
     if target.bundle is None:
         return None
     claim = guarantee(target.bundle.manifest.recipe.privacy, settings.fprs)
     stated = target.bundle.manifest.privacy
-    if claim and stated.epsilon is not None and stated.delta is not None:
-        larger = {"epsilon": max(claim.epsilon, stated.epsilon), "delta": max(claim.delta, stated.delta)}
-        return claim.model_copy(update=larger | {"unit": stated.unit})
-    return claim
+    if claim is None or stated.epsilon is None or stated.delta is None:
+        return claim
+    from privguard.training.dp.accountant import gaussian_mu  # Opacus is slow to import
+
+    epsilon, delta = max(claim.epsilon, stated.epsilon), max(claim.delta, stated.delta)
+    mu = gaussian_mu(epsilon, min(delta, ENCODER_DELTA))
+    ceiling = {fpr: max(tpr, min(gaussian_tpr(float(fpr), mu) + delta, 1)) for fpr, tpr in claim.ceiling.items()}
+    return claim.model_copy(update={"epsilon": epsilon, "delta": delta, "unit": stated.unit, "ceiling": ceiling})
+
+
+def _gradient_evidence(target: Target, corpus: Corpus, seed: int) -> GradientEvidence | None:
+    recipe = target.bundle.manifest.recipe if target.bundle else None
+    if recipe is None or recipe.privacy is None:
+        return None
+    return gradient_evidence(
+        recipe.privacy, target.model.learner.gradient_canaries(corpus, recipe, seed, released=True)
+    )
 
 
 def _record_checks(target: Target, game: Game, twins: np.ndarray) -> list[Check]:

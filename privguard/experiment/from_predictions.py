@@ -20,7 +20,7 @@ from privguard.experiment.size_limits import check_answers
 from privguard.experiment.subgroups import named_column
 from privguard.experiment.suite import Suite
 from privguard.models.saved import SavedPredictor
-from privguard.queries import Plain, Replies
+from privguard.queries import Candidates, Plain, Replies
 from privguard.settings.audit import AuditSettings
 
 
@@ -59,12 +59,13 @@ def from_predictions(settings: AuditSettings, path: Path) -> Evidence:
     dataset = Dataset(path.name, saved.target.values[0], saved.labels, saved.classes, groups=groups)
     twins = _twins(saved)
     game = given_game(dataset, member, twins, coins, _pairs(coins), settings.seed)
-    suite = Suite.choose(settings.attack, Stack(), game, held=["answers"])
+    suite = Suite.choose(settings.attack, Stack(), game, is_linear=False, held=["answers"])
 
     predictors = SavedPredictor.each_of(saved.target, game.task)
     if saved.references:
         predictors += SavedPredictor.each_of(saved.references, game.task)
-    replies: list[Replies] = [{Plain(): Plain().ask(model, slice(None), saved.labels)} for model in predictors]
+    records = Candidates(slice(None), saved.labels, int(member.sum()))
+    replies: list[Replies] = [{Plain(): Plain().ask(model, records)} for model in predictors]
     labels_alone = replace(dataset, features=np.zeros((len(member), 1)))
     checks = [
         record_checks.shared_records(twins, member),
@@ -79,5 +80,6 @@ def from_predictions(settings: AuditSettings, path: Path) -> Evidence:
         stack=Stack(),
         suite=suite,
         checks=checks,
+        has_file=settings.target is not None,
         by=[named_column(saved.extras, column, "--by") for column in settings.by],
     )

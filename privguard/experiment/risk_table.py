@@ -9,7 +9,9 @@ from privguard.experiment.game import Game
 from privguard.report.text import as_csv
 
 
-def risk_table(game: Game, scores: np.ndarray, fpr: float, columns: Sequence[pd.Series]) -> bytes:
+def risk_table(
+    game: Game, scores: np.ndarray, most_exposed: np.ndarray, fpr: float, columns: Sequence[pd.Series]
+) -> bytes:
     """As CSV. A row's `fpr` is the share of non-members that score at least as high."""
     member = game.member[0]
     rivals = np.sort(scores[game.typical & ~member])
@@ -23,6 +25,7 @@ def risk_table(game: Game, scores: np.ndarray, fpr: float, columns: Sequence[pd.
         "score": scores[rows].round(6),
         "fpr": share.round(6),
         "exposed": share <= fpr,
+        "most_exposed": most_exposed[rows],
     }
     table |= {f"column {column.name}": column.to_numpy()[rows] for column in columns}
     return as_csv(list(table), zip(*(column.tolist() for column in table.values()), strict=True))

@@ -1,12 +1,10 @@
 """What the audited files give away with no attack on the model: records and values that they hold."""
 
-import math
 from itertools import chain
 
 import numpy as np
 
 from privguard.attacks.files.stored_records import Finding, stored_records
-from privguard.defenses import Stack
 from privguard.errors import blame
 from privguard.experiment.target import Target
 from privguard.models.contents import contents
@@ -14,12 +12,10 @@ from privguard.models.contents import contents
 _MOST_PLACES = 3
 
 
-def beyond_queries(target: Target, units: np.ndarray, stack: Stack) -> str | None:
+def held_records(target: Target, units: np.ndarray) -> str | None:
     """Why the files may not be shared, whatever the attacks find. It names places, and never a value."""
     if findings := [finding for finding in _search(target, units) if finding.blocks]:
         return "the file holds " + " and ".join(map(_in_words, findings[:_MOST_PLACES]))
-    if stack.outputs and stack.repeats() < math.inf:
-        return f"whoever holds the bundle can bypass {stack.outputs[0].name}"
     return None
 
 

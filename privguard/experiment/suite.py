@@ -1,10 +1,9 @@
 """The attacks on one point, and their scores."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
 
 import numpy as np
 from joblib import cpu_count
@@ -12,9 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from privguard.attacks.membership import ATTACKS, Attack, References, parse_attacks
 from privguard.attacks.membership.base import Need
+from privguard.attacks.membership.joint import Joint
 from privguard.defenses import Stack
 from privguard.errors import InputError
-from privguard.experiment.game import Game
+from privguard.experiment.game import GIVEN, Game
 from privguard.queries import Query
 from privguard.report.schema import Check
 
@@ -27,7 +27,8 @@ class Scores:
     """One attack's scores under one query plan. Higher means member."""
 
     attack: Attack
-    values: np.ndarray  # [target, record]
+    values: np.ndarray  # [model, record]
+    models: np.ndarray  # the indices of those that played the target
     repeats: float = 1  # how often each query was asked
     view: str | None = None  # how the scores were then pooled or narrowed, if they were
 
@@ -41,6 +42,11 @@ class Scores:
             parts.append(self.view)
         return "/".join(parts)
 
+    def of(self, models: np.ndarray) -> "Scores":
+        """On those of these models that played."""
+        kept = np.isin(self.models, models)
+        return replace(self, values=self.values[kept], models=self.models[kept])
+
 
 @dataclass(frozen=True)
 class Suite:
@@ -48,12 +54,17 @@ class Suite:
 
     attacks: tuple[Attack, ...]
     skipped: dict[str, str]
-    unanswered: tuple[str, ...]  # attacks that the defense calls for and that will not run
+    unanswered: tuple[str, ...]  # attacks that the defense or the model calls for and that will not run
+    is_linear: bool  # the model's answers give its weights away, so attacks on those need no file
 
     @classmethod
-    def choose(cls, specs: Sequence[str], stack: Stack, game: Game, held: Collection[Need] = EVERYTHING) -> "Suite":
+    def choose(
+        cls, specs: Sequence[str], stack: Stack, game: Game, is_linear: bool, held: Collection[Need] = EVERYTHING
+    ) -> "Suite":
         """For an attacker who has what is `held`. An attack that was named must run."""
         called = [name for defense in stack for name in defense.calls_for]
+        if is_linear:
+            called.append(Joint.name)
         usual = [name for name, attack in ATTACKS.items() if not attack.adaptive]
         obstacles = {attack: _obstacle(attack, game, held) for attack in parse_attacks(specs or usual + called)}
         skipped = {str(attack): why for attack, why in obstacles.items() if why}
@@ -61,11 +72,14 @@ class Suite:
             name, why = next(iter(skipped.items()))
             raise InputError(f"The {name} attack cannot run: {why}. Add references (--models), or leave it out.")
         attacks = tuple(attack for attack, why in obstacles.items() if not why)
-        return cls(attacks, skipped, tuple(sorted(set(called) - {attack.name for attack in attacks})))
+        return cls(attacks, skipped, tuple(sorted(set(called) - {attack.name for attack in attacks})), is_linear)
 
     @property
     def queries(self) -> list[Query]:
         return list(dict.fromkeys(query for attack in self.attacks for query in attack.queries()))
+
+    def only(self, wanted: Callable[[Attack], bool]) -> "Suite":
+        return replace(self, attacks=tuple(filter(wanted, self.attacks)))
 
     def needs(self, need: Need) -> bool:
         return any(need in attack.needs for attack in self.attacks)
@@ -73,24 +87,39 @@ class Suite:
     def checks(self) -> list[Check]:
         if not self.unanswered:
             return []
-        detail = f"The defense calls for {', '.join(self.unanswered)}, which did not run. Leave --attack out."
+        detail = (
+            f"The defense or the model calls for {', '.join(self.unanswered)}, which did not run. Leave --attack out."
+        )
         return [Check(name="adaptive attacks", passed=False, detail=detail)]
 
-    def score(self, models: References, playing: np.ndarray) -> list[Scores]:
-        """The models of each pair in `playing` are targets, attacked with the models outside that pair."""
-        pairs = np.unique(playing)
-        references = {pair: models.without_pair(pair) for pair in pairs}
+    def score(self, models: References, playing: Sequence[int]) -> list[Scores]:
+        """The models of each pair in `playing` are targets, attacked with the references outside that pair."""
+        references = {pair: models.without_pair(GIVEN).without_pair(pair) for pair in playing}
 
         def turn(attack: Attack, pair: int) -> np.ndarray:
             scorer = attack.calibrate(references[pair])
             return np.stack([scorer(target) for target in models.of_pair(pair)])
 
+        def can_play(attack: Attack, pair: int) -> bool:
+            if attack.solves and not all(target.solved for target in models.of_pair(pair)):
+                return False
+            usable = references[pair].with_sums() if attack.solves else references[pair]
+            return not attack.obstacle(usable.member[:, ~usable.population], usable.pair)
+
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
-            turns = {key: pool.submit(turn, *key) for key in product(self.attacks, pairs)}
+            turns = {}
+            for attack in self.attacks:
+                pairs = [pair for pair in playing[: attack.most_pairs] if can_play(attack, pair)]
+                if pairs[:1] == [playing[0]]:
+                    turns[attack] = {pair: pool.submit(turn, attack, pair) for pair in pairs}
             try:
                 return [
-                    Scores(attack, np.concatenate([turns[attack, pair].result() for pair in pairs]))
-                    for attack in self.attacks
+                    Scores(
+                        attack,
+                        values=np.concatenate([result.result() for result in by_pair.values()]),
+                        models=np.concatenate([np.flatnonzero(models.pair == pair) for pair in by_pair]),
+                    )
+                    for attack, by_pair in turns.items()
                 ]
             finally:
                 pool.shutdown(cancel_futures=True)

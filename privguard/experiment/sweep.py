@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 from privguard.defenses import Stack
 from privguard.errors import ModelError
-from privguard.experiment.claims import guarantee
+from privguard.experiment.claims import gradient_evidence, guarantee
 from privguard.experiment.evaluate import evaluate
 from privguard.experiment.fleet import Fleet, queries_for
 from privguard.experiment.game import Game
+from privguard.experiment.gathering import asked_of_all, gather
 from privguard.experiment.recipes import defended_recipe
 from privguard.experiment.size_limits import check_room_to_play
 from privguard.experiment.suite import Suite
 from privguard.experiment.workload import start_runner
 from privguard.models import Learner
 from privguard.progress import Progress
-from privguard.queries import Query
+from privguard.queries import Query, Replies
 from privguard.report.schema import Point
 from privguard.settings.run import AttackSettings
 from privguard.training.job import Corpus
@@ -39,7 +40,7 @@ class Sweep:
         self._learner = learner
         self._corpus = corpus
         self._settings = settings
-        self._suites = {str(stack): Suite.choose(settings.attack, stack, game) for stack in stacks}
+        self._suites = {str(stack): Suite.choose(settings.attack, stack, game, learner.is_linear()) for stack in stacks}
         self._stacks: dict[Recipe, list[Stack]] = {}
         for stack in stacks:
             self._stacks.setdefault(defended_recipe(stack, plain, learner, corpus), []).append(stack)
@@ -53,6 +54,12 @@ class Sweep:
         each = (queries_for(stack, self._suites[str(stack)], recipe.augment) for stack in self._stacks[recipe])
         return list(dict.fromkeys(query for queries in each for query in queries))
 
+    def _fleet(self, recipe: Recipe, replies: list[Replies]) -> Fleet:
+        learner, plan = self._learner, recipe.privacy
+        guesses = learner.gradient_canaries(self._corpus, recipe, self._settings.seed, released=False) if plan else None
+        claim = guarantee(plan, self._settings.fprs)
+        return Fleet(replies, self._corpus.features, learner.recorded(recipe), claim, gradient_evidence(plan, guesses))
+
     def run(self, progress: Progress) -> tuple[list[Point], str]:
         """The points in the order of their defenses, and the kind of device that trained the models."""
         game, learner, settings = self._game, self._learner, self._settings
@@ -60,7 +67,7 @@ class Sweep:
         points = {}
         failures = []
         with start_runner(learner, self._corpus, settings, progress.note) as runner:
-            new = sum(runner.untrained(recipe, jobs, self._queries(recipe)) for recipe in self._stacks)
+            new = sum(runner.untrained(recipe, jobs, asked_of_all(self._queries(recipe))) for recipe in self._stacks)
             total = len(self._stacks) * len(jobs)
             progress.note(
                 f"The sweep needs {total} {learner.name} models: {new} to train on {runner.device}, {total - new} in "
@@ -70,7 +77,7 @@ class Sweep:
             for recipe, stacks in self._stacks.items():
                 progress.stage(f"Training {stacks[0]}")
                 try:
-                    replies = runner.replies(recipe, jobs, self._queries(recipe), progress.advance)
+                    replies = gather(runner, recipe, jobs, self._queries(recipe), progress.advance, learner.is_linear())
                 except ModelError as error:
                     failures.append(error)
                     if len(failures) == len(self._stacks):
@@ -78,8 +85,7 @@ class Sweep:
                     # The cause may quote the data, so it goes to the terminal and not into the report.
                     progress.note(f"{stacks[0]} failed, and the sweep goes on. {error}")
                     replies = []
-                claim = guarantee(recipe.privacy, settings.fprs)
-                fleet = Fleet(replies, self._corpus.features, learner.recorded(recipe), claim)
+                fleet = self._fleet(recipe, replies)
                 for stack in stacks:
                     progress.stage(f"Attacking {stack}")
                     suite = self._suites[str(stack)]

@@ -10,7 +10,7 @@ import torch
 from privguard.data import Dataset
 from privguard.data import fingerprint as data_fingerprint
 from privguard.models import Learner, Predictor
-from privguard.queries import Query, Replies
+from privguard.queries import Candidates, Query, Replies
 from privguard.settings.run import AttackSettings
 from privguard.training.job import Advance, Corpus, choose_device
 from privguard.training.recipe import Recipe
@@ -20,8 +20,10 @@ from privguard.training.run.orders import Order, Outcome
 from privguard.training.run.runner import Runner
 
 
-def ask(predictor: Predictor, queries: list[Query], corpus: Corpus) -> Replies:
-    return {query: query.ask(predictor, corpus.features, corpus.labels) for query in queries}
+def ask(predictor: Predictor, queries: list[Query], corpus: Corpus, members: int) -> Replies:
+    """`members` is how many of the records the model trained on."""
+    records = Candidates(corpus.features, corpus.labels, members, corpus.aside)
+    return {query: query.ask(predictor, records) for query in queries}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +45,16 @@ class LearnerWorkload:
     def carry_out(self, order: Order, advance: Advance = lambda _: None) -> list[Outcome]:
         learner, corpus = self.learner, self.corpus
         if order.weights is None:
-            trained = learner.fit_together(corpus, order.recipe, order.jobs, advance)
-            return [Outcome(ask(model, order.queries, corpus), learner.weights(model)) for model in trained]
-        pairs = zip(order.jobs, order.weights, strict=True)
-        rebuilt = (learner.rebuild(corpus, order.recipe, job, weights) for job, weights in pairs)
-        return [Outcome(ask(model, order.queries, corpus), None) for model in rebuilt]
+            models = learner.fit_together(corpus, order.recipe, order.jobs, advance)
+        else:
+            pairs = zip(order.jobs, order.weights, strict=True)
+            models = [learner.rebuild(corpus, order.recipe, job, weights) for job, weights in pairs]
+        return [
+            Outcome(
+                ask(model, order.queries, corpus, len(job.members)), None if order.weights else learner.weights(model)
+            )
+            for model, job in zip(models, order.jobs, strict=True)
+        ]
 
     def fingerprint(self) -> str | None:
         """None for a user's training function, since what it reads cannot be known."""
@@ -58,8 +65,8 @@ class LearnerWorkload:
         features = corpus.features.to_frame() if isinstance(corpus.features, pd.Series) else corpus.features
         content = data_fingerprint(Dataset("", features, corpus.labels, ()))
         form = type(corpus.features), features.dtypes.tolist() if isinstance(features, pd.DataFrame) else None
-        validation = hashlib.sha256(corpus.validation.tobytes()).hexdigest()
-        return f"{model} {content} {form} {corpus.task} {validation}"
+        held_out = [hashlib.sha256(rows.tobytes()).hexdigest() for rows in (corpus.validation, corpus.aside)]
+        return f"{model} {content} {form} {corpus.task} {held_out}"
 
     def stack_height(self, recipe: Recipe) -> int:
         return self.learner.stack_height(self.corpus, recipe)

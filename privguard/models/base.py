@@ -10,10 +10,12 @@ import numpy as np
 
 from privguard.data import Dataset, Features
 from privguard.data.intake import Intake, array_intakes
+from privguard.equations.systems import Equations
 from privguard.errors import InputError
 from privguard.models.contents import contents
 from privguard.queries import Arrays
 from privguard.tasks import ScoreKind, Task
+from privguard.training.dp.canaries import Guesses
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.recipe import Recipe, default_recipe
 
@@ -53,6 +55,10 @@ class Predictor(ABC):
     def views(self, inputs: Features) -> Iterator[Features]:
         """The records as each part of the model sees them, and so as it might have stored them."""
         yield inputs
+
+    def equations(self, inputs: Features, labels: np.ndarray, members: int) -> Equations | None:
+        """The sums over its members that its file stores, if they can be read. It trained on `members` of these."""
+        return None
 
     def unfamiliar(self, inputs: Features) -> dict[str, int]:
         """By column, how many of these records have a value that the model knows it never saw."""
@@ -121,6 +127,10 @@ class Learner(ABC):
     @abstractmethod
     def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor: ...
 
+    def is_linear(self) -> bool:
+        """Whether all that it learns is one linear map on fixed features, which its answers then give away."""
+        return False
+
     # Training
 
     def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
@@ -143,6 +153,10 @@ class Learner(ABC):
     @abstractmethod
     def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
         """One model, trained on `job.members`. It calls `advance` with shares that add up to 1."""
+
+    def gradient_canaries(self, corpus: Corpus, recipe: Recipe, seed: int, released: bool) -> Guesses | None:
+        """For a private recipe, put through the trainer of `fit` if `released`, and else that of `fit_together`."""
+        return None
 
     # Training many models quickly
 

@@ -1,6 +1,5 @@
 """Everything that a fitted object stores, found as serialising it would find it."""
 
-import json
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -18,6 +17,7 @@ from sklearn.utils.metaestimators import _BaseComposition
 from torch import nn
 
 from privguard.errors import InputError
+from privguard.models.boosters import xgboost_json
 
 _DEEPEST = 1000  # pickle gives up sooner
 _MOST_ATTRIBUTES = 200  # an object with more is used as a dictionary
@@ -27,9 +27,11 @@ _SEQUENCES = (list, tuple, set, frozenset, deque)
 Children = Iterator[tuple[str, Any]]  # each with its name, or "" where the name could be data
 
 
-def is_a(part: Any, name: str) -> bool:
-    """`isinstance` by the class's full name, for libraries that need not be installed."""
-    return any(f"{kind.__module__}.{kind.__name__}" == name for kind in type(part).__mro__)
+def is_a(part: Any, wanted: Any) -> bool:
+    """`isinstance`, which also takes a class's full name, for libraries that need not be installed."""
+    if isinstance(wanted, str):
+        return any(f"{kind.__module__}.{kind.__name__}" == wanted for kind in type(part).__mro__)
+    return isinstance(part, wanted)
 
 
 def parts(model: Any) -> Iterator[tuple[str, Any]]:
@@ -159,11 +161,11 @@ def _state(part: Any) -> Children:
 def _xgboost(booster: Any) -> Children:
     """All but the trees, whose nodes hold one threshold each."""
     yield from _attributes({name: value for name, value in vars(booster).items() if name != "handle"})
-    learner = json.loads(booster.save_raw("json"))["learner"]
+    document, model = xgboost_json(booster)
+    learner = document["learner"]
     yield "feature_names", learner.get("feature_names")
     yield "attributes", learner["attributes"]
-    trees = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])
-    for column in trees["model"].get("cats", {}).get("enc", []):
+    for column in model.get("cats", {}).get("enc", []):
         if "offsets" in column:
             letters = np.array(column["values"]).astype(np.uint8).tobytes()
             for text in (letters, letters.decode(errors="replace")):  # XGBoost 3.2 counts letters, and stores bytes

@@ -1,11 +1,11 @@
 """Checks of the stored indices and sizes that native code follows without looking. A wrong one crashes the process."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from privguard.models.boosters import Block, lightgbm_blocks, numbers, xgboost_json
 from privguard.models.contents import is_a, parts
 
 _BITSET_WORDS = 8
@@ -151,12 +151,12 @@ def _hashing(model: Any) -> bool:
 
 
 def _xgboost(booster: Any) -> bool:
-    learner = json.loads(booster.save_raw("json"))["learner"]
+    document, model = xgboost_json(booster)
+    learner = document["learner"]
     sizes = learner["learner_model_param"]
     width = int(sizes["num_feature"])
     outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
     ensemble = learner["gradient_booster"]
-    model = ensemble.get("gbtree", ensemble)["model"]
     if ensemble["name"] == "gblinear":
         return len(model["weights"]) == (width + 1) * outputs
     trees = model["trees"]
@@ -198,10 +198,7 @@ def _xgboost_tree(tree: dict[str, Any], width: int, outputs: int) -> bool:
 
 
 def _lightgbm(text: str) -> bool:
-    text = text.partition("\nend of trees")[0]
-    header, *trees = (
-        dict(line.split("=", 1) for line in block.splitlines() if "=" in line) for block in text.split("\nTree=")
-    )
+    header, trees = lightgbm_blocks(text)
     outputs = int(header["num_class"])
     objective = dict(word.split(":") for word in header.get("objective", "").split() if ":" in word)
     return (
@@ -211,25 +208,24 @@ def _lightgbm(text: str) -> bool:
     )
 
 
-def _lightgbm_tree(tree: dict[str, str], width: int) -> bool:
-    def numbers(name: str) -> np.ndarray:
-        return np.array(tree.get(name, "").split(), np.float64)
-
+def _lightgbm_tree(tree: Block, width: int) -> bool:
     leaves = int(tree["num_leaves"])
-    children = np.concatenate([numbers("left_child"), numbers("right_child")])  # leaf i is written as -i - 1
+    children = np.concatenate(
+        [numbers(tree, "left_child"), numbers(tree, "right_child")]
+    )  # leaf i is written as -i - 1
     expected = np.concatenate([np.arange(-leaves, 0), np.arange(1, leaves - 1)])
     bitsets = int(tree["num_cat"])
-    boundaries = numbers("cat_boundaries")
-    by_category = numbers("decision_type") % 2 == 1
+    boundaries = numbers(tree, "cat_boundaries")
+    by_category = numbers(tree, "decision_type") % 2 == 1
     return (
         (leaves == 1 or (leaves > 1 and np.array_equal(np.sort(children), expected)))
-        and _within(numbers("split_feature"), width)
-        and _within(numbers("leaf_features"), width)
-        and _within(numbers("threshold")[by_category], bitsets)
-        and len(numbers("split_feature")) == leaves - 1
+        and _within(numbers(tree, "split_feature"), width)
+        and _within(numbers(tree, "leaf_features"), width)
+        and _within(numbers(tree, "threshold")[by_category], bitsets)
+        and len(numbers(tree, "split_feature")) == leaves - 1
         and len(boundaries) == (bitsets + 1 if bitsets else 0)
-        and _within(boundaries, len(numbers("cat_threshold")) + 1)
-        and numbers("num_features").sum() == len(numbers("leaf_features"))
+        and _within(boundaries, len(numbers(tree, "cat_threshold")) + 1)
+        and numbers(tree, "num_features").sum() == len(numbers(tree, "leaf_features"))
     )
 
 

@@ -17,12 +17,15 @@ from threadpoolctl import threadpool_limits
 
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.intake import Intake
+from privguard.equations.systems import Equations
 from privguard.errors import InputError, blame
 from privguard.models.base import Learner, Predictor, Shape
 from privguard.models.cloning import Estimator, blank, configured, fitted_parts
 from privguard.models.estimator_inputs import estimator_intake, is_fitted
-from privguard.models.skops_file import load_skops
+from privguard.models.skops_file import load_skops, skops_bytes
 from privguard.models.stages import stages
+from privguard.models.strip import can_strip, check_can_strip, is_stripped, stripped
+from privguard.models.sums.estimators import estimator_equations, is_linear
 from privguard.models.vocabulary import unfamiliar
 from privguard.tasks import ScoreKind, Task
 from privguard.tasks.class_order import are_numbered
@@ -98,6 +101,10 @@ class EstimatorPredictor(Predictor):
     def views(self, inputs: Features) -> Iterator[Features]:
         return stages(self.model, inputs)
 
+    def equations(self, inputs: Features, labels: np.ndarray, members: int) -> Equations | None:
+        columns = np.arange(self.task.outputs) if self.columns is None else self.columns
+        return estimator_equations(self.model, inputs, (labels[:, None] == columns).astype(np.float64), members)
+
     def unfamiliar(self, inputs: Features) -> dict[str, int]:
         return unfamiliar(self.model, inputs)
 
@@ -114,6 +121,7 @@ class EstimatorLearner(Learner):
     }
 
     class_names: tuple[Any, ...] = ()
+    strips: bool = False  # the audited model was stripped, so its references are too
 
     def __post_init__(self) -> None:
         _check_classifier(self.sample)
@@ -131,9 +139,7 @@ class EstimatorLearner(Learner):
         return load_skops(path, trusted)
 
     def write(self, model: Any) -> bytes:
-        import skops.io  # slow to import
-
-        return skops.io.dumps(model, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+        return skops_bytes(model)
 
     @classmethod
     def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
@@ -146,7 +152,8 @@ class EstimatorLearner(Learner):
         with blame(f"{name} cannot be cloned to make references"):
             sample = blank(trained)
         names = tuple(np.asarray(trained.classes_).tolist())
-        return cls(name, lambda: sample, sample, class_names=() if are_numbered(names) else names), trained
+        class_names = () if are_numbered(names) else names
+        return cls(name, lambda: sample, sample, class_names=class_names, strips=is_stripped(trained)), trained
 
     @classmethod
     def intake(cls, build: Callable[[Shape], Any], dataset: Dataset, task: Task) -> Intake:
@@ -160,14 +167,19 @@ class EstimatorLearner(Learner):
     def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
         return EstimatorPredictor(model, task, columns)
 
+    def is_linear(self) -> bool:
+        return is_linear(self.sample)
+
     def sweep(self) -> list[str]:
         parameters = {name.split("__")[-1] for name in self.sample.get_params()}
         boosts = {"min_samples_leaf", "max_leaf_nodes", "learning_rate"} <= parameters
         sweeps = _BOOSTING_SWEEPS if boosts else _SWEEPS
         specs = [f"hyperparameter:{name}={values}" for name, values in sweeps.items() if name in parameters]
-        return [*specs[:2], *super().sweep()]
+        return [*specs[:2], *(["strip"] if can_strip(self.sample) else []), *super().sweep()]
 
     def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:
+        if recipe.strip:
+            check_can_strip(self.sample)
         estimator = configured(self.sample, recipe.hyperparameters, 0)
         with blame(f"{self.name} refuses its hyperparameters"):
             for step in (estimator, *estimator.get_params().values()):
@@ -184,6 +196,8 @@ class EstimatorLearner(Learner):
             train = self.train_fn or type(estimator).fit
             returned = train(estimator, inputs, names[numbered])
         estimator = returned if self.accepts(returned) else estimator
+        if recipe.strip or self.strips:
+            estimator = stripped(estimator)
         advance(1)
         return EstimatorPredictor(estimator, corpus.task, columns[pd.Index(names).get_indexer(estimator.classes_)])
 
@@ -194,4 +208,4 @@ class EstimatorLearner(Learner):
         return np.array([*self.class_names, *(f"{last} {n}" if isinstance(last, str) else last + n for n in extra)])
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
-        return *super().identity(corpus), self.class_names
+        return *super().identity(corpus), self.class_names, self.strips

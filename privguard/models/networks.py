@@ -21,13 +21,16 @@ from torch import nn
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.arrays import has_channels_last
 from privguard.data.intake import Intake, Layout, array_intakes
+from privguard.equations.systems import Equations
 from privguard.errors import InputError, blame
 from privguard.models import architectures
 from privguard.models.base import Learner, Predictor, Shape
 from privguard.models.pickles import untrusted_pickle
+from privguard.models.sums.dense import module_equations, trained_dense_layers
 from privguard.models.weights import load_weights, reinitialised, shared_weights
 from privguard.queries import Arrays
 from privguard.tasks import ScoreKind, Task
+from privguard.training.dp.canaries import Guesses, canary_network, run_canaries
 from privguard.training.dp.sensitivity import check_private
 from privguard.training.fast.layerwise import is_chain
 from privguard.training.fast.stacked import dense_layers, train_stack
@@ -67,6 +70,9 @@ class NetworkPredictor(Predictor):
     def outputs(self, inputs: Features) -> np.ndarray:
         records = torch.from_numpy(np.require(inputs, requirements="W"))
         return network_scores(self.model, records, self.task).float().cpu().numpy()
+
+    def equations(self, inputs: Features, labels: np.ndarray, members: int) -> Equations | None:
+        return module_equations(self.model, self.task, inputs, labels, members / len(labels))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +159,11 @@ class NetworkLearner(Learner):
             raise InputError(f"{self.name} has {len(columns)} outputs, and the non-members have other labels too.")
         return NetworkPredictor(model, task)
 
+    def is_linear(self) -> bool:
+        layers = trained_dense_layers(self.sample)
+        trained = {parameter for parameter in self.sample.parameters() if parameter.requires_grad}
+        return len(layers) == 1 and trained <= set(layers[0].parameters())
+
     def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
         inputs = math.prod(corpus.features.shape[1:])
         return default_recipe(size, _is_convolutional(self.sample), inputs=inputs, **chosen)
@@ -212,6 +223,17 @@ class NetworkLearner(Learner):
                     module.to(memory_format=torch.channels_last)
                 train_module(module, corpus, recipe, job, advance, layerwise)
         return NetworkPredictor(module, corpus.task)
+
+    def gradient_canaries(self, corpus: Corpus, recipe: Recipe, seed: int, released: bool) -> Guesses:
+        def train(canaries: Corpus, gentle: Recipe, jobs: Sequence[Job]) -> list[nn.Module]:
+            make = partial(canary_network, canaries.features.shape[1])
+            probe = NetworkLearner("the gradient canaries", make, make())
+            if self.is_stacked(corpus, recipe) and not released:
+                return [trained.model for trained in probe.fit_together(canaries, gentle, jobs, lambda _: None)]
+            shortcuts = is_chain(self.sample) and not released
+            return [probe._fit_alone(canaries, gentle, job, lambda _: None, shortcuts).model for job in jobs]
+
+        return run_canaries(recipe, seed, corpus.device, train)
 
     def is_stacked(self, corpus: Corpus, recipe: Recipe) -> bool:
         return (

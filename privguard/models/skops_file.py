@@ -77,6 +77,12 @@ _TRIAL = "import sys, skops.io as io; io.dumps(io.load(sys.argv[1], trusted=sys.
 _TRIAL_SECONDS = 600
 
 
+def skops_bytes(model: Any) -> bytes:
+    import skops.io  # slow to import
+
+    return skops.io.dumps(model, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
 def load_skops(path: Path, trusted: bool) -> Any:
     import skops.io  # slow to import
 

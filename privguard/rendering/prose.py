@@ -3,15 +3,17 @@
 import math
 
 from privguard.report.reading import AnyReport
-from privguard.report.schema import Check, MembershipReport, Point, fpr_key
+from privguard.report.schema import CANARIES, EXPOSED, FILE, PERSONS, TYPICAL, Check, MembershipReport, Point, fpr_key
 from privguard.report.text import percent
 from privguard.stats.estimate import Estimate
 from privguard.verdict.evidence import evidence_findings
 
 _WHO = {
-    "typical records": "members",
-    "canaries": "planted worst-case records",
-    "persons": "people in the training data",
+    TYPICAL: "members",
+    FILE: "members from the model's file",
+    EXPOSED: "of the most exposed members",
+    CANARIES: "planted worst-case records",
+    PERSONS: "people in the training data",
 }
 
 
@@ -31,20 +33,24 @@ def _attacker(fpr: float) -> str:
     return f"attacker who wrongly accuses {fpr * _out_of(fpr):g} in {_out_of(fpr):,} outsiders identifies"
 
 
+def _each_view(point: Point, fpr: float) -> str:
+    *first, last = [_found(tpr, fpr, view) for view, leakage in point.views() if (tpr := leakage.tpr[fpr_key(fpr)])]
+    return f"{', '.join(first)}, and {last}" if first else last
+
+
 def audit_summary(report: MembershipReport) -> str:
     point = report.point()
     if point.broken:
         return f"Nothing can be said of this model's privacy: {point.broken}."
     fpr = point.measured_fpr(report.fpr) or report.fpr
-    worst = point.worst_view(fpr)
-    if worst is None:
+    if point.worst_view(fpr) is None:
         return "There are too few non-members to measure this model's leakage. That does not mean that it is safe."
-    view, tpr = worst
     sentences = []
     if doubts(report):
         sentences.append("This audit has faults, so the true figure may be far from what follows.")
-    interval = f"95% interval {percent(tpr.low)} to {percent(tpr.high)}"
-    sentences.append(f"An {_attacker(fpr)} {_found(tpr, fpr, view)} ({interval}).")
+    sentences.append(f"An {_attacker(fpr)} {_each_view(point, fpr)}.")
+    if report.has_file and (doubt := report.beyond_queries or point.unread):
+        sentences.append(f"The model's file is not cleared: {doubt}.")
     if subgroup := _most_exposed(report, point):
         sentences.append(subgroup)
     return " ".join(sentences)
@@ -75,9 +81,8 @@ def _point_in_words(report: MembershipReport, point: Point) -> list[str]:
     fpr = point.measured_fpr(report.fpr)
     if fpr is None or point.accuracy is None:
         return []
-    found = [_found(tpr, fpr, view) for view, leakage in point.views() if (tpr := leakage.tpr[fpr_key(fpr)])]
     setting = "With no defense" if point.defense == "none" else f"With {point.defense}"
-    return [f"{setting}, an {_attacker(fpr)} {', and '.join(found)}. {_accuracy(report, point.accuracy)}"]
+    return [f"{setting}, an {_attacker(fpr)} {_each_view(point, fpr)}. {_accuracy(report, point.accuracy)}"]
 
 
 def answer(report: MembershipReport) -> list[str]:
@@ -127,22 +132,29 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         "The strongest one counts.",
     ]
     untested = [
-        "Attacks that read the weights, or that rebuild or infer the contents of a record.",
+        "Attacks that rebuild or infer the contents of a record.",
         "Attacks stronger than these. A low figure is evidence, not proof; "
         "only differential privacy gives a guarantee.",
         "What later updates of the model give away.",
         *(f"The {name} attack: {why}." for name, why in report.skipped.items()),
     ]
-    if report.beyond_queries:
-        untested.insert(0, f"The model's files: {report.beyond_queries}.")
+    if on_file := list(
+        dict.fromkeys(name for point in report.points if point.file for name in point.file.attacks_run())
+    ):
+        tested.append(
+            f"The model's file, with {', '.join(on_file)}. That attacker holds every candidate record with its label, "
+            "and knows how many were members. One who lacks many of them finds far fewer."
+        )
+    else:
+        untested.insert(0, "Attacks that read the model's file.")
+    if any(point.exposed for point in report.points):
+        tested.append("The most exposed real records, which reference models alone picked.")
     if any(figures.repeats != 1 for point in report.points for figures in point.typical.attacks.values()):
         tested.append("Repeating a query, to average random noise away.")
     if kinds:
         tested.append(f"Planted worst-case records, called canaries: {', '.join(kinds)}.")
-    else:
-        untested.append(
-            "The most exposed individuals. The figures are averages over all members, and unusual records leak more."
-        )
+    elif not any(point.exposed for point in report.points):
+        untested.append("The most exposed individuals. The figures are averages, and unusual records leak more.")
     if any(point.persons for point in report.points):
         tested.append("Each person's rows together, as well as single rows.")
     elif report.data.persons is None:
@@ -164,6 +176,8 @@ def glossary(report: MembershipReport) -> dict[str, str]:
         "rmia, lira": "Attacks that compare the model's answer on a record with the reference models' answers on it. "
         "Their offline forms use only references that never saw the record.",
         "learned": "An attack that combines all of this evidence. It is usually the strongest.",
+        "joint": "An attack that solves the sums that a model stores, such as a leaf's count, for all records at once.",
+        "Served, shipped": "A served model only answers queries. A shipped one is handed over as a file.",
     }
     if len(report.points) > 1:
         terms["Pareto front"] = "The choices that no other beats on both accuracy and leakage."

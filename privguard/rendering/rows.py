@@ -3,11 +3,9 @@
 from typing import Any
 
 from privguard.report.reading import AnyReport
-from privguard.report.schema import Point
+from privguard.report.schema import SHORT_NAMES, Point
 from privguard.report.updates import UpdatePoint, UpdatesReport
 from privguard.stats.estimate import Estimate
-
-_PREFIXES = {"typical records": "typical"}
 
 
 def flat_rows(report: AnyReport) -> list[dict[str, Any]]:
@@ -21,7 +19,7 @@ def _membership_row(point: Point, fpr: float) -> dict[str, Any]:
     row |= _flat("accuracy", point.accuracy)
     row |= _flat("gap", point.gap)
     for view, leakage in point.views():
-        prefix = _PREFIXES.get(view, view)
+        prefix = SHORT_NAMES[view]
         row[f"{prefix}_attack"] = leakage.strongest(fpr)
         row |= _flat(f"{prefix}_auc", leakage.auc)
         for key, tpr in leakage.tpr.items():

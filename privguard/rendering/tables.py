@@ -3,26 +3,27 @@
 from collections.abc import Iterator
 
 from privguard.rendering.cells import BROKEN, EMPTY, UNMEASURED, Cell, Table, decimal_cell, percent_cell, spec_cell
-from privguard.report.schema import COARSE_FPR, Breakdown, MembershipReport, Point, fpr_key
+from privguard.report.schema import COARSE_FPR, FILE, SHORT_NAMES, Breakdown, MembershipReport, Point, fpr_key
 from privguard.report.text import NOT_MEASURED, percent, percents, rate
 
-_HEADINGS = {"typical records": "typical"}
 
-
-def main_table(report: MembershipReport) -> Table:
+def main_table(report: MembershipReport, with_auc: bool = True) -> Table:
     """One row per point, with the strongest attack's figures. Each FPR's columns end with the ceiling at that FPR."""
     views_at = _views_by_fpr(report)
     private = any(point.guarantee for point in report.points)
-    header = ["Defense", "Accuracy", "AUC, typical"]
+    header = ["Defense", "Accuracy"]
+    if with_auc:
+        header.append("AUC, typical")
     for fpr, views in views_at.items():
         at = "" if fpr == report.fpr else f" at {rate(fpr)}"
-        header += [f"TPR{at}, {_HEADINGS.get(view, view)}" for view in views]
+        header += [f"TPR{at}, {SHORT_NAMES[view]}" for view in views]
         if private:
             header.append(f"DP ceiling{at}")
     rows = []
     for point in report.points:
         row = [spec_cell(point.defense), percent_cell(point.accuracy)]
-        row.append(BROKEN if point.broken else decimal_cell(point.typical.auc))
+        if with_auc:
+            row.append(BROKEN if point.broken else decimal_cell(point.typical.auc))
         for fpr, views in views_at.items():
             row += [_tpr_cell(point, view, fpr) for view in views]
             if private:
@@ -49,6 +50,8 @@ def _tpr_cell(point: Point, view: str, fpr: float) -> Cell:
     if point.broken:
         return BROKEN
     leakage = dict(point.views()).get(view)
+    if view == FILE and leakage is None:
+        return Cell("unread")
     return percent_cell(leakage.tpr[fpr_key(fpr)] if leakage else None)
 
 
@@ -60,14 +63,22 @@ def _ceiling_cell(point: Point, fpr: float) -> Cell:
 def _main_notes(report: MembershipReport, views_at: dict[float, list[str]], rows: list[list[Cell]]) -> Iterator[str]:
     headline = rate(report.fpr)
     yield f"TPR is the share of members that the strongest attack finds at {headline} FPR. Brackets hold 95% intervals."
+    if any(point.file for point in report.points):
+        yield "File is for a model that is shipped: typical records, attacked through its file. The rest only query it."
+    if any(point.exposed for point in report.points):
+        yield "Exposed are the 1% of real records (at least 100) that reference models show to be most at risk."
     if any(point.canaries for point in report.points):
-        yield "Canaries are planted records that stand in for the most exposed people."
+        yield "Canaries are planted records that stand in for the worst case."
+    for doubt in dict.fromkeys(point.unread for point in report.points if point.unread and report.has_file):
+        yield f"The file cannot be cleared: {doubt}."
+    if report.beyond_queries:
+        yield f"The file cannot be cleared: {report.beyond_queries}."
     if any(point.guarantee for point in report.points):
         yield "The ceiling is the TPR that the guarantee allows. Only a whole interval above it refutes that."
     if any(point.persons and point.guarantee and point.guarantee.unit == "record" for point in report.points):
         yield "It is for one row, and does not bound the TPR on persons."
     if coarse := sorted(view for fpr, views in views_at.items() if fpr != report.fpr for view in views):
-        remedy = "Raise --models, or add records" if report.kind == "compare" else "Add non-members"
+        remedy = "Raise --models, or add records" if report.kind == "compare" else "Add non-members, or raise --models"
         yield f"Too few non-members to measure {' or '.join(coarse)} at {headline} FPR. {remedy}."
     guessing = report.data.majority_share or 0
     if guessing > 0.5:
@@ -98,17 +109,24 @@ def _titled(title: str, report: MembershipReport, point: Point) -> str:
 def attack_table(report: MembershipReport, point: Point) -> Table:
     """Each attack on one point."""
     headings = _tpr_headings(report)
-    canaries = point.canaries.attacks if point.canaries else {}
+    others = {
+        name: view.attacks for name, view in {"Exposed": point.exposed, "Canaries": point.canaries}.items() if view
+    }
     member_share = point.typical.members / max(point.typical.members + point.typical.non_members, 1)
     header = ["Attack", "AUC", *headings.values()]
-    if canaries:
-        header.append(f"Canaries, TPR at {rate(report.fpr)}")
+    header += [f"{name}, TPR at {rate(report.fpr)}" for name in others]
+    on_file = point.file.attacks if point.file else {}
+    on_file = {label: figures for label, figures in on_file.items() if label not in point.typical.attacks}
     rows = []
     notes = ["AUC is 0.5 for guessing and 1 for a perfect attack. TPR is given at each false-positive rate."]
-    for label, figures in point.typical.attacks.items():
-        row = [Cell(label), decimal_cell(figures.auc), *(percent_cell(figures.tpr[key]) for key in headings)]
-        if canaries:
-            row.append(percent_cell(canaries[label].tpr.get(fpr_key(report.fpr)) if label in canaries else None))
+    for label, figures in (point.typical.attacks | on_file).items():
+        row = [
+            Cell(label, "file" if label in on_file else ""),
+            decimal_cell(figures.auc),
+            *(percent_cell(figures.tpr[key]) for key in headings),
+        ]
+        for attacks in others.values():
+            row.append(percent_cell(attacks[label].tpr.get(fpr_key(report.fpr))) if label in attacks else EMPTY)
         rows.append(row)
         if decisions := figures.decisions:
             notes.append(
@@ -116,6 +134,9 @@ def attack_table(report: MembershipReport, point: Point) -> Table:
                 f"{percents(decisions.precision)} and recall {percents(decisions.recall)}, "
                 f"where {percent(member_share)} of trials are members."
             )
+    if references := point.typical.references:
+        theirs = percents(references.tpr[fpr_key(report.fpr)])
+        notes.append(f"The reference models, which trained on fewer records, read {theirs} at {rate(report.fpr)} FPR.")
     return Table(_titled("Attacks", report, point), header, rows, tuple(notes))
 
 
@@ -126,11 +147,12 @@ def breakdown_tables(report: MembershipReport, point: Point, most: int | None = 
 
 def _breakdown_table(report: MembershipReport, point: Point, breakdown: Breakdown, most: int | None) -> Table:
     headings = _tpr_headings(report, least=report.fpr)
-    header = [breakdown.column, "Records", "Found", "Accused", "AUC", *headings.values()]
+    header = [breakdown.column, "Records", "Exposed", "Found", "Accused", "AUC", *headings.values()]
     rows = [
         [
             Cell(subgroup.name),
             Cell(f"{subgroup.records:,}"),
+            EMPTY if subgroup.most_exposed is None else Cell(f"{subgroup.most_exposed:,}"),
             percent_cell(subgroup.found),
             percent_cell(subgroup.accused),
             decimal_cell(subgroup.auc),
@@ -139,8 +161,9 @@ def _breakdown_table(report: MembershipReport, point: Point, breakdown: Breakdow
         for subgroup in breakdown.subgroups[:most]
     ]
     sentences = [
+        "Exposed counts the most exposed records that fall in each subgroup.",
         f"The {breakdown.attack} attack. Found and Accused are the shares of the subgroup's members and non-members "
-        f"above the threshold with {rate(report.fpr)} FPR overall; AUC and TPR are within the subgroup."
+        f"above the threshold with {rate(report.fpr)} FPR overall; AUC and TPR are within the subgroup.",
     ]
     if breakdown.withheld:
         sentences.append(f"Left out as too small to hide in: {breakdown.withheld:,}.")
@@ -178,7 +201,7 @@ def guarantee_tables(report: MembershipReport) -> list[Table]:
     ]
     header = ["Defense", "Epsilon spent", "Delta", "Protects one", "Accountant", "Epsilon shown"]
     note = (
-        "Epsilon shown is a 95% lower bound from attacking canaries. Above the epsilon spent, "
+        "Epsilon shown is a 95% lower bound from gradient canaries and planted records. Above the epsilon spent, "
         "it would refute the claim."
     )
     return [Table("Guarantees", header, rows, (note,))] if rows else []

@@ -9,7 +9,8 @@ _LABEL = re.compile(r"(?P<attack>.*?)(/(?P<repeats>\d+|unlimited)-queries)?(/(?P
 
 def from_format_1(report: MembershipReport) -> MembershipReport:
     """Format 1 held an attack's name, repeats and view only in its key, such as `lira/100-queries/sum`."""
-    return report.model_copy(update={"points": [_point(point) for point in report.points]})
+    points = [_point(point) for point in report.points]
+    return report.model_copy(update={"points": points, "has_file": report.model != "saved predictions"})
 
 
 def _point(point: Point) -> Point:

@@ -16,6 +16,14 @@ FORMAT: Final = 2
 DP_CLAIM = "privacy claim"  # the one check whose failure fails a release outright
 COARSE_FPR = 0.1  # stands in for the headline FPR where there are too few non-members for that
 
+# The views of a point, as prose names them.
+TYPICAL = "typical records"
+EXPOSED = "exposed records"
+CANARIES = "canaries"
+PERSONS = "persons"
+FILE = "the file"
+SHORT_NAMES = {TYPICAL: "typical", FILE: "file", EXPOSED: "exposed", CANARIES: "canaries", PERSONS: "persons"}
+
 
 def fpr_key(fpr: float) -> str:
     """How an FPR is spelled as a key: "0.01"."""
@@ -80,6 +88,7 @@ class Leakage(Figures):
     kinds: dict[str, Figures] = Field(
         {}, description="each kind of canary, or of record if most have twins; worst first"
     )
+    references: Figures | None = Field(None, description="in an audit, the same attacks on its reference models")
 
     def strongest(self, fpr: float) -> str | None:
         return max(self.attacks, key=lambda label: self.attacks[label].strength(fpr), default=None)
@@ -92,6 +101,7 @@ class Leakage(Figures):
 class Subgroup(Figures):
     name: str
     records: int
+    most_exposed: int | None = Field(None, description="how many of the most exposed records are in this subgroup")
     found: Share | None = Field(None, description="members above the threshold that has the headline FPR overall")
     accused: Share | None = Field(None, description="this subgroup's non-members above that same threshold")
 
@@ -136,14 +146,17 @@ class Point(Node):
     defense: str
     accuracy: Share | None
     epsilon: float | None = Field(ge=0)
-    typical: Leakage
+    typical: Leakage = Field(description="attacks that only query, on the data's own records")
+    exposed: Leakage | None = Field(None, description="the same attacks on the most exposed of those records")
     canaries: Leakage | None
     persons: Leakage | None = None
+    file: Leakage | None = Field(None, description="attacks that read the model's file, on typical records")
+    unread: str | None = Field(None, description="why the file is not cleared by what those attacks find")
     train_accuracy: Share | None = None
     gap: Estimate | None = Field(None, description="accuracy on members minus accuracy on non-members")
     guarantee: Guarantee | None = None
     broken: str | None = Field(None, description="why the models are of no use; leakage is then not reported")
-    empirical_epsilon: float | None = Field(None, description="a 95% lower bound, from canaries")
+    empirical_epsilon: float | None = Field(None, description="a 95% lower bound, from gradient and planted canaries")
     checks: list[Check] = []
     breakdowns: list[Breakdown] = []
     recipe: dict[str, Any] = {}
@@ -162,12 +175,20 @@ class Point(Node):
 
     def views(self) -> Iterator[tuple[str, Leakage]]:
         """Each set of records that was measured, by the name it has in prose."""
-        named = {"typical records": self.typical, "canaries": self.canaries, "persons": self.persons}
+        named = {
+            TYPICAL: self.typical,
+            FILE: self.file,
+            EXPOSED: self.exposed,
+            CANARIES: self.canaries,
+            PERSONS: self.persons,
+        }
         return ((name, leakage) for name, leakage in named.items() if leakage)
 
-    def worst_view(self, fpr: float) -> tuple[str, Estimate] | None:
+    def worst_view(self, fpr: float, queries_only: bool = False) -> tuple[str, Estimate] | None:
         """The most exposed set of records and its TPR, or None unless every set was measured at that FPR."""
         views = {name: leakage.tpr.get(fpr_key(fpr)) for name, leakage in self.views()}
+        if queries_only:
+            views.pop(FILE, None)
         known = [(name, tpr) for name, tpr in views.items() if tpr]
         return max(known, key=lambda view: view[1].value) if len(known) == len(views) else None
 
@@ -238,6 +259,7 @@ class MembershipReport(Report):
     points: list[Point] = Field(min_length=1)
     fpr: float = Field(description="the FPR of the headline figures")
     references: int = Field(description="reference models behind each target")
+    has_file: bool = Field(True, description="false for saved predictions that came without their model")
     beyond_queries: str | None = Field(None, description="what the audited files give away that no query shows")
     recommended: str | None = None
     train_command: str | None = Field(None, description="trains the recommended point for release")

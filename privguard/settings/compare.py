@@ -15,8 +15,8 @@ class CompareSettings(Limits, AttackSettings):
     policy: PolicyFile = None
 
     def limits(self) -> Policy | None:
-        given = self.model_dump(include=set(Limits.model_fields), exclude_none=True)
-        if not (given or self.policy):
+        given = self.model_dump(include=set(Limits.model_fields), exclude_defaults=True)
+        if not (given.keys() - {"queries_only"} or self.policy):
             return None
         if self.fpr:
             given["fpr"] = self.headline_fpr

@@ -29,11 +29,19 @@ class Limits(Options):
     max_tpr: Annotated[
         Rate | None, Flag(Panel.LIMITS, "RATE", "The most members that an attack may find at the FPR, as 10% or 0.1.")
     ] = None
+    max_exposed_tpr: Annotated[
+        Rate | None,
+        Flag(Panel.LIMITS, "RATE", "The same for the most exposed records and canaries; --max-tpr by default."),
+    ] = None
     max_auc: Annotated[Rate | None, Flag(Panel.LIMITS, "AUC", "The highest AUC that an attack may reach.")] = None
     max_epsilon: Annotated[
         float | None, Field(gt=0), Flag(Panel.LIMITS, "EPS", "The largest epsilon. A model with no guarantee fails.")
     ] = None
     min_accuracy: Annotated[Rate | None, Flag(Panel.LIMITS, "RATE", "The least accuracy.")] = None
+    queries_only: Annotated[
+        bool,
+        Flag(Panel.LIMITS, None, "The model is served and its file is never shared, so attacks on it do not count."),
+    ] = False
 
 
 class Policy(Limits):
@@ -62,14 +70,14 @@ class Policy(Limits):
     update_size: Annotated[
         int | None, Field(gt=0), Flag(Panel.LIMITS, "N", "Picks one update size; all by default.")
     ] = None
-    queries_only: Annotated[
-        bool,
-        Flag(Panel.LIMITS, None, "The model is served, and its files are not shared."),
-    ] = False
 
     @property
     def limits_leakage(self) -> bool:
-        return any([self.max_tpr, self.max_subgroup_tpr, self.max_auc, self.max_epsilon, self.max_gain])
+        return self.limits_membership or any([self.max_epsilon, self.max_gain])
+
+    @property
+    def limits_membership(self) -> bool:
+        return any([self.max_tpr, self.max_exposed_tpr, self.max_subgroup_tpr, self.max_auc])
 
     @model_validator(mode="after")
     def _has_limits(self) -> Self:

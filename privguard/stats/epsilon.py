@@ -1,5 +1,7 @@
 """An empirical lower bound on epsilon from one training run (Steinke, Nasr and Jagielski 2023)."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
@@ -25,16 +27,20 @@ def epsilon_lower_bound(canaries: int, guesses: int, right: int, delta: float, s
     return 0.0 if margin(0) >= 0 else float(brentq(margin, 0, 40, xtol=1e-6))
 
 
+def guess_counts(scores: np.ndarray, member: np.ndarray, shares: Sequence[float]) -> Iterator[tuple[int, int]]:
+    """How many guesses are made, and how many are right: "member" for the highest scores, and not for the lowest."""
+    ranked = member[np.argsort(scores, kind="stable")]
+    for share in shares:
+        if side := int(share * len(ranked) / 2):
+            yield 2 * side, int((~ranked[:side]).sum() + ranked[-side:].sum())
+
+
 def audit_epsilon(scores: np.ndarray, member: np.ndarray, delta: float, significance: float = 0.05) -> float:
-    """Guess "member" for the highest scores and "non-member" for the lowest, at a few fixed counts.
+    """From a few fixed counts of guesses, which share the significance.
 
     Each entry of `member` must be its own fair coin, and `scores` must not depend on the coins except
-    through the trained model. The counts share the significance.
+    through the trained model.
     """
-    ranked = member[np.argsort(scores, kind="stable")]
-    bounds = [0.0]
-    for share in _GUESSED_SHARES:
-        if side := int(share * len(ranked) / 2):
-            right = int((~ranked[:side]).sum() + ranked[-side:].sum())
-            bounds.append(epsilon_lower_bound(len(ranked), 2 * side, right, delta, significance / len(_GUESSED_SHARES)))
-    return max(bounds)
+    each = significance / len(_GUESSED_SHARES)
+    counts = guess_counts(scores, member, _GUESSED_SHARES)
+    return max((epsilon_lower_bound(len(member), *count, delta, each) for count in counts), default=0.0)

@@ -116,6 +116,10 @@ class Task(ABC):
         """phi [record]: how well the scores fit the label, on a scale that does not saturate."""
 
     @abstractmethod
+    def signal_gradient(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Of `signal`, with respect to the scores [record, output]."""
+
+    @abstractmethod
     def mislabelled(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """For each label, a wrong one that a model can only learn by heart."""
 

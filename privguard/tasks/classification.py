@@ -14,7 +14,7 @@ from privguard.stats.roc import Roc
 from privguard.tasks.base import Loss, LossOptions, ScoreKind, Strata, Task, Utility
 from privguard.tasks.class_order import in_model_order
 from privguard.tasks.cross_entropy import CrossEntropy
-from privguard.tasks.logits import log_odds, log_probabilities, softmax
+from privguard.tasks.logits import log_odds, log_odds_gradient, log_probabilities, softmax
 
 _LEAST_SPREAD = 1e-3  # of a probability; scores that vary less than this are of no use as a risk
 _CLEARLY = 3.3  # standard errors
@@ -78,6 +78,9 @@ class Classification(Task):
 
     def signal(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return log_odds(scores, labels)
+
+    def signal_gradient(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return log_odds_gradient(scores, labels)
 
     def mislabelled(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return (labels + rng.integers(1, self.outputs, len(labels))) % self.outputs

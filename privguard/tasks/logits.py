@@ -35,3 +35,13 @@ def log_odds(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def log_sigmoid(phi: np.ndarray) -> np.ndarray:
     """log p of the true class, given its phi."""
     return -np.logaddexp(0, -phi)
+
+
+def log_odds_gradient(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Of `log_odds`, with respect to the logits [record, class]."""
+    at = np.arange(len(labels)), labels
+    others = logits.astype(np.float64)
+    others[at] = -np.inf
+    gradient = -softmax(others)
+    gradient[at] = 1
+    return gradient

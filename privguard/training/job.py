@@ -1,7 +1,7 @@
 """What a trainer is given besides the recipe."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,7 @@ class Corpus:
     task: Task
     validation: np.ndarray  # indices of records that no model trains on, for early stopping
     device: torch.device
+    aside: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # indices that an attacker knows are outside
 
     @cached_property
     def x(self) -> torch.Tensor:

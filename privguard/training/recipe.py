@@ -21,7 +21,7 @@ class PrivacyPlan(BaseModel):
 
 
 class Recipe(BaseModel):
-    """Targets and references are trained from the same recipe. Estimators use only `hyperparameters`."""
+    """Targets and references are trained from the same recipe. Estimators use only the last two fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -42,6 +42,7 @@ class Recipe(BaseModel):
     augment: bool = False
     privacy: PrivacyPlan | None = None
     hyperparameters: tuple[tuple[str, bool | int | float | str | None], ...] = ()
+    strip: bool = False  # remove a tree model's training statistics
 
     @property
     def steps_per_epoch(self) -> int:

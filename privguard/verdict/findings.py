@@ -41,6 +41,7 @@ class Verdict:
     subject: str
     findings: tuple[Finding, ...]
     remarks: tuple[str, ...] = ()  # what a reader should know, whatever the outcome
+    covers: str = "nothing."
     file: FileCheck = FileCheck.skipped("only the report's figures were judged.")  # noqa: RUF009
 
     @classmethod
@@ -70,6 +71,7 @@ class Verdict:
     def __str__(self) -> str:
         lines = [f"{finding.outcome.upper():<10} {finding.name}: {finding.detail}" for finding in self.findings]
         lines += [f"{'NOTE':<10} {remark}" for remark in self.remarks]
+        lines.append(f"{'COVERS':<10} {self.covers}")
         lines.append(f"{'FILE':<10} {self.file.detail}")
         lines.append(f"{self.outcome.upper()}: {self.subject} {_CLOSING[self.outcome]}.")
         return "\n".join(lines)

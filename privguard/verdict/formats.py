@@ -40,6 +40,7 @@ def as_junit(verdict: Verdict) -> str:
     tags = {"pass": None, "fail": "failure", "undecided": "error"}
     for finding in verdict.findings:
         add_case(finding.name, finding.detail, finding.outcome, tags[finding.outcome])
+    add_case("coverage", f"this covers {verdict.covers}", "pass", None)
     add_case("audited file", verdict.file.detail, "unchecked", None if verdict.file.checked else "skipped")
     suite.set("tests", str(len(suite)))
     for count, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
@@ -63,7 +64,7 @@ def as_markdown(verdict: Verdict) -> str:
     ]
     for finding in verdict.findings:
         lines.append(f"| {finding.outcome} | {_plain(finding.name)} | {_plain(finding.detail)} |")
-    for paragraph in (*verdict.remarks, verdict.file.detail):
+    for paragraph in (*verdict.remarks, f"This covers {verdict.covers}", verdict.file.detail):
         lines += ["", _plain(paragraph)]
     return "\n".join(lines)
 

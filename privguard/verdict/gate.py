@@ -15,7 +15,7 @@ from privguard.verdict.epsilon import epsilon_findings
 from privguard.verdict.evidence import failed_checks, point_faults
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.gains import gain_findings, missing_attacks
-from privguard.verdict.leakage import leakage_findings, subgroup_remarks
+from privguard.verdict.leakage import coverage, leakage_findings, subgroup_remarks
 
 
 def judge(report: AnyReport, policy: Policy) -> Verdict:
@@ -33,7 +33,10 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
         findings += [_at_point(finding, point) for finding in (*faults, *limits)]
         if isinstance(point, Point):
             remarks += subgroup_remarks(point, policy)
-    return Verdict(_subject(report, points[0].defense), tuple(findings), tuple(remarks))
+    covers = "the answers before and after each update."
+    if isinstance(report, MembershipReport):
+        covers = coverage(report, policy)
+    return Verdict(_subject(report, points[0].defense), tuple(findings), tuple(remarks), covers)
 
 
 def _chosen_points(report: AnyReport, policy: Policy) -> Sequence[AnyPoint]:
@@ -44,7 +47,7 @@ def _chosen_points(report: AnyReport, policy: Policy) -> Sequence[AnyPoint]:
                 f"--max-gain and --update-size are for updates reports, and this one is from {report.kind}."
             )
         return [report.point(policy.defense)]
-    if policy.max_tpr or policy.max_auc or policy.max_subgroup_tpr:
+    if policy.limits_membership:
         raise InputError("An updates report is gated with --max-gain, not --max-tpr or --max-auc.")
     defenses = report.defenses()
     if policy.defense is None and len(defenses) > 1:

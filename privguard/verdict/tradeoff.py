@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from privguard.report.reading import AnyPoint
-from privguard.report.schema import MembershipReport, Point
+from privguard.report.schema import FILE, MembershipReport, Point
 from privguard.report.text import percent, rate
 from privguard.report.updates import STREAM, UpdatePoint
 from privguard.settings.policy import Policy
@@ -55,8 +55,8 @@ def _most_worthwhile(
     return max(eligible, key=lambda candidate: (worth(candidate), candidate.point.defense), default=None)
 
 
-def _membership_candidate(point: Point, fpr: float) -> _Candidate | None:
-    worst = point.worst_view(fpr)
+def _membership_candidate(point: Point, fpr: float, queries_only: bool) -> _Candidate | None:
+    worst = point.worst_view(fpr, queries_only)
     return _Candidate(point, worst[1], point.accuracy) if worst and point.accuracy else None
 
 
@@ -65,25 +65,28 @@ def _update_candidate(point: UpdatePoint) -> _Candidate | None:
     return _Candidate(point, strongest[1], point.accuracy_later) if strongest and point.accuracy_later else None
 
 
-def best_tradeoff(report: MembershipReport) -> tuple[str | None, str]:
+def best_tradeoff(report: MembershipReport, queries_only: bool = False) -> tuple[str | None, str]:
     """The recommended defense, if any, and one sentence on it."""
     undefended = report.point("none")
     if undefended.broken or not undefended.accuracy:
         return None, f"The undefended model is broken ({undefended.broken}), so there is no trade-off to weigh."
     fpr = undefended.measured_fpr(report.fpr) or report.fpr
-    worst = undefended.worst_view(fpr)
+    worst = undefended.worst_view(fpr, queries_only)
     if worst is None:
         return None, "There are too few records to measure leakage at a low false-positive rate."
     view, leakage = worst
     plain = _Candidate(undefended, leakage, undefended.accuracy)
+    whom = "members from the file" if view == FILE else view
     as_it_is = (
-        f"an attacker finds {percent(leakage.value)} of {view} at {rate(fpr)} FPR, "
+        f"an attacker finds {percent(leakage.value)} of {whom} at {rate(fpr)} FPR, "
         f"at {percent(plain.accuracy.value)} accuracy"
     )
     if len(report.points) == 1:
         return None, f"With no defense, {as_it_is}."
     guessing = report.data.majority_share or 0.0
-    candidates = [candidate for point in report.points if (candidate := _membership_candidate(point, fpr))]
+    candidates = [
+        candidate for point in report.points if (candidate := _membership_candidate(point, fpr, queries_only))
+    ]
     best = _most_worthwhile(plain, candidates, below=leakage.value, chance=fpr, guessing=guessing)
     if best is None:
         return None, f"No defense tried is clearly worth its cost; with none, {as_it_is}."

@@ -22,6 +22,7 @@ class Answers:
     distances: Mapping[Query, np.ndarray] = field(default_factory=dict)  # to the decision boundary, [record]
     records: Features | None = None  # the model's inputs, if an attack needs them
     file: Arrays | None = None  # what the model's file holds, if an attack needs it
+    solved: Mapping[str, np.ndarray] = field(default_factory=dict)  # scores from its stored sums, if they were read
 
     @cached_property
     def phi(self) -> np.ndarray:
@@ -50,6 +51,7 @@ class Answers:
             augmented=None if self.augmented is None else self.augmented[:, rows],
             distances={query: distance[rows] for query, distance in self.distances.items()},
             records=None if self.records is None else take_rows(self.records, rows),
+            solved={name: scores[rows] for name, scores in self.solved.items()},
         )
 
 
@@ -81,7 +83,14 @@ class References:
 
     def without_pair(self, pair: int) -> "References":
         """The references for a member of that pair. Its partner would give the answer away."""
-        kept = np.flatnonzero(self.pair != pair).tolist()
+        return self._only(self.pair != pair)
+
+    def with_sums(self) -> "References":
+        """Those whose stored sums were solved. That is costly, so it is done for only the first few."""
+        return self._only(np.array([bool(model.solved) for model in self.models], bool))
+
+    def _only(self, chosen: np.ndarray) -> "References":
+        kept = np.flatnonzero(chosen).tolist()
         return References([self.models[i] for i in kept], self.member[kept], self.pair[kept], self.population)
 
     def sample(self, most: int) -> "References":

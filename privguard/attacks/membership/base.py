@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from privguard.attacks.membership.answers import Answers, References
-from privguard.queries import File, Query
+from privguard.queries import File, Query, Sums
 from privguard.spec import Part
 
 Need = Literal["answers", "records", "file"]
@@ -25,6 +25,8 @@ class Attack(Part):
     needs_out: ClassVar[bool] = True  # references that did not train on the record
     needs_in: ClassVar[bool] = True  # references that did
     min_pairs: ClassVar[int] = 1
+    solves: ClassVar[bool] = False  # it reads `Answers.solved`, and its needs apply to the references that have it
+    most_pairs: ClassVar[int | None] = None  # that play the target, if it is too costly for all
     adaptive: ClassVar[bool] = False  # runs by default only where a defense calls for it
     decides: ClassVar[bool] = False  # a score above zero is the attack's own claim of membership
 
@@ -33,6 +35,8 @@ class Attack(Part):
 
     def queries(self) -> list[Query]:
         """What it asks of a model besides its answers on the records as they are."""
+        if self.solves:
+            return [Sums()]
         return [File()] if "file" in self.needs else []
 
     def obstacle(self, member: np.ndarray, pair: np.ndarray) -> str | None:

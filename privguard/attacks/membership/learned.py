@@ -61,13 +61,25 @@ def _mean_logits(references: References) -> np.ndarray:
     return sum((model.centred for model in references.models[1:]), references.models[0].centred) / len(references)
 
 
-def _describer(references: References, landscape: _Landscape) -> Callable[[Answers], np.ndarray]:
+def _sums_describer(references: References) -> Callable[[Answers], list[np.ndarray]]:
+    moments = Moments.of(np.stack([model.solved["refined"] for model in references.models]), references.member)
+
+    def describe(answers: Answers) -> list[np.ndarray]:
+        value = answers.solved["refined"]
+        against = [value - moments.mean_out, value - moments.mean_in, moments.log_likelihood_ratio(value)]
+        return [value, *against, moments.sd_in, moments.sd_out]
+
+    return describe
+
+
+def _describer(references: References, landscape: _Landscape, solves: bool) -> Callable[[Answers], np.ndarray]:
     """From a model's answers to its evidence [record, feature], as measured against these references."""
     signals = zip(*map(_signals, references.models), strict=True)
     all_moments = [Moments.of(np.stack(signal), references.member) for signal in signals]
     log_prior = np.log(online_prior(np.exp(log_sigmoid(references.phi)), references.member))
     mean = _mean_logits(references)
     near = landscape.neighbours
+    describe_sums = _sums_describer(references.with_sums()) if solves else lambda _: []
 
     def describe(answers: Answers) -> np.ndarray:
         columns = [log_sigmoid(answers.phi) - log_prior]
@@ -85,6 +97,7 @@ def _describer(references: References, landscape: _Landscape) -> Callable[[Answe
         columns += [answers.phi - flat, flat - all_moments[0].mean_in, flat - all_moments[0].mean_out]
         columns += [shares.max(axis=1), np.einsum("rc,rc->r", shares, deviation)]
         columns += [deviation[np.arange(len(flat)), answers.labels], np.linalg.norm(deviation, axis=1)]
+        columns += describe_sums(answers)
         return np.stack(columns, axis=1, dtype=np.float32).clip(-1e6, 1e6)
 
     return describe
@@ -100,21 +113,31 @@ class Learned(Attack):
 
     def calibrate(self, references: References) -> Scorer:
         scored = np.flatnonzero(~references.population)
-        pairs = np.unique(references.pair)
-        rows_per_pair = len(references) * len(scored) / len(pairs)
+        players = references.with_sums() if self.solves else references
+        pairs = np.unique(players.pair)
+        rows_per_pair = len(players) * len(scored) / len(pairs)
         playing = pairs[: max(_FOLDS, math.ceil(_ENOUGH_ROWS / rows_per_pair))]
         kept = scored[:: math.ceil(len(playing) * rows_per_pair / _MOST_ROWS)]
         rows, truths, views = [], [], []
         for fold in (playing[start::_FOLDS] for start in range(_FOLDS)):
             landscape = _Landscape.of(reduce(References.without_pair, fold, references))
             for pair in fold:
-                describe = _describer(references.without_pair(pair), landscape)
+                describe = _describer(references.without_pair(pair), landscape, self.solves)
                 rows += [describe(player)[kept] for player in references.of_pair(pair)]
                 truths.append(references.member[references.pair == pair][:, kept].ravel())
                 # With few references, one pair fewer changes the evidence a lot, so the target is also
                 # described exactly as the classifier's own rows were.
                 if len(pairs) <= _FEW_PAIRS:
                     views.append(describe)
-            views.append(_describer(references, landscape))
+            views.append(_describer(references, landscape, self.solves))
         classifier = fit_perceptron(np.concatenate(rows), np.concatenate(truths))
         return lambda target: np.mean([classifier(describe(target)) for describe in views], axis=0)
+
+
+class LearnedJoint(Learned):
+    name = "learned-joint"
+    summary = "The learned attack, given the evidence of joint as well."
+    needs = ("answers", "records", "file")
+    solves = True
+    min_pairs = 3
+    most_pairs = 2

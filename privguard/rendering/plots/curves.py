@@ -18,6 +18,7 @@ from privguard.rendering.plots.style import (
     look,
     panels,
     set_title,
+    view_panels,
     whiskers,
 )
 from privguard.report.schema import COARSE_FPR, Curve, Guarantee, MembershipReport, Point, fpr_key
@@ -35,9 +36,10 @@ class _Line:
 
 def _every_attack(point: Point) -> dict[str, list[_Line]]:
     lines = defaultdict(list)
+    labels = list(dict.fromkeys(label for _, leakage in point.views() for label in leakage.attacks))
     for view, leakage in point.views():
-        for index, (label, figures) in enumerate(leakage.attacks.items()):
-            lap, place = divmod(index, len(COLOURS))
+        for label, figures in leakage.attacks.items():
+            lap, place = divmod(labels.index(label), len(COLOURS))
             if figures.roc:
                 lines[view].append(_Line(label, COLOURS[place], DASHES[lap % len(DASHES)], figures.roc))
     return lines
@@ -63,16 +65,16 @@ def roc_figure(report: MembershipReport) -> Figure | None:
     lines_by_view = _every_attack(points[0]) if len(points) == 1 else _strongest_attacks(points, report.fpr)
     if not lines_by_view:
         return None
-    figure, all_axes = panels(1, len(lines_by_view), (max(7, 5 * len(lines_by_view)), 5.8))
+    figure, all_axes = view_panels(list(lines_by_view))
     legend = {}
-    for axes, (view, lines) in zip(all_axes, lines_by_view.items(), strict=True):
+    for axes, lines in zip(all_axes, lines_by_view.values(), strict=True):
         least = min(0.1, *(line.curve.fpr[0] for line in lines))
         for line in lines:
             width = 3.5 if line.name == "none" else 1.6
             (drawn,) = axes.plot(line.curve.fpr, line.curve.tpr, color=line.colour, ls=line.dashes, lw=width)
             legend[printable(line.name)] = drawn
         (chance,) = axes.plot([least, 1], [least, 1], color=GREY, lw=1, ls="--")
-        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.15), title=view.capitalize())
+        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.15))
         axes.set(xlabel="False-positive rate", ylabel="True-positive rate")
         log_ticks(axes.xaxis)
         log_ticks(axes.yaxis)
@@ -138,7 +140,7 @@ def _draw_leakage(axes: Axes, private: Sequence[tuple[Guarantee, Point]], fpr: f
             *whiskers([tpr for _, tpr in curve], fpr / 4),
             color=look("dp-sgd")[0],
             marker=MARKERS[index],
-            ls=DASHES[index],
+            ls=DASHES[index % len(DASHES)],
             mfc="white" if index else None,
             label=view,
         )

@@ -15,6 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from privguard.report.schema import FILE, TYPICAL
 from privguard.report.text import printable
 from privguard.spec import family, layers
 from privguard.stats.estimate import Estimate
@@ -26,7 +27,7 @@ DASHES = ["-", "--", ":", "-."]
 GREY = "#777777"
 # Defenses that share a colour differ in their marker.
 _ORDER = ["dp-sgd", "output-noise", "weight-decay", "dropout", "label-smoothing", "early-stopping", "hamp", "relaxloss"]
-_ORDER += ["memguard", "hyperparameter", "top-k", "rounding", "temperature", "label-only"]
+_ORDER += ["memguard", "hyperparameter", "top-k", "rounding", "temperature", "label-only", "strip"]
 _SHORT = {"epsilon": "ε=", "noise_multiplier": "σ=", "scale": "", "strength": "", "rate": "", "amount": ""}  # noqa: RUF001
 
 
@@ -57,6 +58,17 @@ def panels(rows: int, columns: int, size: tuple[float, float], **shared: bool) -
     figure = Figure(figsize=size, layout="constrained", dpi=130)
     FigureCanvasAgg(figure)
     return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).ravel())  # type: ignore[call-overload]
+
+
+def view_panels(views: Sequence[str], **shared: bool) -> tuple[Figure, list[Axes]]:
+    """One titled panel for each view, two to a row, so that the answers stand beside the file."""
+    rows, columns = -(-len(views) // 2), min(len(views), 2)
+    figure, all_axes = panels(rows, columns, (max(7, 5.2 * columns), 1.6 + 4 * rows), **shared)
+    for spare in all_axes[len(views) :]:
+        spare.remove()
+    for axes, view in zip(all_axes, views, strict=False):
+        axes.set_title(f"Shipped: {TYPICAL}, from the file" if view == FILE else f"Served: {view}")
+    return figure, all_axes[: len(views)]
 
 
 def short_label(defense: str) -> str:

@@ -19,12 +19,12 @@ from privguard.rendering.plots.style import (
     log_ticks,
     look,
     mark_unmeasured,
-    panels,
     set_title,
     short_label,
+    view_panels,
     whiskers,
 )
-from privguard.report.schema import COARSE_FPR, Leakage, MembershipReport, fpr_key
+from privguard.report.schema import COARSE_FPR, SHORT_NAMES, TYPICAL, Leakage, MembershipReport, fpr_key
 from privguard.report.text import printable, rate
 from privguard.spec import family
 from privguard.stats.estimate import Estimate
@@ -89,7 +89,7 @@ class _Measured:
 
 
 def _by_view(reports: Sequence[tuple[str, MembershipReport]]) -> dict[str, list[_Measured]]:
-    views: dict[str, list[_Measured]] = {"typical records": []}
+    views: dict[str, list[_Measured]] = {view: [] for view in SHORT_NAMES}
     for name, report in reports:
         source = name if len(reports) > 1 else ""
         for point in report.points:
@@ -99,7 +99,7 @@ def _by_view(reports: Sequence[tuple[str, MembershipReport]]) -> dict[str, list[
             defense = _AUDITED if report.kind == "audit" and point.defense == "none" else point.defense
             for view, leakage in point.views():
                 views.setdefault(view, []).append(_Measured(defense, leakage, point.accuracy, source))
-    return views
+    return {view: measured for view, measured in views.items() if measured or view == TYPICAL}
 
 
 def _shared_fpr(measured: Sequence[_Measured], headline: float) -> float:
@@ -110,14 +110,14 @@ def _shared_fpr(measured: Sequence[_Measured], headline: float) -> float:
 
 
 def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
-    """Typical records and canaries side by side. Reports come with names, which show if there are several."""
+    """One panel for each view. Reports come with names, which show if there are several."""
     _, first = reports[0]
     datasets = list(dict.fromkeys(report.data.name for _, report in reports))
     views = _by_view(reports)
-    figure, all_axes = panels(1, len(views), (max(7, 5 * len(views)), 5.6), sharey=True)
+    figure, all_axes = view_panels(list(views), sharey=True)
     labelled = []
     legend: dict[str, Artist] = {}
-    for axes, (view, measured) in zip(all_axes, views.items(), strict=True):
+    for axes, measured in zip(all_axes, views.values(), strict=True):
         fpr = _shared_fpr(measured, first.fpr)
         marks = [
             Mark(entry.defense, tpr, entry.accuracy, entry.source)
@@ -131,10 +131,11 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
         legend |= entries
         axes.margins(y=0.1)
         log_ticks(axes.xaxis, (1, 3) if widest > 15 * fpr else (1, 2, 5))
-        axes.set(title=view.capitalize(), xlabel=f"Members found at {rate(fpr)} FPR (left is safer)")
+        axes.set_xlabel(f"Members found at {rate(fpr)} FPR (left is safer)")
         if not marks:
             mark_unmeasured(axes)
-    all_axes[0].set_ylabel("Accuracy (higher is better)")
+    for axes in all_axes[::2]:
+        axes.set_ylabel("Accuracy (higher is better)")
     subject = f"{first.model} on {first.data.name}" if len(reports) == 1 else " and ".join(datasets)
     broken = [point.defense for _, report in reports for point in report.points if point.broken]
     set_title(figure, f"{subject}: accuracy against the strongest attack, with 95% intervals", broken)

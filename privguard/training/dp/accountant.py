@@ -11,9 +11,9 @@ from opacus.accountants import RDPAccountant
 from opacus.accountants.analysis import prv, rdp
 from pydantic import ValidationError
 from scipy.optimize import brentq
-from scipy.special import log_ndtr, ndtr
 
 from privguard.errors import InputError, explain
+from privguard.stats.f_dp import LeastFpr, gaussian_delta
 from privguard.training.recipe import PrivacyPlan
 
 Accountant = Literal["prv", "rdp"]
@@ -109,11 +109,7 @@ def reprice(plan: PrivacyPlan) -> PrivacyPlan:
 
 def gaussian_mu(epsilon: float, delta: float) -> float:
     """The sensitivity-to-noise ratio at which one Gaussian mechanism is exactly (epsilon, delta)-DP."""
-
-    def excess(mu: float) -> float:
-        return ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)) - delta
-
-    return float(brentq(excess, 1e-9, 1e4))
+    return float(brentq(lambda mu: gaussian_delta(epsilon, mu) - delta, 1e-9, 1e4))
 
 
 @lru_cache(maxsize=64)
@@ -147,9 +143,20 @@ def plan_for_epsilon(epsilon: float, rate: float, steps: int, clip: float, delta
     return best.model_copy(update={"budget": epsilon})
 
 
-def tpr_ceilings(plan: PrivacyPlan, fprs: Sequence[float]) -> list[float]:
-    """The TPR that no attack on one record can exceed: min over delta of exp(eps(delta)) * FPR + delta."""
+def _guarantees(plan: PrivacyPlan) -> tuple[np.ndarray, np.ndarray]:
+    """exp(epsilon) and delta, for a range of the pairs that the plan has."""
     _, epsilon = _profile(plan.noise_multiplier, plan.sample_rate, plan.steps, plan.delta)
     deltas = np.geomspace(plan.delta, 0.9, 32)
-    factors = np.exp([min(epsilon(delta), 700) for delta in deltas])
+    return np.exp([min(epsilon(delta), 700) for delta in deltas]), deltas
+
+
+def tpr_ceilings(plan: PrivacyPlan, fprs: Sequence[float]) -> list[float]:
+    """The TPR that no attack on one record can exceed: min over delta of exp(eps(delta)) * FPR + delta."""
+    factors, deltas = _guarantees(plan)
     return [float(min(1.0, (factors * fpr + deltas).min())) for fpr in fprs]
+
+
+def least_fpr(plan: PrivacyPlan) -> LeastFpr:
+    """The same curve, from a TPR to its FPR."""
+    factors, deltas = _guarantees(plan)
+    return lambda tpr: np.max((tpr[:, None] - deltas) / factors, axis=1, initial=0)

@@ -22,7 +22,7 @@ from privguard.training.run.local import Local
 from privguard.training.run.orders import Order, Outcome, Workload
 
 _WEIGHTS = "weights"
-_TRAINING_CODE = ("training/**/*.py", "models/*.py", "tasks/*.py", "queries.py")
+_TRAINING_CODE = ("training/**/*.py", "models/**/*.py", "equations/*.py", "tasks/*.py", "queries.py")
 
 
 class Plannable(Workload, Protocol):
@@ -69,6 +69,10 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         self._place.close()
+
+    def stacks(self, recipe: Recipe) -> bool:
+        """Whether several models train at little more than the cost of one."""
+        return self._workload.stack_height(recipe) > 1
 
     def _key(self, recipe: Recipe, job: Job) -> str:
         text = f"{self._common} {recipe!r} {job.seed} "

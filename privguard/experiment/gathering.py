@@ -1,0 +1,47 @@
+"""Getting a fleet's replies. Solving a model's sums can cost more than training it, so only the first few are."""
+
+from collections.abc import Sequence
+
+from privguard.queries import Arrays, Query, Replies, Sums
+from privguard.training.job import Advance, Job
+from privguard.training.recipe import Recipe
+from privguard.training.run.runner import Runner
+
+_CHEAP_WORK = 3e10  # floating-point operations for one model
+_COSTLY_WORK = 2e11
+_PAIR = 2
+_REFERENCES = 6  # behind each target, to calibrate on
+
+
+def asked_of_all(queries: Sequence[Query]) -> list[Query]:
+    return [query for query in queries if query != Sums()]
+
+
+def gather(
+    runner: Runner,
+    recipe: Recipe,
+    jobs: Sequence[Job],
+    queries: Sequence[Query],
+    advance: Advance,
+    is_linear: bool,
+    given: Replies | None = None,
+) -> list[Replies]:
+    """For each job. What solving costs shows in the `given` model's reply, or else in those of the first jobs."""
+    if Sums() not in queries:
+        return runner.replies(recipe, jobs, queries, advance)
+    usual = _REFERENCES if given else _REFERENCES + _PAIR
+    replies = []
+    if not given:
+        replies = runner.replies(recipe, jobs[: usual if runner.stacks(recipe) else _PAIR], queries, advance)
+    solved = _worth_solving((given or replies[0])[Sums()], is_linear, usual, len(jobs))
+    replies += runner.replies(recipe, jobs[len(replies) : solved], queries, advance)
+    return replies + runner.replies(recipe, jobs[len(replies) :], asked_of_all(queries), advance)
+
+
+def _worth_solving(reply: Arrays, is_linear: bool, usual: int, models: int) -> int:
+    """Exact sums need no references, so one pair is enough to show what the recipe leaks."""
+    if "work" not in reply:
+        return 0
+    if is_linear and reply["work"] <= _CHEAP_WORK:
+        return models
+    return _PAIR if reply["exact"] and reply["work"] >= _COSTLY_WORK else usual

@@ -1,0 +1,198 @@
+"""Each library's boosted trees, as one `Ensemble`. None stands for a kind whose sums follow another rule."""
+
+from collections.abc import Iterator
+from copy import copy
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from privguard.equations.systems import LeafSums
+from privguard.models.boosters import lightgbm_blocks, numbers, xgboost_json
+from privguard.models.sums.boosting import Ensemble, Leaves, residuals
+from privguard.models.sums.forests import is_stripped_tree
+from privguard.models.sums.records import Records
+
+_LIGHTGBM_SUMS = ("leaf_count", "leaf_weight")
+
+
+def _start(margins: np.ndarray, trees: list[Leaves]) -> np.ndarray:
+    """The final margins less what the trees added. It is the same for every record, but for rounding."""
+    start = margins.reshape(len(margins), -1).astype(np.float64)
+    for index, tree in enumerate(trees):
+        start[:, index % start.shape[1]] -= tree.values[tree.reached]
+    return np.broadcast_to(start.mean(axis=0), start.shape)
+
+
+def _positive_weight(records: Records, weight: float) -> np.ndarray:
+    return np.where(records.one_hot[:, 1:] > 0, weight, 1.0) if records.one_hot.shape[1] == 2 else np.ones((1, 1))
+
+
+def _setting(parameters: dict[str, Any], default: float, *names: str) -> float:
+    """By the first of its aliases that is set."""
+    return next((float(parameters[name]) for name in names if parameters.get(name) is not None), default)
+
+
+def xgboost_ensemble(model: Any, records: Records) -> Ensemble | None:
+    document, stored = xgboost_json(model.get_booster())
+    learner = document["learner"]
+    losses = ("binary:logistic", "multi:softprob", "multi:softmax")
+    if learner["gradient_booster"]["name"] != "gbtree" or learner["objective"]["name"] not in losses:
+        return None
+    rounds = model.get_booster().num_boosted_rounds()
+    margins = model.predict(records.inputs, output_margin=True, iteration_range=(0, rounds)).reshape(len(records), -1)
+    if len(stored["trees"]) != rounds * margins.shape[1]:  # a forest in each round, or one tree for all classes
+        return None
+    reached = model.apply(records.inputs, iteration_range=(0, rounds)).reshape(len(records), -1).astype(np.int32)
+    is_stripped = is_stripped_xgboost(stored)
+    trees = [
+        Leaves(
+            leaves, np.array(tree["split_conditions"]), hessians=None if is_stripped else np.array(tree["sum_hessian"])
+        )
+        for tree, leaves in zip(stored["trees"], reached.T, strict=True)
+    ]
+    parameters = model.get_params()
+    return Ensemble(
+        trees,
+        _start(margins, trees),
+        rate=_setting(parameters, 0.3, "learning_rate", "eta"),
+        weights=_positive_weight(records, _setting(parameters, 1, "scale_pos_weight")),
+        l1=_setting(parameters, 0, "reg_alpha", "alpha"),
+        l2=_setting(parameters, 1, "reg_lambda", "lambda"),
+        curvature=1 if margins.shape[1] == 1 else 2,
+        subsample=_setting(parameters, 1, "subsample"),
+    )
+
+
+def is_stripped_xgboost(stored: dict[str, Any]) -> bool:
+    return "trees" in stored and all(cover == 1 for tree in stored["trees"] for cover in tree["sum_hessian"])
+
+
+def is_stripped_lightgbm(blocks: list[dict[str, str]]) -> bool:
+    return all((numbers(block, "leaf_count") == 1).all() for block in blocks)
+
+
+def lightgbm_ensemble(model: Any, records: Records) -> Ensemble | None:
+    text = model.booster_.model_to_string(num_iteration=-1)
+    header, blocks = lightgbm_blocks(text)
+    lines = text.partition("\nparameters:\n")[2].splitlines()
+    parameters = dict(line.strip("[]").split(": ", 1) for line in lines if line.startswith("["))
+    is_plain = parameters["boosting"] == "gbdt" and parameters["data_sample_strategy"] == "bagging"
+    if not is_plain or parameters["linear_tree"] == "1" or parameters["objective"] not in ("binary", "multiclass"):
+        return None
+    outputs = int(header["num_class"])
+    reached = model.predict(records.inputs, pred_leaf=True, num_iteration=-1).reshape(len(records), -1)
+    rate = float(parameters["learning_rate"])
+    # The first trees' values include the starting margins.
+    start = [np.r_[numbers(block, "internal_value"), numbers(block, "leaf_value")][0] for block in blocks[:outputs]]
+    weights = records.weights(model)
+    if outputs == 1:
+        start[0], positive = _lightgbm_balance(start[0], rate, parameters)
+        weights = weights * _positive_weight(records, positive)
+    is_stripped = is_stripped_lightgbm(blocks)
+    trees = []
+    for index, (block, leaves) in enumerate(zip(blocks, reached.T, strict=True)):
+        values = numbers(block, "leaf_value") - (start[index] if index < outputs else 0)
+        sums = [] if is_stripped else [np.resize(numbers(block, name), len(values)) for name in _LIGHTGBM_SUMS]
+        trees.append(Leaves(leaves, values, *sums))
+    if outputs == 1 and model.class_weight == "balanced" and not is_stripped:
+        weights = records.one_hot @ _balanced_weights(trees[0], rate, float(parameters["lambda_l2"]))[:, None]
+    return Ensemble(
+        trees,
+        np.tile(start, (len(records), 1)),
+        rate=rate,
+        weights=weights,
+        l1=float(parameters["lambda_l1"]),
+        l2=float(parameters["lambda_l2"]),
+        curvature=outputs / max(outputs - 1, 1),
+        subsample=float(parameters["bagging_fraction"]) if parameters["bagging_freq"] != "0" else 1,
+    )
+
+
+def _lightgbm_balance(root: float, rate: float, parameters: dict[str, str]) -> tuple[float, float]:
+    """The starting margin, and the positives' weight. The start ignores that weight, so the first `root` steps away."""
+
+    def weight(start: float) -> float:
+        return float(np.exp(-start)) if parameters["is_unbalance"] == "1" else float(parameters["scale_pos_weight"])
+
+    def excess(start: float) -> float:
+        return float(start + rate * (weight(start) - 1) / (1 + expit(start) * (weight(start) - 1)) - root)
+
+    nearby = root + np.linspace(1, -8, 91)
+    signs = np.sign([excess(start) for start in nearby])
+    crossings = np.flatnonzero(signs[:-1] != signs[1:])
+    start = float(brentq(excess, *nearby[crossings[0] :][:2])) if len(crossings) else root
+    return start, weight(start)
+
+
+def _balanced_weights(first: Leaves, rate: float, l2: float) -> np.ndarray:
+    """Of two classes. At a margin of 0, a leaf's sums give each class's total weight, and those fit its count."""
+    assert first.hessians is not None and first.counts is not None
+    gradients = first.values * (first.hessians + l2) / rate
+    totals = np.column_stack([2 * first.hessians - gradients, 2 * first.hessians + gradients])
+    return 1 / np.linalg.lstsq(totals, first.counts)[0]
+
+
+def is_stripped_histogram(model: Any) -> bool:
+    return bool(model._predictors[0][0].nodes["count"][0] == 1)
+
+
+def histogram_ensemble(model: Any, records: Records) -> Ensemble:
+    """For scikit-learn's HistGradientBoostingClassifier, which has no `apply`."""
+    inputs = model._preprocess_X(records.inputs, reset=False)
+    categories = model._bin_mapper.make_known_categories_bitsets()
+    trees = []
+    for tree in (tree for iteration in model._predictors for tree in iteration):
+        numbered = copy(tree)
+        numbered.nodes = tree.nodes.copy()
+        numbered.nodes["value"] = np.arange(len(tree.nodes))
+        leaves = numbered.predict(inputs, *categories, n_threads=1).astype(np.int32)
+        trees.append(Leaves(leaves, tree.nodes["value"], None if is_stripped_histogram(model) else tree.nodes["count"]))
+    start = _start(model.decision_function(records.inputs), trees)
+    return Ensemble(trees, start, model.learning_rate, records.weights(model), l2=model.l2_regularization)
+
+
+def gradient_boosting_ensemble(model: Any, records: Records) -> Ensemble | None:
+    """For scikit-learn's GradientBoostingClassifier."""
+    if model.loss != "log_loss" or model.init not in (None, "zero"):
+        return None
+    stored = [part.tree_ for part in model.estimators_.ravel()]
+    is_stripped = any(map(is_stripped_tree, stored))
+    inputs = records.matrix.astype(np.float32)
+    trees = [
+        Leaves(
+            part.apply(inputs), model.learning_rate * tree.value[:, 0, 0], None if is_stripped else tree.n_node_samples
+        )
+        for part, tree in zip(model.estimators_.ravel(), stored, strict=True)
+    ]
+    start = _start(model.decision_function(records.inputs), trees)
+    outputs = start.shape[1]
+    return Ensemble(
+        trees,
+        start,
+        model.learning_rate,
+        weights=np.ones((1, 1)),
+        curvature=outputs / max(outputs - 1, 1),
+        subsample=model.subsample,
+        more=[] if is_stripped else list(_moments(model, start, trees, records)),
+    )
+
+
+def _moments(model: Any, start: np.ndarray, trees: list[Leaves], records: Records) -> Iterator[LeafSums]:
+    """The nodes just above its leaves keep the mean and the variance of their members' residuals."""
+    inputs = records.matrix.astype(np.float32)
+    margins = start.copy()
+    for index, (part, leaves) in enumerate(zip(model.estimators_.ravel(), trees, strict=True)):
+        output = index % margins.shape[1]
+        if output == 0:
+            errors, _ = residuals(margins, records)
+        tree = part.tree_
+        is_leaf = tree.children_left < 0
+        above = np.flatnonzero(~is_leaf & (is_leaf[tree.children_left] | is_leaf[tree.children_right]))
+        passes = sparse.csr_array(part.decision_path(inputs).T)[above]
+        means, counts = tree.value[above, 0, 0], tree.n_node_samples[above]
+        yield LeafSums((passes * errors[:, output]).tocsr(), counts * means)
+        yield LeafSums((passes * errors[:, output] ** 2).tocsr(), counts * (tree.impurity[above] + means**2))
+        margins[:, output] += leaves.values[leaves.reached]

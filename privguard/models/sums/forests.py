@@ -1,0 +1,66 @@
+"""A tree stores how many of its members reached each leaf, and how many of those were of each class."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from privguard.equations.systems import Equations, LeafSums, leaf_equations, leaf_terms
+from privguard.models.sums.records import Records
+
+MOST_TERMS = 2**27  # a sparse term takes 12 bytes, and is held twice
+_ROUNDING = 1e-8
+_RESCALING = 0.01  # the noise of a sum whose scale had to be estimated
+_STRIPPED = 0.05
+
+
+def is_stripped_tree(tree: Any) -> bool:
+    return bool(tree.node_count > 1 and tree.n_node_samples[0] == 1)
+
+
+def forest_equations(model: Any, records: Records) -> Equations:
+    """For a forest or a single tree."""
+    trees = [part.tree_ for part in getattr(model, "estimators_", [model])]
+    read = trees[: max(MOST_TERMS // (2 * len(records)), 1)]
+    reached = model.apply(records.inputs).reshape(len(records), -1).T
+    by_tree = list(zip(read, reached, strict=False))
+    whole = len(read) == len(trees)
+    if any(map(is_stripped_tree, trees)):
+        parts = [part for tree, leaves in by_tree for part in _shares(tree, leaves, records)]
+        return Equations(*leaf_equations(parts), "noisy", _STRIPPED, records.share, whole)
+    root = trees[0]
+    if root.n_node_samples[0] == root.weighted_n_node_samples[0] == records.members:
+        parts = [_class_counts(tree, leaves, records) for tree, leaves in by_tree]
+        return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share, whole)
+    # A bootstrap, class weights or members who are not among the candidates all change the sums' scale.
+    parts = [part for tree, leaves in by_tree for part in _rescaled(tree, leaves, records)]
+    noise = records.share if getattr(model, "bootstrap", False) else _RESCALING
+    return Equations(*leaf_equations(parts), "noisy", noise, records.share, whole)
+
+
+def _class_counts(tree: Any, leaves: np.ndarray, records: Records) -> LeafSums:
+    """By leaf, and then by class."""
+    classes = records.one_hot.shape[1]
+    cells = leaves * classes + records.one_hot.argmax(axis=1)
+    counts = tree.value[:, 0] * tree.weighted_n_node_samples[:, None]
+    terms = leaf_terms(cells, records.one_hot.sum(axis=1), counts.size)
+    return LeafSums(terms, counts.ravel())
+
+
+def _rescaled(tree: Any, leaves: np.ndarray, records: Records) -> Iterator[LeafSums]:
+    by_class = _class_counts(tree, leaves, records)
+    totals = tree.value[0, 0] * tree.weighted_n_node_samples[0]
+    expected = records.share * records.one_hot.sum(axis=0)
+    scales = expected / np.where(totals > 0, totals, 1)
+    yield LeafSums(by_class.terms, by_class.stored * np.tile(scales, tree.node_count))
+    distinct = tree.n_node_samples * records.members / tree.n_node_samples[0]
+    yield LeafSums(leaf_terms(leaves, 1, tree.node_count), distinct)
+
+
+def _shares(tree: Any, leaves: np.ndarray, records: Records) -> Iterator[LeafSums]:
+    """Within a leaf, its members' labels average to its value."""
+    shares = tree.value[:, 0]
+    for index in range(shares.shape[1] if shares.shape[1] > 2 else 1):
+        terms = leaf_terms(leaves, records.one_hot[:, index] - shares[leaves, index], tree.node_count)
+        terms.eliminate_zeros()
+        yield LeafSums(terms, np.zeros(tree.node_count), least_size=0.1)

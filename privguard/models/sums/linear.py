@@ -1,0 +1,84 @@
+"""At the optimum, a linear model's penalty balances the sum of its members' gradients."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression, RidgeClassifier, RidgeClassifierCV
+from sklearn.svm import LinearSVC
+
+from privguard.data.dataset import densified
+from privguard.equations.systems import Equations, layer_equations
+from privguard.models.sums.dense import network_equations
+from privguard.models.sums.records import Records
+
+_UNCONVERGED = 1e-4  # the noise that an optimizer's tolerance usually leaves
+
+
+def linear_equations(model: Any, records: Records) -> Equations:
+    return heads_equations([(model, records)])
+
+
+def heads_equations(heads: list[tuple[Any, Records]]) -> Equations:
+    """For linear models of one kind on the same records, such as one for each class."""
+    model, records = heads[0]
+    inputs = records.matrix
+    if _errors(model, records) is None:
+        layers = [(inputs, _signs(head, seen), _weights(head)) for head, seen in heads]
+        return network_equations(layers, records.share)
+    errors = np.hstack([_errors(head, seen) * seen.weights(head) for head, seen in heads])
+    sums = np.hstack([_penalty_gradient(head) for head, _ in heads])
+    layers = [(inputs, errors, sums)]
+    if _l1_ratio(model):  # a weight that L1 holds at zero has no equation
+        free = [np.flatnonzero(column) for column in sums.T]
+        layers = [(inputs[:, used], errors[:, [at]], sums[used, at, None]) for at, used in enumerate(free) if len(used)]
+    return Equations(*layer_equations(layers or [(inputs, errors, sums)]), "exact", _UNCONVERGED, records.share)
+
+
+def _weights(model: Any) -> np.ndarray:
+    """[in, out]"""
+    return np.atleast_2d(densified(model.coef_)).T.astype(np.float64)
+
+
+def _targets(model: Any, records: Records) -> np.ndarray:
+    """[record, out]. Two classes share one output."""
+    return records.one_hot[:, -_weights(model).shape[1] :]
+
+
+def _signs(model: Any, records: Records) -> np.ndarray:
+    return 2 * _targets(model, records) - 1
+
+
+def _errors(model: Any, records: Records) -> np.ndarray | None:
+    """The negative gradient of each record's loss [record, out], if the optimum is known to have a smooth one."""
+    margins = model.decision_function(records.inputs).reshape(len(records), -1).astype(np.float64)
+    if isinstance(model, LogisticRegression):
+        one_by_one = margins.shape[1] == 1 or model.solver == "liblinear"
+        return _targets(model, records) - (expit(margins) if one_by_one else model.predict_proba(records.inputs))
+    signs = _signs(model, records)
+    if isinstance(model, RidgeClassifier | RidgeClassifierCV):
+        return signs - margins
+    if isinstance(model, LinearSVC) and model.loss == "squared_hinge" and model.multi_class == "ovr":
+        return 2 * signs * np.maximum(1 - signs * margins, 0)
+    return None
+
+
+def _l1_ratio(model: Any) -> float:
+    named = {"l1": 1, "l2": 0, None: 0}
+    penalty = getattr(model, "penalty", None)
+    if penalty in named:
+        return named[penalty]
+    ratio = model.l1_ratio_ if hasattr(model, "l1_ratio_") else model.l1_ratio
+    return float(np.ravel(ratio)[0] or 0)
+
+
+def _penalty_gradient(model: Any) -> np.ndarray:
+    """[in, out]"""
+    weights = _weights(model)
+    if isinstance(model, RidgeClassifier | RidgeClassifierCV):
+        return weights * (model.alpha_ if isinstance(model, RidgeClassifierCV) else model.alpha)
+    if getattr(model, "penalty", "") is None:
+        return np.zeros_like(weights)
+    ratio = _l1_ratio(model)
+    strength = 1 / np.ravel(model.C_ if hasattr(model, "C_") else model.C)[0]
+    return strength * ((1 - ratio) * weights + ratio * np.sign(weights))

@@ -1,0 +1,62 @@
+"""Testing a whole trade-off curve from one training run (Mahloujifar, Melis and Chaudhuri 2024)."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import log_ndtr, ndtr, ndtri
+
+from privguard.stats.epsilon import guess_counts
+
+LeastFpr = Callable[[np.ndarray], np.ndarray]
+"""From a TPR to the least FPR at which a mechanism allows it, for one curve or for several side by side."""
+
+_GUESSED_SHARES = (0.01, 0.03, 0.08, 0.2, 0.5)
+_MUS = np.geomspace(0.01, 20, 600)
+
+
+def refutes(canaries: int, guesses: int, right: int, least_fpr: LeastFpr, significance: float) -> np.ndarray:
+    """Whether so many right guesses on fair coins are too unlikely under each curve. It is their Algorithm 3."""
+    hits = np.array([significance * right / canaries])
+    misses = np.array([significance * (guesses - right) / canaries])
+    for count in range(right - 1, -1, -1):
+        raised = np.maximum(misses, least_fpr(hits))
+        hits = np.minimum(1, hits + count * (raised - misses) / (guesses - count))
+        open_curves = (hits + raised <= guesses / canaries) & (raised > misses * (1 + 1e-12))
+        misses = raised
+        if not open_curves.any():
+            break
+    return hits + misses > guesses / canaries
+
+
+def gaussian_delta(epsilon: float, mu: float) -> float:
+    """Of the Gaussian mechanism whose sensitivity is `mu` deviations (Balle and Wang 2018)."""
+    return float(ndtr(mu / 2 - epsilon / mu) - np.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)))
+
+
+def gaussian_tpr(fpr: float, mu: float) -> float:
+    return float(ndtr(ndtri(fpr) + mu))
+
+
+def refuted_epsilon(canaries: int, guesses: int, right: int, delta: float, significance: float) -> float:
+    """The epsilon of the least private Gaussian mechanism that the guesses rule out."""
+    ruled_out = _MUS[refutes(canaries, guesses, right, lambda tpr: ndtr(ndtri(tpr) - _MUS), significance) & (_MUS > 0)]
+    mu = ruled_out.max(initial=0)
+    if not mu or gaussian_delta(0, mu) <= delta:
+        return 0.0
+    return float(brentq(lambda epsilon: gaussian_delta(epsilon, mu) - delta, 0, 1000))
+
+
+def _tests(scores: np.ndarray, member: np.ndarray) -> Iterator[tuple[int, int, int]]:
+    return ((len(member), *counts) for counts in guess_counts(scores, member, _GUESSED_SHARES))
+
+
+def shown_epsilon(scores: np.ndarray, member: np.ndarray, delta: float, significance: float) -> float:
+    """From a few fixed counts of guesses, which share the significance."""
+    each = significance / len(_GUESSED_SHARES)
+    return max(refuted_epsilon(*test, delta, each) for test in _tests(scores, member))
+
+
+def refutes_curve(scores: np.ndarray, member: np.ndarray, least_fpr: LeastFpr, significance: float) -> bool:
+    each = significance / len(_GUESSED_SHARES)
+    return any(refutes(*test, least_fpr, each).any() for test in _tests(scores, member))
