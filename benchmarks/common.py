@@ -45,6 +45,14 @@ def source(name: str, folder: Path) -> dict[str, Any]:
     }[name]
 
 
+def encoded(name: str, folder: Path, records: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """A random subset, as rows of numbers and their labels."""
+    keywords = source(name, folder)
+    dataset = load_dataset(keywords.pop("data"), records=records, seed=seed, **keywords)
+    inputs = Encoder.fit(dataset.inputs, np.arange(len(dataset))).transform(dataset.inputs)
+    return inputs.reshape(len(inputs), -1), dataset.labels
+
+
 def train(
     learner: Learner, corpus: Corpus, recipe: Recipe, jobs: list[Job], queries: list[Query], store: Any
 ) -> list[Replies]:
@@ -99,7 +107,11 @@ class Bench:
     def trials(self, logits: list[np.ndarray], attack: str) -> Trials:
         """One attack on the typical records, with each model as the target in turn."""
         fleet, typical = self.fleet(logits), self.game.typical
-        scores = Suite.choose([attack], Stack(), self.game).score(fleet, fleet.pair)[0].values
+        scores = (
+            Suite.choose([attack], Stack(), self.game, is_linear=False)
+            .score(fleet, np.unique(fleet.pair).tolist())[0]
+            .values
+        )
         return Trials(scores[:, typical], fleet.member[:, typical], self.game.units[typical])
 
     def accuracy(self, logits: list[np.ndarray]) -> float:

@@ -39,7 +39,7 @@ def main() -> None:
         for bug in BUGS:
             report = with_bug(bug, **source(data, options.data), seed=options.seed, device=options.device)
             point, verdict = report.point(DEFENSE), privguard.gate(report, defense=DEFENSE, max_epsilon=1)
-            tprs = [percents(leakage.tpr["0.01"]) for _, leakage in point.views()]
+            tprs = [percents(leakage.tpr["0.01"]) for leakage in (point.typical, point.canaries)]
             print_row(
                 data,
                 bug,

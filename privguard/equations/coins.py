@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from privguard.equations.gaussian import Iterative, Posterior, solver_for
 from privguard.equations.systems import Equations
 
-_BUDGET = 1.1e12  # floating-point operations for one model's rounds
+_BUDGET = 1.5e12  # floating-point operations for one model's rounds
 _LEAST_NOISE = 1e-9
 _LEAST_VARIANCE = 1e-6
 _DAMPING = 0.5

@@ -55,6 +55,11 @@ def _booster_categories(step: Any) -> dict[int, list[Any]]:
     return {}
 
 
+def _has_unstored_categories(step: Any) -> bool:
+    is_categorical = getattr(step, "enable_categorical", False) and "c" in (step.get_booster().feature_types or ())
+    return is_categorical and not _booster_categories(step)
+
+
 def _categories(step: Any, columns: Sequence[Any]) -> Iterator[tuple[Any, np.ndarray | pd.CategoricalDtype]]:
     """Each column that a fitted encoder or booster within `step` takes, with the categories that it knows."""
     step = getattr(step, "best_estimator_", step)
@@ -111,6 +116,11 @@ def as_fitted(estimator: Estimator, reading: pd.DataFrame, others: Sequence[pd.D
     """
     places, names = fitted_columns(estimator, reading)
     table = reading.iloc[:, places].set_axis(names, axis=1)
+    if others and _has_unstored_categories(estimator):
+        raise InputError(
+            "XGBoost before 3.1 does not store its categories, so a file cannot be read as it was for training. "
+            "Give the DataFrames themselves, in Python or as Parquet."
+        )
     encoded = dict(reversed(list(_categories(estimator, names))))  # the first encoder that a column meets
     for name, place in zip(names, places, strict=True):
         known = encoded.get(name)

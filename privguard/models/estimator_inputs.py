@@ -86,7 +86,8 @@ def _array_intakes(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
 
 
 def _table_intakes(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
-    others = [] if dataset.cells is None else [dataset.cells, dataset.features]
+    # An encoder takes None for another category than the NaN that pandas reads.
+    others = [] if dataset.cells is None else [table.mask(table.isna()) for table in (dataset.cells, dataset.features)]
     knows_columns = is_fitted(estimator) and hasattr(estimator, "n_features_in_")
     for reading in readings(dataset.features, dataset.cells):
         if knows_columns:

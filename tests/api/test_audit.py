@@ -359,6 +359,10 @@ def test_a_boosters_own_categories_are_restored_from_a_file(booster, split, run)
     booster.fit(x, sides[0]["income"].astype(int))
     for side, name in zip(sides, ["in.csv", "out.csv"], strict=True):
         side.to_csv(name, index=False)
+    if isinstance(booster, XGBClassifier) and not hasattr(booster.get_booster(), "get_categories"):
+        with pytest.raises(privguard.InputError, match="does not store its categories"):
+            audit(booster, "in.csv", "out.csv", label="income")
+        return
     report = audit(booster, "in.csv", "out.csv", label="income", attack="loss")
     assert report.point().train_accuracy.value == pytest.approx(booster.score(x, sides[0]["income"]))
     assert not failed(report)

@@ -20,7 +20,7 @@ def outcomes(template, tpr, members, non_members, runs):
     for _ in range(runs):
         scores = rng.normal(size=member.shape) + member * (norm.isf(0.01) - norm.isf(tpr))
         point = template.points[0].model_copy(
-            update={"typical": truth.leakage([Scores(Learned(), scores)], everyone), "canaries": None}
+            update={"typical": truth.leakage([Scores(Learned(), scores, np.arange(1))], everyone), "canaries": None}
         )
         audit = {"kind": "audit", "points": [point], "checks": [Check(name="outputs", passed=True, detail="")]}
         yield judge(template.model_copy(update=audit), Policy(max_tpr="10%"))

@@ -12,13 +12,13 @@ from torch import nn
 from privguard.equations.systems import Equations, chunks, layer_equations
 from privguard.models.sums.records import Records
 from privguard.tasks import Task
-from privguard.tasks.logits import log_odds_gradient
-from privguard.training.modules import in_precision, output_kind
+from privguard.tasks.logits import log_odds, log_odds_gradient
+from privguard.training.modules import in_precision, network_scores, output_kind
 
 Layer = tuple[Any, np.ndarray, np.ndarray]
 """Its inputs [record, in], the signal's gradient at its outputs [record, out], and its weights [in, out]."""
 
-_DAMPING = 1.0
+_DAMPING = 0.1
 _RIDGE = 1.0
 _MOST_VALUES = 2**28  # inputs and gradients held at once; the layers nearest the output come first
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {  # each with its slope, from its output
@@ -29,9 +29,23 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {  # ea
 }
 
 
-def network_equations(layers: Sequence[Layer], share: float) -> Equations:
-    single = [(inputs.astype(np.float32), errors.astype(np.float32), weights) for inputs, errors, weights in layers]
+def network_equations(layers: Sequence[Layer], signal: np.ndarray, share: float) -> Equations:
+    """A record that the model fits badly, by its `signal` [record], is expected to have pulled harder."""
+    misfit = expit(-signal)
+    pull = np.sqrt(misfit / (misfit.mean() or 1) + 0.1)[:, None]
+    single = [
+        (inputs.astype(np.float32), (pull * errors).astype(np.float32), weights) for inputs, errors, weights in layers
+    ]
     return Equations(*layer_equations(single, _DAMPING), "proportional", _RIDGE, share)
+
+
+def margin_and_gradient(logits: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray]:
+    """The true class's log-odds [record], and their gradient. Two classes may share one output."""
+    labels = records.one_hot.argmax(axis=1)
+    outputs = logits.shape[1]
+    if outputs == 1:
+        logits = np.hstack([np.zeros_like(logits), logits])
+    return log_odds(logits, labels), log_odds_gradient(logits, labels)[:, -outputs:]
 
 
 def perceptron_equations(model: Any, records: Records) -> Equations:
@@ -41,11 +55,11 @@ def perceptron_equations(model: Any, records: Records) -> Equations:
     for weights, bias in zip(model.coefs_[:-1], model.intercepts_, strict=False):
         inputs.append(activate(inputs[-1] @ weights + bias))
     logits = inputs[-1] @ model.coefs_[-1] + model.intercepts_[-1]
-    labels = records.one_hot.argmax(axis=1)
-    errors = [2.0 * labels[:, None] - 1 if logits.shape[1] == 1 else log_odds_gradient(logits, labels)]
+    signal, gradient = margin_and_gradient(logits, records)
+    errors = [gradient]
     for weights, hidden in zip(model.coefs_[:0:-1], inputs[:0:-1], strict=True):
         errors.insert(0, errors[0] @ weights.T * slope(hidden))
-    return network_equations(list(zip(inputs, errors, model.coefs_, strict=True)), records.share)
+    return network_equations(list(zip(inputs, errors, model.coefs_, strict=True)), signal, records.share)
 
 
 def trained_dense_layers(module: nn.Module) -> list[nn.Linear]:
@@ -81,6 +95,7 @@ def module_equations(
         pairs = zip(once.items(), errors, strict=True)
         return {layer: [part.float().cpu().numpy() for part in (seen[0], error)] for (layer, seen), error in pairs}
 
+    signal = task.signal(network_scores(module, records, task).double().cpu().numpy(), labels)
     for layer in trained_dense_layers(module):
         layer.register_forward_hook(remember)
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's RNNs refuse gradients in eval mode
@@ -93,7 +108,7 @@ def module_equations(
         if all(layer in part for part in parts):
             given, errors = (np.concatenate(side) for side in zip(*(part[layer] for part in parts), strict=True))
             layers.append((given, errors, layer.weight.detach().float().cpu().numpy().T))
-    return network_equations(layers, share) if layers else None
+    return network_equations(layers, signal, share) if layers else None
 
 
 def _within_memory(layers: list[nn.Linear], records: int) -> list[nn.Linear]:

@@ -47,7 +47,7 @@ def _one_against_the_rest(model: Any, records: Records) -> Equations | None:
         return None
     columns = records.one_hot.T[-len(model.estimators_) :]
     sides = [replace(records, one_hot=np.column_stack([1 - column, column])) for column in columns]
-    return heads_equations(list(zip(model.estimators_, sides, strict=True)))
+    return heads_equations(list(zip(model.estimators_, sides, strict=True)), records)
 
 
 # The first that fits reads the model.

@@ -9,23 +9,24 @@ from sklearn.svm import LinearSVC
 
 from privguard.data.dataset import densified
 from privguard.equations.systems import Equations, layer_equations
-from privguard.models.sums.dense import network_equations
+from privguard.models.sums.dense import margin_and_gradient, network_equations
 from privguard.models.sums.records import Records
 
 _UNCONVERGED = 1e-4  # the noise that an optimizer's tolerance usually leaves
 
 
 def linear_equations(model: Any, records: Records) -> Equations:
-    return heads_equations([(model, records)])
+    return heads_equations([(model, records)], records)
 
 
-def heads_equations(heads: list[tuple[Any, Records]]) -> Equations:
-    """For linear models of one kind on the same records, such as one for each class."""
-    model, records = heads[0]
+def heads_equations(heads: list[tuple[Any, Records]], records: Records) -> Equations:
+    """For linear models of one kind, such as one for each class, each with the records under its own labels."""
+    model = heads[0][0]
     inputs = records.matrix
-    if _errors(model, records) is None:
-        layers = [(inputs, _signs(head, seen), _weights(head)) for head, seen in heads]
-        return network_equations(layers, records.share)
+    if _errors(*heads[0]) is None:
+        signal, gradient = margin_and_gradient(np.hstack([_margins(head, records) for head, _ in heads]), records)
+        weights = np.hstack([_weights(head) for head, _ in heads])
+        return network_equations([(inputs, gradient, weights)], signal, records.share)
     errors = np.hstack([_errors(head, seen) * seen.weights(head) for head, seen in heads])
     sums = np.hstack([_penalty_gradient(head) for head, _ in heads])
     layers = [(inputs, errors, sums)]
@@ -45,17 +46,17 @@ def _targets(model: Any, records: Records) -> np.ndarray:
     return records.one_hot[:, -_weights(model).shape[1] :]
 
 
-def _signs(model: Any, records: Records) -> np.ndarray:
-    return 2 * _targets(model, records) - 1
+def _margins(model: Any, records: Records) -> np.ndarray:
+    return model.decision_function(records.inputs).reshape(len(records), -1).astype(np.float64)
 
 
 def _errors(model: Any, records: Records) -> np.ndarray | None:
     """The negative gradient of each record's loss [record, out], if the optimum is known to have a smooth one."""
-    margins = model.decision_function(records.inputs).reshape(len(records), -1).astype(np.float64)
+    margins = _margins(model, records)
     if isinstance(model, LogisticRegression):
         one_by_one = margins.shape[1] == 1 or model.solver == "liblinear"
         return _targets(model, records) - (expit(margins) if one_by_one else model.predict_proba(records.inputs))
-    signs = _signs(model, records)
+    signs = 2 * _targets(model, records) - 1
     if isinstance(model, RidgeClassifier | RidgeClassifierCV):
         return signs - margins
     if isinstance(model, LinearSVC) and model.loss == "squared_hinge" and model.multi_class == "ovr":

@@ -24,7 +24,7 @@ from privguard.rendering.plots.style import (
     view_panels,
     whiskers,
 )
-from privguard.report.schema import COARSE_FPR, SHORT_NAMES, TYPICAL, Leakage, MembershipReport, fpr_key
+from privguard.report.schema import COARSE_FPR, FILE, SHORT_NAMES, TYPICAL, Leakage, MembershipReport, fpr_key
 from privguard.report.text import printable, rate
 from privguard.spec import family
 from privguard.stats.estimate import Estimate
@@ -109,6 +109,10 @@ def _shared_fpr(measured: Sequence[_Measured], headline: float) -> float:
     return COARSE_FPR
 
 
+def _widest(measured: Sequence[_Measured], fpr: float) -> float:
+    return max((tpr.high for entry in measured if (tpr := entry.leakage.tpr.get(fpr_key(fpr)))), default=1)
+
+
 def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
     """One panel for each view. Reports come with names, which show if there are several."""
     _, first = reports[0]
@@ -117,14 +121,15 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
     figure, all_axes = view_panels(list(views), sharey=True)
     labelled = []
     legend: dict[str, Artist] = {}
-    for axes, measured in zip(all_axes, views.values(), strict=True):
+    for axes, (view, measured) in zip(all_axes, views.items(), strict=True):
         fpr = _shared_fpr(measured, first.fpr)
         marks = [
             Mark(entry.defense, tpr, entry.accuracy, entry.source)
             for entry in measured
             if entry.accuracy and (tpr := entry.leakage.tpr.get(fpr_key(fpr)))
         ]
-        widest = max((mark.leakage.high for mark in marks), default=1)
+        # The answers and the file share a scale.
+        widest = _widest([*views[TYPICAL], *views.get(FILE, ())] if view in (TYPICAL, FILE) else measured, fpr)
         axes.set(xscale="log", xlim=(fpr / 2.8, max(1.7 * widest, 4 * fpr)))
         labels, entries = draw_marks(axes, marks, fpr, fpr / 2.5, front=len(datasets) == 1)
         labelled.append((axes, labels))

@@ -30,7 +30,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.semi_supervised import LabelSpreading
 from sklearn.svm import SVC
-from xgboost import XGBClassifier
+from xgboost import Booster, XGBClassifier
 
 from privguard.attacks.files.stored_records import Finding, stored_records
 from privguard.data import Encoder
@@ -161,6 +161,8 @@ def test_ids_in_an_encoder(encoder, ids):
     ids=["names", "ids", "dummies"],
 )
 def test_a_booster_lists_members_beside_others(booster, table):
+    if isinstance(booster, XGBClassifier) and table.shape[1] == 1 and not hasattr(Booster, "get_categories"):
+        pytest.skip("XGBoost before 3.1 does not store its categories")
     assert blocking(fit_and_search(booster, table))[0] == ("values", MEMBERS)
 
 

@@ -1,0 +1,59 @@
+"""The gate must stay usable: how often ordinary safe models pass --max-tpr 10% on fresh splits of Adult."""
+
+import tempfile
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+import privguard
+from benchmarks.common import arguments, print_header, print_row
+
+NAMES = "age work fnlwgt education years marital job relation race sex gain loss hours country income".split()  # noqa: SIM905
+FEW = ["age", "years", "hours", "gain", "marital", "sex", "fnlwgt", "income"]
+QUIET = {"no_cache": True, "progress": False}
+
+
+def audit_estimator(estimator: Any, table: pd.DataFrame) -> Any:
+    members, others = table[:16_000], table[16_000:]
+    texts = list(table.drop(columns="income").select_dtypes(exclude="number"))
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), texts), remainder=StandardScaler())
+    model = make_pipeline(encoder, estimator).fit(members.drop(columns="income"), members["income"])
+    return privguard.audit(model, members, others, label="income", **QUIET)
+
+
+def audit_bundle(table: pd.DataFrame, epsilon: float) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        privguard.train(table, label="income", defense=f"dp-sgd:epsilon={epsilon}", out=folder, progress=False)
+        return privguard.audit(folder, **QUIET)
+
+
+CASES = {
+    "logistic, 7 columns": (16, lambda table, _: audit_estimator(LogisticRegression(max_iter=300), table[FEW])),
+    "tree of depth 3": (16, lambda table, _: audit_estimator(DecisionTreeClassifier(max_depth=3), table)),
+    "DP bundle, 5,000 rows, epsilon 1 or 3": (8, lambda table, split: audit_bundle(table[:5000], 1 + 2 * (split % 2))),
+}
+
+
+def main() -> None:
+    options = arguments(__doc__).parse_args()
+    adult = pd.read_csv(options.data / "tables/adult.data", names=NAMES, skipinitialspace=True).drop_duplicates()
+    print_header("Model", "Splits", "Pass", "Undecided", "Fail", "Why not")
+    for name, (splits, audit) in CASES.items():
+        verdicts = []
+        for split in range(splits):
+            report = audit(adult.sample(20_000, random_state=1000 * options.seed + split), split)
+            verdicts.append(privguard.gate(report, max_tpr="10%"))
+        outcomes = Counter(verdict.outcome for verdict in verdicts)
+        causes = Counter(found.name for verdict in verdicts for found in verdict.findings if found.outcome != "pass")
+        why = "; ".join(f"{cause} ({count})" for cause, count in causes.items())
+        print_row(name, splits, outcomes["pass"], outcomes["undecided"], outcomes["fail"], why)
+
+
+if __name__ == "__main__":
+    main()
