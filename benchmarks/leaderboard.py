@@ -29,11 +29,11 @@ def main() -> None:
         run = {"records": records, "seed": options.seed, "device": options.device, "progress": False}
         report = privguard.compare(**source(data, options.data), **run, defense=[*DEFENSES, f"relaxloss:alpha={alpha}"])
         (options.out / f"leaderboard-{data}.png").write_bytes(render_files(report)["tradeoff.png"])
-        table = main_table(report)
+        table = main_table(report, with_auc=False)
         print(f"\n{data}: {report.summary}")
-        print_header(*table.header, "Worst canaries")
-        for row, point in zip(table.rows, report.points, strict=True):
-            print_row(f"`{row[0]}`", *row[1:], next(iter(point.canaries.kinds)) if point.canaries else "")
+        print_header(*table.header)
+        for row in table.rows:
+            print_row(f"`{row[0]}`", *row[1:])
 
 
 if __name__ == "__main__":

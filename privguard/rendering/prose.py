@@ -3,7 +3,18 @@
 import math
 
 from privguard.report.reading import AnyReport
-from privguard.report.schema import CANARIES, EXPOSED, FILE, PERSONS, TYPICAL, Check, MembershipReport, Point, fpr_key
+from privguard.report.schema import (
+    CANARIES,
+    COARSE_FPR,
+    EXPOSED,
+    FILE,
+    PERSONS,
+    TYPICAL,
+    Check,
+    MembershipReport,
+    Point,
+    fpr_key,
+)
 from privguard.report.text import percent
 from privguard.stats.estimate import Estimate
 from privguard.verdict.evidence import evidence_findings
@@ -42,8 +53,8 @@ def audit_summary(report: MembershipReport) -> str:
     point = report.point()
     if point.broken:
         return f"Nothing can be said of this model's privacy: {point.broken}."
-    fpr = point.measured_fpr(report.fpr) or report.fpr
-    if point.worst_view(fpr) is None:
+    fpr = next((fpr for fpr in (report.fpr, COARSE_FPR) if point.typical.tpr.get(fpr_key(fpr))), None)
+    if fpr is None:
         return "There are too few non-members to measure this model's leakage. That does not mean that it is safe."
     sentences = []
     if doubts(report):

@@ -85,6 +85,8 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
 
     skops.io.dump(fit(pipeline(LogisticRegression()), split[0]), "linear.skops")
     assert run("audit", "linear.skops", *FILES, "--out", "sound")[0] == 0
+    assert "Raise --models" in run("gate", "sound", "--max-tpr", "10%")[1]
+    assert run("audit", "linear.skops", *FILES, "--models", 16, "--out", "sound")[0] == 0
     assert run("gate", "sound", "--max-tpr", "10%", "--artifact", "linear.skops")[0] == 0
     assert_private("sound", max_tpr="10%")
     with pytest.raises(AssertionError, match="FAIL"):
@@ -97,7 +99,7 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
     assert run("audit", "forest.skops", *FILES, "--label", "nope", "--out", "sound")[0] == 2
     assert (tmp_path / "sound/report.json").read_bytes() == before
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 3
-    assert run("audit", "linear.skops", *FILES, "--out", "sound")[0] == 0
+    assert run("audit", "linear.skops", *FILES, "--models", 16, "--out", "sound")[0] == 0
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 0
     (tmp_path / "forest.skops").replace("linear.skops")
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 2
@@ -306,7 +308,10 @@ def test_predictions_as_npz_or_csv(saved, run, tmp_path):
     first, second = (privguard.read_report(name).point().typical for name in "ab")
     assert first.auc.value > 0.85 > 0.65 > first.attacks["loss"].auc.value
     assert second.attacks["lira"].auc.value == pytest.approx(first.attacks["lira"].auc.value)
-    assert run("gate", "b", "--max-auc", 0.99, "--artifact", "model.onnx")[0] == 0
+    code, printed = run("gate", "a", "--max-auc", 0.99)
+    assert code == 0 and "answers only" in printed
+    assert run("gate", "b", "--max-auc", 0.99, "--artifact", "model.onnx")[0] == 3
+    assert run("gate", "b", "--max-auc", 0.99, "--artifact", "model.onnx", "--queries-only")[0] == 0
     assert run("gate", "a", "--max-auc", 0.99, "--artifact", "model.onnx")[0] == 2
 
 
@@ -399,8 +404,9 @@ def test_records_are_told_apart_by_the_text_that_the_model_reads():
 
 def test_a_model_that_keeps_its_records_passes_only_as_a_service(split):
     report = audit(fit(pipeline(KNeighborsClassifier(60)), split[0]), *split)
-    assert privguard.gate(report, max_tpr="20%").outcome == "undecided"
-    assert privguard.gate(report, max_tpr="20%", queries_only=True)
+    assert "_fit_X" in report.beyond_queries
+    assert privguard.gate(report, max_auc=0.7).outcome == "undecided"
+    assert privguard.gate(report, max_auc=0.7, queries_only=True)
 
 
 def test_the_order_of_numbered_classes_can_be_given(split):
@@ -443,7 +449,8 @@ def test_a_rare_class_that_bears_the_leak_is_named_and_can_be_limited(saved, run
     margins = np.random.default_rng(0).normal(-1, 1, leaking.shape) + labels * (1 + 4 * leaking)
     np.savez("p.npz", **saved | {"labels": labels, "logits": margins[0], "reference_logits": margins[1:]})
     assert "Where class is 1" in " ".join(run("audit", "--predictions", "p.npz")[1].split())
-    code, printed = run("gate", "privguard-audit", "--max-tpr", "20%")
+    assert run("gate", "privguard-audit", "--max-tpr", "20%")[0] == 1
+    code, printed = run("gate", "privguard-audit", "--max-tpr", "20%", "--max-exposed-tpr", "100%")
     assert code == 0 and "Where class is 1" in printed
     assert run("gate", "privguard-audit", "--max-subgroup-tpr", "20%")[0] == 1
 

@@ -63,8 +63,8 @@ def test_masking_confidences_does_not_hide_memorised_canaries():
 
 def test_a_defense_cannot_pass_without_the_attack_that_answers_it():
     report = privguard.compare(**QUICK | {"models": 6, "attack": "learned", "defense": "label-only"})
-    assert privguard.gate(report, defense="none", max_auc=0.99).passed
-    assert privguard.gate(report, defense="label-only", max_auc=0.99).outcome == "undecided"
+    assert privguard.gate(report, defense="none", max_auc=0.99, queries_only=True).passed
+    assert privguard.gate(report, defense="label-only", max_auc=0.99, queries_only=True).outcome == "undecided"
 
 
 class IgnoresOddLabels(DecisionTreeClassifier):
@@ -193,11 +193,10 @@ def test_a_broken_dp_implementation_is_refuted(bug):
     rng = np.random.default_rng(0)
     y = rng.integers(10, size=1500)
     x = rng.random((1500, 300)) < rng.beta(1, 6, (10, 300))[y] / 2 + 0.1
-    report = with_bug(bug, x, y, model="logistic", epochs=20, attack=["rmia", "lira"])
+    report = with_bug(bug, x, y, model="logistic", epochs=20, attack=["rmia", "lira", "joint"])
     point = report.points[1]
     assert privguard.gate(report, defense=point.defense, max_epsilon=1).outcome == ("pass" if bug == "none" else "fail")
-    if "noise" not in bug:  # the ceiling catches that one; a few hundred canaries are too few for the bound
-        assert (point.empirical_epsilon > 1) == (bug != "none")
+    assert (point.empirical_epsilon > 1) == (bug != "none")
 
 
 @pytest.mark.cuda

@@ -26,7 +26,8 @@ def report(digits_folder, run):
         ([*DP, "--max-epsilon", 8, "--max-delta", 1e-6], 1, "at delta 1e-05"),
         ([*DP, "--min-accuracy", "50%"], 0, "says nothing of privacy"),
         ([*DP, "--min-accuracy", "99%"], 1, "accuracy"),
-        ([*DP, "--max-tpr", "30%", "--fpr", "0.1%"], 3, "too little data"),
+        ([*DP, "--max-tpr", "3%", "--fpr", "0.1%"], 3, "too little data"),
+        ([*DP, "--max-tpr", "30%", "--fpr", "0.1%"], 0, "by the guarantee"),
         ([*DP, "--max-tpr", "30%", "--fpr", "2%"], 3, "--fpr 2%"),
         (["--max-tpr", "30%"], 2, "Pick one with --defense"),
         (DP, 2, "at least one limit"),
@@ -83,15 +84,16 @@ TPR = ["points", 1, "typical", "tpr", "0.01"]
         (edit(TPR, None), 3),
         (edit(["points", 1, "typical", "attacks"], {}), 3),
         (edit(["points", 1, "canaries"], None), 3),
+        (edit(["points", 1, "exposed"], None), 3),
         (edit(["references"], 0), 3),
         (edit(["points", 1, "checks", 0, "passed"], False), 1),
     ],
 )
 def test_a_damaged_report_never_passes(damage, code, report, run, tmp_path):
     file = tmp_path / report / "report.json"
-    assert run("gate", file, *DP, "--max-tpr", "30%", "--json", "verdict.json")[0] == 0
+    assert run("gate", file, *DP, "--max-tpr", "20%", "--json", "verdict.json")[0] == 0
     file.write_text(damage(file.read_text()))
-    assert run("gate", file, *DP, "--max-tpr", "30%", "--json", "verdict.json")[0] == code
+    assert run("gate", file, *DP, "--max-tpr", "20%", "--json", "verdict.json")[0] == code
     assert json.loads((tmp_path / "verdict.json").read_text())["outcome"] != "pass"
 
 
@@ -112,8 +114,8 @@ def test_every_format_tells_the_same_verdict(report, run, tmp_path):
     ]
     code, printed = run("gate", report, *flags, "--format", "json")
     assert code == json.loads(printed)["exit_code"] == 1
-    assert [finding["outcome"] for finding in json.loads(printed)["findings"]] == ["pass", "undecided", "fail"]
+    assert [finding["outcome"] for finding in json.loads(printed)["findings"]] == ["pass", *["undecided"] * 3, "fail"]
     suite = ElementTree.parse(tmp_path / "v.xml").find("testsuite")
-    assert [len(suite.findall(path)) for path in ("testcase", "*/failure", "*/error")] == [4, 1, 1]
+    assert [len(suite.findall(path)) for path in ("testcase", "*/failure", "*/error")] == [7, 1, 3]
     assert "FAIL for mlp" in (tmp_path / "v.md").read_text()
     assert run("gate", "nowhere", "--max-tpr", "1%")[0] == 2

@@ -44,7 +44,8 @@ def test_a_bundle_predicts_on_raw_rows_and_audits_itself(model, defense, people,
     assert report.point().defense == defense
     limits = {"max_auc": 0.99, "artifact": tmp_path / "shipped"}
     assert privguard.gate(tmp_path / "audit", **limits, queries_only=True)
-    assert privguard.gate(tmp_path / "audit", **limits).outcome == ("pass" if defense == "none" else "undecided")
+    # Whoever holds the bundle gets past its output defense.
+    assert report.point().file.auc.value >= report.point().typical.auc.value - 0.02
     with pytest.raises(privguard.InputError, match="no private/ folder"):
         privguard.audit(tmp_path / "shipped", progress=False)
 
@@ -148,7 +149,8 @@ def test_files_stored_in_format_1_still_open():
     bundle = privguard.load(STORED / "bundle")
     expected = json.loads((STORED / "expected.json").read_text())
     np.testing.assert_allclose(bundle.predict_proba(expected["rows"]), expected["probabilities"], atol=1e-5)
-    assert privguard.gate(STORED / "audit.json", policy=STORED / "policy.toml").passed
+    verdict = privguard.gate(STORED / "audit.json", policy=STORED / "policy.toml")
+    assert [found.name for found in verdict.findings if found.outcome != "pass"] == ["TPR at 1% FPR, exposed records"]
     assert privguard.compare(config=STORED / "config.toml", progress=False).fpr == 0.05
 
 

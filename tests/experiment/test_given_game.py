@@ -27,7 +27,7 @@ def coarse(rows, singles, seed=0):
 
 def audit(model, x, y, members):
     model.fit(x[:members], y[:members])
-    return privguard.audit(model, (x[:members], y[:members]), (x[members:], y[members:]), models=6, progress=False)
+    return privguard.audit(model, (x[:members], y[:members]), (x[members:], y[members:]), progress=False)
 
 
 @pytest.mark.parametrize("singles", [0, 0.3, 0.8])
@@ -45,7 +45,8 @@ def test_a_safe_model_passes_with_its_true_accuracy_however_many_twins_there_are
     model = LogisticRegression()
     report = audit(model, x, y, 4000)
     assert report.point().accuracy.value == pytest.approx(model.score(x[4000:], y[4000:]))
-    assert privguard.gate(report, max_tpr="10%").passed
+    verdict = privguard.gate(report, max_tpr="10%")
+    assert verdict.passed, str(verdict)
 
 
 @pytest.mark.parametrize(("rows", "singles"), [(6000, 0.2), (1500, 0.3), (3000, 0.8)])

@@ -23,7 +23,7 @@ def test_junit_failures_and_errors_have_text():
     suite = ElementTree.fromstring(as_junit(verdict)).find("testsuite")
     assert suite.find("*/failure").text == "forest: too high"
     assert suite.find("*/error").text == "forest: too few"
-    assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["3", "1", "1", "1"]
+    assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
 
 
 @pytest.mark.parametrize("order", [("json", "junit"), ("junit", "json")])

@@ -24,6 +24,7 @@ every_attack = pytest.mark.parametrize("name", ATTACKS)
 def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits):
     rng, population = np.random.default_rng(0), np.arange(RECORDS) < 300
     labels, member = (rng.integers(classes, size=RECORDS), flip_coins(np.arange(RECORDS), models, 0) & ~population)
+    noise = np.random.default_rng(1)
     usual = rng.normal(size=(RECORDS, classes))
 
     def answers(inside):
@@ -31,7 +32,9 @@ def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits)
         logits = transform(usual + rng.normal(0, 0.5, shape) + leak * inside[:, None] * np.eye(classes)[labels])
         boundary = log_odds(logits[0], labels) + rng.normal(0, 0.3, (4, RECORDS))
         task = Classification(tuple("abcd"[:classes]))
-        return Answers(logits[0], labels, task, logits[1:] if queries else None, {Boundary(): boundary.mean(axis=0)})
+        solved = dict.fromkeys(["gaussian", "refined"], leak * inside + noise.normal(size=RECORDS))
+        distances = {Boundary(): boundary.mean(axis=0)}
+        return Answers(logits[0], labels, task, logits[1:] if queries else None, distances, solved=solved)
 
     return References([answers(inside) for inside in member], member, np.arange(models) // 2, population)
 
@@ -52,7 +55,7 @@ def test_finds_a_planted_leak(name, classes):
 
 
 @every_attack
-@pytest.mark.parametrize("models", [6, 16])
+@pytest.mark.parametrize("models", [8, 16])
 def test_reads_chance_when_answers_ignore_membership(name, models):
     found = roc(name, fleet(leak=0, models=models))
     assert found.auc == pytest.approx(0.5, abs=0.04)
@@ -71,9 +74,10 @@ def test_extreme_answers_do_not_hide_a_leak(name, transform):
 
 @every_attack
 def test_constant_answers_give_finite_scores(name):
-    answers = fleet(leak=0)
+    answers, ones = fleet(leak=0), np.ones(RECORDS)
     flat = [
-        replace(model, logits=0 * model.logits, distances={Boundary(): np.ones(RECORDS)}) for model in answers.models
+        replace(model, logits=0 * model.logits, distances={Boundary(): ones}, solved=dict.fromkeys(model.solved, ones))
+        for model in answers.models
     ]
     assert roc(name, References(flat, answers.member, answers.pair, answers.population)).auc == pytest.approx(
         0.5, abs=0.04
