@@ -14,7 +14,7 @@ def fit_and_predict(rows: np.ndarray) -> np.ndarray:
 
 
 # References draw on members and non-members alike. Each pair splits them by a coin for each record.
-coins = np.random.default_rng(0).random((4, len(y))) < 0.5
+coins = np.random.default_rng(0).random((8, len(y))) < 0.5
 reference_member = np.array([side for coin in coins for side in (coin, ~coin)])
 
 np.savez(

@@ -34,7 +34,10 @@ def commands(text):
     return [shlex.split(line, comments=True) for line in lines]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/choosing.md", "docs/auditing.md", "docs/reference.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/choosing.md", "docs/auditing.md", "docs/gating.md", "docs/training.md", "docs/reference.md"],
+)
 def test_a_pages_commands_and_python_run(page, run, people):
     table = people(2500)
     for name, rows in {"people": table, "train": table[:1500], "test": table[1500:]}.items():
@@ -79,7 +82,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_schema_file_example_is_valid():
-    assert Declared.model_validate(tomllib.loads(blocks(ROOT / "docs/auditing.md", "toml")[0])).classes == [
+    assert Declared.model_validate(tomllib.loads(blocks(ROOT / "docs/training.md", "toml")[0])).classes == [
         "low",
         "high",
     ]

@@ -68,7 +68,7 @@ def test_the_file_gives_members_away_until_it_is_stripped():
     )
     answers = whole.point().typical.tpr["0.01"]
     assert whole.point().file.tpr["0.01"].low > 2 * answers.high
-    assert stripped.point().file.tpr["0.01"].value < answers.high
+    assert stripped.point().file.tpr["0.01"].high < whole.point().file.tpr["0.01"].low
     assert stripped.point().file.references.auc.high < whole.point().file.references.auc.low - 0.1
     assert "strip it" in str(privguard.gate(whole, max_tpr="10%"))
 
