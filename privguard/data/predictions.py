@@ -100,7 +100,7 @@ def _from_npz(path: Path) -> Predictions:
     if labels.ndim != 1 or labels.dtype.kind not in "biuf" or not np.isin(labels, np.arange(classes)).all():
         raise InputError(f"In {path}, labels must be one class index per record, from 0 to {classes - 1}.")
     references = outputs("reference_") if any(name.startswith("reference") for name in arrays) else None
-    extras = pd.DataFrame({name: own for name, own in arrays.items() if own.shape == labels.shape})
+    extras = pd.DataFrame({name: array for name, array in arrays.items() if array.shape == labels.shape})
     return Predictions(labels.astype(np.int64), tuple(map(str, range(classes))), target, references, extras)
 
 
@@ -145,10 +145,10 @@ def _from_table(table: pd.DataFrame, path: Path) -> Predictions:
     def outputs(models: list[str | None]) -> Outputs:
         stacked = []
         for model in models:
-            own, order = list(scores[model].values()), match_names(given, scores[model])
+            values, order = list(scores[model].values()), match_names(given, scores[model])
             if None in order:
                 raise InputError(f"In {path}, reference {model} lacks a score column for some class.")
-            stacked.append(np.column_stack([own[at] for at in order if at is not None]))
+            stacked.append(np.column_stack([values[at] for at in order if at is not None]))
         return _outputs(
             np.stack(stacked), (models == [None], True) in kinds, np.stack([members[m] for m in models]), "The scores"
         )

@@ -77,7 +77,7 @@ def _categories(step: Any, columns: Sequence[Any]) -> Iterator[tuple[Any, np.nda
         yield from zip(columns, step.categories_, strict=True)
     elif getattr(step, "n_features_in_", 0) == len(columns):
         yield from ((columns[place], pd.CategoricalDtype(known)) for place, known in _booster_categories(step).items())
-        calibrated = [own.estimator for own in getattr(step, "calibrated_classifiers_", ())[:1]]
+        calibrated = [fold.estimator for fold in getattr(step, "calibrated_classifiers_", ())[:1]]
         for inner in (*calibrated, *getattr(step, "named_estimators_", {}).values()):
             yield from _categories(inner, columns)
 

@@ -31,12 +31,12 @@ class Updates:
     def _margin(self, values: np.ndarray, tail: float) -> float:
         """Half the width of an interval on the mean of `values` [update]."""
         residual = values - values.mean()
-        own = residual @ residual
+        independent = residual @ residual
         shared = np.square(residual @ self._holds).sum() - self._own_overlap @ residual**2
-        shared += self._mean_overlap * own  # centring took this much away
-        variance = np.clip(own + shared, own, own * self._most_inflation)
+        shared += self._mean_overlap * independent  # centring took this much away
+        variance = np.clip(independent + shared, independent, independent * self._most_inflation)
         if self._size > 1:  # with few records, the estimate of what is shared is itself noisy
-            variance = min(variance + own * np.sqrt(2 * self._mean_overlap), own * self._most_inflation)
+            variance = min(variance + independent * np.sqrt(2 * self._mean_overlap), independent * self._most_inflation)
         return float(-stdtrit(max(self._independent - 1, 1), tail) * np.sqrt(variance) / len(values))
 
     def _least_margin(self, errors: np.ndarray, scale: float, tail: float) -> float:

@@ -26,10 +26,10 @@ def log_odds(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """phi = log(p / (1 - p)) of the true class [record], from logits so that p near 1 does not saturate."""
     others = logits.astype(np.float64)
     at = np.arange(len(labels)), labels
-    own = others[at]
+    true = others[at]
     others[at] = -np.inf
     top = others.max(axis=1)
-    return own - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
+    return true - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
 
 
 def log_sigmoid(phi: np.ndarray) -> np.ndarray:

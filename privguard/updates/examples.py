@@ -28,9 +28,9 @@ def example_file(attack: str, defense: str, examples: Mapping[str, np.ndarray], 
 def _grid(title: str, examples: Mapping[str, np.ndarray], shape: tuple[int, int, int]) -> bytes:
     real = examples["real"]
     if real.shape[1] == 1:
-        rows = [(name, own[:_ACROSS, 0]) for name, own in examples.items()]
+        rows = [(name, images[:_ACROSS, 0]) for name, images in examples.items()]
     else:
-        rows = [(name, own[update, :_ACROSS]) for update in range(_GROUPS) for name, own in examples.items()]
+        rows = [(name, images[update, :_ACROSS]) for update in range(_GROUPS) for name, images in examples.items()]
     low, spread = real.min(), max(np.ptp(real), 1e-9)
     with styled():
         width, height = 2.2 + 0.55 * len(rows[0][1]), 0.45 + 0.6 * len(rows) * shape[1] / shape[2]
@@ -54,12 +54,12 @@ def _table(examples: Mapping[str, np.ndarray], encoder: Encoder) -> bytes:
     pairs = np.stack([examples["real"], examples["attack"]], axis=2)
     encoded, start, cells = pairs.reshape(-1, pairs.shape[-1]), 0, {}
     for column in encoder.columns:
-        own, start = encoded[:, start : start + column.width], start + column.width
+        slots, start = encoded[:, start : start + column.width], start + column.width
         if isinstance(column, Categorical):
-            cells[column.name] = np.array([*column.values, "(other)"])[own.argmax(axis=1)]
+            cells[column.name] = np.array([*column.values, "(other)"])[slots.argmax(axis=1)]
             continue
-        values = own[:, 0].astype(np.float64) * column.scale + column.center
-        values[(own[:, -1] > 0.5) & column.flag_missing] = np.nan
+        values = slots[:, 0].astype(np.float64) * column.scale + column.center
+        values[(slots[:, -1] > 0.5) & column.flag_missing] = np.nan
         cells[column.name] = (
             pd.to_datetime(values.round(), unit="D", errors="coerce") if isinstance(column, Date) else values.round(4)
         )

@@ -51,28 +51,30 @@ def grade(
     examples: dict[str, np.ndarray] = {}
     for rows in np.array_split(np.arange(len(contents)), min(1 + values // _GUESSED_VALUES, len(contents) // 4)):
         chunk = slice(rows[0], rows[-1] + 1)
-        own, guessed = contents[chunk], fitted.guess(seen[chunk])
-        guesses = {"attack": guessed, **attack.baselines(attacker, own), CONTROL: guessed.roll(1, 0)}
+        held, guessed = contents[chunk], fitted.guess(seen[chunk])
+        guesses = {"attack": guessed, **attack.baselines(attacker, held), CONTROL: guessed.roll(1, 0)}
         for name, guess in guesses.items():
-            errors = attack.errors(guess, own)[:, None]
+            errors = attack.errors(guess, held)[:, None]
             if encoder and columns:
-                errors = torch.cat([errors, _column_errors(matched(guess, own.x()), own.x(), encoder)], 1)
+                errors = torch.cat([errors, _column_errors(matched(guess, held.x()), held.x(), encoder)], 1)
             parts.setdefault(name, []).append(errors)
         if isinstance(attack, RecordAttack) and not examples:
-            real = own[:_SHOWN].x()
+            real = held[:_SHOWN].x()
             shown = {"real": real} | {name: matched(guess[:_SHOWN], real) for name, guess in guesses.items()}
             examples = {name: records.cpu().numpy() for name, records in shown.items()}
     updates = Updates(truth.units)
-    baselines = {name: torch.cat(own).double().cpu().numpy() for name, own in parts.items()}
+    baselines = {name: torch.cat(chunks).double().cpu().numpy() for name, chunks in parts.items()}
     mine = baselines.pop("attack")
-    figures = _figures(attack.metric, updates, mine[:, 0], {name: own[:, 0] for name, own in baselines.items()})
+    figures = _figures(
+        attack.metric, updates, mine[:, 0], {name: baseline[:, 0] for name, baseline in baselines.items()}
+    )
     recovered = [
         _column(
             column.name,
             isinstance(column, Categorical),
             updates,
             mine[:, at],
-            [own[:, at] for own in baselines.values()],
+            [baseline[:, at] for baseline in baselines.values()],
             len(columns),
         )
         for at, column in enumerate(columns, 1)
@@ -84,9 +86,11 @@ def _figures(metric: str, updates: Updates, errors: np.ndarray, baselines: dict[
     measure = updates.accuracy if metric == "accuracy" else updates.mean
     compared = {
         name: Comparison(
-            baseline=measure(own), difference=updates.difference(errors, own), gain=updates.gain(errors, own)
+            baseline=measure(baseline),
+            difference=updates.difference(errors, baseline),
+            gain=updates.gain(errors, baseline),
         )
-        for name, own in baselines.items()
+        for name, baseline in baselines.items()
     }
     strongest = min(baselines, key=lambda name: baselines[name].mean())
     return UpdateFigures(
@@ -116,7 +120,7 @@ def _column(
         column=name,
         metric="error rate" if categorical else "mse",
         attack=updates.mean(errors),
-        baseline=updates.mean(min(baselines, key=lambda own: own.mean())),
+        baseline=updates.mean(min(baselines, key=lambda baseline: baseline.mean())),
         gain=updates.least_gain(errors, baselines, TAIL / columns),
     )
 

@@ -29,19 +29,19 @@ def _narrowed(columns: np.ndarray) -> np.ndarray:
 
 def nearest(logits: list[np.ndarray], mean: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Indices [rank, record] of the nearest records of the same class, from each model's centred logits."""
-    quirks = [(own - mean) / 2 for own in logits[: max(2, 160 // mean.shape[1])]]
+    quirks = [(model - mean) / 2 for model in logits[: max(2, 160 // mean.shape[1])]]
     places = _narrowed(np.concatenate([mean, *quirks], axis=1))
     found = np.empty((len(labels), NEIGHBOURS), np.int32)
     most = max(4 * NEIGHBOURS, _MOST_DISTANCES // len(labels))
     for label in np.unique(labels):
-        own = np.flatnonzero(labels == label)
-        candidates = own if len(own) > NEIGHBOURS else np.arange(len(labels))
+        alike = np.flatnonzero(labels == label)
+        candidates = alike if len(alike) > NEIGHBOURS else np.arange(len(labels))
         candidates = candidates[:: -(-len(candidates) // most)]
         if len(candidates) <= NEIGHBOURS:
             candidates = np.resize(candidates, 2 * NEIGHBOURS)
         anchors = places[candidates]
         lengths = (anchors**2).sum(axis=1)
-        for rows in np.array_split(own, -(-len(own) * len(candidates) // 2**20)):
+        for rows in np.array_split(alike, -(-len(alike) * len(candidates) // 2**20)):
             distance = lengths - places[rows] @ (2 * anchors.T)
             distance[rows[:, None] == candidates] = np.inf
             close = np.argpartition(distance, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
@@ -77,12 +77,12 @@ def quirk_fitter(quirks: np.ndarray, mean: np.ndarray, labels: np.ndarray) -> Ca
     )
     basis = _narrowed(np.concatenate(blocks, axis=1, dtype=np.float32))
     classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    smoothers = [_smoother(basis[own], ridge=100) for own in classes]
+    smoothers = [_smoother(basis[alike], ridge=100) for alike in classes]
 
     def predict(values: np.ndarray) -> np.ndarray:
         predicted = np.empty_like(values)
-        for own, smoother in zip(classes, smoothers, strict=True):
-            predicted[own] = smoother(values[own])
+        for alike, smoother in zip(classes, smoothers, strict=True):
+            predicted[alike] = smoother(values[alike])
         return predicted
 
     return predict

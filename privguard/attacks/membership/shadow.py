@@ -57,7 +57,7 @@ class Shadow(Attack):
         labels = np.concatenate([model.labels for model in sample.models])
         member = sample.member.ravel()
         shared = _fit(rows, member)
-        own = {
+        by_class = {
             label: _fit(rows[labels == label], member[labels == label])
             for label in np.unique(labels)
             if np.bincount(member[labels == label], minlength=2).min() >= _FEWEST_ROWS
@@ -66,7 +66,7 @@ class Shadow(Attack):
         def score(target: Answers) -> np.ndarray:
             features = _features(target)
             scores = shared(features)
-            for label, classifier in own.items():
+            for label, classifier in by_class.items():
                 scores[target.labels == label] = classifier(features[target.labels == label])
             return scores
 

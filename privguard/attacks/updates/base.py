@@ -87,7 +87,7 @@ class RecordAttack(DecodingAttack):
 def assignment(costs: torch.Tensor) -> torch.Tensor:
     """Each row's column in the cheapest one-to-one (Hungarian) matching of `costs` [update, row, column]."""
     finite = costs.detach().nan_to_num(1e30, 1e30).cpu().numpy()
-    return torch.stack([torch.from_numpy(linear_sum_assignment(own)[1]) for own in finite]).to(costs.device)
+    return torch.stack([torch.from_numpy(linear_sum_assignment(matrix)[1]) for matrix in finite]).to(costs.device)
 
 
 def squared_distances(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:

@@ -59,9 +59,9 @@ class BmGan(RecordAttack):
 
     def train(self, option: Option, shadows: Shadows) -> tuple[Decoder, float]:
         x, contents, size = option.x, shadows.contents, shadows.contents.size
-        own = shadows.attacker.records.x
+        records = shadows.attacker.records.x
         mean, axes, scale = _principal_axes(shadows.attacker, self.components)
-        low, high = own.aminmax(dim=0)
+        low, high = records.aminmax(dim=0)
 
         def project(records: torch.Tensor) -> torch.Tensor:
             return (records @ axes - mean @ axes) / scale

@@ -64,11 +64,11 @@ def _features(seen: Seen) -> torch.Tensor:
     moved, before = suspects.logits(), suspects.before.double().exp()
     pull = functional.one_hot(seen.suspect_labels, moved.shape[-1]) - before
     typical = next(iter(seen.probes.values())).logits().norm(dim=-1).mean(1, keepdim=True) + tiny
-    own, strength = _own(moved, seen), pull.norm(dim=-1) + tiny
+    on_record, strength = _own(moved, seen), pull.norm(dim=-1) + tiny
     along = (moved * pull).sum(-1) / strength
     columns = [difference(seen), ratio(seen), _own(suspects.probabilities(), seen), _own(suspects.before, seen)]
-    columns += [own, own / typical, along / (moved.norm(dim=-1) + tiny), along / typical, along / strength]
-    return torch.stack([*columns, typical / strength, typical.expand_as(own).double()], -1)
+    columns += [on_record, on_record / typical, along / (moved.norm(dim=-1) + tiny), along / typical, along / strength]
+    return torch.stack([*columns, typical / strength, typical.expand_as(on_record).double()], -1)
 
 
 def _learn(shadows: Shadows) -> Callable[[Seen], torch.Tensor]:
@@ -79,8 +79,8 @@ def _learn(shadows: Shadows) -> Callable[[Seen], torch.Tensor]:
     def describe(seen: Seen) -> torch.Tensor:
         # The probes tell which classes the update held, even where a suspect's own answer does not move.
         excess = option.input(seen) @ weights
-        own = excess.gather(1, seen.suspect_labels)
-        classes = torch.stack([own, own - excess.amax(1, keepdim=True)], -1)
+        of_class = excess.gather(1, seen.suspect_labels)
+        classes = torch.stack([of_class, of_class - excess.amax(1, keepdim=True)], -1)
         return torch.cat([_features(seen), classes.double()], -1)
 
     x, member = describe(shadows.seen).flatten(0, 1).cpu().numpy(), shadows.contents.member.ravel()

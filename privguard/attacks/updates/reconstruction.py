@@ -38,8 +38,8 @@ class Reconstruction(RecordAttack):
         return deepcopy(attacker.memo[self]).requires_grad_(True)
 
     def train(self, option: Option, shadows: Shadows) -> tuple[Decoder, float]:
-        x, contents, own = option.x, shadows.contents, shadows.attacker.records.x
-        mean, (low, high), held = own.mean(0), own.aminmax(dim=0), shadows.held_contents.x()
+        x, contents, records = option.x, shadows.contents, shadows.attacker.records.x
+        mean, (low, high), held = records.mean(0), records.aminmax(dim=0), shadows.held_contents.x()
         decoder = self._pretrained_decoder(shadows.attacker)
         network = nn.Sequential(encoder(x.shape[1]), nn.Linear(CODE, CODE), decoder).to(x.device)
 
@@ -53,13 +53,15 @@ class Reconstruction(RecordAttack):
         return decode, train(network, loss, lambda: functional.mse_loss(decode(option.held_x), held), self.steps)
 
     def baselines(self, attacker: Attacker, truth: Contents) -> dict[str, torch.Tensor]:
-        own = attacker.records
+        records = attacker.records
         if "means" not in attacker.memo:
-            members, mean = functional.one_hot(own.y, own.classes).float(), own.x.mean(0)
-            attacker.memo["means"] = (mean, mean + members.T @ (own.x - mean) / members.sum(0).clamp(min=1)[:, None])
+            members = functional.one_hot(records.y, records.classes).float()
+            mean = records.x.mean(0)
+            offsets = members.T @ (records.x - mean) / members.sum(0).clamp(min=1)[:, None]
+            attacker.memo["means"] = mean, mean + offsets
         mean, class_means = attacker.memo["means"]
         return {
-            "random record": own.x[batch(len(own.x), len(truth), own.x)][:, None],
+            "random record": records.x[batch(len(records.x), len(truth), records.x)][:, None],
             "mean record": mean.expand(len(truth), 1, -1),
             # This one is told the label, so beating it shows that more than the label leaks.
             "true class's mean": class_means[truth.shares().argmax(1)][:, None],

@@ -69,7 +69,7 @@ def one_thread() -> Iterator[None]:
 def pack(workload: Workload) -> bytes:
     """For another process. The user's own modules travel as code, since it may not be able to import them."""
     installed = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
-    own = [
+    users_modules = [
         module
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] != "privguard"
@@ -80,12 +80,12 @@ def pack(workload: Workload) -> bytes:
         and "-packages" not in file
         and not any(map(Path(file).is_relative_to, installed))
     ]
-    for module in own:
+    for module in users_modules:
         cloudpickle.register_pickle_by_value(module)
     try:
         return cloudpickle.dumps(workload.on(torch.device("cpu")))
     finally:
-        for module in own:
+        for module in users_modules:
             cloudpickle.unregister_pickle_by_value(module)
 
 
