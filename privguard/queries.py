@@ -12,7 +12,8 @@ from scipy.sparse import diags_array, issparse
 
 from privguard.data import Features, take_rows
 from privguard.equations.coins import solve
-from privguard.equations.systems import Equations
+from privguard.equations.misfit import sketch
+from privguard.equations.systems import Reading
 from privguard.tasks import Task
 
 Arrays = dict[str, np.ndarray]
@@ -41,7 +42,7 @@ class Respondent(Protocol):
 
     def contents(self) -> Iterator[tuple[str, Any]]: ...
 
-    def equations(self, inputs: Features, labels: np.ndarray, members: int) -> Equations | None: ...
+    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading: ...
 
 
 @dataclass(frozen=True)
@@ -104,29 +105,39 @@ class File(Query):
 
 @dataclass(frozen=True)
 class Sums(Query):
-    """The sums that the model stores, solved for all candidates at once: `gaussian` and `refined` scores [record].
+    """The sums that the model stores, solved for all candidates at once. That is done here, where the model is.
 
-    `work` is what that took, `exact` says that the sums were, and `whole` that all were read and understood.
-    A model that no reader knows gives only `whole`. The solving is done here, where the model is.
+    `gaussian` and `refined` are scores [record]. If some parts are linear models, these come from those alone, and
+    `all_parts` from the rest too. `work` is what it took, `exact` says that the sums were, and `sketches` are for
+    `misfits`. `unread` says what else the file holds, and is all that a model with no readable part gives.
     """
 
     def ask(self, model: Respondent, records: Candidates) -> Arrays:
-        pool = np.setdiff1d(np.arange(len(records.labels)), records.aside)
+        count = len(records.labels)
+        pool = np.setdiff1d(np.arange(count), records.aside)
         inputs = take_rows(records.inputs, pool) if len(records.aside) else records.inputs
-        equations = model.equations(inputs, records.labels[pool], records.members)
-        if equations is None:
-            return {"whole": np.array(False)}
-        solution = solve(equations)
-        gaussian, refined = np.zeros((2, len(records.labels)))
-        gaussian[pool] = solution.gaussian
-        refined[pool] = solution.refined
-        return {
-            "gaussian": gaussian,
-            "refined": refined,
-            "work": np.array(solution.work),
-            "exact": np.array(equations.fit == "exact"),
-            "whole": np.array(equations.whole and solution.fits),
-        }
+        reading = model.reading(inputs, records.labels[pool], records.members)
+        reply = {"unread": np.array(reading.unread or "")}
+        if not reading.parts:
+            return reply
+
+        def total(scores: list[np.ndarray]) -> np.ndarray:
+            """The parts' evidence is taken to be independent."""
+            return np.bincount(pool, np.sum(scores, axis=0), count)
+
+        solutions = [solve(part) for part in reading.parts]
+        linear = [solution for part, solution in zip(reading.parts, solutions, strict=True) if part.is_linear]
+        reply["gaussian"] = total([solution.gaussian for solution in linear or solutions])
+        reply["refined"] = total([solution.refined for solution in linear or solutions])
+        if 0 < len(linear) < len(solutions):
+            reply["all_parts"] = total([solution.refined for solution in solutions])
+        found = [known for part in reading.parts if (known := sketch(part, records.members)) is not None]
+        reply["sketches"] = np.zeros((len(found), len(found[0]) if found else 1, count + 1), np.float32)
+        if found:
+            reply["sketches"][..., np.append(pool, count)] = found
+        reply["work"] = np.array(sum(solution.work for solution in solutions))
+        reply["exact"] = np.array(all(part.fit == "exact" for part in reading.parts))
+        return reply
 
 
 @dataclass(frozen=True)

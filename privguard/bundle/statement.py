@@ -1,5 +1,7 @@
 """What a bundle claims."""
 
+import math
+
 from privguard.bundle.holdout import drops_copies
 from privguard.bundle.manifest import PrivacyStatement
 from privguard.bundle.statistics import Statistics
@@ -35,7 +37,7 @@ def privacy_statement(
     if drops_copies(settings):
         unit += " with all its copies"
     sentences = [
-        f"Everything in this bundle is ({epsilon:.3f}, {delta:g})-differentially private "
+        f"Everything in this bundle is ({math.ceil(epsilon * 1e3) / 1e3:.3f}, {delta:g})-differentially private "
         f"for adding or removing one {unit}."
     ]
     if declared.distinct_people:

@@ -14,7 +14,6 @@ _LEAST_VARIANCE = 1e-6
 _DAMPING = 0.5
 _SETTLED = 0.01  # the mean change of the coins' probabilities at which rounds stop
 _RETRIES = 2
-_MISFIT = 0.05  # noise beyond what the file's kind explains, at which its sums are not understood
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +23,6 @@ class Solution:
     gaussian: np.ndarray  # under a Gaussian prior on the coins
     refined: np.ndarray  # under their true prior, where that can be worked out
     work: float
-    fits: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +76,6 @@ def solve(equations: Equations) -> Solution:
         if measured < 100 * noise or retry == _RETRIES or equations.fit != "exact":
             break
         noise = measured
-    fits = measured < (10 * equations.noise + _MISFIT) * unit
 
     first = best = _Cavity.of(posterior, precision, mean)
     rounds = 1
@@ -95,7 +92,7 @@ def solve(equations: Equations) -> Solution:
         if latest.likelihood(share) < best.likelihood(share):
             break
         best = latest
-    return Solution(first.log_ratio, best.log_ratio, rounds * solver.work, bool(fits))
+    return Solution(first.log_ratio, best.log_ratio, rounds * solver.work)
 
 
 def _noise(equations: Equations, posterior: Posterior, unit: float) -> float:

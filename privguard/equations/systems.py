@@ -168,7 +168,18 @@ class Equations:
     fit: Fit
     noise: float  # a sum's variance, as a share of the mean sum of its squared terms
     share: float  # of the candidates, that the sums are over
-    whole: bool = True  # false if the file has more sums than these
+    is_linear: bool = False  # they are a linear model's, whose answers give them away
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """All the sums that were read from one model's file."""
+
+    parts: Sequence[Equations] = ()
+    unread: str | None = None  # what else it holds that may give members away
+
+    def __add__(self, other: "Reading") -> "Reading":
+        return Reading([*self.parts, *other.parts], self.unread or other.unread)
 
 
 def _whitener(values: Any, weights: np.ndarray, damping: float) -> Any:
@@ -203,7 +214,9 @@ def layer_equations(
         inputs = sparse.csr_array(inputs) if sparse.issparse(inputs) else inputs
         across = _whitener(inputs, (errors**2).sum(axis=1), damping)
         inputs = inputs @ across
-        along = _whitener(errors, (inputs**2).sum(axis=1), damping)
+        sizes = (inputs**2).sum(axis=1)
+        width = float(sizes @ (errors**2).sum(axis=1))  # so that each layer's equations are equally large
+        along = _whitener(errors, sizes, damping) * width**0.5
         factors.append((inputs, errors @ along))
         sums.append((across.T @ stored @ along).ravel())
     return OuterTerms(factors), np.concatenate(sums).astype(np.float64)

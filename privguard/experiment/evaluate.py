@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from privguard.attacks.membership import References
-from privguard.attacks.membership.joint import Joint, JointGaussian
+from privguard.attacks.membership.joint import Joint, JointFile, JointGaussian
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.experiment.answer_key import AnswerKey
@@ -19,7 +19,7 @@ from privguard.experiment.game import GIVEN, Game
 from privguard.experiment.serving import Service, repeat_counts, shows_true_answers
 from privguard.experiment.suite import Scores, Suite
 from privguard.queries import Plain, Sums
-from privguard.report.schema import Leakage, Point
+from privguard.report.schema import Check, Leakage, Point
 from privguard.tasks.base import Strata
 
 _MANY_REPEATS = 100  # shows how fast noise with no limit on queries wears off
@@ -63,7 +63,7 @@ def evaluate(
     on_answers, seen = _attack(game, fleet, services, suite.only(lambda attack: "file" not in attack.needs))
     on_file = _attack_file(game, fleet, suite)
     if suite.is_linear:
-        on_answers += [one for one in on_file if one.attack.solves]
+        on_answers += [one for one in on_file if one.attack.solves and one.attack != JointFile()]
     if on_file and stack.outputs:  # whoever holds the file sees the true answers
         usual = suite.only(lambda attack: "file" not in attack.needs and not attack.adaptive)
         on_file += _attack(game, fleet, fleet.services(game, Stack()), usual)[0]
@@ -83,9 +83,9 @@ def evaluate(
     strongest = max(scores, key=lambda one: attacks[one.label].strength(fpr) if one.label in attacks else [])
     all_strata = [game.task.strata(game.dataset.labels), *by]
     measured = views | {
-        "unread": fleet.unread(),
+        "unread": fleet.unread(game),
         "breakdowns": [key.breakdown(strata, strongest, game.typical, exposed) for strata in all_strata],
-        "checks": suite.checks(),
+        "checks": [*suite.checks(), *_linear_checks(game, fleet, suite)],
     }
     point = point.model_copy(update=measured)
     if fleet.guarantee:
@@ -140,7 +140,20 @@ def _attack_file(game: Game, fleet: Fleet, suite: Suite) -> list[Scores]:
     solved = fleet.replies[0].get(Sums(), {})
     if "refined" in solved and np.array_equal(solved["refined"], solved["gaussian"]) and Joint() in suite.attacks:
         suite = suite.only(lambda attack: attack != JointGaussian())
+    if not all("all_parts" in replies[Sums()] for replies in fleet.replies if Sums() in replies):
+        suite = suite.only(lambda attack: attack != JointFile())
     return _attack(game, fleet, fleet.services(game, Stack()), suite)[0] if suite.attacks else []
+
+
+def _linear_checks(game: Game, fleet: Fleet, suite: Suite) -> list[Check]:
+    """A linear model's answers are not cleared unless the joint attack could work on it."""
+    reply = fleet.replies[0].get(Sums())
+    if not suite.is_linear or reply is None or ("refined" in reply and not fleet.misfits(game)):
+        return []
+    detail = (
+        f"A linear model's answers give its weights away, and the joint attack cannot test that: {fleet.unread(game)}."
+    )
+    return [Check(name="joint attack", passed=False, detail=detail)]
 
 
 def _with_claim_tested(

@@ -9,12 +9,18 @@ import numpy as np
 from privguard.attacks.membership import Answers, Attack, References
 from privguard.data import Features
 from privguard.defenses import Stack
+from privguard.equations.misfit import misfits
 from privguard.experiment.claims import GradientEvidence
 from privguard.experiment.game import GIVEN, Game
 from privguard.experiment.serving import Service, States, defender_queries, fit_states
 from privguard.experiment.suite import Scores, Suite
 from privguard.queries import Augmented, Boundary, File, Plain, Query, Replies, Sums
 from privguard.report.schema import Guarantee
+
+MISFIT = (
+    "its stored sums are not those of these members. Usually it trained on other records too, or with sample "
+    "weights or resampling, or it stopped before it converged"
+)
 
 
 def queries_for(stack: Stack, suite: Suite, augment: bool) -> list[Query]:
@@ -43,16 +49,16 @@ class Fleet:
             services.append(Service(replies, game.task, stack, states, seed))
         return services
 
-    def unread(self) -> str | None:
+    def misfits(self, game: Game) -> bool:
+        """Whether the first model's exact sums are not those of its members."""
+        reply = self.replies[0].get(Sums(), {})
+        return "sketches" in reply and misfits(reply["sketches"], game.member[0])
+
+    def unread(self, game: Game) -> str | None:
         """Why attacks that find little in the first model's file would not clear it."""
-        reply = self.replies[0].get(Sums())
-        if reply is None:
+        if Sums() not in self.replies[0]:
             return "the joint attack did not run on it"
-        if "work" not in reply:
-            return "no attack can read this kind of model"
-        if not reply["whole"]:
-            return "its sums are too many to read, or do not fit these records (sample weights, or members left out?)"
-        return None
+        return MISFIT if self.misfits(game) else str(self.replies[0][Sums()]["unread"]) or None
 
     def observe(self, services: list[Service], game: Game, suite: Suite, repeats: float) -> References:
         """Every model's answers as an attacker sees them, each the mean of `repeats` queries."""
@@ -75,5 +81,5 @@ class Fleet:
             distances={query: replies[query]["distance"].mean(axis=0, dtype=np.float64) for query in boundaries},
             records=self.inputs if suite.needs("records") else None,
             file=replies[File()] if File() in suite.queries else None,
-            solved={name: scores for name, scores in replies.get(Sums(), {}).items() if scores.ndim},
+            solved={name: scores for name, scores in replies.get(Sums(), {}).items() if scores.ndim == 1},
         )

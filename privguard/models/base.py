@@ -10,7 +10,7 @@ import numpy as np
 
 from privguard.data import Dataset, Features
 from privguard.data.intake import Intake, array_intakes
-from privguard.equations.systems import Equations
+from privguard.equations.systems import Reading
 from privguard.errors import InputError
 from privguard.models.contents import contents
 from privguard.queries import Arrays
@@ -56,9 +56,9 @@ class Predictor(ABC):
         """The records as each part of the model sees them, and so as it might have stored them."""
         yield inputs
 
-    def equations(self, inputs: Features, labels: np.ndarray, members: int) -> Equations | None:
-        """The sums over its members that its file stores, if they can be read. It trained on `members` of these."""
-        return None
+    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
+        """The sums over its members that its file stores. It trained on `members` of these records."""
+        return Reading(unread="no attack can read this family of models")
 
     def unfamiliar(self, inputs: Features) -> dict[str, int]:
         """By column, how many of these records have a value that the model knows it never saw."""

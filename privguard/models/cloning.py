@@ -14,7 +14,7 @@ from privguard.errors import InputError, unknown
 
 Estimator = Any
 # Feature maps that are drawn at random, and owe nothing to the records but their width or their scale.
-_RANDOM_MAPS = (
+RANDOM_MAPS = (
     kernel_approximation.RBFSampler,
     kernel_approximation.SkewedChi2Sampler,
     kernel_approximation.PolynomialCountSketch,
@@ -58,7 +58,7 @@ def blank(fitted: Estimator) -> Estimator:
     """A clone that keeps what fitting settled without learning it: random maps, and the columns of a table."""
     settled: dict[str, Any] = {}
     for path, part in fitted_parts(fitted):
-        if path and isinstance(part, _RANDOM_MAPS) and not isinstance(part.get_params()["random_state"], int):
+        if path and isinstance(part, RANDOM_MAPS) and not isinstance(part.get_params()["random_state"], int):
             settled[path.removesuffix("__")] = SameMap(FrozenEstimator(part))
         elif isinstance(part, ColumnTransformer) and _takes_the_table(part, fitted):
             # A selector by type would pick other columns from a table that was read from a file.
@@ -102,7 +102,7 @@ def _changes(part: Estimator, seed: int, classes: int | None) -> dict[str, Any]:
     """What one part of a copy must do differently. Only parameters that it has are then set."""
     changes: dict[str, Any] = {}
     if not isinstance(getattr(part, "random_state", None), int):
-        changes["random_state"] = 0 if isinstance(part, _RANDOM_MAPS) else seed
+        changes["random_state"] = 0 if isinstance(part, RANDOM_MAPS) else seed
     if getattr(part, "n_jobs", None) or not type(part).__module__.startswith("sklearn"):
         changes["n_jobs"] = 1
     if isinstance(part, Pipeline):

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.intake import Intake
-from privguard.equations.systems import Equations
+from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
 from privguard.models.base import Learner, Predictor, Shape
 from privguard.models.cloning import Estimator, blank, configured, fitted_parts
@@ -25,7 +25,8 @@ from privguard.models.estimator_inputs import estimator_intake, is_fitted
 from privguard.models.skops_file import load_skops, skops_bytes
 from privguard.models.stages import stages
 from privguard.models.strip import can_strip, check_can_strip, is_stripped, stripped
-from privguard.models.sums.estimators import estimator_equations, is_linear
+from privguard.models.sums.estimators import is_linear, read_estimator
+from privguard.models.sums.records import Records
 from privguard.models.vocabulary import unfamiliar
 from privguard.tasks import ScoreKind, Task
 from privguard.tasks.class_order import are_numbered
@@ -101,9 +102,9 @@ class EstimatorPredictor(Predictor):
     def views(self, inputs: Features) -> Iterator[Features]:
         return stages(self.model, inputs)
 
-    def equations(self, inputs: Features, labels: np.ndarray, members: int) -> Equations | None:
+    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
         columns = np.arange(self.task.outputs) if self.columns is None else self.columns
-        return estimator_equations(self.model, inputs, (labels[:, None] == columns).astype(np.float64), members)
+        return read_estimator(self.model, Records(inputs, (labels[:, None] == columns).astype(np.float64), members))
 
     def unfamiliar(self, inputs: Features) -> dict[str, int]:
         return unfamiliar(self.model, inputs)

@@ -21,12 +21,12 @@ from torch import nn
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.arrays import has_channels_last
 from privguard.data.intake import Intake, Layout, array_intakes
-from privguard.equations.systems import Equations
+from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
 from privguard.models import architectures
 from privguard.models.base import Learner, Predictor, Shape
 from privguard.models.pickles import untrusted_pickle
-from privguard.models.sums.dense import module_equations, trained_dense_layers
+from privguard.models.sums.modules import read_module, trained_dense_layers
 from privguard.models.weights import load_weights, reinitialised, shared_weights
 from privguard.queries import Arrays
 from privguard.tasks import ScoreKind, Task
@@ -71,8 +71,8 @@ class NetworkPredictor(Predictor):
         records = torch.from_numpy(np.require(inputs, requirements="W"))
         return network_scores(self.model, records, self.task).float().cpu().numpy()
 
-    def equations(self, inputs: Features, labels: np.ndarray, members: int) -> Equations | None:
-        return module_equations(self.model, self.task, inputs, labels, members / len(labels))
+    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
+        return read_module(self.model, self.task, inputs, labels, members / len(labels))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.feature_selection import RFE
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.tree import BaseDecisionTree
 from sklearn.utils import _safe_indexing
 
@@ -70,6 +70,18 @@ def handed_on(model: Any, inputs: Any) -> Iterator[tuple[Any, Any]]:
         for part, columns in zip(model.estimators_, model.estimators_features_, strict=True):
             if not isinstance(part, BaseDecisionTree):  # there may be hundreds, and a tree has no room for a row
                 yield part, _columns(table, columns)
+
+
+def fed_steps(model: Any, inputs: Any) -> Iterator[tuple[Any, Any]]:
+    """The steps of a Pipeline, a ColumnTransformer or a FeatureUnion, however nested, each with its inputs."""
+    if isinstance(model, Pipeline | ColumnTransformer):
+        for part, seen in handed_on(model, inputs):
+            yield from fed_steps(part, seen)
+    elif isinstance(model, FeatureUnion):
+        for _, part in model.transformer_list:
+            yield from fed_steps(part, inputs)
+    elif hasattr(model, "get_params"):
+        yield model, inputs
 
 
 def _columns(inputs: Any, columns: Any) -> Any:

@@ -104,7 +104,8 @@ def _strip_lightgbm(model: Any) -> None:
     if any(block.get("is_linear") == "1" for block in blocks):
         raise InputError("strip knows only LightGBM's trees with one value in each leaf.")
     outputs = int(header["num_class"])
-    step = _step(len(blocks) // outputs, outputs)
+    slope = re.search(r"sigmoid:(\S+)", header.get("objective", ""))
+    step = _step(len(blocks) // outputs, outputs) / (float(slope[1]) if slope else 1)
     starts = iter(block["internal_value"].split()[:1] for block in blocks[:outputs])
 
     def blanked(line: re.Match[str]) -> str:

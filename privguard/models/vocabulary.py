@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import FeatureUnion, Pipeline
 
 from privguard.data import Features
 from privguard.models.cloning import Estimator
-from privguard.models.stages import handed_on
+from privguard.models.stages import fed_steps
 
 
 def unfamiliar(estimator: Estimator, inputs: Features) -> dict[str, int]:
@@ -24,20 +22,14 @@ def unfamiliar(estimator: Estimator, inputs: Features) -> dict[str, int]:
     return dict(+counts)
 
 
-def _fed_encoders(step: Any, inputs: Features) -> Iterator[tuple[Estimator, Features]]:
+def _fed_encoders(model: Any, inputs: Features) -> Iterator[tuple[Estimator, Features]]:
     """Each encoder that was fitted on all of the training records, with what these `inputs` feed it."""
-    if hasattr(step, "categories_"):
-        if isinstance(getattr(step, "categories", None), str):
-            yield step, inputs
-    elif isinstance(step, Pipeline | ColumnTransformer):
-        for part, fed in handed_on(step, inputs):
-            if hasattr(part, "fit_resample"):
-                return
-            yield from _fed_encoders(part, fed)
-    elif isinstance(step, FeatureUnion):
-        for _, part in step.transformer_list:
-            yield from _fed_encoders(part, inputs)
-    elif hasattr(step, "best_estimator_"):
-        yield from _fed_encoders(step.best_estimator_, inputs)
-    elif hasattr(getattr(step, "estimator_", None), "classes_"):
-        yield from _fed_encoders(step.estimator_, inputs)
+    for step, fed in fed_steps(model, inputs):
+        if hasattr(step, "fit_resample"):
+            return
+        if hasattr(step, "categories_") and isinstance(getattr(step, "categories", None), str):
+            yield step, fed
+        elif hasattr(step, "best_estimator_"):
+            yield from _fed_encoders(step.best_estimator_, fed)
+        elif hasattr(getattr(step, "estimator_", None), "classes_"):
+            yield from _fed_encoders(step.estimator_, fed)

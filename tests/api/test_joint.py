@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import make_classification
-from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
+from sklearn.decomposition import PCA
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import privguard
 
@@ -32,6 +35,23 @@ def test_a_linear_model_cannot_pass_without_the_joint_attack(wide):
     report = privguard.audit(*wide, models=8, attack=["lira", "rmia"], **QUIET)
     verdict = privguard.gate(report, max_auc=0.95, queries_only=True)
     assert verdict.outcome == "undecided" and "joint" in str(verdict)
+
+
+def test_a_linear_model_that_the_joint_attack_cannot_work_on_does_not_pass(wide):
+    model, members, others = wide
+    weights = np.random.default_rng(0).exponential(size=1000)
+    for fitted in (clone(model).fit(*members, sample_weight=weights), BaggingClassifier(model, 2).fit(*members)):
+        report = privguard.audit(fitted, members, others, models=4, **QUIET)
+        assert "joint attack cannot test" in str(privguard.gate(report, max_auc=0.99, queries_only=True))
+
+
+def test_a_pipelines_components_fail_its_file_and_not_its_answers():
+    x, y = make_classification(1500, 150, n_informative=5, class_sep=2, random_state=0)
+    model = make_pipeline(PCA(10, svd_solver="full"), LogisticRegression()).fit(x[:1000], y[:1000])
+    report = privguard.audit(model, (x[:1000], y[:1000]), (x[1000:], y[1000:]), models=4, **QUIET)
+    assert report.point().file.tpr["0.01"].value > 0.9
+    assert privguard.gate(report, max_auc=0.8).outcome == "fail"
+    assert privguard.gate(report, max_auc=0.8, queries_only=True).passed
 
 
 def test_a_file_that_no_attack_reads_passes_only_as_a_service():

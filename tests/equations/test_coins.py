@@ -3,6 +3,7 @@ from scipy import sparse
 from scipy.stats import multivariate_normal
 
 from privguard.equations.coins import solve
+from privguard.equations.misfit import misfits, sketch
 from privguard.equations.systems import Equations, SparseTerms
 from privguard.stats.roc import Roc
 
@@ -34,9 +35,13 @@ def test_later_rounds_find_more_and_never_collapse():
     assert last > 0.999
 
 
-def test_noise_that_the_file_should_not_have_is_measured_and_reported():
-    assert solve(planted(800)[0]).fits
+def test_noise_that_the_file_should_not_have_is_measured_and_borne():
     equations, _, member = planted(800, noise=0.4)
-    solution = solve(equations)
-    assert not solution.fits
-    assert Roc.of(solution.refined, member).auc > 0.95
+    assert Roc.of(solve(equations).refined, member).auc > 0.95
+
+
+def test_a_sketch_tells_whether_the_sums_are_those_of_the_members():
+    equations, _, member = planted(100)
+    sketches = sketch(equations, 320)[None]
+    assert not misfits(sketches, member)
+    assert misfits(sketches, member ^ (np.arange(400) < 20))

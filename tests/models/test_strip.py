@@ -23,7 +23,7 @@ MODELS = [
     make_pipeline(StandardScaler(), RandomForestClassifier(20, min_samples_leaf=7, oob_score=True)),
     GradientBoostingClassifier(n_estimators=15),
     HistGradientBoostingClassifier(max_iter=40),
-    LGBMClassifier(n_estimators=40, verbose=-1, n_jobs=1),
+    LGBMClassifier(n_estimators=40, sigmoid=3, verbose=-1, n_jobs=1),
     XGBClassifier(n_estimators=40, n_jobs=1),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
-from privguard.attacks.membership.joint import Joint, JointGaussian
+from privguard.attacks.membership.joint import Joint, JointFile, JointGaussian
 from privguard.attacks.membership.label_only import LabelOnly
 from privguard.attacks.membership.learned import Learned, LearnedJoint
 from privguard.attacks.membership.lira import Lira, LiraOffline
@@ -16,7 +16,7 @@ from privguard.spec import parse
 
 __all__ = ["ATTACKS", "Answers", "Attack", "References", "Scorer", "parse_attacks"]
 
-_ON_FILES: list[type[Attack]] = [Joint, JointGaussian, LearnedJoint]
+_ON_FILES: list[type[Attack]] = [Joint, JointGaussian, JointFile, LearnedJoint]
 _ON_ANSWERS: list[type[Attack]] = [Loss, Shadow, Rmia, RmiaOffline, Lira, LiraOffline, Learned, LabelOnly]
 ATTACKS = Registry("privguard.attacks", Attack, [*_ON_ANSWERS, *_ON_FILES])  # type: ignore[type-abstract]
 

@@ -46,6 +46,14 @@ class JointGaussian(Joint):
     solution = "gaussian"
 
 
+class JointFile(Joint):
+    """For a linear model with other fitted parts, which its answers do not give away."""
+
+    name = "joint-file"
+    summary = "joint on all of a linear model's file, with the sums in a Pipeline's earlier steps."
+    solution = "all_parts"
+
+
 def _contrast(moments: Moments, values: np.ndarray) -> np.ndarray:
     """A likelihood ratio with one variance for both sides, since the references are few."""
     variance = (moments.sd_in**2 + moments.sd_out**2) / 2

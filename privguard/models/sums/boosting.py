@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import expit
 
-from privguard.equations.systems import Equations, LeafSums, leaf_equations, leaf_terms
-from privguard.models.sums.forests import MOST_TERMS
+from privguard.equations.systems import Equations, LeafSums, Reading, leaf_equations, leaf_terms
+from privguard.models.sums.forests import MOST_TERMS, TOO_MANY
 from privguard.models.sums.records import Records
 from privguard.tasks.logits import softmax
 
@@ -39,15 +39,22 @@ class Ensemble:
     curvature: float = 1  # the library's factor on the hessian
     subsample: float = 1  # the share of the members that each tree drew
     more: Sequence[LeafSums] = field(default_factory=list)
+    follows_rule: bool = True  # false where values are clamped or smoothed
+
+    @property
+    def is_stripped(self) -> bool:
+        return self.trees[0].counts is None and self.trees[0].hessians is None
 
 
-def boosting_equations(ensemble: Ensemble, records: Records) -> Equations:
-    first = ensemble.trees[0]
-    is_stripped = first.counts is None and first.hessians is None
-    is_exact = ensemble.subsample == 1 and not is_stripped
+def read_ensemble(ensemble: Ensemble, records: Records) -> Reading:
+    is_exact = ensemble.subsample == 1 and not ensemble.is_stripped
     parts = list(ensemble.more)
     count = terms = 0
-    whole = True
+    unread = (
+        None
+        if ensemble.follows_rule or ensemble.is_stripped
+        else "constraints or smoothing keep its leaves' values from being read"
+    )
     for part in _leaf_sums(ensemble, records):
         parts.append(part)
         count += len(part.reached)
@@ -55,16 +62,20 @@ def boosting_equations(ensemble: Ensemble, records: Records) -> Equations:
         if is_exact and count > _ENOUGH * len(records):
             break
         if terms > MOST_TERMS:
-            whole = False
+            unread = TOO_MANY
             break
-    if is_stripped:
-        return Equations(*leaf_equations(parts), "noisy", _STRIPPED, records.share, whole)
-    if not is_exact:
-        noise = records.share * (1 - ensemble.subsample) / ensemble.subsample
+    return Reading([_equations(ensemble, parts, records.share)], unread)
+
+
+def _equations(ensemble: Ensemble, parts: list[LeafSums], share: float) -> Equations:
+    if ensemble.is_stripped:
+        return Equations(*leaf_equations(parts), "noisy", _STRIPPED, share)
+    if ensemble.subsample < 1:
+        noise = share * (1 - ensemble.subsample) / ensemble.subsample
         drawn = [part._replace(stored=part.stored / ensemble.subsample) for part in parts]
-        return Equations(*leaf_equations(drawn), "noisy", noise, records.share, whole)
+        return Equations(*leaf_equations(drawn), "noisy", noise, share)
     totals = parts[len(ensemble.more)]
-    equations = Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share, whole)
+    equations = Equations(*leaf_equations(parts), "exact", _ROUNDING, share)
     return _for_share(equations, totals.stored[totals.reached].sum() / totals.terms.sum())
 
 
@@ -105,6 +116,8 @@ def _tree_sums(ensemble: Ensemble, tree: Leaves, gradients: np.ndarray, hessians
         yield LeafSums(leaf_terms(tree.reached, 1, count), tree.counts)
     if tree.hessians is not None:
         yield LeafSums(leaf_terms(tree.reached, hessians, count), tree.hessians)
+    if not (ensemble.follows_rule or ensemble.is_stripped):
+        return
     steps = tree.values / ensemble.rate
     penalties = ensemble.l2 * steps + ensemble.l1 * np.sign(steps)
     balance = gradients - steps[tree.reached] * hessians

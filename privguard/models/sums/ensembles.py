@@ -1,5 +1,6 @@
 """Each library's boosted trees, as one `Ensemble`. None stands for a kind whose sums follow another rule."""
 
+import re
 from collections.abc import Iterator
 from copy import copy
 from typing import Any
@@ -16,6 +17,7 @@ from privguard.models.sums.forests import is_stripped_tree
 from privguard.models.sums.records import Records
 
 _LIGHTGBM_SUMS = ("leaf_count", "leaf_weight")
+_LIGHTGBM_CLAMPS = ("monotone_constraints", "max_delta_step", "path_smooth", "use_quantized_grad")
 
 
 def _start(margins: np.ndarray, trees: list[Leaves]) -> np.ndarray:
@@ -33,6 +35,12 @@ def _positive_weight(records: Records, weight: float) -> np.ndarray:
 def _setting(parameters: dict[str, Any], default: float, *names: str) -> float:
     """By the first of its aliases that is set."""
     return next((float(parameters[name]) for name in names if parameters.get(name) is not None), default)
+
+
+def _constrains(setting: Any) -> bool:
+    """Whether a setting, as a number, a text, a list or a table, has any value but zero."""
+    values = list(setting.values()) if isinstance(setting, dict) else setting
+    return bool(re.search("[1-9]", str(values)))
 
 
 def xgboost_ensemble(model: Any, records: Records) -> Ensemble | None:
@@ -63,6 +71,7 @@ def xgboost_ensemble(model: Any, records: Records) -> Ensemble | None:
         l2=_setting(parameters, 1, "reg_lambda", "lambda"),
         curvature=1 if margins.shape[1] == 1 else 2,
         subsample=_setting(parameters, 1, "subsample"),
+        follows_rule=not (_constrains(parameters.get("monotone_constraints")) or parameters.get("max_delta_step")),
     )
 
 
@@ -80,7 +89,8 @@ def lightgbm_ensemble(model: Any, records: Records) -> Ensemble | None:
     lines = text.partition("\nparameters:\n")[2].splitlines()
     parameters = dict(line.strip("[]").split(": ", 1) for line in lines if line.startswith("["))
     is_plain = parameters["boosting"] == "gbdt" and parameters["data_sample_strategy"] == "bagging"
-    if not is_plain or parameters["linear_tree"] == "1" or parameters["objective"] not in ("binary", "multiclass"):
+    is_log_loss = parameters["objective"] in ("binary", "multiclass") and parameters["sigmoid"] == "1"
+    if not (is_plain and is_log_loss) or parameters["linear_tree"] == "1":
         return None
     outputs = int(header["num_class"])
     reached = model.predict(records.inputs, pred_leaf=True, num_iteration=-1).reshape(len(records), -1)
@@ -108,6 +118,7 @@ def lightgbm_ensemble(model: Any, records: Records) -> Ensemble | None:
         l2=float(parameters["lambda_l2"]),
         curvature=outputs / max(outputs - 1, 1),
         subsample=float(parameters["bagging_fraction"]) if parameters["bagging_freq"] != "0" else 1,
+        follows_rule=not any(_constrains(parameters[name]) for name in _LIGHTGBM_CLAMPS),
     )
 
 
@@ -151,7 +162,10 @@ def histogram_ensemble(model: Any, records: Records) -> Ensemble:
         leaves = numbered.predict(inputs, *categories, n_threads=1).astype(np.int32)
         trees.append(Leaves(leaves, tree.nodes["value"], None if is_stripped_histogram(model) else tree.nodes["count"]))
     start = _start(model.decision_function(records.inputs), trees)
-    return Ensemble(trees, start, model.learning_rate, records.weights(model), l2=model.l2_regularization)
+    is_free = not _constrains(model.monotonic_cst)
+    return Ensemble(
+        trees, start, model.learning_rate, records.weights(model), l2=model.l2_regularization, follows_rule=is_free
+    )
 
 
 def gradient_boosting_ensemble(model: Any, records: Records) -> Ensemble | None:

@@ -1,63 +1,132 @@
-"""Which reader suits a scikit-learn estimator."""
+"""Which reader suits each part of a scikit-learn estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.ensemble._forest import ForestClassifier
 from sklearn.linear_model._base import LinearClassifierMixin
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.tree import DecisionTreeClassifier
 
-from privguard.data import Features
-from privguard.equations.systems import Equations
+from privguard.equations.systems import Reading
 from privguard.models.boosters import LIGHTGBM, XGBOOST
 from privguard.models.contents import is_a
-from privguard.models.stages import handed_on
+from privguard.models.stages import fed_steps
 from privguard.models.sums import ensembles
-from privguard.models.sums.boosting import Ensemble, boosting_equations
-from privguard.models.sums.dense import perceptron_equations
-from privguard.models.sums.forests import forest_equations
-from privguard.models.sums.linear import heads_equations, linear_equations
-from privguard.models.sums.naive_bayes import naive_bayes_equations
+from privguard.models.sums.boosting import Ensemble, read_ensemble
+from privguard.models.sums.dense import read_perceptron
+from privguard.models.sums.forests import read_forest
+from privguard.models.sums.linear import read_discriminant, read_heads, read_linear
+from privguard.models.sums.naive_bayes import read_naive_bayes
 from privguard.models.sums.records import Records
+from privguard.models.sums.steps import read_steps
 
-Reader = Callable[[Any, Records], Equations | None]
+Reader = Callable[[Any, Records], Reading]
 _WRAPPERS = (BaseSearchCV, FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
+def _wrapped(model: Any) -> Any:
+    """The estimator that does a wrapper's work, fitted if the wrapper is."""
+    return getattr(model, "best_estimator_", getattr(model, "estimator_", model.estimator))
+
+
+def last_step(model: Any) -> Any:
+    if isinstance(model, Pipeline):
+        return last_step(model.steps[-1][1])
+    return last_step(_wrapped(model)) if isinstance(model, _WRAPPERS) else model
+
+
+def is_linear(model: Any) -> bool:
+    """Whether it is a linear model, or is made of any. It need not be fitted."""
+    last = last_step(model)
+    if isinstance(last, VotingClassifier | StackingClassifier):
+        return any(is_linear(part) for _, part in last.estimators)
+    if getattr(last, "estimator", None) is not None:
+        return is_linear(last.estimator)
+    # The calibrator's default is a linear SVM.
+    return isinstance(last, LinearClassifierMixin | CalibratedClassifierCV)
+
+
+def _unreadable(model: Any) -> Reading:
+    return Reading(unread=f"no attack can read this {type(model).__name__}")
+
+
+def _together(readings: Iterable[Reading]) -> Reading:
+    return sum(readings, Reading())
+
+
 def _boosted(read: Callable[[Any, Records], Ensemble | None]) -> Reader:
-    def equations(model: Any, records: Records) -> Equations | None:
+    def reader(model: Any, records: Records) -> Reading:
         ensemble = read(model, records)
-        return boosting_equations(ensemble, records) if ensemble else None
+        return read_ensemble(ensemble, records) if ensemble else _unreadable(model)
 
-    return equations
+    return reader
 
 
-def _one_against_the_rest(model: Any, records: Records) -> Equations | None:
-    if not all(isinstance(head, LinearClassifierMixin) for head in model.estimators_):
-        return None
+def _pipeline(model: Any, records: Records) -> Reading:
+    *steps, (last, inputs) = fed_steps(model, records.inputs)
+    return read_estimator(last, replace(records, inputs=inputs)) + read_steps(steps, records)
+
+
+def _one_against_the_rest(model: Any, records: Records) -> Reading:
     columns = records.one_hot.T[-len(model.estimators_) :]
     sides = [replace(records, one_hot=np.column_stack([1 - column, column])) for column in columns]
-    return heads_equations(list(zip(model.estimators_, sides, strict=True)), records)
+    heads = list(zip(model.estimators_, sides, strict=True))
+    if all(
+        isinstance(head, LinearClassifierMixin) and not isinstance(head, LinearDiscriminantAnalysis)
+        for head, _ in heads
+    ):
+        return read_heads(heads, records)
+    return _together(read_estimator(*head) for head in heads)
+
+
+def _one_against_one(model: Any, records: Records) -> Reading:
+    if not all(isinstance(head, LinearClassifierMixin) for head in model.estimators_):
+        return _unreadable(model)
+    pairs = zip(*np.triu_indices(len(model.classes_), 1), strict=True)
+    sides = [replace(records, one_hot=records.one_hot[:, list(pair)]) for pair in pairs]
+    return _together(read_estimator(*head) for head in zip(model.estimators_, sides, strict=True))
+
+
+def _calibrated(model: Any, records: Records) -> Reading:
+    """Each fold's estimator trained on the other folds."""
+    folds = len(model.calibrated_classifiers_)
+    seen = replace(records, members=records.members * max(folds - 1, 1) / folds)
+    return _together(read_estimator(fold.estimator, seen) for fold in model.calibrated_classifiers_)
+
+
+def _committee(model: Any, records: Records) -> Reading:
+    return _together(read_estimator(part, records) for part in model.estimators_)
 
 
 # The first that fits reads the model.
 _READERS: list[tuple[Any, Reader]] = [
-    (LinearDiscriminantAnalysis, lambda model, records: None),
-    (LinearClassifierMixin, linear_equations),
+    (Pipeline, _pipeline),
+    (_WRAPPERS, lambda model, records: read_estimator(_wrapped(model), records)),
     (OneVsRestClassifier, _one_against_the_rest),
-    (MLPClassifier, perceptron_equations),
-    ((BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB), naive_bayes_equations),
-    ((DecisionTreeClassifier, ForestClassifier), forest_equations),
+    (OneVsOneClassifier, _one_against_one),
+    (CalibratedClassifierCV, _calibrated),
+    ((VotingClassifier, StackingClassifier), _committee),
+    (LinearDiscriminantAnalysis, read_discriminant),
+    (LinearClassifierMixin, read_linear),
+    (MLPClassifier, read_perceptron),
+    ((BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB), read_naive_bayes),
+    ((DecisionTreeClassifier, ForestClassifier), read_forest),
     (HistGradientBoostingClassifier, _boosted(ensembles.histogram_ensemble)),
     (GradientBoostingClassifier, _boosted(ensembles.gradient_boosting_ensemble)),
     (XGBOOST, _boosted(ensembles.xgboost_ensemble)),
@@ -65,34 +134,7 @@ _READERS: list[tuple[Any, Reader]] = [
 ]
 
 
-def _inner(model: Any) -> Any:
-    """The estimator that does the work of a wrapper, fitted if that is. None for any other."""
-    if isinstance(model, Pipeline):
-        return model.steps[-1][1]
-    if isinstance(model, _WRAPPERS):
-        return getattr(model, "best_estimator_", getattr(model, "estimator_", model.estimator))
-    return None
-
-
-def last_step(model: Any) -> Any:
-    inner = _inner(model)
-    return model if inner is None else last_step(inner)
-
-
-def is_linear(model: Any) -> bool:
-    last = last_step(model)
-    return isinstance(
-        last_step(last.estimator) if isinstance(last, OneVsRestClassifier) else last, LinearClassifierMixin
-    )
-
-
-def estimator_equations(model: Any, inputs: Features, one_hot: np.ndarray, members: int) -> Equations | None:
-    """Those of its last step. None if no reader knows it."""
-    while (inner := _inner(model)) is not None:
-        if isinstance(model, Pipeline):
-            *_, (_, inputs) = handed_on(model, inputs)
-        model = inner
-    for kind, read in _READERS:
-        if is_a(model, kind):
-            return read(model, Records(inputs, one_hot, members))
-    return None
+def read_estimator(model: Any, records: Records) -> Reading:
+    has_every_class = len(getattr(model, "classes_", ())) == records.one_hot.shape[1]
+    reader = next((reader for kind, reader in _READERS if is_a(model, kind)), None)
+    return reader(model, records) if reader and has_every_class else _unreadable(model)

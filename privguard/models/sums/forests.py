@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from privguard.equations.systems import Equations, LeafSums, leaf_equations, leaf_terms
+from privguard.equations.systems import Equations, LeafSums, Reading, leaf_equations, leaf_terms
 from privguard.models.sums.records import Records
 
 MOST_TERMS = 2**27  # a sparse term takes 12 bytes, and is held twice
+TOO_MANY = "it has more trees than can be read for this many records"
 _ROUNDING = 1e-8
 _RESCALING = 0.01  # the noise of a sum whose scale had to be estimated
 _STRIPPED = 0.05
@@ -18,24 +19,27 @@ def is_stripped_tree(tree: Any) -> bool:
     return bool(tree.node_count > 1 and tree.n_node_samples[0] == 1)
 
 
-def forest_equations(model: Any, records: Records) -> Equations:
+def read_forest(model: Any, records: Records) -> Reading:
     """For a forest or a single tree."""
     trees = [part.tree_ for part in getattr(model, "estimators_", [model])]
     read = trees[: max(MOST_TERMS // (2 * len(records)), 1)]
+    return Reading([_equations(model, read, records)], TOO_MANY if len(read) < len(trees) else None)
+
+
+def _equations(model: Any, trees: list[Any], records: Records) -> Equations:
     reached = model.apply(records.inputs).reshape(len(records), -1).T
-    by_tree = list(zip(read, reached, strict=False))
-    whole = len(read) == len(trees)
+    by_tree = list(zip(trees, reached, strict=False))
     if any(map(is_stripped_tree, trees)):
         parts = [part for tree, leaves in by_tree for part in _shares(tree, leaves, records)]
-        return Equations(*leaf_equations(parts), "noisy", _STRIPPED, records.share, whole)
+        return Equations(*leaf_equations(parts), "noisy", _STRIPPED, records.share)
     root = trees[0]
-    if root.n_node_samples[0] == root.weighted_n_node_samples[0] == records.members:
+    if root.n_node_samples[0] == root.weighted_n_node_samples[0] == round(records.members):
         parts = [_class_counts(tree, leaves, records) for tree, leaves in by_tree]
-        return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share, whole)
+        return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share)
     # A bootstrap, class weights or members who are not among the candidates all change the sums' scale.
     parts = [part for tree, leaves in by_tree for part in _rescaled(tree, leaves, records)]
     noise = records.share if getattr(model, "bootstrap", False) else _RESCALING
-    return Equations(*leaf_equations(parts), "noisy", noise, records.share, whole)
+    return Equations(*leaf_equations(parts), "noisy", noise, records.share)
 
 
 def _class_counts(tree: Any, leaves: np.ndarray, records: Records) -> LeafSums:

@@ -1,5 +1,6 @@
 """At the optimum, a linear model's penalty balances the sum of its members' gradients."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,31 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier, RidgeClass
 from sklearn.svm import LinearSVC
 
 from privguard.data.dataset import densified
-from privguard.equations.systems import Equations, layer_equations
+from privguard.equations.systems import Equations, Reading, layer_equations
 from privguard.models.sums.dense import margin_and_gradient, network_equations
 from privguard.models.sums.records import Records
 
 _UNCONVERGED = 1e-4  # the noise that an optimizer's tolerance usually leaves
 
 
-def linear_equations(model: Any, records: Records) -> Equations:
-    return heads_equations([(model, records)], records)
+def read_linear(model: Any, records: Records) -> Reading:
+    return read_heads([(model, records)], records)
 
 
-def heads_equations(heads: list[tuple[Any, Records]], records: Records) -> Equations:
+def read_discriminant(model: Any, records: Records) -> Reading:
+    """Linear discriminant analysis is built from its classes' means."""
+    inputs = records.matrix
+    layers = [
+        (inputs - mean, records.one_hot[:, [at]], np.zeros((len(mean), 1))) for at, mean in enumerate(model.means_)
+    ]
+    return Reading([Equations(*layer_equations(layers), "exact", _UNCONVERGED, records.share, is_linear=True)])
+
+
+def read_heads(heads: list[tuple[Any, Records]], records: Records) -> Reading:
+    return Reading([replace(_equations(heads, records), is_linear=True)])
+
+
+def _equations(heads: list[tuple[Any, Records]], records: Records) -> Equations:
     """For linear models of one kind, such as one for each class, each with the records under its own labels."""
     model = heads[0][0]
     inputs = records.matrix

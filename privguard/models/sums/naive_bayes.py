@@ -7,13 +7,13 @@ from scipy import sparse
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB
 from sklearn.preprocessing import binarize
 
-from privguard.equations.systems import Equations, layer_equations, leaf_terms
+from privguard.equations.systems import Equations, Reading, layer_equations, leaf_terms
 from privguard.models.sums.records import Records
 
 _ROUNDING = 1e-8
 
 
-def naive_bayes_equations(model: Any, records: Records) -> Equations:
+def read_naive_bayes(model: Any, records: Records) -> Reading:
     inputs = records.matrix
     counts = model.class_count_[:, None]
     if isinstance(model, GaussianNB):
@@ -32,4 +32,4 @@ def naive_bayes_equations(model: Any, records: Records) -> Equations:
     ones = np.ones((len(records), 1))
     inputs = sparse.hstack([ones, inputs], format="csr") if sparse.issparse(inputs) else np.hstack([ones, inputs])
     layers = [(inputs, records.one_hot[:, [at]], row[:, None]) for at, row in enumerate(np.hstack([counts, sums]))]
-    return Equations(*layer_equations(layers), "exact", _ROUNDING, records.share)
+    return Reading([Equations(*layer_equations(layers), "exact", _ROUNDING, records.share)])

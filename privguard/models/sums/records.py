@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.class_weight import compute_class_weight
 
 from privguard.data import Features
 
@@ -14,7 +13,7 @@ from privguard.data import Features
 class Records:
     inputs: Features
     one_hot: np.ndarray  # [record, the model's class]; all 0 for a class that it never saw
-    members: int  # how many of them it trained on
+    members: float  # how many of them it trained on
 
     def __len__(self) -> int:
         return len(self.one_hot)
@@ -31,6 +30,10 @@ class Records:
 
     def weights(self, model: Any) -> np.ndarray:
         """[record, 1], from the model's `class_weight`. The candidates stand in for the members in a balanced one."""
-        labels = model.classes_[self.one_hot.argmax(axis=1)]
         rule = getattr(model, "class_weight", None)
-        return self.one_hot @ compute_class_weight(rule, classes=model.classes_, y=labels)[:, None]
+        weights = np.ones(self.one_hot.shape[1])
+        if rule == "balanced":
+            weights = len(self) / len(weights) / np.maximum(self.one_hot.sum(axis=0), 1)
+        elif rule:  # some estimators key it by the class's number
+            weights = np.array([rule.get(name, rule.get(index, 1)) for index, name in enumerate(model.classes_)])
+        return self.one_hot @ weights[:, None]

@@ -32,7 +32,7 @@ def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits)
         logits = transform(usual + rng.normal(0, 0.5, shape) + leak * inside[:, None] * np.eye(classes)[labels])
         boundary = log_odds(logits[0], labels) + rng.normal(0, 0.3, (4, RECORDS))
         task = Classification(tuple("abcd"[:classes]))
-        solved = dict.fromkeys(["gaussian", "refined"], leak * inside + noise.normal(size=RECORDS))
+        solved = dict.fromkeys(["gaussian", "refined", "all_parts"], leak * inside + noise.normal(size=RECORDS))
         distances = {Boundary(): boundary.mean(axis=0)}
         return Answers(logits[0], labels, task, logits[1:] if queries else None, distances, solved=solved)
 

@@ -5,28 +5,40 @@ import pytest
 from lightgbm import LGBMClassifier
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
+from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import (
     ExtraTreesClassifier,
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    VotingClassifier,
 )
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, MinMaxScaler, StandardScaler
+from sklearn.preprocessing import (
+    Binarizer,
+    FunctionTransformer,
+    KBinsDiscretizer,
+    MinMaxScaler,
+    QuantileTransformer,
+    StandardScaler,
+)
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 from privguard.equations.coins import solve
-from privguard.models.sums.estimators import estimator_equations, is_linear
+from privguard.models.sums.estimators import is_linear, read_estimator
+from privguard.models.sums.records import Records
 from privguard.stats.roc import Roc
 
 RECORDS = 400
@@ -40,6 +52,11 @@ EXACT = [
     make_pipeline(FunctionTransformer(sparse.csr_matrix), LogisticRegression(**TIGHT)),
     GridSearchCV(LogisticRegression(**TIGHT), {"C": [0.1]}, cv=2),
     OneVsRestClassifier(LogisticRegression(**TIGHT)),
+    OneVsRestClassifier(make_pipeline(StandardScaler(), LogisticRegression(**TIGHT))),
+    OneVsOneClassifier(LogisticRegression(**TIGHT)),
+    CalibratedClassifierCV(LogisticRegression(**TIGHT), ensemble=False),
+    VotingClassifier([("a", LogisticRegression(**TIGHT)), ("b", GaussianNB())], voting="soft"),
+    LinearDiscriminantAnalysis(),
     RidgeClassifier(10),
     LinearSVC(dual=False, **TIGHT),
     GaussianNB(),
@@ -47,6 +64,10 @@ EXACT = [
     make_pipeline(MinMaxScaler(clip=True), MultinomialNB()),
     make_pipeline(KBinsDiscretizer(3, encode="ordinal", strategy="uniform"), CategoricalNB()),
     DecisionTreeClassifier(random_state=0),
+    make_pipeline(StandardScaler(), DecisionTreeClassifier(max_depth=1)),
+    make_pipeline(PCA(3, svd_solver="full"), DecisionTreeClassifier(max_depth=1)),
+    make_pipeline(TruncatedSVD(3, algorithm="arpack"), DecisionTreeClassifier(max_depth=1)),
+    make_pipeline(Binarizer(threshold=1), TfidfTransformer(), DecisionTreeClassifier(max_depth=1)),
     ExtraTreesClassifier(5, min_samples_leaf=5, random_state=0),
     GradientBoostingClassifier(n_estimators=10, random_state=0),
     HistGradientBoostingClassifier(max_iter=10, l2_regularization=1),
@@ -58,6 +79,8 @@ BINARY = [
     LGBMClassifier(scale_pos_weight=3, **LIGHT),
     LGBMClassifier(is_unbalance=True, **LIGHT),
     XGBClassifier(n_estimators=5, scale_pos_weight=3, n_jobs=1),
+    XGBClassifier(n_estimators=10, monotone_constraints=(1,) * 80, n_jobs=1),
+    LGBMClassifier(path_smooth=10, **LIGHT),
 ]
 INEXACT = [
     RandomForestClassifier(40, min_samples_leaf=5, random_state=0),
@@ -76,11 +99,11 @@ def read(estimator, classes, on_others=False):
     )
     rows = np.flatnonzero(MEMBER) + (RECORDS if on_others else 0)
     model = clone(estimator).fit(x[rows], y[rows])
-    return estimator_equations(model, x[:RECORDS], np.eye(classes)[y[:RECORDS]], MEMBER.sum())
+    return read_estimator(model, Records(x[:RECORDS], np.eye(classes)[y[:RECORDS]], MEMBER.sum()))
 
 
-def auc(equations):
-    return Roc.of(solve(equations).refined, MEMBER).auc
+def auc(reading):
+    return Roc.of(sum(solve(part).refined for part in reading.parts), MEMBER).auc
 
 
 @pytest.mark.parametrize(
@@ -89,11 +112,12 @@ def auc(equations):
     ids=lambda value: type(value).__name__,
 )
 def test_exact_sums_hold_for_the_members_and_give_them_away(estimator, classes):
-    equations = read(estimator, classes)
-    misfit = equations.terms.apply(MEMBER[:, None] * 1.0)[:, 0] - equations.sums
-    assert equations.fit == "exact"
-    assert misfit @ misfit < 1e-6 * equations.terms.squared_norms().sum()
-    assert auc(equations) > 0.7
+    reading = read(estimator, classes)
+    for equations in reading.parts:
+        misfit = equations.terms.apply(MEMBER[:, None] * 1.0)[:, 0] - equations.sums
+        assert equations.fit == "exact"
+        assert misfit @ misfit < 1e-6 * equations.terms.squared_norms().sum()
+    assert auc(reading) > 0.7
 
 
 @pytest.mark.parametrize("estimator", INEXACT, ids=lambda value: type(value).__name__)
@@ -109,12 +133,32 @@ def test_a_model_of_other_records_reads_chance(estimator):
 
 @pytest.mark.parametrize(
     "estimator",
-    [KNeighborsClassifier(), LinearDiscriminantAnalysis(), LGBMClassifier(boosting_type="dart", **LIGHT)],
+    [KNeighborsClassifier(), LGBMClassifier(boosting_type="dart", **LIGHT)],
     ids=lambda value: type(value).__name__,
 )
 def test_a_model_with_other_sums_is_not_read(estimator):
-    assert read(estimator, 2) is None
+    assert not read(estimator, 2).parts
+    assert type(estimator).__name__ in read(estimator, 2).unread
+
+
+@pytest.mark.parametrize(
+    ("estimator", "said"),
+    [
+        (make_pipeline(QuantileTransformer(n_quantiles=50), GaussianNB()), "QuantileTransformer"),
+        (LGBMClassifier(monotone_constraints=[1] * 80, **LIGHT), "constraints"),
+    ],
+    ids=["a step", "leaves"],
+)
+def test_what_is_left_unread_is_named(estimator, said):
+    reading = read(estimator, 2)
+    assert reading.parts and said in reading.unread
+
+
+def test_a_calibrators_folds_are_read_together():
+    reading = read(CalibratedClassifierCV(LogisticRegression(**TIGHT), cv=3), 3)
+    assert len(reading.parts) == 3
+    assert auc(reading) > 0.7
 
 
 def test_which_models_are_linear():
-    assert [is_linear(model) for model in EXACT] == [True] * 8 + [False] * 10
+    assert [is_linear(model) for model in EXACT] == [True] * 13 + [False] * 14
