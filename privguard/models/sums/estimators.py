@@ -37,6 +37,7 @@ from privguard.models.sums.records import Records
 from privguard.models.sums.steps import read_steps
 
 Reader = Callable[[Any, Records], Reading]
+_NAIVE_BAYES = (BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB)
 _WRAPPERS = (BaseSearchCV, FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
@@ -59,7 +60,7 @@ def is_linear(model: Any) -> bool:
     if getattr(last, "estimator", None) is not None:
         return is_linear(last.estimator)
     # The calibrator's default is a linear SVM.
-    return isinstance(last, LinearClassifierMixin | CalibratedClassifierCV)
+    return isinstance(last, (LinearClassifierMixin, *_NAIVE_BAYES, CalibratedClassifierCV))
 
 
 def _unreadable(model: Any) -> Reading:
@@ -125,7 +126,7 @@ _READERS: list[tuple[Any, Reader]] = [
     (LinearDiscriminantAnalysis, read_discriminant),
     (LinearClassifierMixin, read_linear),
     (MLPClassifier, read_perceptron),
-    ((BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB), read_naive_bayes),
+    (_NAIVE_BAYES, read_naive_bayes),
     ((DecisionTreeClassifier, ForestClassifier), read_forest),
     (HistGradientBoostingClassifier, _boosted(ensembles.histogram_ensemble)),
     (GradientBoostingClassifier, _boosted(ensembles.gradient_boosting_ensemble)),

@@ -1,4 +1,7 @@
-"""Naive Bayes stores each class's count, and its members' sums of each feature."""
+"""Naive Bayes stores each class's count, and its members' sums of each feature.
+
+Its log-odds are linear in those features, and give away the ratios of the sums. So it counts as a linear model.
+"""
 
 from typing import Any
 
@@ -32,4 +35,4 @@ def read_naive_bayes(model: Any, records: Records) -> Reading:
     ones = np.ones((len(records), 1))
     inputs = sparse.hstack([ones, inputs], format="csr") if sparse.issparse(inputs) else np.hstack([ones, inputs])
     layers = [(inputs, records.one_hot[:, [at]], row[:, None]) for at, row in enumerate(np.hstack([counts, sums]))]
-    return Reading([Equations(*layer_equations(layers), "exact", _ROUNDING, records.share)])
+    return Reading([Equations(*layer_equations(layers), "exact", _ROUNDING, records.share, is_linear=True)])

@@ -161,4 +161,4 @@ def test_a_calibrators_folds_are_read_together():
 
 
 def test_which_models_are_linear():
-    assert [is_linear(model) for model in EXACT] == [True] * 13 + [False] * 14
+    assert [is_linear(model) for model in EXACT] == [True] * 17 + [False] * 10
