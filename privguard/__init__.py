@@ -1,4 +1,4 @@
-"""Measure what a classifier leaks about its training data, compare defenses, and gate releases."""
+"""Measure what a model leaks about its training data, compare defenses, and gate releases."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

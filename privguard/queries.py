@@ -1,5 +1,6 @@
 """The questions put to a trained model about every record. Each query's reply is cached under its `name`."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, field
@@ -14,7 +15,7 @@ from privguard.data import Features, take_rows
 from privguard.equations.coins import solve
 from privguard.equations.misfit import sketch
 from privguard.equations.systems import Reading
-from privguard.tasks import Task
+from privguard.tasks import ScoreKind, Task
 
 Arrays = dict[str, np.ndarray]
 _VALUES_AT_ONCE = 2**22
@@ -35,6 +36,9 @@ class Respondent(Protocol):
 
     @property
     def task(self) -> Task: ...
+
+    @property
+    def kind(self) -> ScoreKind: ...
 
     def scores(self, inputs: Features) -> np.ndarray: ...
 
@@ -63,11 +67,11 @@ Replies = dict[Query, Arrays]
 
 @dataclass(frozen=True)
 class Plain(Query):
-    """The records as they are: `scores` [record, output] and `decisions` [record]."""
+    """The records as they are: `scores` [record, output], `decisions` [record], and the model's `kind`."""
 
     def ask(self, model: Respondent, records: Candidates) -> Arrays:
         scores = model.scores(records.inputs)
-        return {"scores": scores, "decisions": model.decisions(records.inputs, scores)}
+        return {"scores": scores, "decisions": model.decisions(records.inputs, scores), "kind": np.array(model.kind)}
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,37 @@ class Noise(Query):
         inputs = records.inputs
         noise = np.random.default_rng(0).random((self.count, *inputs.shape[1:]), np.float32)
         return {"scores": model.scores(noise.astype(inputs.dtype, copy=False))}
+
+
+@dataclass(frozen=True)
+class Swapped(Query):
+    """`signal` [row, donor]: how well each record's label is fitted when some of its inputs are a donor's.
+
+    `places` are columns of the inputs, and `rows` and `donors` are indices of records.
+    """
+
+    places: tuple[int, ...]
+    donors: tuple[int, ...]
+    rows: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return f"swapped-{hashlib.sha256(repr(self).encode()).hexdigest()[:32]}"
+
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+        rows = np.array(self.rows)
+        inputs = take_rows(records.inputs, rows)
+        signals = []
+        for donor in self.donors:
+            given = take_rows(records.inputs, np.full(len(rows), donor))
+            swapped = inputs.copy()
+            for place in self.places:
+                if isinstance(swapped, pd.DataFrame):
+                    swapped.isetitem(place, given.iloc[:, place])
+                else:
+                    swapped[:, place] = given[:, place]
+            signals.append(model.task.signal(model.scores(swapped), records.labels[rows]))
+        return {"signal": np.column_stack(signals).astype(np.float32)}
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from privguard.experiment.answer_checks import answer_checks
 from privguard.experiment.description import describe
 from privguard.experiment.evaluate import Evaluation, evaluate
 from privguard.experiment.evidence import Evidence
-from privguard.experiment.from_model import from_model
 from privguard.experiment.from_predictions import from_predictions
 from privguard.experiment.risk_table import risk_table
-from privguard.experiment.subgroups import subgroups
+from privguard.experiment.routes import gather_evidence
 from privguard.files import PRIVATE, check_folder, claim
 from privguard.progress import Progress
 from privguard.rendering.folder import REPORT_FILES, write_report
@@ -36,8 +35,9 @@ def audit(
     """Attack a trained model, check the audit itself, and return the report.
 
     `target` is a fitted estimator, a torch module, a bundle, or the path of one. `members` and `non_members` are
-    paths, DataFrames with `label=`, (X, y) pairs or torch Datasets. `options` are the command's. With `out=`, the
-    report folder is written, and the risk of each record under its private/.
+    paths, DataFrames with `label=`, (X, y) pairs, torch Datasets or DataLoaders. Without `non_members`, the recipe
+    is audited. `options` are the command's. With `out=`, the report folder is written, and the risk of each record
+    under its private/.
     """
     settings = AuditSettings.gather(
         config, {"target": target, "members": members, "non_members": non_members, **options}
@@ -56,14 +56,21 @@ def _audit(settings: AuditSettings) -> MembershipResult:
         if settings.predictions:
             evidence = from_predictions(settings, settings.predictions)
         else:
-            evidence = from_model(settings, progress)
+            evidence = gather_evidence(settings, progress)
         progress.stage("Attacking")
         game = evidence.game
-        by = [subgroups(column) for column in evidence.by]
         evaluation = evaluate(
-            game, evidence.fleet, evidence.stack, evidence.suite, settings.fprs, settings.headline_fpr, by
+            game,
+            evidence.fleet,
+            evidence.stack,
+            evidence.suite,
+            settings.fprs,
+            settings.headline_fpr,
+            evidence.yardstick,
         )
         checks = [*answer_checks(game, evaluation, evidence.shares_weights), *evidence.checks]
+    released = evidence.released
+    point = evaluation.point.model_copy(update=released.point if released else None)
     report = MembershipResult(
         format=FORMAT,
         kind="audit",
@@ -77,10 +84,13 @@ def _audit(settings: AuditSettings) -> MembershipResult:
         checks=checks,
         skipped=evidence.suite.skipped,
         artifact=artifact,
-        points=[evaluation.point],
+        points=[point],
         fpr=settings.headline_fpr,
         references=len(game.member) - 1,
+        route="recipe" if released else "hold-out",
+        **evidence.yardstick.recorded(game.dataset.labels),
         has_file=evidence.has_file,
+        searched=evidence.searched,
         beyond_queries=evidence.beyond_queries,
     )
     report = report.model_copy(update={"summary": audit_summary(report)})
@@ -93,4 +103,9 @@ def _private_files(evidence: Evidence, evaluation: Evaluation, fpr: float) -> di
     if evaluation.strongest is None or evaluation.exposed is None:
         return {}
     columns = evidence.by if evidence.person is None else [evidence.person, *evidence.by]
-    return {RISK_TABLE: risk_table(evidence.game, evaluation.strongest.values[0], evaluation.exposed, fpr, columns)}
+    scores, real = evaluation.strongest.values[0], None
+    if evidence.released:
+        if evidence.released.scores is None:
+            return {}
+        scores, real = evidence.released.scores
+    return {RISK_TABLE: risk_table(evidence.game, scores, evaluation.exposed, fpr, columns, real)}

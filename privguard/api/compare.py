@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 
 from privguard.api.results import MembershipResult
-from privguard.data import Dataset, Encoder, load_dataset
+from privguard.data import Dataset, Encoder
+from privguard.data.intake import input_columns
 from privguard.defenses import parse_defenses
 from privguard.experiment.description import describe
 from privguard.experiment.game import check_models, deal
 from privguard.experiment.recipes import default_sweep, plain_recipe
-from privguard.experiment.setup import choose_intake, learner_and_inputs
+from privguard.experiment.secrets import SecretColumn
+from privguard.experiment.setup import choose_intake, learner_and_inputs, load_records, with_user_function
 from privguard.experiment.size_limits import check_answers
+from privguard.experiment.subgroups import by_columns
 from privguard.experiment.sweep import Sweep
+from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import local_device
 from privguard.files import check_folder, claim
 from privguard.models import Blueprint
@@ -29,6 +33,8 @@ from privguard.tasks import task_of
 from privguard.training.job import Corpus
 from privguard.verdict.artifact import mark_unfinished
 from privguard.verdict.tradeoff import best_tradeoff, best_within
+
+_NOT_PASSED_ON = {"data", "seed", "out", "progress", "models", "attack"}
 
 
 def compare(
@@ -51,26 +57,27 @@ def _compare(settings: CompareSettings, y: Any) -> MembershipResult:
     policy = settings.limits()
     device = local_device(settings)
     blueprint = Blueprint.of(settings.model, settings.hidden)
-    if policy and policy.fpr not in settings.fprs:
-        settings = settings.model_copy(update={"fpr": [policy.fpr, *settings.fpr]})
+    settings = settings.measuring_for(policy)
     if settings.out:
         check_folder(settings.out, REPORT_FILES)
     with Progress(settings.progress) as progress:
-        reading: dict[str, Any] = settings.reading() | {"records": settings.records, "seed": settings.seed}
-        dataset = load_dataset(settings.data, y, own_model=not blueprint.built_in, **reading)
-        task = task_of(dataset)
+        dataset = load_records(settings, settings.data, y, blueprint, records=settings.records, seed=settings.seed)
+        task = task_of(dataset, blueprint.built_in)
+        yardstick = Yardstick.choose(task, dataset.labels, settings.metric, by_columns(dataset, settings.by))
         check_answers(settings.models, len(dataset), task.outputs, settings.augment)
         intake = choose_intake(blueprint, dataset, settings.augment, progress.note)
         game = deal(intake.dataset, task, settings.models, settings.seed)
         encoder = Encoder.fit(dataset.inputs, game.aside) if intake.encoded else None
         learner, inputs = learner_and_inputs(blueprint, intake, game.dataset, encoder, task)
-        corpus = Corpus(
-            inputs, game.dataset.labels, task, np.flatnonzero(game.validation), device, np.flatnonzero(game.aside)
-        )
+        learner = with_user_function(learner, settings)
+        validation, aside = np.flatnonzero(game.validation), np.flatnonzero(game.aside)
+        corpus = Corpus(inputs, game.dataset.labels, task, validation, device, aside, dataset.groups)
         plain = plain_recipe(settings, learner, corpus, game.size)
         if not settings.defense:
             stacks = parse_defenses(["none", *default_sweep(plain, learner, corpus, progress.note)])
-        sweep = Sweep(game, learner, corpus, plain, stacks, settings)
+        columns = input_columns(inputs, intake.layout, encoder)
+        secrets = [SecretColumn.prepare(column, dataset, columns, game) for column in settings.secret]
+        sweep = Sweep(game, learner, corpus, plain, stacks, settings, yardstick, secrets)
         if settings.out:
             mark_unfinished(settings.out)
         points, ran_on = sweep.run(progress)
@@ -90,6 +97,7 @@ def _compare(settings: CompareSettings, y: Any) -> MembershipResult:
         points=points,
         fpr=settings.headline_fpr,
         references=settings.models - 2,
+        **yardstick.recorded(dataset.labels),
     )
     report = _conclude(report, policy, settings, dataset)
     if settings.out:
@@ -104,13 +112,13 @@ def _conclude(
     defense, summary = best_within(report, policy) if policy else best_tradeoff(report, settings.queries_only)
     command = None
     if defense and report.command:
-        shared = settings.model_fields_set & TrainSettings.model_fields.keys() - {"data", "seed", "out", "progress"}
+        shared = settings.model_fields_set & TrainSettings.model_fields.keys() - _NOT_PASSED_ON
         recorded = settings.recorded()
         options = {name: value for name, value in recorded.items() if name in shared}
         point = report.point(defense)
         # The defaults follow the number of records, and `train` has more of them. DP-SGD picks its own batches.
         pinned = ["epochs"] if point.guarantee else ["epochs", "batch_size"]
-        options |= {name: point.recipe[name] for name in pinned if name in point.recipe}
+        options |= {name: point.recipe[name] for name in pinned if name in point.recipe and not settings.train_fn}
         if dataset.group and point.guarantee:
             options |= {"group": dataset.group, "one_row_per_person": True}
         command = command_line("train", [recorded["data"]], options | {"defense": defense})

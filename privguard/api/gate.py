@@ -5,32 +5,46 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from privguard.errors import InputError
 from privguard.report.reading import AnyReport, load_report, report_file
 from privguard.report.schema import Report
 from privguard.settings.policy import Policy
-from privguard.verdict.artifact import UNFINISHED, check_artifact
+from privguard.verdict.artifact import UNFINISHED, check_artifact, content_hash
 from privguard.verdict.findings import Finding, Verdict
+from privguard.verdict.formats import RECORD_FILES, record_files, withdraw_verdicts, write_verdict
 from privguard.verdict.gate import judge
+from privguard.verdict.record import record
 
 Place = str | PathLike[str]
 
 
 def gate(
-    report: AnyReport | Place, *, policy: Place | None = None, artifact: Place | None = None, **limits: Any
+    report: AnyReport | Place,
+    *,
+    policy: Place | None = None,
+    artifact: Place | None = None,
+    out: Place | None = None,
+    **limits: Any,
 ) -> Verdict:
     """Hold a report, or the one in a folder, to limits such as `max_tpr="10%"` or to a `policy` file.
 
     `artifact` is the model file being released; a report made for another file is refused. The verdict's `file`
-    says which file was checked, or why none was.
+    says which file was checked, or why none was. With `out=`, verdict.html and verdict.json are written there.
     """
+    files = {} if out is None else record_files(Path(out))
+    if out is not None and files.keys() != RECORD_FILES.keys():
+        raise InputError(f"{out} holds a verdict.html or verdict.json that is not privguard's. Choose another --out.")
+    withdraw_verdicts(files)
     rules = Policy.gather(policy, limits)
-    unfinished = False
+    stored = None
     if not isinstance(report, Report):
-        unfinished = (report_file(report).parent / UNFINISHED).exists()
-        report = load_report(report)
+        stored = report_file(report)
+        report = load_report(stored)
     file = check_artifact(report, None if artifact is None else Path(artifact))
-    verdict = replace(judge(report, rules), file=file)
-    if unfinished:
+    verdict = judge(report, rules)
+    verdict = replace(verdict, file=file, record=record(report, rules, content_hash(stored) if stored else None))
+    if stored and (stored.parent / UNFINISHED).exists():
         stale = Finding("report", "undecided", "a later run into this folder did not finish. Run it again.")
-        return replace(verdict, findings=(*verdict.findings, stale))
+        verdict = replace(verdict, findings=(*verdict.findings, stale))
+    write_verdict(verdict, files)
     return verdict

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from privguard.errors import InputError
-from privguard.files import write_files
+from privguard.files import BUNDLE, write_files
 from privguard.paths import shareable
 from privguard.rendering.folder import image_files, render_files
 from privguard.rendering.plots.style import styled
@@ -34,7 +34,13 @@ def plot(*reports: str | PathLike[str], out: str | PathLike[str] | None = None) 
 
 
 def _shared_chart(files: Sequence[Path]) -> dict[str, bytes]:
-    named = [(name, load_report(file)) for name, file in zip(_names(files), files, strict=True)]
+    """An audit goes by the name of its model's file, if no other has that name."""
+    reports = list(map(load_report, files))
+    names = [Path(report.artifact.path).name if report.artifact else None for report in reports]
+    named = [
+        (audited if audited and audited != BUNDLE and names.count(audited) == 1 else name, report)
+        for audited, name, report in zip(names, _names(files), reports, strict=True)
+    ]
     updates = [(name, report) for name, report in named if isinstance(report, UpdatesReport)]
     others = [(name, report) for name, report in named if isinstance(report, MembershipReport)]
     if updates and others:

@@ -4,38 +4,48 @@ import hashlib
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from privguard.api.audit import audit
+from privguard.api.gate import gate
 from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import assign_roles
-from privguard.bundle.manifest import FORMAT, MANIFEST, Manifest
+from privguard.bundle.manifest import FORMAT, MANIFEST, LabelScale, Manifest
 from privguard.bundle.private_folder import SPLIT_FILES, split_files
 from privguard.bundle.statement import privacy_statement
 from privguard.bundle.statistics import Statistics, learn_plainly, learn_privately
-from privguard.data import Dataset, load_dataset, units
+from privguard.data import Dataset, units
 from privguard.data.declared import Declared
 from privguard.data.intake import Intake
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.experiment.brokenness import brokenness
-from privguard.experiment.recipes import defended_recipe, plain_recipe
+from privguard.experiment.recipes import defended_recipe, pilot_within, plain_recipe, sets_epochs
 from privguard.experiment.serving import Service, defender_queries, fit_states
-from privguard.experiment.setup import choose_intake, learner_and_inputs
+from privguard.experiment.setup import choose_intake, learner_and_inputs, load_records, with_user_function
+from privguard.experiment.subgroups import by_columns
+from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import ask
 from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, claim, write_files
 from privguard.models import Blueprint, Predictor
 from privguard.progress import Progress
 from privguard.queries import Plain
-from privguard.report.text import percents
+from privguard.report.metrics import Metric
 from privguard.report.versions import versions
+from privguard.settings.policy import Policy
 from privguard.settings.train import TrainSettings
 from privguard.stats.estimate import non_members_needed
-from privguard.tasks import task_of
+from privguard.tasks import Regression, task_of
 from privguard.training.job import Corpus, Job, choose_device
 from privguard.training.recipe import PrivacyPlan, Recipe
+from privguard.verdict.findings import Verdict
 
+AUDIT = "audit"  # the folder beside the bundle
+_FOR_THE_AUDIT = ["model", "train_fn", "by", "secret", "metric", "attack", "models", "fpr", "seed", "device"]
+_FOR_THE_AUDIT += ["cache_dir", "no_cache", "scheduler"]
 # Shows what a defense does before any record is read.
 _ANY_RECIPE = Recipe(size=100, epochs=1, batch_size=64, lr=1e-3)
 
@@ -44,15 +54,28 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
     """Train one model under `defense=` and return its bundle. With `out=`, write it and the records for its audit.
 
     `data` and `options` are as for `compare`. Under DP-SGD all randomness comes from the system, and `seed` is unused.
+    Given any of the gate's limits, it audits and gates the bundle too, and sets its `verdict`.
     """
     settings = TrainSettings.gather(config, {"data": data, **options})
     if settings.out:
         check_folder(settings.out, [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in bundle_files())], BUNDLE_MANIFEST)
-    with claim(settings.out), Progress(settings.progress) as progress:
-        bundle, dataset, roles = _train(settings, y, progress)
-        if settings.out:
-            _write(bundle, dataset, roles, settings.out)
-    return bundle
+    policy = settings.limits()
+    if settings.secret and not policy:
+        raise InputError("train audits only when it is given limits. Add --max-gain for the --secret.")
+    settings = settings.measuring_for(policy)
+    with claim(settings.out), TemporaryDirectory() as scratch:
+        with Progress(settings.progress) as progress:
+            bundle, dataset, roles = _train(settings, y, progress)
+        folder = settings.out or Path(scratch)
+        if settings.out or policy:
+            _write(bundle, dataset, roles, folder)
+        return replace(bundle, verdict=_audit_and_gate(folder, settings, policy)) if policy else bundle
+
+
+def _audit_and_gate(folder: Path, settings: TrainSettings, policy: Policy) -> Verdict:
+    options = {name: getattr(settings, name) for name in _FOR_THE_AUDIT if getattr(settings, name)}
+    audit(folder, out=folder / AUDIT, trust_pickle=True, progress=settings.progress, **options)
+    return gate(folder / AUDIT, artifact=folder, out=folder / AUDIT, **policy.model_dump(exclude_defaults=True))
 
 
 def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle, Dataset, np.ndarray]:
@@ -67,7 +90,8 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
     if settings.schema_file and not plan:
         raise InputError("--schema-file is for dp-sgd, where what is learned from the data has a price.")
 
-    dataset = load_dataset(settings.data, y, own_model=not blueprint.built_in, **settings.reading())
+    dataset = load_records(settings, settings.data, y, blueprint)
+    by = by_columns(dataset, settings.by)
     if plan and dataset.is_table:  # how a table is read must be learned privately too
         intake = Intake(dataset, encoded=True)
         progress.note(*intake.notes())
@@ -79,9 +103,12 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
     known = _statistics(intake, roles, plan, declared, settings, progress)
     if plan and dataset.is_table and not blueprint.built_in:
         intake, known = _unscaled(blueprint, intake, known)
-    task = task_of(known.dataset)
+    task = known.task(member, blueprint.built_in)
+    yardstick = Yardstick.choose(task, known.dataset.labels, settings.metric, by)
     learner, inputs = learner_and_inputs(blueprint, intake, known.dataset, known.encoder, task)
-    corpus = Corpus(inputs, known.dataset.labels, task, np.flatnonzero(roles == "validation"), device)
+    learner = with_user_function(learner, settings)
+    validation = np.flatnonzero(roles == "validation")
+    corpus = Corpus(inputs, known.dataset.labels, task, validation, device, groups=dataset.groups)
     recipe = defended_recipe(stack, plain_recipe(settings, learner, corpus, known.size), learner, corpus)
     if (recipe.privacy is None) != (plan is None) or _reads_outsiders(stack, recipe) != validates:
         raise InputError(f"What {stack} does depends on the data, so it cannot be stated in a bundle.")
@@ -93,12 +120,18 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
         f"Training {learner.name} on {member.sum():,} records, with {held_out.sum():,} held out for the audit"
     )
     job = Job(np.flatnonzero(member), None if plan else int(rng.integers(2**63)))
+    owners = units(known.dataset)
+    if not plan:
+        recipe = learner.settled(
+            corpus, recipe, pilot_within(yardstick, corpus, job, owners, sets_epochs(settings, corpus))
+        )
     predictor = learner.fit(corpus, recipe, job, progress.advance)
     # Under a guarantee an output defense is shown no record, whatever it says of itself.
     shown = np.zeros_like(member) if plan else member
     service = _serve(predictor, stack, corpus, shown)
-    utility = task.utility(service.decisions()[None], corpus.labels, member[None], held_out[None], units(known.dataset))
-    progress.note(f"Accuracy on the held-out records: {percents(utility.accuracy)}")
+    _note_utility(
+        yardstick.measure([service], corpus.labels, member[None], held_out[None], owners), yardstick, progress
+    )
 
     manifest = Manifest(
         format=FORMAT,
@@ -107,15 +140,24 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
         label=dataset.label,
         classes=list(known.dataset.classes),
         outputs=list(range(task.outputs)) if predictor.columns is None else predictor.columns.tolist(),
+        label_scale=LabelScale(center=task.center, spread=task.spread) if isinstance(task, Regression) else None,
         encoder=known.encoder,
         layout=intake.layout,
         text=intake.text,
         recipe=recipe,
+        train_fn=learner.train_fn is not None,
         defense=str(stack),
         privacy=privacy_statement(recipe.privacy, known, stack, settings, declared),
         versions=versions(),
     )
     return Bundle(manifest, learner, predictor, service.states), known.dataset, roles
+
+
+def _note_utility(measured: dict[str, Any], yardstick: Yardstick, progress: Progress) -> None:
+    metric = Metric(yardstick.metric)
+    progress.note(f"{metric.title} on the held-out records: {metric.estimate(measured['utility'].get(metric.name))}")
+    for group in measured["by_group"]:
+        progress.note(f"  where {group.column} is {group.name}: {metric.estimate(group.utility.get(metric.name))}")
 
 
 def _one_stack(settings: TrainSettings) -> Stack:

@@ -13,14 +13,15 @@ import safetensors.numpy
 from privguard.bundle.manifest import MANIFEST, Manifest, read_manifest
 from privguard.bundle.rows import read_rows
 from privguard.data import Dataset, Features, match_names
-from privguard.data.intake import Intake
+from privguard.data.intake import Intake, input_columns
 from privguard.data.names import listed
 from privguard.defenses import Stack, State, parse_defenses
 from privguard.errors import InputError
 from privguard.models import FAMILIES, Blueprint, Learner, Predictor, built_in_models
 from privguard.models.adoption import Adopted
-from privguard.tasks import Classification
+from privguard.tasks import Classification, Regression, Task
 from privguard.verdict.artifact import bundle_folder, content_hash
+from privguard.verdict.findings import Verdict
 
 DEFENSE = "defense.safetensors"
 
@@ -38,6 +39,7 @@ class Bundle:
     learner: Learner
     predictor: Predictor
     states: Mapping[str, State]
+    verdict: Verdict | None = None  # the gate's, if `train` was given limits
 
     @property
     def model(self) -> Any:
@@ -84,24 +86,34 @@ class Bundle:
         dataset = self.predictor.task.aligned(dataset, member, classes, ())
         if unknown := dataset.classes[len(classes) :]:
             raise InputError(f"The bundle does not know the classes {listed(unknown)}.")
-        return Adopted(self.predictor, self.learner, *self._take_in(dataset))
+        dataset, inputs = self._take_in(dataset)
+        columns = input_columns(inputs, self.manifest.layout, self.manifest.encoder)
+        return Adopted(self.predictor, self.learner, dataset, inputs, columns)
 
-    def predict_proba(self, rows: Any) -> np.ndarray:
-        """Defended answers [record, class]."""
+    def _answers(self, dataset: Dataset) -> np.ndarray:
         task = self.predictor.task
-        dataset = read_rows(rows, self.manifest)
         if not len(dataset):
             return np.zeros((0, task.outputs))
         scores = self.predictor.scores(self._take_in(dataset)[1])
+        if not self.stack.outputs:
+            return task.exact_answers(scores, self.predictor.kind)
         return self.stack.answer(task.answers(scores), np.random.default_rng(), self.states)
 
+    def predict_proba(self, rows: Any) -> np.ndarray:
+        """Defended answers [record, class]."""
+        if self.manifest.label_scale:
+            raise InputError("This bundle predicts numbers, and has no probabilities. Call predict.")
+        return self._answers(read_rows(rows, self.manifest))
+
     def predict(self, rows: Any) -> np.ndarray:
-        """The model's own decisions or, behind an output defense, the class of each defended answer."""
+        """The model's own decisions or, behind an output defense, those of the defended answers."""
         dataset = read_rows(rows, self.manifest)
         if self.stack.outputs or not len(dataset):
-            return self.classes[self.predictor.task.decide(self.predict_proba(rows))]
-        inputs = self._take_in(dataset)[1]
-        return self.classes[self.predictor.decisions(inputs, self.predictor.scores(inputs))]
+            decisions = self.predictor.task.decide_from(self._answers(dataset))
+        else:
+            inputs = self._take_in(dataset)[1]
+            decisions = self.predictor.decisions(inputs, self.predictor.scores(inputs))
+        return decisions if self.manifest.label_scale else self.classes[decisions]
 
     def files(self) -> dict[str, bytes]:
         """The bundle's files by name, the manifest last."""
@@ -131,11 +143,17 @@ def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = F
     family = next((family for family in FAMILIES if family.bundle_file in manifest.files), None)
     if family is None:
         raise InputError(f"{folder} holds no model of a family that this privguard knows.")
-    task = Classification(tuple(manifest.classes))
+    task = _task(manifest)
     fresh = _blueprint(manifest, model).learner(manifest.shape, task.outputs) if family.needs_factory else None
     learner, trained = family.like(family.read(folder / family.bundle_file, trust_pickle), fresh)
     states = _read_states(folder / DEFENSE) if DEFENSE in manifest.files else {}
     return Bundle(manifest, learner, learner.predictor(trained, task, np.array(manifest.outputs)), states)
+
+
+def _task(manifest: Manifest) -> Task:
+    if scale := manifest.label_scale:
+        return Regression(scale.center, scale.spread, standardised=manifest.model in built_in_models())
+    return Classification(tuple(manifest.classes))
 
 
 def _blueprint(manifest: Manifest, model: Any) -> Blueprint:

@@ -58,8 +58,9 @@ def _check_copies(dataset: Dataset, settings: TrainSettings) -> None:
         remedy += " without --group"
     if ids:
         remedy += f", and --drop {listed(ids)},"
+    part = "the data" if dataset.is_continuous else f"the class '{dataset.classes[label]}'"
     raise InputError(
-        f"dp-sgd protects one row, and the class '{dataset.classes[label]}' has {sizes.sum():,} rows but only "
+        f"dp-sgd protects one row, and {part} has {sizes.sum():,} rows but only "
         f"{len(sizes):,} different ones. Chance does not explain that: they look like copies, as oversampling leaves "
         f"them, so there is no guarantee per person. {remedy} to keep the first of each set of copies. "
         "If identical rows are different people, write distinct_people = true in a --schema-file."

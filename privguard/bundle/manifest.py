@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Final, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from privguard.data import Encoder
 from privguard.data.intake import Layout
@@ -25,6 +25,13 @@ class PrivacyStatement(Node):
     text: str
 
 
+class LabelScale(Node):
+    """Of a regressor's label. The built-in networks and the output defenses work in these deviations."""
+
+    center: float
+    spread: float = Field(gt=0)
+
+
 class Manifest(Node):
     """Records pass through the `encoder` and the `layout`, where there are any. Otherwise the model reads them."""
 
@@ -34,10 +41,12 @@ class Manifest(Node):
     label: str | None
     classes: list[str]
     outputs: list[int]  # the class of each of the model's outputs
+    label_scale: LabelScale | None = None  # in regression, which has no classes
     encoder: Encoder | None
     layout: Layout | None = None
     text: str | None = None  # the column that a model of texts reads
     recipe: Recipe
+    train_fn: bool = False  # a function of the user's did the training, in place of the recipe
     defense: str
     privacy: PrivacyStatement
     versions: dict[str, str]

@@ -22,7 +22,7 @@ SPLIT_FILES += [f"{PRIVATE}/{side}.{kind}" for side in ("members", "non-members"
 
 def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict[str, bytes]:
     """`roles` [record] holds "member", "non-member", or another word for records that the audit must not use."""
-    names = np.array(dataset.classes)[dataset.labels]
+    names = dataset.labels if dataset.is_continuous else np.array(dataset.classes)[dataset.labels]
     label = dataset.label or "privguard label"
     suffix = "parquet" if dataset.is_table else "npz"
     records = dataset.features
@@ -50,7 +50,7 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
     return {f"{PRIVATE}/{name}": content for name, content in (files | {_INDEX: json.dumps(index).encode()}).items()}
 
 
-def read_split(bundle: Path) -> tuple[Dataset, np.ndarray]:
+def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
     """The records beside a bundle's folder, and the mask of its members."""
     folder = bundle.resolve().parent / PRIVATE
     if not (folder / _INDEX).is_file():
@@ -60,5 +60,5 @@ def read_split(bundle: Path) -> tuple[Dataset, np.ndarray]:
         if index["bundle"] != content_hash(bundle / MANIFEST):
             raise InputError(f"The records in {folder} belong to another bundle. Give --members and --non-members.")
     sides = (folder / f"{side}.{index['suffix']}" for side in ("members", "non-members"))
-    dataset, member = load_split(*sides, label=index["label"], group=index["group"])
+    dataset, member = load_split(*sides, label=index["label"], group=index["group"], task=task)
     return replace(dataset, name=index["name"]), member

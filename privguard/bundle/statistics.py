@@ -16,10 +16,12 @@ from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.progress import Progress
 from privguard.settings.train import TrainSettings
+from privguard.tasks import Regression, Task, task_of
 from privguard.tasks.class_order import relabel
 from privguard.training.recipe import PrivacyPlan
 
 _FEWEST_TO_NAME = 5  # a category with fewer persons is not written into a bundle
+_FEWEST_LONE_LABELS = 10
 ENCODER_DELTA = 1e-7
 _ENCODER_EPSILON = 1.0
 
@@ -33,6 +35,12 @@ class Statistics:
     size: int
     epsilon: float = 0.0
     delta: float = 0.0
+    label: Numeric | None = None  # in regression, its center and scale if they were learned privately
+
+    def task(self, member: np.ndarray, built_in: bool) -> Task:
+        if self.label:
+            return Regression(self.label.center, self.label.scale, standardised=built_in)
+        return task_of(self.dataset.take(np.flatnonzero(member)), built_in)
 
 
 def _as_read(dataset: Dataset, encoder: Encoder) -> Dataset:
@@ -84,6 +92,14 @@ def _check_declared_classes(declared: Declared) -> None:
         raise InputError(f"Among numbered classes, '{min(unclear)}' may mean that a label is missing. Rename it.")
 
 
+def _check_task(dataset: Dataset, declared: Declared, settings: TrainSettings) -> None:
+    """One record must not decide the task. With so many lone labels, no neighbour is accepted for classification."""
+    if settings.task or not dataset.is_continuous:
+        return
+    if declared.classes or (np.unique(dataset.labels, return_counts=True)[1] == 1).sum() < _FEWEST_LONE_LABELS:
+        raise InputError("Under dp-sgd these labels may not decide the task. Give --task regression or classification.")
+
+
 def learn_privately(
     intake: Intake,
     held_out: np.ndarray,
@@ -96,6 +112,7 @@ def learn_privately(
 
     dataset = intake.dataset
     _check_declared_classes(declared)
+    _check_task(dataset, declared, settings)
     epsilon = 0.99 * (plan.budget or _ENCODER_EPSILON)
     delta = min(plan.delta, ENCODER_DELTA)
     # Copies may differ in their ids. The model must not see those, or it would show which copy came first.
@@ -106,7 +123,7 @@ def learn_privately(
         found = private_statistics(sample, declared, budget, settings.holdout, settings.decimal)
     else:
         found = private_classes(sample, declared, budget)
-    labels, lacking = relabel(dataset, found.classes)
+    labels, lacking = (dataset.labels, []) if dataset.is_continuous else relabel(dataset, found.classes)
     if lacking:
         raise InputError(
             f"The classes {listed(lacking)} are not declared, and are too rare to name under this budget. List every "
@@ -123,5 +140,5 @@ def learn_privately(
     size = max(round(found.records * (1 - settings.holdout) / settings.holdout), 50)
     dataset = replace(dataset, labels=labels, classes=found.classes, left_out=public.left_out)
     return Statistics(
-        _as_read(dataset, found.encoder) if found.encoder else dataset, found.encoder, size, epsilon, delta
+        _as_read(dataset, found.encoder) if found.encoder else dataset, found.encoder, size, epsilon, delta, found.label
     )

@@ -1,5 +1,6 @@
 """`privguard gate`"""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +10,11 @@ from typer.core import TyperCommand
 from privguard.cli.flags import given, with_flags
 from privguard.errors import InputError, unknown
 from privguard.paths import shareable, without_folders
+from privguard.report.text import printable
 from privguard.settings.flag import Flag, Panel
 from privguard.settings.policy import Policy, PolicyFile
 from privguard.verdict.findings import Verdict
-from privguard.verdict.formats import FORMATS, withdraw_verdicts, write_verdict
+from privguard.verdict.formats import FORMATS, RECORD_FILES, record_files, withdraw_verdicts, write_verdict
 
 
 @with_flags(Policy)
@@ -24,8 +26,11 @@ def gate(
         Flag(Panel.LIMITS, "FILE", "The model being released. A report for another is refused.", before="queries_only"),
     ] = None,
     format: Annotated[
-        str, Flag(Panel.OUTPUT, "NAME", "What to print: text (the default), json, junit or markdown.")
+        str, Flag(Panel.OUTPUT, "NAME", "What to print: text (the default), json, junit, markdown or html.")
     ] = "text",
+    out: Annotated[
+        Path | None, Flag(Panel.OUTPUT, "DIR", "Gets verdict.html and verdict.json; the report's folder by default.")
+    ] = None,
     json: Annotated[Path | None, Flag(Panel.OUTPUT, "FILE", "Also write the verdict as JSON.")] = None,
     junit: Annotated[Path | None, Flag(Panel.OUTPUT, "FILE", "Also write it as JUnit XML.")] = None,
     markdown: Annotated[
@@ -38,21 +43,32 @@ def gate(
     Example: privguard gate privguard-audit --max-tpr 10% --fpr 1% --artifact model.skops
     """
     files = given({"json": json, "junit": junit, "markdown": markdown})
+    out = out or _beside(report)
     withdraw_verdicts(files)
+    withdraw_verdicts(record_files(out) if out else {})
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     try:
         from privguard.api.gate import gate
 
-        verdict = gate(report, policy=policy, artifact=artifact, **given(limits))
+        verdict = gate(report, policy=policy, artifact=artifact, out=out, **given(limits))
     except Exception as error:
         cause = str(error) if isinstance(error, InputError) else f"the gate crashed with {type(error).__name__}."
         cause = without_folders(cause, filter(None, [report, policy, artifact]))
         write_verdict(Verdict.not_reached(shareable(report), cause), files)
         raise
     write_verdict(verdict, files)
+    if out and format == "text":
+        echo(printable(f"The record is {out / RECORD_FILES['html']}"))
     echo(FORMATS[format](verdict))
     return verdict.exit_code
+
+
+def _beside(report: Path) -> Path | None:
+    """The report's own folder, if it has one in which the record can be written."""
+    folder = report.parent if report.name in ("report.json", "report.html") else report
+    is_free = (folder / "report.json").is_file() and record_files(folder).keys() == RECORD_FILES.keys()
+    return folder if is_free and os.access(folder, os.W_OK) else None
 
 
 class GateCommand(TyperCommand):
@@ -67,4 +83,6 @@ class GateCommand(TyperCommand):
             lenient = self.context_class(self, resilient_parsing=True, ignore_unknown_options=True)
             super().parse_args(lenient, args)
             withdraw_verdicts({name: Path(file) for name, file in lenient.params.items() if name in FORMATS and file})
+            if folder := lenient.params.get("out") or lenient.params.get("report"):
+                withdraw_verdicts(record_files(Path(folder)))
             raise

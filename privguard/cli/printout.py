@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from privguard.rendering import tables
+from privguard.rendering import tables, utility_tables
 from privguard.rendering.cells import Table
 from privguard.rendering.prose import all_checks
 from privguard.rendering.terminal import make_console, print_table
@@ -23,8 +23,10 @@ def print_membership(report: MembershipReport, folder: Path) -> None:
     first = report.points[0]
     shown = [tables.main_table(report, with_auc=len(list(first.views())) < _CROWDED)]
     if report.kind == "audit" and not first.broken:
+        shown.append(utility_tables.overall_table(report))
         shown.append(tables.attack_table(report, first))
         shown += tables.breakdown_tables(report, first, _MOST_SUBGROUPS)
+    shown += [*utility_tables.headline_group_tables(report), *tables.secret_tables(report)]
     checks = all_checks(report)
     console = make_console()
     _print_results(console, shown, checks)

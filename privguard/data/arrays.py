@@ -1,9 +1,8 @@
-"""Arrays, tensors, .npz files and torch datasets."""
+"""Arrays, tensors and .npz files."""
 
 import io
 import zipfile
 import zlib
-from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from privguard.data.tables import frame_source
 from privguard.errors import InputError
 
 
-def _to_numpy(value: Any, what: str) -> np.ndarray:
+def to_numpy(value: Any, what: str) -> np.ndarray:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
@@ -34,13 +33,13 @@ def _to_numpy(value: Any, what: str) -> np.ndarray:
 
 def label_column(y: Any, records: int) -> pd.Series:
     """One label per record, from a vector, a single column, or one-hot rows."""
-    values = _to_numpy(y, "y")
+    values = to_numpy(y, "y")
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
         values = values.argmax(axis=1)
     if values.ndim != 1:
-        raise InputError(f"y has shape {values.shape}. Give one class label per record.")
+        raise InputError(f"y has shape {values.shape}. Give one label per record.")
     if len(values) != records:
         raise InputError(f"X has {records:,} records but y has {len(values):,}. Give one label per record.")
     labels = pd.Series(values.astype(np.float32) if values.dtype == np.float16 else values.tolist())
@@ -69,7 +68,7 @@ def array_source(name: str, x: Any, y: Any) -> Source:
     if _is_texts(x):
         texts = pd.Series(list(x), name=getattr(x, "name", None) or "text")
         return frame_source(name, texts.to_frame(), label_column(y, len(texts)))
-    features = _to_numpy(x, name)
+    features = to_numpy(x, name)
     if features.ndim not in (2, 3, 4) or not features.size:
         raise InputError(
             f"{name} has shape {features.shape}. Give X as [record, feature], [record, height, width], "
@@ -134,19 +133,3 @@ def npz_bytes(x: Features, y: np.ndarray) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, y=y, **arrays)
     return buffer.getvalue()
-
-
-def torch_source(dataset: Any) -> Source:
-    """A torch Dataset of (x, y), read once: a random transform is frozen at one draw."""
-    name = type(dataset).__name__
-    # Indexing by position, because a map-style dataset need not raise IndexError at its end.
-    items = dataset if hasattr(dataset, "__iter__") else map(dataset.__getitem__, range(len(dataset)))
-    xs, ys = [], []
-    for item in items:
-        if not isinstance(item, tuple | list) or len(item) != 2:
-            raise InputError(f"The items of {name} are not (x, y) pairs. Wrap it so that they are.")
-        xs.append(_to_numpy(item[0], name))
-        ys.append(_to_numpy(item[1], name))
-        if len(xs) % 256 == 1:  # asking for the free memory takes longer than reading an item
-            check_size(name, max(len(xs), length_hint(dataset)), *xs[0].shape)
-    return array_source(name, xs, ys)

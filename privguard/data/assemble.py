@@ -9,7 +9,7 @@ from scipy.sparse import issparse, vstack
 
 from privguard.data.columns import Column, find_column, find_person, person_numbers, sort_columns, splits_persons
 from privguard.data.dataset import Dataset, Features
-from privguard.data.labels import has_label, index_classes
+from privguard.data.labels import has_label, index_classes, label_numbers, looks_continuous
 from privguard.data.names import listed, match_names, name_key, spelling
 from privguard.data.source import Source
 from privguard.data.values import is_text, typed, typed_table
@@ -22,31 +22,39 @@ def assemble(
     group: Column | None,
     drop: Column | Iterable[Column],
     decimal: str | None,
+    task: str | None,
 ) -> tuple[Dataset, np.ndarray]:
-    """The dataset, and for each record the position of its source."""
+    """The dataset, and for each record the position of its source. With no `task`, the labels decide."""
     drop = [drop] if isinstance(drop, str | int) else list(drop)
     tables = [isinstance(source.features, pd.DataFrame) for source in sources]
     if all(tables):
-        return _from_tables(sources, label, group, drop, decimal)
+        return _from_tables(sources, label, group, drop, decimal, task)
     if any(tables):
         raise InputError("Of the members and the non-members, only one is a table. Give both in one form.")
-    if group is not None or drop or (label is not None and name_key(label) != "y"):
+    if group is not None or drop or (label is not None and name_key(label) != "y" and not sources[0].has_keys):
         raise InputError(f"--label, --group and --drop name columns of a table; {_name(sources)} is not one.")
-    return _dataset(sources, _joined_arrays(sources), None)
+    return _dataset(sources, _joined_arrays(sources), None, decimal, task)
 
 
 def _name(sources: Sequence[Source]) -> str:
     return " + ".join(dict.fromkeys(source.name for source in sources))
 
 
-def _dataset(sources: Sequence[Source], features: Features, label: str | None) -> tuple[Dataset, np.ndarray]:
+def _dataset(
+    sources: Sequence[Source], features: Features, label: str | None, decimal: str | None, task: str | None
+) -> tuple[Dataset, np.ndarray]:
     name = _name(sources)
     sides = np.repeat(np.arange(len(sources)), [source.features.shape[0] for source in sources])
     published = sources[0].classes if sources[0].classes == sources[-1].classes else ()
     spelled = pd.concat([source.labels for source in sources], ignore_index=True)
     what = f"The label '{label}'" if label else f"The label of {name}"
-    labels, classes, notes = index_classes(spelled, what, published)
-    if len(sources) == 2 and not np.intersect1d(labels[sides == 0], labels[sides == 1]).size:
+    classes: tuple[str, ...] = ()
+    notes: list[str] = []
+    if task == "regression" or (task is None and looks_continuous(spelled)):
+        labels = label_numbers(spelled, what, decimal)
+    else:
+        labels, classes, notes = index_classes(spelled, what, published)
+    if classes and len(sources) == 2 and not np.intersect1d(labels[sides == 0], labels[sides == 1]).size:
         raise InputError(
             f"The members and the non-members have no class in common ({listed(classes)}). "
             "Spell the labels alike in both."
@@ -57,7 +65,12 @@ def _dataset(sources: Sequence[Source], features: Features, label: str | None) -
 
 
 def _from_tables(
-    sources: Sequence[Source], label: Column | None, group: Column | None, drop: list[Column], decimal: str | None
+    sources: Sequence[Source],
+    label: Column | None,
+    group: Column | None,
+    drop: list[Column],
+    decimal: str | None,
+    task: str | None,
 ) -> tuple[Dataset, np.ndarray]:
     # Numbers count the columns of the first source as it stands, before any is removed.
     first, last = sources[0].features, sources[-1].features
@@ -75,7 +88,7 @@ def _from_tables(
 
     sources = [_labelled(source, label, [title for title in dropped if title != group]) for source in sources]
     table, cells = _joined_tables(sources, _name(sources), decimal)
-    dataset, sides = _dataset(sources, table, label)
+    dataset, sides = _dataset(sources, table, label, decimal, task)
     notes = list(dataset.notes)
     if group is None and (group := find_person(table, sides)):
         notes.append(f"'{group}' looks like a person's id and repeats. If it is not, use --group or --drop.")
@@ -106,7 +119,7 @@ def _labelled(source: Source, label: Column | None, dropped: list[str]) -> Sourc
     if source.labels is None:
         if label is None:
             raise InputError(
-                f"Name the class column of {source.name} with --label, by name or by number from 1. "
+                f"Name the label column of {source.name} with --label, by name or by number from 1. "
                 f"Its columns: {listed(table.columns, 30)}."
             )
         title = find_column(table, label, "--label")

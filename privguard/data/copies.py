@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from privguard.data.dataset import Dataset
-from privguard.data.identity import row_hashes
+from privguard.data.identity import row_hashes, twins
 
 _EXCESS = 50  # by Markov's inequality, chance gives one record in 50 this many times its expected twins
 _COPIED_SHARE = 0.05  # of a class; that is well above one in 50
@@ -24,11 +24,10 @@ class Twins:
         inputs = dataset.inputs
         table = inputs.iloc if isinstance(inputs, pd.DataFrame) else inputs.reshape(len(inputs), -1)
         width = int(np.prod(inputs.shape[1:]))
-        self.ids = pd.factorize(row_hashes(inputs))[0] * len(dataset.classes) + dataset.labels
-        self.ids = pd.factorize(self.ids)[0]  # [record]
+        self.ids = twins(dataset)  # [record]
         _, self.first, self.sizes = np.unique(self.ids, return_index=True, return_counts=True)  # [set]
-        self.labels = dataset.labels[self.first]
-        self._cells = [self.labels]  # [column, set]
+        self._cells = [dataset.labels[self.first]]  # [column, set]
+        self.labels = np.zeros(len(self.first), int) if dataset.is_continuous else self._cells[0]  # [set]
         if len(self.sizes) < len(dataset):
             for block in np.array_split(np.arange(width), min(width, _BLOCKS)):
                 hashes = row_hashes(table[:, block[0] : block[-1] + 1])

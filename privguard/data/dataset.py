@@ -41,7 +41,7 @@ class Dataset:
 
     name: str
     features: Features
-    labels: np.ndarray  # [record], indices into `classes`
+    labels: np.ndarray  # [record], indices into `classes`, or floats where there are none
     classes: tuple[str, ...]
     label: str | None = None  # the class column of a table
     left_out: tuple[str, ...] = ()  # columns of `features` that the model does not see
@@ -60,6 +60,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the label is a number to predict, and not a class."""
+        return bool(self.labels.dtype.kind == "f")
 
     @property
     def is_images(self) -> bool:

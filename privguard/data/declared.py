@@ -31,6 +31,7 @@ class DeclaredColumn(BaseModel):
 
 class Declared(Options):
     classes: list[str | int] = []
+    label: DeclaredColumn | None = None  # in regression, its range
     columns: dict[str, DeclaredColumn] = {}
     distinct_people: bool = False  # identical rows are different people, not copies
 

@@ -63,9 +63,14 @@ def row_hashes(features: Features) -> np.ndarray:
     return hashes
 
 
+def label_bits(labels: np.ndarray) -> np.ndarray:
+    """uint64 [record], for classes and numbers alike."""
+    return _float_bits(labels) if labels.dtype.kind == "f" else labels.astype(np.uint64)
+
+
 def twins(dataset: Dataset) -> np.ndarray:
     """An id [record] from 0 in order of first appearance, shared by records with the same inputs and label."""
-    return pd.factorize(row_hashes(dataset.visible) + _mix(dataset.labels.astype(np.uint64)))[0]
+    return pd.factorize(row_hashes(dataset.visible) + _mix(label_bits(dataset.labels)))[0]
 
 
 def joined(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
@@ -112,6 +117,6 @@ def fingerprint(dataset: Dataset) -> str:
     else:
         digest.update(features.dtype.str.encode())
         digest.update(np.ascontiguousarray(features).data)
-    for numbers in (dataset.labels, dataset.groups):
-        digest.update(b"none" if numbers is None else np.asarray(numbers, np.int64).tobytes())
+    digest.update(label_bits(dataset.labels).tobytes())
+    digest.update(b"none" if dataset.groups is None else np.asarray(dataset.groups, np.int64).tobytes())
     return digest.hexdigest()

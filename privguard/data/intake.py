@@ -89,6 +89,15 @@ class Intake:
         return features if wanted is None else features[wanted]
 
 
+def input_columns(inputs: Features, layout: Layout | None, encoder: Encoder | None = None) -> list[str]:
+    """For each column of a model's inputs, the column of the table that it comes from."""
+    if encoder:
+        return [column.name for column in encoder.columns for _ in range(column.width)]
+    if layout:
+        return layout.columns or []
+    return list(map(str, inputs.columns)) if isinstance(inputs, pd.DataFrame) else []
+
+
 def array_intakes(dataset: Dataset) -> Iterator[Intake]:
     """The arrays that the records can be handed over as, the one nearest to what the user gave first."""
     features = dataset.features

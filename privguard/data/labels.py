@@ -1,4 +1,4 @@
-"""From labels as they were spelled to a class list and indices into it."""
+"""From labels as they were spelled to numbers, or to a class list and indices into it."""
 
 from collections import Counter
 
@@ -7,11 +7,12 @@ import pandas as pd
 
 from privguard.data.limits import MAX_CLASSES
 from privguard.data.names import listed, name_key, spelling, usual_spellings
-from privguard.data.values import MISSING, as_floats
+from privguard.data.values import MISSING, NUMBER, as_floats, distinct_text, is_text, parse_numbers
 from privguard.errors import InputError
 
 # These can be real outcomes, so they count as missing only among numbers.
 MAYBE_MISSING = frozenset({"none", "unknown", "missing", "-", "--"})
+_MOST_FRACTIONS = 20  # a few numbers such as 0.5 or 2.5 may be grades
 
 
 def has_label(labels: pd.Series) -> np.ndarray:
@@ -21,12 +22,55 @@ def has_label(labels: pd.Series) -> np.ndarray:
     return ~text.isin(MISSING if numeric else MISSING - MAYBE_MISSING).to_numpy()
 
 
+def _are_too_varied(distinct: np.ndarray, records: int) -> bool:
+    """To be classes. `distinct` holds each label as a number, or NaN."""
+    fractions = np.isfinite(distinct).all() and (distinct % 1).any()
+    return len(distinct) > _MOST_FRACTIONS and (fractions or 2 * len(distinct) > records)
+
+
+def looks_continuous(labels: pd.Series) -> bool:
+    distinct = labels.drop_duplicates()
+    if len(distinct) <= _MOST_FRACTIONS or distinct.dtype.kind in "mM":
+        return False
+    readings = _readings(distinct).values() if is_text(distinct) else [as_floats(distinct)]
+    numbers = np.unique(next(iter(readings), []))
+    return len(numbers) > MAX_CLASSES or _are_too_varied(numbers, len(labels))
+
+
+def _readings(labels: pd.Series) -> dict[str, np.ndarray]:
+    """The texts as numbers, by each decimal mark under which all of them are."""
+    codes, text = distinct_text(labels)
+    parsed = {mark: np.asarray(parse_numbers(text, mark), np.float64)[codes] for mark in NUMBER}
+    return {mark: numbers for mark, numbers in parsed.items() if not np.isnan(numbers).any()}
+
+
+def label_numbers(labels: pd.Series, what: str, decimal: str | None) -> np.ndarray:
+    """Where the decimal mark is in doubt they are refused, so one record never changes how another is read."""
+    readings = _readings(labels) if is_text(labels) else dict.fromkeys(NUMBER, as_floats(labels))
+    mark = decimal or (_certain_mark(labels, what, set(readings)) if is_text(labels) and readings else ".")
+    if mark not in readings or not np.isfinite(readings[mark]).all():
+        raise InputError(f"{what} must be a finite number for every record, since the task is regression.")
+    if not np.ptp(readings[mark]):
+        raise InputError(f"{what} has only one value.")
+    return readings[mark]
+
+
+def _certain_mark(labels: pd.Series, what: str, possible: set[str]) -> str:
+    text = labels.astype("str")
+    has_comma, has_point = (text.str.contains(mark, regex=False) for mark in ",.")
+    if possible == {"."} or ("." in possible and not has_comma.any()):
+        return "."
+    if possible == {","} and not (has_point & ~has_comma).any():
+        return ","
+    raise InputError(f"{what} may have a decimal comma or a decimal point. Give --decimal ',' or --decimal '.'")
+
+
 def index_classes(
     labels: pd.Series, what: str, published: tuple[str, ...] = ()
 ) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
     """Class indices, class names, and notes. `what` names the labels in messages."""
     codes, values = pd.factorize(labels)
-    advice = "privguard audits classifiers: name a column of classes, or put the values into a few bins."
+    advice = "Name a column of classes, or give --task regression for a column of numbers."
     if len(values) > 4 * MAX_CLASSES:  # no mix of spellings brings this under the limit
         raise _too_many(what, len(values), advice)
     names = [spelling(value) for value in values]
@@ -43,8 +87,7 @@ def index_classes(
         raise InputError(f"{what} has only one class, '{classes[0]}'. At least two are needed.")
     if len(classes) > MAX_CLASSES:
         raise _too_many(what, len(classes), advice)
-    fractions = np.isfinite(numbers).all() and (numbers % 1).any()
-    if len(classes) > 20 and (fractions or 2 * len(classes) > len(labels)):
+    if _are_too_varied(numbers, len(labels)):
         raise InputError(
             f"{what} has {len(classes):,} different values in {len(labels):,} records, so it looks "
             f"continuous or like an identifier. {advice}"

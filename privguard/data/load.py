@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from privguard.data.arrays import array_source, label_column, npz_source, torch_source
+from privguard.data.arrays import array_source, label_column, npz_source
 from privguard.data.assemble import assemble
 from privguard.data.builtin import DATASETS, builtin_source
 from privguard.data.columns import Column
@@ -18,6 +18,7 @@ from privguard.data.images import image_sources
 from privguard.data.names import listed
 from privguard.data.source import Source
 from privguard.data.tables import frame_source, table_source
+from privguard.data.torch_data import torch_source
 from privguard.errors import InputError, unknown
 
 
@@ -33,6 +34,7 @@ def load_dataset(
     seed: int = 0,
     header: int | None = None,
     decimal: str | None = None,
+    task: str | None = None,
     own_model: bool = False,
 ) -> Dataset:
     """Read a dataset's name, a table, an .npz, an image folder, arrays, a DataFrame or a torch Dataset.
@@ -44,7 +46,7 @@ def load_dataset(
     if records is not None and records < 2:
         raise InputError(f"--records must be at least 2, not {records}.")
     found = _read(source if y is None else (source, y), label, data_dir, header, shrink=not own_model)
-    dataset, _ = assemble([found], label, group, drop, decimal)
+    dataset, _ = assemble([found], label, group, drop, decimal, task)
     if not own_model:
         check_encodable(dataset)
     return _described(dataset if records is None else _subset(dataset, records, seed))
@@ -60,15 +62,16 @@ def load_split(
     data_dir: str | Path | None = None,
     header: int | None = None,
     decimal: str | None = None,
+    task: str | None = None,
     shrink: bool = True,
 ) -> tuple[Dataset, np.ndarray]:
     """Both sources as one Dataset, members first, and the mask [record] of the members. `shrink` is for photos."""
-    pair = (members, non_members)
+    pair = [members] if non_members is None else [members, non_members]
     if all(map(_is_folder, pair)):
         found: Sequence[Source] = image_sources([Path(side).expanduser() for side in pair], shrink)
     else:
         found = [_read(side, label, data_dir, header, shrink) for side in pair]
-    dataset, sides = assemble(found, label, group, drop, decimal)
+    dataset, sides = assemble(found, label, group, drop, decimal, task)
     return _described(dataset), sides == 0
 
 
@@ -113,7 +116,7 @@ def _read(source: Any, label: Column | None, data_dir: str | Path | None, header
     if hasattr(source, "shape"):
         raise InputError("An array needs its labels: give y, or the pair (X, y).")
     if hasattr(source, "__iter__") or (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
-        return torch_source(source)
+        return torch_source(source, label)
     raise InputError(
         f"Cannot read data from {type(source).__name__}. Give a path, (X, y), a DataFrame or a torch Dataset."
     )
@@ -138,14 +141,22 @@ def _described(dataset: Dataset) -> Dataset:
     if len(dataset) < dataset.records_read:
         count = f"a random {count} of {dataset.records_read:,}"
     shape = " x ".join(f"{size:,}" for size in dataset.features.shape[1:])
-    counts = np.bincount(dataset.labels, minlength=len(dataset.classes))
-    shown = listed((f"{name} ({size:,})" for name, size in zip(dataset.classes, counts, strict=True)), 10)
     notes = [
         f"{dataset.name}: {count} " + (f"images of {shape}" if dataset.is_images else f"records, {shape} features"),
-        (f"Label '{dataset.label}', " if dataset.label else "") + f"{len(counts):,} classes: {shown}",
+        *_label_notes(dataset),
     ]
-    if rare := [name for name, size in zip(dataset.classes, counts, strict=True) if size < 10]:
-        notes.append(f"Classes with under 10 records: {listed(rare)}")
     if dataset.groups is not None:
         notes.append(f"Grouped by '{dataset.group}': {dataset.groups.max() + 1:,} people, each kept together")
     return replace(dataset, notes=(*notes, *dataset.notes))
+
+
+def _label_notes(dataset: Dataset) -> list[str]:
+    named = f"Label '{dataset.label}', " if dataset.label else ""
+    if dataset.is_continuous:
+        return [f"{named}numbers from {dataset.labels.min():g} to {dataset.labels.max():g}, so this is regression"]
+    counts = np.bincount(dataset.labels, minlength=len(dataset.classes))
+    shown = listed((f"{name} ({size:,})" for name, size in zip(dataset.classes, counts, strict=True)), 10)
+    notes = [f"{named}{len(counts):,} classes: {shown}"]
+    if rare := [name for name, size in zip(dataset.classes, counts, strict=True) if size < 10]:
+        notes.append(f"Classes with under 10 records: {listed(rare)}")
+    return notes

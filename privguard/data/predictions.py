@@ -1,6 +1,7 @@
 """Saved outputs of a model from any framework, and of its reference models."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,12 +9,15 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from privguard.data.labels import label_numbers
 from privguard.data.names import listed, match_names, name_key, spelling
 from privguard.data.tables import read_table
 from privguard.errors import InputError, blame
 
 _COLUMN = re.compile(
-    r"(?:ref(?:erence)?_?(?P<model>\d+)_)?(?:(?P<member>member)|(?P<kind>probability|prob|p|logit)_(?P<name>.+))", re.I
+    r"(?:ref(?:erence)?_?(?P<model>\d+)_)?"
+    r"(?:(?P<member>member)|(?P<number>prediction)|(?P<kind>probability|prob|p|logit)_(?P<name>.+))",
+    re.I,
 )
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
@@ -21,14 +25,14 @@ _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no
 @dataclass(frozen=True, eq=False)
 class Outputs:
     values: np.ndarray  # [model, record, class]
-    kind: Literal["probabilities", "logits"]
+    kind: Literal["probabilities", "logits"]  # a regressor's predictions count as logits
     member: np.ndarray  # [model, record]
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
     labels: np.ndarray
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # none in regression
     target: Outputs  # of one model
     references: Outputs | None
     extras: pd.DataFrame  # the other per-record columns, for --group and --by
@@ -40,13 +44,13 @@ def read_predictions(path: Path, header: int | None = None, decimal: str | None 
         if path.suffix.lower() == ".npz"
         else _from_table(read_table(path, header=header, decimal=decimal), path)
     )
-    shape = len(found.labels), len(found.classes)
+    shape = len(found.labels), len(found.classes) or 1
     for who, outputs in (("target", found.target), ("reference", found.references)):
         if outputs and (outputs.values.shape[1:] != shape or outputs.member.shape != outputs.values.shape[:2]):
             raise InputError(
                 f"In {path}, "
                 f"the {who} outputs have shape {outputs.values.shape[who == 'target' :]} and their membership "
-                f"{outputs.member.shape[who == 'target' :]}, for {shape[0]:,} labels and {shape[1]} classes."
+                f"{outputs.member.shape[who == 'target' :]}, for {shape[0]:,} labels and {shape[1]} outputs."
             )
     if found.references and not (found.references.values < np.inf).all():  # minus infinity is the log of a zero
         raise InputError(f"In {path}, some reference outputs are missing or not finite.")
@@ -64,13 +68,16 @@ def _membership(values: np.ndarray, name: str) -> np.ndarray:
     return np.array([_TRUTHS[name_key(value)] for value in distinct], bool)[codes].reshape(values.shape)
 
 
-def _outputs(values: np.ndarray, is_logit: bool, member: np.ndarray, name: str) -> Outputs:
+def _outputs(values: np.ndarray, kind: str, member: np.ndarray, name: str) -> Outputs:
     """`values` are [model, record, class], or [model, record] or [model, record, 1] for the second of two classes."""
     with blame(f"{name} must be numbers"):
         values = values if values.dtype.kind == "f" else values.astype(np.float64)
     if values.ndim not in (2, 3) or not values.size:
         raise InputError(f"{name} must have one row per record and one column per class.")
     values = values.reshape(*values.shape[:2], -1)
+    if kind == "predictions":
+        return Outputs(values, "logits", member)
+    is_logit = kind == "logits"
     if values.shape[2] == 1:
         values = np.concatenate([np.zeros_like(values) if is_logit else 1 - values, values], axis=2)
     finite = values[np.isfinite(values)]
@@ -79,39 +86,53 @@ def _outputs(values: np.ndarray, is_logit: bool, member: np.ndarray, name: str) 
     return Outputs(values, "logits" if is_logit else "probabilities", member)
 
 
+def _numbers(labels: pd.Series, path: Path) -> np.ndarray:
+    """Classes would be read as numbers without a word, and an attack on predicted classes is weak."""
+    if labels.nunique() <= 2:
+        raise InputError(f"In {path}, the labels are classes. Give probabilities or logits, not predictions.")
+    return label_numbers(labels, f"In {path}, the label", None)
+
+
 def _from_npz(path: Path) -> Predictions:
     with blame(f"Cannot read {path}"), np.load(path) as file:
         arrays = {name.lower(): file[name] for name in file.files}
 
+    is_regression = "predictions" in arrays and not {"logits", "probabilities"} & arrays.keys()
+
     def outputs(prefix: str) -> Outputs:
         kind = "logits" if f"{prefix}logits" in arrays else "probabilities"
+        kind = "predictions" if is_regression else kind
         for name in ("labels", f"{prefix}member", prefix + kind):
             if name not in arrays:
                 wanted = f"{name} or {prefix}logits" if name.endswith("probabilities") else name
                 raise InputError(f"{path} has no array named {wanted}. It has: {listed(arrays)}.")
         values, member = arrays[prefix + kind], _membership(arrays[f"{prefix}member"], f"{prefix}member")
-        return _outputs(
-            *((values, kind == "logits", member) if prefix else (values[None], kind == "logits", member[None])),
-            prefix + kind,
-        )
+        if not prefix:
+            values, member = values[None], member[None]
+        return _outputs(values, kind, member, prefix + kind)
 
     target, labels = outputs(""), arrays["labels"]
+    references = outputs("reference_") if any(name.startswith("reference") for name in arrays) else None
+    extras = pd.DataFrame({name: array for name, array in arrays.items() if array.shape == labels.shape})
+    if is_regression:
+        return Predictions(_numbers(pd.Series(labels.ravel()), path), (), target, references, extras)
     classes = target.values.shape[2]
     if labels.ndim != 1 or labels.dtype.kind not in "biuf" or not np.isin(labels, np.arange(classes)).all():
         raise InputError(f"In {path}, labels must be one class index per record, from 0 to {classes - 1}.")
-    references = outputs("reference_") if any(name.startswith("reference") for name in arrays) else None
-    extras = pd.DataFrame({name: array for name, array in arrays.items() if array.shape == labels.shape})
     return Predictions(labels.astype(np.int64), tuple(map(str, range(classes))), target, references, extras)
 
 
 def _from_table(table: pd.DataFrame, path: Path) -> Predictions:
     scores: dict[str | None, dict[str, pd.Series]] = {}
     members: dict[str | None, np.ndarray] = {}
+    numbers: dict[str | None, pd.Series] = {}
     kinds = set()
     for title, column in table.items():
         found = _COLUMN.fullmatch(re.sub(r"\s+", "_", str(title)))
         if found and found["member"]:
             members[found["model"]] = _membership(column.to_numpy(), f"Column '{title}'")
+        elif found and found["number"]:
+            numbers[found["model"]] = column
         elif found:
             scores.setdefault(found["model"], {})[found["name"]] = column
             kinds.add((found["model"] is None, found["kind"].lower() == "logit"))
@@ -120,9 +141,12 @@ def _from_table(table: pd.DataFrame, path: Path) -> Predictions:
                 f"Cannot place the column '{title}' of {path}. Name it like reference_1_probability_CLASS."
             )
     label = next((at for at in match_names(["label", "labels"], table.columns) if at is not None), None)
+    if label is not None and not scores and None in numbers and members.keys() == numbers.keys():
+        return _regression(_numbers(table.iloc[:, label], path), numbers, members, table)
     if label is None or None not in members or None not in scores:
         raise InputError(
-            f"{path} needs the columns label, member, and probability_CLASS or logit_CLASS for each class. "
+            f"{path} needs the columns label, member, and probability_CLASS or logit_CLASS for each class, "
+            "or for regression each model's prediction. "
             f"It has: {listed(table.columns)}."
         )
     if members.keys() != scores.keys() or len(kinds) > 1 + (len(members) > 1):
@@ -149,11 +173,21 @@ def _from_table(table: pd.DataFrame, path: Path) -> Predictions:
             if None in order:
                 raise InputError(f"In {path}, reference {model} lacks a score column for some class.")
             stacked.append(np.column_stack([values[at] for at in order if at is not None]))
-        return _outputs(
-            np.stack(stacked), (models == [None], True) in kinds, np.stack([members[m] for m in models]), "The scores"
-        )
+        kind = "logits" if (models == [None], True) in kinds else "probabilities"
+        return _outputs(np.stack(stacked), kind, np.stack([members[model] for model in models]), "The scores")
 
     others = [model for model in members if model is not None]
     return Predictions(
         np.array(places)[codes], tuple(classes), outputs([None]), outputs(list(others)) if others else None, table
     )
+
+
+def _regression(
+    labels: np.ndarray, numbers: dict[str | None, pd.Series], members: dict[str | None, np.ndarray], table: pd.DataFrame
+) -> Predictions:
+    def outputs(models: Sequence[str | None]) -> Outputs:
+        values, member = (np.stack([by_model[model] for model in models]) for by_model in (numbers, members))
+        return _outputs(values, "predictions", member, "The predictions")
+
+    others = [model for model in members if model is not None]
+    return Predictions(labels, (), outputs([None]), outputs(others) if others else None, table)

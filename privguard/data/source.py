@@ -17,3 +17,4 @@ class Source:
     classes: tuple[str, ...] = ()  # a published class list, in its published order
     notes: tuple[str, ...] = ()
     given: Given | None = None
+    has_keys: bool = False  # its items may be dicts, in which --label names a key

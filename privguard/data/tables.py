@@ -8,18 +8,17 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from privguard.data.header import find_header
 from privguard.data.limits import check_size
 from privguard.data.names import listed, spelling
 from privguard.data.rows import Row, delimited_rows, workbook_rows
 from privguard.data.source import Source
+from privguard.data.typed_files import READERS
 from privguard.data.values import typed_table
-from privguard.errors import InputError
+from privguard.errors import InputError, blame
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_PARQUET = {".parquet", ".pq"}
 
 
 def read_table(path: str | Path, *, header: int | None = None, decimal: str | None = None) -> pd.DataFrame:
@@ -31,8 +30,10 @@ def read_table(path: str | Path, *, header: int | None = None, decimal: str | No
 def table_source(path: Path, header: int | None = None, hints: Collection[str] = ()) -> Source:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
-    if path.suffix.lower() in _PARQUET:
-        return frame_source(path.name, _parquet(path))
+    if path.suffix.lower() in READERS:
+        kind, read = READERS[path.suffix.lower()]
+        with blame(f"Cannot read {path} as {kind}"):
+            return frame_source(path.name, read(path))
     rows = workbook_rows(path) if path.suffix.lower() in _WORKBOOKS else delimited_rows(path)
     head = list(islice(rows, 1000))
     if not head:
@@ -76,17 +77,6 @@ def frame_source(name: str, frame: pd.DataFrame, labels: pd.Series | None = None
     """A table that has its types already. Its values stay as they are, as a model fitted on it saw them."""
     check_size(name, *frame.shape)
     return Source(name, frame.set_axis(_unique(map(spelling, frame.columns)), axis=1).reset_index(drop=True), labels)
-
-
-def _parquet(path: Path) -> pd.DataFrame:
-    try:
-        with pq.ParquetFile(path) as file:
-            check_size(path.name, file.metadata.num_rows, file.metadata.num_columns)
-            frame = file.read().to_pandas(date_as_object=False)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"Cannot read {path} as Parquet: {error}") from error
-    # A named index is often the person's id.
-    return frame.reset_index([name for name in frame.index.names if name and name not in frame])
 
 
 def _ends_in_footer(table: pd.DataFrame) -> bool:

@@ -56,7 +56,7 @@ class OutputDefense(Defense):
 
     @abstractmethod
     def answer(self, probabilities: np.ndarray, rng: np.random.Generator, state: State) -> np.ndarray:
-        """What the service returns for true probabilities [..., class]."""
+        """What the service returns for true probabilities [..., class], or for a regressor's answers [..., 1]."""
 
     def undo(self, answers: np.ndarray) -> np.ndarray:
         """What an attacker who knows this defense can rebuild of the true probabilities."""

@@ -11,8 +11,7 @@ from privguard.defenses.base import OutputDefense, State
 
 class OutputNoise(OutputDefense):
     name = "output-noise"
-    summary = "Adds fresh noise to each probability, then clips and renormalises. Repeating a query undoes it."
-    task = "classification"
+    summary = "Adds fresh noise to each probability, or to a standardised prediction. Repeating a query undoes it."
 
     scale: float = Field(0.1, gt=0, le=1000, description="half-width of uniform noise, or deviation of Gaussian")
     distribution: Literal["uniform", "gaussian"] = Field("uniform", description="uniform or gaussian")
@@ -25,6 +24,8 @@ class OutputNoise(OutputDefense):
         noisy = rng.uniform(-1, 1, shape) if self.distribution == "uniform" else rng.standard_normal(shape)
         noisy *= self.scale
         noisy += probabilities
+        if shape[-1] == 1:  # a regressor's
+            return noisy
         np.clip(noisy, 0, 1, out=noisy)
         noisy[~noisy.any(axis=-1)] = 1  # every class was clipped away
         return noisy / noisy.sum(axis=-1, keepdims=True)

@@ -4,18 +4,17 @@ import numpy as np
 
 from privguard.data import Dataset, fingerprint
 from privguard.report.schema import Data
-from privguard.tasks import task_of
+from privguard.tasks.classification import majority_share
 
 
 def describe(dataset: Dataset, **counts: int) -> Data:
-    task = task_of(dataset)
     return Data(
         records=dataset.records_read,
-        classes=task.outputs,
+        classes=len(dataset.classes),
         name=dataset.name,
         sha256=fingerprint(dataset),
         used=len(dataset),
         persons=None if dataset.groups is None else len(np.unique(dataset.groups)),
-        majority_share=task.guessing(dataset.labels),
+        majority_share=None if dataset.is_continuous else majority_share(dataset.labels),
         **counts,
     )

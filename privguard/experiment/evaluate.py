@@ -11,16 +11,16 @@ from privguard.attacks.membership.joint import Joint, JointFile, JointGaussian
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.experiment.answer_key import AnswerKey
-from privguard.experiment.brokenness import brokenness
+from privguard.experiment.brokenness import NOT_FINITE, brokenness
 from privguard.experiment.claims import Bound, check_claim, empirical_epsilon, tpr_bounds
 from privguard.experiment.exposure import exposed_trials, most_exposed, playing_pairs
 from privguard.experiment.fleet import Fleet
 from privguard.experiment.game import GIVEN, Game
 from privguard.experiment.serving import Service, repeat_counts, shows_true_answers
 from privguard.experiment.suite import Scores, Suite
+from privguard.experiment.utility import Yardstick
 from privguard.queries import Plain, Sums
 from privguard.report.schema import Check, Leakage, Point
-from privguard.tasks.base import Strata
 
 _MANY_REPEATS = 100  # shows how fast noise with no limit on queries wears off
 _STAND_INS = 4
@@ -37,7 +37,7 @@ class Evaluation:
 
 
 def evaluate(
-    game: Game, fleet: Fleet, stack: Stack, suite: Suite, fprs: Sequence[float], fpr: float, by: Sequence[Strata] = ()
+    game: Game, fleet: Fleet, stack: Stack, suite: Suite, fprs: Sequence[float], fpr: float, yardstick: Yardstick
 ) -> Evaluation:
     """Serve the models under the defense, attack the targets, and grade the attacks. `fpr` is the headline."""
     key = AnswerKey(game.member, game.units, fprs, fpr)
@@ -54,9 +54,10 @@ def evaluate(
     if not fleet.replies:
         return Evaluation(point)
     services = fleet.services(game, Stack() if point.broken else stack)
-    decisions = np.stack([services[index].decisions() for index in game.targets])
-    utility = game.task.utility(decisions, game.dataset.labels, game.trained, game.unseen, game.units)
-    point = point.model_copy(update=vars(utility))
+    if NOT_FINITE not in (point.broken or ""):
+        targets = [services[index] for index in game.targets]
+        utility = yardstick.measure(targets, game.dataset.labels, game.trained, game.unseen, game.units)
+        point = point.model_copy(update=utility)
     if point.broken:
         return Evaluation(point)
 
@@ -81,10 +82,11 @@ def evaluate(
     assert views["typical"]
     attacks = views["typical"].attacks
     strongest = max(scores, key=lambda one: attacks[one.label].strength(fpr) if one.label in attacks else [])
-    all_strata = [game.task.strata(game.dataset.labels), *by]
+    all_strata = [game.task.strata(game.dataset.labels), *yardstick.by]
     measured = views | {
         "unread": fleet.unread(game),
         "breakdowns": [key.breakdown(strata, strongest, game.typical, exposed) for strata in all_strata],
+        "secrets": [secret.grade(game, fleet.replies) for secret in suite.secrets],
         "checks": [*suite.checks(), *_linear_checks(game, fleet, suite)],
     }
     point = point.model_copy(update=measured)

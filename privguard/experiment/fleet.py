@@ -1,7 +1,7 @@
 """The models of one recipe, known by their replies."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,9 @@ class Fleet:
     def observe(self, services: list[Service], game: Game, suite: Suite, repeats: float) -> References:
         """Every model's answers as an attacker sees them, each the mean of `repeats` queries."""
         answers = [self._answers(service, game.dataset.labels, suite, repeats) for service in services]
-        return References(answers, game.member, game.pair, game.aside)
+        witnesses = answers[1:] if game.is_given and len(answers) > 1 else answers
+        bearings = game.task.bearings([model.logits for model in witnesses], game.dataset.labels)
+        return References([replace(model, bearings=bearings) for model in answers], game.member, game.pair, game.aside)
 
     def _answers(self, service: Service, labels: np.ndarray, suite: Suite, repeats: float) -> Answers:
         replies = service.replies

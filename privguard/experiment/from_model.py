@@ -6,65 +6,54 @@ import numpy as np
 
 from privguard.bundle.private_folder import VALIDATION_SHARE
 from privguard.bundle.statistics import ENCODER_DELTA
-from privguard.data import match_names, take_rows
-from privguard.data.identity import twins as find_twins
-from privguard.data.names import listed
 from privguard.defenses import Stack
 from privguard.errors import InputError, blame
-from privguard.experiment import record_checks
 from privguard.experiment.brokenness import brokenness
 from privguard.experiment.claims import GradientEvidence, gradient_evidence, guarantee
 from privguard.experiment.evidence import Evidence
 from privguard.experiment.fleet import Fleet, queries_for
-from privguard.experiment.game import Game, check_models
+from privguard.experiment.game import Game
 from privguard.experiment.gathering import asked_of_all, gather
-from privguard.experiment.given_game import check_sides, given_game, reference_coins, reference_share, split_units
-from privguard.experiment.recipes import plain_recipe
+from privguard.experiment.given_game import given_game, reference_coins, reference_share
+from privguard.experiment.secrets import SecretColumn
 from privguard.experiment.size_limits import check_answers, check_room_to_play
 from privguard.experiment.stored import held_records
-from privguard.experiment.subgroups import named_column
 from privguard.experiment.suite import Suite
-from privguard.experiment.target import Target, open_target
-from privguard.experiment.workload import ask, local_device, start_runner
+from privguard.experiment.target import Target
+from privguard.experiment.utility import Yardstick
+from privguard.experiment.workload import ask, start_runner
 from privguard.models import Learner
 from privguard.progress import Progress
 from privguard.queries import Plain, Replies, Sums
-from privguard.report.schema import Check, Guarantee
+from privguard.report.schema import Guarantee
 from privguard.settings.audit import AuditSettings
 from privguard.stats.f_dp import gaussian_tpr
 from privguard.training.job import Corpus
 from privguard.training.recipe import Recipe
 
-_MOST_NON_MEMBERS = 30  # for each member
 
-
-def from_model(settings: AuditSettings, progress: Progress) -> Evidence:
-    check_models(settings.models, least=0)
-    device = local_device(settings)
-    target = open_target(settings)
-    learner, bundle = target.model.learner, target.bundle
-    progress.note(*target.model.dataset.notes)
-    if learner.inherited:
-        progress.note(f"These starting weights are taken as public, and that is checked: {listed(learner.inherited)}")
-    check_sides(target.member)
-    target = _with_fewer_non_members(target, settings.seed, progress)
-    records = target.records
-    by = [named_column(records.features, column, "--by") for column in settings.by]
-
-    twins = find_twins(target.model.dataset)
-    game = _deal(target, twins, settings)
-    corpus = Corpus(target.model.inputs, game.dataset.labels, game.task, np.flatnonzero(game.validation), device)
-    recipe = _reference_recipe(target, game, corpus, settings)
+def from_model(
+    target: Target, settings: AuditSettings, yardstick: Yardstick, progress: Progress, solve: bool = True
+) -> Evidence:
+    """The target's non-members must be a random hold-out. Without `solve`, its stored sums are left alone."""
+    learner, bundle, records = target.model.learner, target.bundle, target.records
+    game = _deal(target, settings)
+    corpus = replace(target.corpus(settings), validation=np.flatnonzero(game.validation))
+    recipe = _reference_recipe(target, game, settings, yardstick)
     check_answers(len(game.member), len(records), game.task.outputs, recipe.augment)
     stack = bundle.stack if bundle else Stack()
     check_room_to_play(game, learner, corpus.features, [recipe], [stack])
     suite = Suite.choose(settings.attack, stack, game, learner.is_linear())
+    secrets = [SecretColumn.prepare(column, records, target.model.columns, game) for column in settings.secret]
+    suite = replace(suite, secrets=secrets)
     queries = queries_for(stack, suite, recipe.augment)
     with blame(f"{target.name} cannot score these records"):
         replies = ask(target.model.predictor, asked_of_all(queries), corpus, int(target.member.sum()))
     learner.rehearse(corpus, recipe)
     if brokenness(game.task, [replies[Plain()]], corpus.labels):
         game = game.without_references()
+    elif Sums() in queries and not solve:
+        replies[Sums()] = {"unread": np.array("no attack can read it")}
     elif Sums() in queries:
         progress.stage("Solving the model's sums")
         with blame(f"Reading {target.name}'s file failed"):
@@ -84,37 +73,32 @@ def from_model(settings: AuditSettings, progress: Progress) -> Evidence:
         fleet=fleet,
         stack=stack,
         suite=suite,
-        checks=_record_checks(target, game, twins),
-        by=by,
+        yardstick=yardstick,
+        checks=[],
+        by=target.by(settings),
         person=records.features[records.group] if records.group and records.group in records.features else None,
         shares_weights=bool(learner.inherited),
-        beyond_queries=held_records(target, game.units),
+        searched=target.model.predictor.is_searchable,
+        beyond_queries=target.model.beside or held_records(target, game.units),
     )
 
 
-def _with_fewer_non_members(target: Target, seed: int, progress: Progress) -> Target:
-    most = _MOST_NON_MEMBERS * int(target.member.sum())
-    if (~target.member).sum() <= most:
-        return target
-    progress.note(f"Using a random {most:,} of the non-members, {_MOST_NON_MEMBERS} for each member.")
-    kept = np.random.default_rng([seed, 4]).choice(np.flatnonzero(~target.member), most, replace=False)
-    return target.take(np.union1d(np.flatnonzero(target.member), kept))
-
-
-def _deal(target: Target, twins: np.ndarray, settings: AuditSettings) -> Game:
+def _deal(target: Target, settings: AuditSettings) -> Game:
     dataset, member = target.model.dataset, target.member
-    units = split_units(dataset, member, twins)
+    twins = target.twins
+    units = target.units
     stops_early = target.bundle is not None and target.bundle.manifest.recipe.patience is not None
     draws = np.random.default_rng([settings.seed, 3]).random(units.max() + 1)[units]
     validation = draws < (VALIDATION_SHARE if stops_early else 0)
     coins = reference_coins(member, units, settings.models, settings.seed) & ~validation
-    return given_game(dataset, member, twins, coins, np.arange(len(coins)) // 2, settings.seed, validation)
+    game = given_game(dataset, member, twins, coins, np.arange(len(coins)) // 2, settings.seed, validation)
+    return replace(game, task=target.model.predictor.task)
 
 
-def _reference_recipe(target: Target, game: Game, corpus: Corpus, settings: AuditSettings) -> Recipe:
+def _reference_recipe(target: Target, game: Game, settings: AuditSettings, yardstick: Yardstick) -> Recipe:
     size = round(reference_share(target.member) * (~game.validation).sum())
     if target.bundle is None:
-        return plain_recipe(settings, target.model.learner, corpus, int(target.member.sum())).but(size=size)
+        return target.recipe(settings, yardstick).but(size=size)
     # With fewer records, the same batch size, steps and noise make the likest model. It claims no guarantee.
     recipe = target.bundle.manifest.recipe
     plan = recipe.privacy
@@ -168,18 +152,3 @@ def _gradient_evidence(target: Target, corpus: Corpus, seed: int) -> GradientEvi
     return gradient_evidence(
         recipe.privacy, target.model.learner.gradient_canaries(corpus, recipe, seed, released=True)
     )
-
-
-def _record_checks(target: Target, game: Game, twins: np.ndarray) -> list[Check]:
-    member, records = target.member, target.records
-    if records.is_table:  # a shift in a column that the model ignores does no harm
-        read = match_names(records.features.columns, target.model.dataset.visible.columns)
-        ignored = [name for name, place in zip(records.features, read, strict=True) if place is None]
-        if len(ignored) < len(read):
-            records = replace(records, left_out=tuple(ignored))
-    checks = [
-        record_checks.shared_records(twins, member),
-        record_checks.same_distribution(records, member, game.units),
-        record_checks.known_values(target.model.predictor.unfamiliar(take_rows(target.model.inputs, member))),
-    ]
-    return checks if records.groups is None else [*checks, record_checks.shared_people(records.groups, member)]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from privguard.data import Dataset, row_hashes
 from privguard.data.columns import person_numbers
+from privguard.data.identity import label_bits
 from privguard.data.predictions import Predictions, read_predictions
 from privguard.defenses import Stack
 from privguard.errors import InputError
@@ -17,8 +18,9 @@ from privguard.experiment.evidence import Evidence
 from privguard.experiment.fleet import Fleet
 from privguard.experiment.given_game import check_sides, given_game
 from privguard.experiment.size_limits import check_answers
-from privguard.experiment.subgroups import named_column
+from privguard.experiment.subgroups import named_column, subgroups
 from privguard.experiment.suite import Suite
+from privguard.experiment.utility import Yardstick
 from privguard.models.saved import SavedPredictor
 from privguard.queries import Candidates, Plain, Replies
 from privguard.settings.audit import AuditSettings
@@ -36,7 +38,7 @@ def _pairs(member: np.ndarray) -> np.ndarray:
 
 def _twins(saved: Predictions) -> np.ndarray:
     """The file has no features, so records count as identical when their labels and all models' outputs are."""
-    hashes = saved.labels.astype(np.uint64)
+    hashes = label_bits(saved.labels)
     for values in (*saved.target.values, *(saved.references.values if saved.references else ())):
         hashes = hashes * np.uint64(1_000_003) + row_hashes(values.astype(np.float32))
     return pd.factorize(hashes)[0]
@@ -50,11 +52,12 @@ def from_predictions(settings: AuditSettings, path: Path) -> Evidence:
         isinstance(settings.target, str | PathLike) and Path(settings.target).exists()
     ):
         raise InputError(f"Cannot find the model file {settings.target}, which the predictions are said to come from.")
+    settings.refuse(["secret", "later"], "Saved predictions cannot be queried or trained again")
     saved = read_predictions(path, settings.header, settings.decimal)
     member = saved.target.member[0]
     coins = saved.references.member if saved.references else saved.target.member[:0]
     check_sides(member)
-    check_answers(len(coins) + 1, len(member), len(saved.classes))
+    check_answers(len(coins) + 1, len(member), saved.target.values.shape[2])
     groups = None if settings.group is None else person_numbers(named_column(saved.extras, settings.group, "--group"))
     dataset = Dataset(path.name, saved.target.values[0], saved.labels, saved.classes, groups=groups)
     twins = _twins(saved)
@@ -73,13 +76,15 @@ def from_predictions(settings: AuditSettings, path: Path) -> Evidence:
     ]
     if groups is not None:
         checks.append(record_checks.shared_people(groups, member))
+    by = [named_column(saved.extras, column, "--by") for column in settings.by]
     return Evidence(
         name=Path(settings.target).name if settings.target else "saved predictions",
         game=game,
         fleet=Fleet(replies),
         stack=Stack(),
         suite=suite,
+        yardstick=Yardstick.choose(game.task, saved.labels, settings.metric, list(map(subgroups, by))),
         checks=checks,
         has_file=settings.target is not None,
-        by=[named_column(saved.extras, column, "--by") for column in settings.by],
+        by=by,
     )

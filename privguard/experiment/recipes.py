@@ -1,15 +1,22 @@
 """From the user's options and a defense to a recipe that is known to work."""
 
 from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
 
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
+from privguard.experiment.utility import Yardstick
 from privguard.models import Learner
+from privguard.models.base import Pilot
 from privguard.settings.run import RecipeSettings
-from privguard.training.job import Corpus
+from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
 
 RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "optimizer", "weight_decay")
+_WATCHED_SHARE = 0.2
+_AROUND_A_FUNCTION = {"hyperparameters", "dropout", "strip"}  # what is done to the model before or after it trains
 
 
 def plain_recipe(settings: RecipeSettings, learner: Learner, corpus: Corpus, size: int) -> Recipe:
@@ -20,8 +27,33 @@ def plain_recipe(settings: RecipeSettings, learner: Learner, corpus: Corpus, siz
 def defended_recipe(stack: Stack, plain: Recipe, learner: Learner, corpus: Corpus) -> Recipe:
     stack.check(learner, corpus.task)
     recipe = stack.change_recipe(plain)
+    if learner.train_fn and {name for name, value in recipe if value != getattr(plain, name)} - _AROUND_A_FUNCTION:
+        raise InputError(f"{stack} changes the training, which is left to --train-fn. Give one or the other.")
     learner.rehearse(corpus, recipe)
     return recipe
+
+
+def sets_epochs(settings: RecipeSettings, corpus: Corpus) -> bool:
+    """Whether a pilot may choose them: for privguard's own network on a table, where the user did not."""
+    model = getattr(settings, "model", None)
+    return isinstance(model, str) and model.lower() == "mlp" and corpus.features.ndim == 2 and settings.epochs is None
+
+
+def pilot_run(yardstick: Yardstick, corpus: Corpus, job: Job, held_out: np.ndarray, epochs: bool = False) -> Pilot:
+    """`held_out` are indices of records that are not among the job's."""
+    task, labels = corpus.task, corpus.labels[held_out]
+
+    def gain(scores: np.ndarray) -> float:
+        outcomes = yardstick.outcomes(labels, task.answers(scores), task.decide(scores), held_out)
+        return yardstick.headline(outcomes) - yardstick.guessing(labels) if np.isfinite(scores).all() else -np.inf
+
+    return Pilot(job, held_out, gain, sets_epochs=epochs)
+
+
+def pilot_within(yardstick: Yardstick, corpus: Corpus, job: Job, units: np.ndarray, epochs: bool = False) -> Pilot:
+    """On most of the job's own records, and judged on the rest."""
+    watched = (job.rng("pilot").random(units.max() + 1) < _WATCHED_SHARE)[units[job.members]]
+    return pilot_run(yardstick, corpus, replace(job, members=job.members[~watched]), job.members[watched], epochs)
 
 
 def default_sweep(plain: Recipe, learner: Learner, corpus: Corpus, note: Callable[[str], None]) -> list[str]:

@@ -16,6 +16,8 @@ from privguard.report.schema import Check
 from privguard.stats.leakage import Trials
 from privguard.stats.proportions import clopper_pearson
 
+SAME_DISTRIBUTION = "same distribution"
+SHARED_PEOPLE = "people in both sets"
 TAIL = 0.0005
 MOST_RECORDS = 20_000
 _MOST_FEATURES = 200
@@ -48,8 +50,8 @@ def shared_people(groups: np.ndarray, member: np.ndarray) -> Check:
     shared = len(np.intersect1d(groups[member], groups[~member]))
     detail = "No person is in both sets."
     if shared:
-        detail = f"{shared:,} people have rows in both sets. Split the data by person."
-    return Check(name="people in both sets", passed=not shared, detail=detail)
+        detail = f"{shared:,} people have rows in both sets. Split by person or, for a split by time, add --later."
+    return Check(name=SHARED_PEOPLE, passed=not shared, detail=detail)
 
 
 def known_values(unfamiliar: Mapping[str, int]) -> Check:
@@ -64,7 +66,7 @@ def known_values(unfamiliar: Mapping[str, int]) -> Check:
     return Check(name="members known to the model", passed=not unfamiliar, detail=detail)
 
 
-def _numbers(dataset: Dataset) -> Features:
+def as_numbers(dataset: Dataset) -> Features:
     """[record, feature], in at most a few hundred columns."""
     table = dataset.features
     if not dataset.is_sparse:
@@ -80,7 +82,7 @@ def _numbers(dataset: Dataset) -> Features:
 def same_distribution(dataset: Dataset, member: np.ndarray, units: np.ndarray) -> Check:
     """An attack with no model: can the records alone tell the two sets apart?"""
     rows = np.union1d(sample(member, MOST_RECORDS // 2), sample(~member, MOST_RECORDS // 2))
-    table = np.asarray(np.column_stack([_numbers(dataset.take(rows)), dataset.labels[rows]]))
+    table = np.asarray(np.column_stack([as_numbers(dataset.take(rows)), dataset.labels[rows]]))
     truth = member[rows]
     half = (np.random.default_rng(0).random(units.max() + 1) < 0.5)[units[rows]]
     scores = np.zeros(len(rows))
@@ -99,4 +101,4 @@ def same_distribution(dataset: Dataset, member: np.ndarray, units: np.ndarray) -
         detail += ", which is near chance."
     else:
         detail += ". The attacks would measure that difference. Draw both sets from one source at random."
-    return Check(name="same distribution", passed=passed, detail=detail)
+    return Check(name=SAME_DISTRIBUTION, passed=passed, detail=detail)

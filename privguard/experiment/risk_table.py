@@ -10,12 +10,21 @@ from privguard.report.text import as_csv
 
 
 def risk_table(
-    game: Game, scores: np.ndarray, most_exposed: np.ndarray, fpr: float, columns: Sequence[pd.Series]
+    game: Game,
+    scores: np.ndarray,
+    most_exposed: np.ndarray,
+    fpr: float,
+    columns: Sequence[pd.Series],
+    real: np.ndarray | None = None,
 ) -> bytes:
-    """As CSV. A row's `fpr` is the share of non-members that score at least as high."""
+    """As CSV. A row's `fpr` is the share of non-members that score at least as high.
+
+    If the game's target is a stand-in, `real` has the scores on the model itself, which trained on every record.
+    """
     member = game.member[0]
     rivals = np.sort(scores[game.typical & ~member])
-    rows = np.flatnonzero(member)
+    rows = np.flatnonzero(member) if real is None else np.arange(len(real))
+    scores = scores if real is None else real
     rows = rows[np.argsort(-scores[rows], kind="stable")]
     share = (len(rivals) - np.searchsorted(rivals, scores[rows]) + 1) / (len(rivals) + 1)
     strata = game.task.strata(game.dataset.labels)

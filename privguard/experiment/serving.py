@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from privguard.defenses import Insight, Stack, State
 from privguard.queries import Noise, Plain, Query, Replies
-from privguard.tasks import Task
+from privguard.tasks import ScoreKind, Task
 
 States = Mapping[str, State]
 
@@ -36,7 +37,7 @@ def averaged(
 def served_decisions(
     scores: np.ndarray, task: Task, stack: Stack, rng: np.random.Generator, states: States | None = None
 ) -> np.ndarray:
-    return task.decide(stack.answer(task.answers(scores), rng, states) if stack.outputs else scores)
+    return task.decide_from(stack.answer(task.answers(scores), rng, states)) if stack.outputs else task.decide(scores)
 
 
 def defender_queries(stack: Stack) -> list[Query]:
@@ -72,9 +73,10 @@ class Service:
             return scores
         return self.task.from_answers(averaged(self.task.answers(scores), self.stack, int(repeats), rng, self.states))
 
-    def decisions(self) -> np.ndarray:
-        """What its users get [record]."""
+    def served(self) -> tuple[np.ndarray, np.ndarray]:
+        """What its users get: the answers [record, output], and the decisions [record]."""
         plain = self.replies[Plain()]
         if not self.stack.outputs:
-            return plain["decisions"]
-        return served_decisions(plain["scores"], self.task, self.stack, self.rng(1), self.states)
+            return self.task.exact_answers(plain["scores"], cast(ScoreKind, str(plain["kind"]))), plain["decisions"]
+        answers = self.stack.answer(self.task.answers(plain["scores"]), self.rng(1), self.states)
+        return answers, self.task.decide_from(answers)

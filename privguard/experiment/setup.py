@@ -2,13 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from privguard.data import Dataset, Encoder, Features
+from privguard.data import Dataset, Encoder, Features, load_dataset
 from privguard.data.intake import Intake
 from privguard.data.load import check_encodable
+from privguard.experiment.recipes import RECIPE_OPTIONS
 from privguard.experiment.size_limits import check_room_to_encode
 from privguard.models import Blueprint, Learner
+from privguard.models.factories import find_function
+from privguard.settings.run import AttackSettings
 from privguard.tasks import Task, task_of
+
+
+def load_records(settings: AttackSettings, data: Any, y: Any, blueprint: Blueprint, **subset: Any) -> Dataset:
+    reading: dict[str, Any] = settings.reading() | {"task": settings.task or blueprint.task_name()}
+    return load_dataset(data, y, own_model=not blueprint.built_in, **reading, **subset)
+
+
+def with_user_function(learner: Learner, settings: AttackSettings) -> Learner:
+    train_fn = find_function(settings.train_fn, "train-fn")
+    if train_fn is None:
+        return learner
+    settings.refuse(RECIPE_OPTIONS, "--train-fn does the training")
+    return replace(learner, train_fn=train_fn)
 
 
 def choose_intake(blueprint: Blueprint, dataset: Dataset, augment: bool, note: Callable[..., None]) -> Intake:
@@ -29,4 +46,5 @@ def learner_and_inputs(
         check_room_to_encode(len(dataset), form.shape)
     inputs = intake.inputs(dataset, encoder)
     learner = blueprint.learner(inputs.shape[1:], task.outputs)
+    learner.check_task(task)
     return learner, learner.from_encoder(inputs) if intake.encoded else inputs

@@ -1,5 +1,6 @@
 """What the audited files give away with no attack on the model: records and values that they hold."""
 
+from collections import Counter
 from itertools import chain
 
 import numpy as np
@@ -7,9 +8,13 @@ import numpy as np
 from privguard.attacks.files.stored_records import Finding, stored_records
 from privguard.errors import blame
 from privguard.experiment.target import Target
+from privguard.models import Predictor
 from privguard.models.contents import contents
 
 _MOST_PLACES = 3
+_GROWTH = 2  # the model has up to half as many records again as its stand-in
+_MOST_SURPLUS = 200  # values in one place
+_LOGS = ("evals_result", "params", "_Booster.best_score")  # a booster's scores and settings
 
 
 def held_records(target: Target, units: np.ndarray) -> str | None:
@@ -17,6 +22,22 @@ def held_records(target: Target, units: np.ndarray) -> str | None:
     if findings := [finding for finding in _search(target, units) if finding.blocks]:
         return "the file holds " + " and ".join(map(_in_words, findings[:_MOST_PLACES]))
     return None
+
+
+def surplus(real: Predictor, stand_in: Predictor) -> str | None:
+    """With no non-members, rows and words cannot be told from chance. What the recipe does not make is suspect."""
+    made = _sizes(stand_in)
+    for place, size in _sizes(real).most_common():
+        if size > _GROWTH * made[place] + _MOST_SURPLUS and not any(word in place for word in _LOGS):
+            return f"the file holds {size:,} values (in {place}) that training it again does not put there"
+    return None
+
+
+def _sizes(predictor: Predictor) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for place, value in predictor.contents():
+        sizes[place] += value.size
+    return sizes
 
 
 def _search(target: Target, units: np.ndarray) -> list[Finding]:

@@ -15,6 +15,7 @@ from privguard.attacks.membership.joint import Joint
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.experiment.game import GIVEN, Game
+from privguard.experiment.secrets import SecretColumn
 from privguard.queries import Query
 from privguard.report.schema import Check
 
@@ -56,6 +57,7 @@ class Suite:
     skipped: dict[str, str]
     unanswered: tuple[str, ...]  # attacks that the defense or the model calls for and that will not run
     is_linear: bool  # the model's answers give its weights away, so attacks on those need no file
+    secrets: Sequence[SecretColumn] = ()
 
     @classmethod
     def choose(
@@ -65,7 +67,7 @@ class Suite:
         called = [name for defense in stack for name in defense.calls_for]
         if is_linear:
             called.append(Joint.name)
-        usual = [name for name, attack in ATTACKS.items() if not attack.adaptive]
+        usual = [name for name, attack in ATTACKS.items() if not attack.adaptive and attack.suits(game.task)]
         obstacles = {attack: _obstacle(attack, game, held) for attack in parse_attacks(specs or usual + called)}
         skipped = {str(attack): why for attack, why in obstacles.items() if why}
         if specs and skipped:
@@ -76,7 +78,8 @@ class Suite:
 
     @property
     def queries(self) -> list[Query]:
-        return list(dict.fromkeys(query for attack in self.attacks for query in attack.queries()))
+        queries = [query for attack in self.attacks for query in attack.queries()]
+        return list(dict.fromkeys([*queries, *(secret.query for secret in self.secrets)]))
 
     def only(self, wanted: Callable[[Attack], bool]) -> "Suite":
         return replace(self, attacks=tuple(filter(wanted, self.attacks)))
@@ -126,7 +129,7 @@ class Suite:
 
 
 def _obstacle(attack: Attack, game: Game, held: Collection[Need]) -> str | None:
-    if attack.task not in (None, game.task.name):
+    if not attack.suits(game.task):
         return f"it is for {attack.task}"
     if lacking := [need for need in attack.needs if need not in held]:
         return f"it needs the {' and the '.join(lacking)}, which saved predictions lack"

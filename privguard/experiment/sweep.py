@@ -1,6 +1,9 @@
 """Training the fleets of a sweep, and evaluating each defense on its fleet."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from privguard.defenses import Stack
 from privguard.errors import ModelError
@@ -9,9 +12,11 @@ from privguard.experiment.evaluate import evaluate
 from privguard.experiment.fleet import Fleet, queries_for
 from privguard.experiment.game import Game
 from privguard.experiment.gathering import asked_of_all, gather
-from privguard.experiment.recipes import defended_recipe
+from privguard.experiment.recipes import defended_recipe, pilot_run, sets_epochs
+from privguard.experiment.secrets import SecretColumn
 from privguard.experiment.size_limits import check_room_to_play
 from privguard.experiment.suite import Suite
+from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import start_runner
 from privguard.models import Learner
 from privguard.progress import Progress
@@ -35,16 +40,25 @@ class Sweep:
         plain: Recipe,
         stacks: Sequence[Stack],
         settings: AttackSettings,
+        yardstick: Yardstick,
+        secrets: Sequence[SecretColumn] = (),
     ) -> None:
         self._game = game
         self._learner = learner
         self._corpus = corpus
         self._settings = settings
-        self._suites = {str(stack): Suite.choose(settings.attack, stack, game, learner.is_linear()) for stack in stacks}
+        self._yardstick = yardstick
+        suites = (Suite.choose(settings.attack, stack, game, learner.is_linear()) for stack in stacks)
+        self._suites = {
+            str(stack): replace(suite, secrets=secrets) for stack, suite in zip(stacks, suites, strict=True)
+        }
+        recipes = [defended_recipe(stack, plain, learner, corpus) for stack in stacks]
+        check_room_to_play(game, learner, corpus.features, recipes, stacks)
+        pilot = pilot_run(yardstick, corpus, game.jobs()[0], np.flatnonzero(game.aside), sets_epochs(settings, corpus))
+        settled = {recipe: learner.settled(corpus, recipe, pilot) for recipe in dict.fromkeys(recipes)}
         self._stacks: dict[Recipe, list[Stack]] = {}
-        for stack in stacks:
-            self._stacks.setdefault(defended_recipe(stack, plain, learner, corpus), []).append(stack)
-        check_room_to_play(game, learner, corpus.features, self._stacks, stacks)
+        for stack, recipe in zip(stacks, recipes, strict=True):
+            self._stacks.setdefault(settled[recipe], []).append(stack)
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -89,6 +103,9 @@ class Sweep:
                 for stack in stacks:
                     progress.stage(f"Attacking {stack}")
                     suite = self._suites[str(stack)]
-                    points[str(stack)] = evaluate(game, fleet, stack, suite, settings.fprs, settings.headline_fpr).point
+                    point = evaluate(
+                        game, fleet, stack, suite, settings.fprs, settings.headline_fpr, self._yardstick
+                    ).point
+                    points[str(stack)] = point
                     progress.advance(_ATTACK_WORK * len(jobs))
         return [points[defense] for defense in self._suites], runner.device

@@ -1,25 +1,33 @@
 """Opening the model under audit, with its records in its own terms."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from privguard.bundle.bundle import Bundle, is_bundle, load
 from privguard.bundle.private_folder import read_split
 from privguard.data import Dataset, load_split, take_rows
+from privguard.data.identity import twins as find_twins
 from privguard.data.images import LONGEST_SIDE
 from privguard.errors import InputError
-from privguard.experiment.recipes import RECIPE_OPTIONS
+from privguard.experiment.given_game import split_units
+from privguard.experiment.recipes import RECIPE_OPTIONS, pilot_within, plain_recipe
+from privguard.experiment.subgroups import named_column
+from privguard.experiment.utility import Yardstick
+from privguard.experiment.workload import local_device
 from privguard.models import Blueprint
-from privguard.models.adoption import Adopted, adopt
+from privguard.models.adoption import Adopted, adopt, task_shown
 from privguard.models.factories import find_function
 from privguard.models.families import read_model
 from privguard.paths import shareable
 from privguard.settings.audit import AuditSettings
+from privguard.training.job import Corpus, Job
+from privguard.training.recipe import Recipe
 from privguard.verdict.artifact import bundle_folder
 
 
@@ -30,6 +38,31 @@ class Target:
     records: Dataset  # as privguard reads them, for --by and the checks
     member: np.ndarray
     bundle: Bundle | None = None
+
+    @cached_property
+    def twins(self) -> np.ndarray:
+        return find_twins(self.model.dataset)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        return split_units(self.model.dataset, self.member, self.twins)
+
+    def by(self, settings: AuditSettings) -> list[pd.Series]:
+        return [named_column(self.records.features, column, "--by") for column in settings.by]
+
+    def corpus(self, settings: AuditSettings) -> Corpus:
+        model, nobody = self.model, np.zeros(0, int)
+        device = local_device(settings)
+        return Corpus(
+            model.inputs, model.dataset.labels, model.predictor.task, nobody, device, groups=self.records.groups
+        )
+
+    def recipe(self, settings: AuditSettings, yardstick: Yardstick) -> Recipe:
+        """That of a model which is no bundle."""
+        learner, corpus = self.model.learner, self.corpus(settings)
+        job = Job(np.flatnonzero(self.member), settings.seed)
+        plain = plain_recipe(settings, learner, corpus, len(job.members))
+        return learner.settled(corpus, plain, pilot_within(yardstick, corpus, job, self.units))
 
     def take(self, rows: np.ndarray) -> "Target":
         model = replace(self.model, dataset=self.model.dataset.take(rows), inputs=take_rows(self.model.inputs, rows))
@@ -51,26 +84,31 @@ def open_target(settings: AuditSettings) -> Target:
 
 
 def _model_target(trained: Any, settings: AuditSettings) -> Target:
-    records, member = _records(settings, shrink=False)
     blueprint = None if settings.model is None else Blueprint.of(settings.model, settings.hidden)
-    model = adopt(
-        trained, blueprint, replace(records, given=None) if settings.augment else records, member, settings.classes
-    )
     if train_fn := find_function(settings.train_fn, "train-fn"):
-        _refuse(settings, RECIPE_OPTIONS, "--train-fn trains the references")
-        model = replace(model, learner=replace(model.learner, train_fn=train_fn))
+        settings.refuse(RECIPE_OPTIONS, "--train-fn trains the references")
+    records, member = _records(settings, settings.task or task_shown(trained, blueprint), shrink=False)
+    dataset = replace(records, given=None) if settings.augment else records
+    model = adopt(trained, blueprint, dataset, member, settings.classes, train_fn)
     return Target(model.learner.name, model, records, member)
 
 
 def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -> Target:
-    _refuse(
-        settings, [*RECIPE_OPTIONS, "augment", "train_fn", "classes"], "A bundle's references follow its own recipe"
-    )
+    manifest, task = bundle.manifest, bundle.predictor.task.name
+    refused = [*RECIPE_OPTIONS, "augment", "classes", *([] if manifest.train_fn else ["train_fn"])]
+    settings.refuse(refused, "A bundle's references follow its own recipe")
+    settings.refuse(["later"], "A bundle is audited on the records that train held out")
+    if manifest.train_fn and settings.train_fn is None:
+        raise InputError("Your own function trained this bundle. Name it again with --train-fn, for the references.")
     if path and settings.members is None and settings.non_members is None:
-        records, member = read_split(bundle_folder(path))
+        records, member = read_split(bundle_folder(path), task)
+    elif settings.non_members is None:
+        raise InputError("Give a bundle both --members and --non-members, or neither if its private/ folder is there.")
     else:
-        records, member = _records(settings, _took_shrunk_photos(bundle), bundle.manifest.label)
-    return Target(shareable(bundle.manifest.model), bundle.adopted(records, member), records, member, bundle)
+        records, member = _records(settings, task, _took_shrunk_photos(bundle), manifest.label)
+    model = bundle.adopted(records, member)
+    model = replace(model, learner=replace(model.learner, train_fn=find_function(settings.train_fn, "train-fn")))
+    return Target(shareable(manifest.model), model, records, member, bundle)
 
 
 def _took_shrunk_photos(bundle: Bundle) -> bool:
@@ -78,15 +116,12 @@ def _took_shrunk_photos(bundle: Bundle) -> bool:
     return encoder is not None and max(encoder.shape) <= LONGEST_SIDE
 
 
-def _refuse(settings: AuditSettings, options: Sequence[str], why: str) -> None:
-    if given := sorted(settings.model_fields_set.intersection(options)):
-        raise InputError(f"{why}, so --{given[0].replace('_', '-')} does not apply.")
-
-
-def _records(settings: AuditSettings, shrink: bool, label: str | None = None) -> tuple[Dataset, np.ndarray]:
-    if settings.members is None or settings.non_members is None:
+def _records(
+    settings: AuditSettings, task: str | None, shrink: bool, label: str | None = None
+) -> tuple[Dataset, np.ndarray]:
+    if settings.members is None:
         raise InputError(
             "Give --members, the records that the model trained on, and --non-members, records that it did not."
         )
-    reading: dict[str, Any] = settings.reading() | {"label": settings.label or label}
+    reading: dict[str, Any] = settings.reading() | {"label": settings.label or label, "task": task}
     return load_split(settings.members, settings.non_members, shrink=shrink, **reading)

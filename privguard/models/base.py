@@ -48,6 +48,11 @@ class Predictor(ABC):
         """[record]. Override it for a model that has a rule of its own, such as a threshold."""
         return self.task.decide(scores)
 
+    @property
+    def is_searchable(self) -> bool:
+        """Whether `contents` can see into its file."""
+        return True
+
     def contents(self) -> Iterator[tuple[str, Any]]:
         """Everything that its file holds, by place."""
         return contents(self.model)
@@ -66,6 +71,16 @@ class Predictor(ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class Pilot:
+    """A trial run, in which a learner may find out how long to train."""
+
+    job: Job
+    held_out: np.ndarray  # indices
+    gain: Callable[[np.ndarray], float]  # from scores on those records to the utility above guessing
+    sets_epochs: bool  # the model is privguard's own for tables, and the user chose none
+
+
+@dataclass(frozen=True, eq=False)
 class Learner(ABC):
     """Makes and trains models of one design. Only the abstract methods must be written."""
 
@@ -80,6 +95,7 @@ class Learner(ABC):
     source: Any = None  # the user's factory, whose code is part of the cache's key
     train_fn: Callable[..., Any] | None = None  # the user's own training, in place of a recipe
     inherited: tuple[str, ...] = ()  # starting weights that the audited model has too, and that must be public
+    lost_recipe: str | None = None  # what the audited model does not show of its training
 
     # Which objects and files belong to the family
 
@@ -89,6 +105,11 @@ class Learner(ABC):
         """Whether the object, trained or not, is of this family."""
 
     @classmethod
+    def task_name(cls, model: Any) -> str | None:
+        """What it predicts, if it shows that."""
+        return None
+
+    @classmethod
     def opens(cls, path: Path) -> bool:
         return path.suffix.lower() == Path(cls.bundle_file).suffix
 
@@ -96,6 +117,11 @@ class Learner(ABC):
     @abstractmethod
     def read(cls, path: Path, trusted: bool) -> Any:
         """The trained model in a file. Nothing in the file may run unless it is `trusted`."""
+
+    @classmethod
+    def beside_the_model(cls, stored: Any, model: Any) -> str | None:
+        """What else is in a file, from which `read` gave `stored` and `like` then made `model`."""
+        return None
 
     @abstractmethod
     def write(self, model: Any) -> bytes:
@@ -108,6 +134,10 @@ class Learner(ABC):
 
         `fresh` is the learner that the user named beside it, if any.
         """
+
+    def check_task(self, task: Task) -> None:
+        if self.task_name(self.sample) not in (None, task.name):
+            raise InputError(f"{self.name} is for {self.task_name(self.sample)}, and the task is {task.name}.")
 
     # Inputs and outputs
 
@@ -139,9 +169,15 @@ class Learner(ABC):
             raise InputError(f"--{given[0].replace('_', '-')} is for torch models, and {self.name} is not one.")
         return default_recipe(size, convolutional=False)
 
+    def settled(self, corpus: Corpus, recipe: Recipe, pilot: Pilot) -> Recipe:
+        """With the length of training fixed, so that every model trains on all of its records and on no others."""
+        return recipe
+
     def recorded(self, recipe: Recipe) -> dict[str, Any]:
         """The part of the recipe that it follows, for the report."""
-        return recipe.model_dump(mode="json", include={"size", "hyperparameters"})
+        return recipe.model_dump(
+            mode="json", include={"size", "hyperparameters", *(["rounds"] if recipe.rounds else [])}
+        )
 
     def sweep(self) -> list[str]:
         """The defenses that `compare` tries by default."""

@@ -1,6 +1,7 @@
 """What `--model` names: a way to make untrained models, once the records' shape is known."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -57,6 +58,13 @@ class Blueprint:
             raise unknown("model", name, [*models, "file.py:factory"])
         builder, _ = models[name.lower()]
         return cls(name.lower(), lambda shape, outputs: builder(shape, outputs, hidden), built_in=True)
+
+    def task_name(self) -> str | None:
+        """A factory may not work for the shape that it is tried with here. The label then decides."""
+        with suppress(InputError), seeded(0, torch.device("cpu")):
+            sample = None if self.built_in else self.build((1,), 2)
+            return family.task_name(sample) if (family := family_of(sample)) else None
+        return None
 
     def learner(self, shape: Shape, outputs: int) -> Learner:
         make = partial(self.build, tuple(shape), outputs)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-XGBOOST = "xgboost.sklearn.XGBClassifier"
-LIGHTGBM = "lightgbm.sklearn.LGBMClassifier"
+XGBOOST = "xgboost.sklearn.XGBModel"
+LIGHTGBM = "lightgbm.sklearn.LGBMModel"
 
 Block = dict[str, str]
 

@@ -1,41 +1,38 @@
 """Unfitted copies of a scikit-learn estimator that train as it did, on other records."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
-from sklearn import kernel_approximation, random_projection
-from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn import base
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from privguard.errors import InputError, unknown
+from privguard.models.libraries import Library, library_of
+from privguard.models.libraries.catboost import allow_cloning
+from privguard.models.random_maps import RANDOM_MAPS, SameMap
+from privguard.training.recipe import Rounds
 
 Estimator = Any
-# Feature maps that are drawn at random, and owe nothing to the records but their width or their scale.
-RANDOM_MAPS = (
-    kernel_approximation.RBFSampler,
-    kernel_approximation.SkewedChi2Sampler,
-    kernel_approximation.PolynomialCountSketch,
-    random_projection.BaseRandomProjection,
-)
 _BINARY_OBJECTIVES = {"multi:softprob": "binary:logistic", "multi:softmax": "binary:logistic", "multiclass": "binary"}
 
 
-class SameMap(TransformerMixin, BaseEstimator):
-    """A random feature map that had no seed, as it was drawn. For another width it is drawn again."""
+def clone(estimator: Estimator, safe: bool = True) -> Estimator:
+    if "catboost" in sys.modules:
+        allow_cloning()
+    return base.clone(estimator, safe=safe)
 
-    def __init__(self, drawn: FrozenEstimator) -> None:
-        self.drawn = drawn
 
-    def fit(self, x: Any, y: Any = None) -> Self:
-        drawn = self.drawn.estimator
-        self.map_ = drawn if x.shape[1] == drawn.n_features_in_ else clone(drawn).set_params(random_state=0).fit(x)
-        return self
-
-    def transform(self, x: Any) -> Any:
-        return self.map_.transform(x)
+def is_fitted(estimator: Estimator) -> bool:
+    if isinstance(estimator, Pipeline):
+        return is_fitted(estimator.steps[-1][1])
+    for name in ("is_fitted", "__sklearn_is_fitted__"):  # the first is CatBoost's
+        if callable(ask := getattr(estimator, name, None)):
+            return bool(ask())
+    return hasattr(estimator, "classes_") or any(name.endswith("_") for name in vars(estimator))
 
 
 def fitted_parts(estimator: Estimator, path: str = "") -> Iterator[tuple[str, Estimator]]:
@@ -54,6 +51,28 @@ def fitted_parts(estimator: Estimator, path: str = "") -> Iterator[tuple[str, Es
         yield from fitted_parts(part, f"{path}{name}__")
 
 
+def is_frozen_model(part: Any) -> bool:
+    """As opposed to a frozen step that transforms the records."""
+    return isinstance(part, FrozenEstimator) and (hasattr(part, "classes_") or not hasattr(part, "transform"))
+
+
+def boosters(estimator: Estimator) -> list[tuple[str, Library, Estimator]]:
+    """Those of its `fitted_parts` that are a boosting library's. An unfitted wrapper's own estimator counts too."""
+    found = dict(fitted_parts(estimator)) if is_fitted(estimator) else _named_parts(estimator)
+    return [(path, library, part) for path, part in found.items() if (library := library_of(part))]
+
+
+def _named_parts(estimator: Estimator) -> dict[str, Estimator]:
+    inner = {f"{name}__": part for name, part in estimator.get_params().items() if hasattr(part, "get_params")}
+    return {"": estimator} | inner
+
+
+def stopped_at(fitted: Estimator) -> Rounds | None:
+    """The rounds that early stopping chose for its one booster."""
+    found = boosters(fitted)
+    return found[0][1].rounds(found[0][2]) if len(found) == 1 else None
+
+
 def blank(fitted: Estimator) -> Estimator:
     """A clone that keeps what fitting settled without learning it: random maps, and the columns of a table."""
     settled: dict[str, Any] = {}
@@ -66,7 +85,11 @@ def blank(fitted: Estimator) -> Estimator:
             settled[f"{path}transformers"] = [
                 (name, clone(step, safe=False), chosen[name]) for name, step, _ in part.transformers
             ]
-    return clone(fitted).set_params(**settled)
+    copy = clone(fitted).set_params(**settled)
+    for path, library, part in boosters(fitted):
+        if (unfitted := _named_parts(copy).get(path)) is not None:
+            library.inherit(unfitted, part)
+    return copy
 
 
 def _takes_the_table(part: Estimator, whole: Estimator) -> bool:
@@ -75,7 +98,11 @@ def _takes_the_table(part: Estimator, whole: Estimator) -> bool:
 
 
 def configured(
-    estimator: Estimator, hyperparameters: Sequence[tuple[str, Any]], seed: int, classes: int | None = None
+    estimator: Estimator,
+    hyperparameters: Sequence[tuple[str, Any]],
+    seed: int,
+    classes: int | None = None,
+    rounds: Rounds | None = None,
 ) -> Estimator:
     """An unfitted copy with the hyperparameters set, for records of that many `classes`.
 
@@ -83,18 +110,22 @@ def configured(
     """
     copy = clone(estimator)
     parameters = copy.get_params()
-    parts = {"": copy} | {f"{name}__": part for name, part in parameters.items() if hasattr(part, "get_params")}
     settings: dict[str, Any] = {}
-    for prefix, part in parts.items():
-        if isinstance(part, FrozenEstimator) and hasattr(part, "classes_"):
+    for prefix, part in _named_parts(copy).items():
+        if library := library_of(part):
+            library.prepare(part, seed)
+            if rounds:
+                library.fix_rounds(part, rounds)
+        if is_frozen_model(part):
             raise InputError(
                 "A FrozenEstimator cannot be fitted again, so every reference would already know the members. "
-                "Pass the classifier inside it, which leaks at least as much."
+                "Pass the model inside it, which leaks at least as much."
             )
         changes = _changes(part, seed, classes)
         settings |= {prefix + name: value for name, value in changes.items() if prefix + name in parameters}
     for name, value in hyperparameters:
-        settings[_full_name(name, list(parameters))] = value
+        is_open = hasattr(copy, "get_all_params")  # CatBoost lists only the parameters that were set
+        settings[name if is_open else _full_name(name, list(parameters))] = value
     return copy.set_params(**settings)
 
 

@@ -10,19 +10,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
 from privguard.data import match_names
 from privguard.data.names import listed
 from privguard.data.values import MISSING, is_text
 from privguard.errors import InputError
-from privguard.models.cloning import Estimator
+from privguard.models.cloning import Estimator, is_fitted
+from privguard.models.libraries import library_of
+
+
+def known_columns(estimator: Estimator) -> tuple[Any, int | None]:
+    """The names and the number of the columns that it was fitted on, as far as it knows them."""
+    if not is_fitted(estimator):
+        return None, None
+    if library := library_of(estimator):
+        return library.column_names(estimator), library.column_count(estimator)
+    return getattr(estimator, "feature_names_in_", None), getattr(estimator, "n_features_in_", None)
 
 
 def fitted_columns(estimator: Estimator, table: pd.DataFrame) -> tuple[list[int], list[Any]]:
     """Where the estimator's columns are in `table`, and what it calls them."""
-    names = getattr(estimator, "feature_names_in_", None)
-    count, width = getattr(estimator, "n_features_in_", table.shape[1]), table.shape[1]
+    names, count = known_columns(estimator)
+    width = table.shape[1]
     if names is not None:
         places = match_names(names, table.columns)
         if None not in places:
@@ -34,7 +46,7 @@ def fitted_columns(estimator: Estimator, table: pd.DataFrame) -> tuple[list[int]
                 f"The model was fitted on columns that the data lacks: {lacking}. The data has: "
                 f"{listed(table.columns)}."
             )
-    elif count != width:
+    elif count not in (None, width):
         raise InputError(
             f"The model takes {count} columns, and the data has {width} besides the label. "
             "Leave out the others with --drop."
@@ -63,7 +75,9 @@ def _has_unstored_categories(step: Any) -> bool:
 def _categories(step: Any, columns: Sequence[Any]) -> Iterator[tuple[Any, np.ndarray | pd.CategoricalDtype]]:
     """Each column that a fitted encoder or booster within `step` takes, with the categories that it knows."""
     step = getattr(step, "best_estimator_", step)
-    if isinstance(step, Pipeline):
+    if isinstance(step, FixedThresholdClassifier | TunedThresholdClassifierCV | FrozenEstimator):
+        yield from _categories(vars(step).get("estimator_", step.estimator), columns)
+    elif isinstance(step, Pipeline):
         for _, part in step.steps:
             yield from _categories(part, columns)
             if isinstance(part, ColumnTransformer):  # later steps see other columns

@@ -13,15 +13,13 @@ from privguard.data.intake import Intake, array_intakes
 from privguard.data.readings import readings
 from privguard.data.values import is_text
 from privguard.errors import InputError, ModelError, blame
-from privguard.models.cloning import Estimator, configured, fitted_parts
-from privguard.models.columns import as_fitted, fitted_columns, ignored_columns
+from privguard.models.cloning import Estimator, configured, fitted_parts, is_fitted
+from privguard.models.columns import as_fitted, fitted_columns, ignored_columns, known_columns
+from privguard.models.libraries import library_of
 from privguard.models.vocabulary import unfamiliar
+from privguard.training.recipe import Rounds
 
 _TRIAL_RECORDS = 200
-
-
-def is_fitted(estimator: Estimator) -> bool:
-    return hasattr(estimator, "classes_")
 
 
 def estimator_intake(estimator: Estimator, dataset: Dataset, name: str) -> Intake:
@@ -65,18 +63,21 @@ def _has_pipeline(estimator: Estimator) -> bool:
 
 def _trial_fit(estimator: Estimator, inputs: Features, labels: np.ndarray) -> Estimator:
     """On a few records, with every label among them."""
+    few_rounds = Rounds(stored=1, used=1)
+    if labels.dtype.kind == "f":
+        rows = np.arange(min(_TRIAL_RECORDS, len(labels)))
+        return configured(estimator, (), 0, rounds=few_rounds).fit(take_rows(inputs, rows), labels[rows])
     rank = pd.Series(labels).groupby(labels).cumcount().to_numpy()
     rows = np.flatnonzero(rank < max(_TRIAL_RECORDS // len(np.unique(labels)), 10))
     names, numbered = np.unique(labels[rows], return_inverse=True)
-    return configured(estimator, (), 0, len(names)).fit(take_rows(inputs, rows), numbered)
+    return configured(estimator, (), 0, len(names), few_rounds).fit(take_rows(inputs, rows), numbered)
 
 
 def _array_intakes(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
     if dataset.features.ndim == 2:
-        if hasattr(estimator, "n_features_in_"):
-            fitted_columns(estimator, pd.DataFrame(columns=range(dataset.features.shape[1])))
+        fitted_columns(estimator, pd.DataFrame(columns=range(dataset.features.shape[1])))
         yield Intake(dataset)
-        if hasattr(estimator, "feature_names_in_") and not dataset.is_sparse:
+        if known_columns(estimator)[0] is not None and not dataset.is_sparse:
             yield Intake(replace(dataset, features=as_fitted(estimator, pd.DataFrame(dataset.features))))
         return
     given = next(array_intakes(dataset))
@@ -88,18 +89,20 @@ def _array_intakes(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
 def _table_intakes(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
     # An encoder takes None for another category than the NaN that pandas reads.
     others = [] if dataset.cells is None else [table.mask(table.isna()) for table in (dataset.cells, dataset.features)]
-    knows_columns = is_fitted(estimator) and hasattr(estimator, "n_features_in_")
+    knows_columns = known_columns(estimator)[1] is not None
     for reading in readings(dataset.features, dataset.cells):
         if knows_columns:
             reading = as_fitted(estimator, reading, others)
         table = replace(dataset, features=reading, cells=None, left_out=())
-        if is_fitted(estimator) or _has_pipeline(estimator):
-            yield Intake(table)
-        else:
-            yield Intake(replace(table, left_out=dataset.left_out), columns=list(dataset.visible))
+        intake = Intake(table)
+        if not (is_fitted(estimator) or _has_pipeline(estimator)):
+            intake = Intake(replace(table, left_out=dataset.left_out), columns=list(dataset.visible))
+        yield intake
         texts = [name for name, column in reading.items() if is_text(column)]
-        if texts and others and knows_columns and not _has_pipeline(estimator):
-            yield Intake(replace(table, features=reading.astype(dict.fromkeys(texts, "category"))))
+        may_take_categories = bool(others) if knows_columns else library_of(estimator) is not None
+        if texts and may_take_categories and not _has_pipeline(estimator):
+            categories = reading.astype(dict.fromkeys(texts, "category"))
+            yield replace(intake, dataset=replace(intake.dataset, features=categories))
     if not knows_columns and _has_pipeline(estimator):
         yield from _text_intake(estimator, dataset)
 

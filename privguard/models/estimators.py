@@ -11,7 +11,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
@@ -19,9 +25,13 @@ from privguard.data import Dataset, Features, take_rows
 from privguard.data.intake import Intake
 from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
-from privguard.models.base import Learner, Predictor, Shape
-from privguard.models.cloning import Estimator, blank, configured, fitted_parts
-from privguard.models.estimator_inputs import estimator_intake, is_fitted
+from privguard.models.base import Learner, Pilot, Predictor, Shape
+from privguard.models.cloning import Estimator, blank, boosters, configured, fitted_parts, is_fitted, stopped_at
+from privguard.models.contents import is_a
+from privguard.models.early_stopping import rounds_until_no_better
+from privguard.models.estimator_inputs import estimator_intake
+from privguard.models.libraries import LIBRARIES, as_estimator, library_of
+from privguard.models.shells import Shell, core_of
 from privguard.models.skops_file import load_skops, skops_bytes
 from privguard.models.stages import stages
 from privguard.models.strip import can_strip, check_can_strip, is_stripped, stripped
@@ -31,7 +41,8 @@ from privguard.models.vocabulary import unfamiliar
 from privguard.tasks import ScoreKind, Task
 from privguard.tasks.class_order import are_numbered
 from privguard.training.job import Advance, Corpus, Job
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import Recipe, Rounds
+from privguard.training.user_function import call_user_function
 
 # The first two of these parameters that an estimator has are swept.
 _SWEEPS = {
@@ -47,22 +58,24 @@ _BOOSTING_SWEEPS = {"min_samples_leaf": "50,200", "max_depth": "4,2"}
 
 
 def _forest(shape: Shape, outputs: int, hidden: int) -> Estimator:
-    return RandomForestClassifier()
+    return RandomForestClassifier() if outputs > 1 else RandomForestRegressor()
 
 
 def _boosting(shape: Shape, outputs: int, hidden: int) -> Estimator:
     # Its automatic early stopping starts at 10,000 records, and cannot split a class with one record.
-    return HistGradientBoostingClassifier(early_stopping=False)
+    return (HistGradientBoostingClassifier if outputs > 1 else HistGradientBoostingRegressor)(early_stopping=False)
 
 
 def _name(estimator: Estimator) -> str:
     return type(estimator.steps[-1][1] if isinstance(estimator, Pipeline) else estimator).__name__
 
 
-def _check_classifier(estimator: Estimator) -> None:
-    if hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator):
-        raise InputError(f"{_name(estimator)} is a regressor, and privguard measures classifiers.")
-    if not (hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")):
+def _is_regressor(estimator: Estimator) -> bool:
+    return hasattr(estimator, "__sklearn_tags__") and bool(is_regressor(estimator))
+
+
+def _check_scores(estimator: Estimator) -> None:
+    if not (_is_regressor(estimator) or hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")):
         raise InputError(
             f"{_name(estimator)} gives no scores to attack: it has neither predict_proba nor decision_function."
         )
@@ -111,6 +124,18 @@ class EstimatorPredictor(Predictor):
 
 
 @dataclass(frozen=True, eq=False)
+class RegressorPredictor(EstimatorPredictor):
+    def outputs(self, inputs: Features) -> np.ndarray:
+        return np.asarray(self.model.predict(inputs), np.float64)
+
+    def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray:
+        return self.task.decide(scores)
+
+    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
+        return read_estimator(self.model, Records(inputs, np.ones((len(labels), 1)), members, labels))
+
+
+@dataclass(frozen=True, eq=False)
 class EstimatorLearner(Learner):
     """`class_names` are those of the audited model. class_weight and the like use them, so references must too."""
 
@@ -123,13 +148,20 @@ class EstimatorLearner(Learner):
 
     class_names: tuple[Any, ...] = ()
     strips: bool = False  # the audited model was stripped, so its references are too
+    rounds: Rounds | None = None  # where the audited model stopped early
+    shell: Shell | None = None
 
     def __post_init__(self) -> None:
-        _check_classifier(self.sample)
+        _check_scores(self.sample)
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
-        return hasattr(model, "fit") and hasattr(model, "get_params")
+        is_booster = any(is_a(model, library.booster_class) for library in LIBRARIES if library.booster_class)
+        return is_booster or (hasattr(model, "fit") and hasattr(model, "get_params"))
+
+    @classmethod
+    def task_name(cls, model: Any) -> str:
+        return "regression" if _is_regressor(as_estimator(model)) else "classification"
 
     @classmethod
     def opens(cls, path: Path) -> bool:
@@ -144,17 +176,35 @@ class EstimatorLearner(Learner):
 
     @classmethod
     def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
+        trained = as_estimator(trained)
         name = _name(trained)
-        _check_classifier(trained)
+        _check_scores(trained)
+        if not is_fitted(trained) or not (_is_regressor(trained) or np.ndim(trained.classes_[0]) == 0):
+            raise InputError(f"{name} is not a fitted model with one label per record.")
+        library = library_of(trained)
+        lost = library.lost_recipe(trained) if library else None
         if fresh is not None:
-            raise InputError("An estimator's references are its clones, so --model does not apply.")
-        if not is_fitted(trained) or np.ndim(trained.classes_[0]):
-            raise InputError(f"{name} is not a fitted classifier with one label per record.")
+            if library is None or library_of(fresh.sample) is not library:
+                raise InputError("An estimator's references are its clones, so --model does not apply.")
+            trained, lost = deepcopy(trained), None
+            library.with_recipe(trained, fresh.sample)
+        found = core_of(trained)
+        core = trained if found is None else found
         with blame(f"{name} cannot be cloned to make references"):
-            sample = blank(trained)
-        names = tuple(np.asarray(trained.classes_).tolist())
-        class_names = () if are_numbered(names) else names
-        return cls(name, lambda: sample, sample, class_names=class_names, strips=is_stripped(trained)), trained
+            sample = blank(core)
+        names = () if _is_regressor(trained) else tuple(np.asarray(trained.classes_).tolist())
+        learner = cls(
+            name,
+            lambda: sample,
+            sample,
+            inherited=tuple(path[:-2] for path, part in fitted_parts(core) if isinstance(part, FrozenEstimator)),
+            lost_recipe=lost,
+            class_names=() if not names or are_numbered(names) else names,
+            strips=is_stripped(core),
+            rounds=stopped_at(core),
+            shell=None if found is None else Shell.of(trained, core),
+        )
+        return learner, trained
 
     @classmethod
     def intake(cls, build: Callable[[Shape], Any], dataset: Dataset, task: Task) -> Intake:
@@ -162,14 +212,33 @@ class EstimatorLearner(Learner):
         return estimator_intake(estimator, dataset, _name(estimator))
 
     def output_names(self, model: Any, inputs: Features, task: Task) -> Sequence[Any]:
-        names: list[Any] = np.asarray(model.classes_).tolist()
-        return names
+        return [0] if _is_regressor(model) else np.asarray(model.classes_).tolist()
 
     def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
-        return EstimatorPredictor(model, task, columns)
+        return (RegressorPredictor if _is_regressor(model) else EstimatorPredictor)(model, task, columns)
 
     def is_linear(self) -> bool:
         return is_linear(self.sample)
+
+    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
+        """A user's function does its own early stopping."""
+        return super().recipe(size, corpus, **chosen).but(rounds=None if self.train_fn else self.rounds)
+
+    def settled(self, corpus: Corpus, recipe: Recipe, pilot: Pilot) -> Recipe:
+        """A booster that is set to stop early does so once, and that fixes the rounds."""
+        if recipe.rounds or self.train_fn or not any(kind.stops_early(part) for _, kind, part in boosters(self.sample)):
+            return recipe
+        members = pilot.job.members
+        classes = None if _is_regressor(self.sample) else np.unique(corpus.labels[members])
+        held_out = (
+            pilot.held_out if classes is None else pilot.held_out[np.isin(corpus.labels[pilot.held_out], classes)]
+        )
+        estimator = configured(self.sample, recipe.hyperparameters, 0, None if classes is None else len(classes))
+        training, watched = (
+            (take_rows(corpus.features, rows), self._labels(corpus, rows, classes)) for rows in (members, held_out)
+        )
+        with blame(f"Fitting {self.name} failed"):
+            return recipe.but(rounds=rounds_until_no_better(estimator, training, watched))
 
     def sweep(self) -> list[str]:
         parameters = {name.split("__")[-1] for name in self.sample.get_params()}
@@ -188,19 +257,37 @@ class EstimatorLearner(Learner):
                     step._validate_params()
 
     def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
-        # XGBoost wants the classes numbered without gaps, and a model may miss a rare one.
-        columns, numbered = np.unique(corpus.labels[job.members], return_inverse=True)
-        names = self._names(corpus.task.outputs)[columns] if self.class_names else np.arange(len(columns))
-        estimator = configured(self.sample, recipe.hyperparameters, job.torch_seed("weights"), len(columns))
-        inputs = take_rows(corpus.features, job.members)
+        columns = None if _is_regressor(self.sample) else np.unique(corpus.labels[job.members])
+        count = None if columns is None else len(columns)
+        estimator = configured(self.sample, recipe.hyperparameters, job.torch_seed("weights"), count, recipe.rounds)
+        inputs, labels = take_rows(corpus.features, job.members), self._labels(corpus, job.members, columns)
         with blame(f"Fitting {self.name} failed"), threadpool_limits(1, "openmp"):
-            train = self.train_fn or type(estimator).fit
-            returned = train(estimator, inputs, names[numbered])
-        estimator = returned if self.accepts(returned) else estimator
+            if self.train_fn:
+                returned = call_user_function(self.train_fn, estimator, inputs, labels, corpus, job)
+            else:
+                returned = estimator.fit(inputs, labels)
+        estimator = as_estimator(returned) if self.accepts(returned) else estimator
+        if not is_fitted(estimator):
+            raise InputError("--train-fn must fit the estimator that it is given, or return a fitted one.")
+        if recipe.rounds:
+            for _, library, part in boosters(estimator):
+                library.use_rounds(part, recipe.rounds)
         if recipe.strip or self.strips:
             estimator = stripped(estimator)
+        if self.shell and core_of(estimator) is None:
+            estimator = self.shell.around(estimator)
         advance(1)
-        return EstimatorPredictor(estimator, corpus.task, columns[pd.Index(names).get_indexer(estimator.classes_)])
+        if columns is None:
+            return self.predictor(estimator, corpus.task)
+        names = self._names(corpus.task.outputs)[columns] if self.class_names else np.arange(len(columns))
+        return self.predictor(estimator, corpus.task, columns[pd.Index(names).get_indexer(estimator.classes_)])
+
+    def _labels(self, corpus: Corpus, rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
+        """As a model of the classes `columns` takes them. XGBoost wants those numbered without gaps."""
+        labels = corpus.labels[rows]
+        if columns is None:
+            return labels
+        return self._names(corpus.task.outputs)[labels] if self.class_names else np.searchsorted(columns, labels)
 
     def _names(self, classes: int) -> np.ndarray:
         """With made-up names for the classes that only non-members have."""
@@ -209,4 +296,4 @@ class EstimatorLearner(Learner):
         return np.array([*self.class_names, *(f"{last} {n}" if isinstance(last, str) else last + n for n in extra)])
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
-        return *super().identity(corpus), self.class_names, self.strips
+        return *super().identity(corpus), self.class_names, self.strips, self.shell and self.shell.outer

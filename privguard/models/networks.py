@@ -1,5 +1,6 @@
 """The adapter for torch modules."""
 
+import argparse
 import math
 import pickle
 import warnings
@@ -24,16 +25,16 @@ from privguard.data.intake import Intake, Layout, array_intakes
 from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
 from privguard.models import architectures
-from privguard.models.base import Learner, Predictor, Shape
+from privguard.models.base import Learner, Pilot, Predictor, Shape
 from privguard.models.pickles import untrusted_pickle
 from privguard.models.sums.modules import read_module, trained_dense_layers
-from privguard.models.weights import load_weights, reinitialised, shared_weights
+from privguard.models.weights import beside_weights, load_weights, reinitialised, shared_weights, without_opacus
 from privguard.queries import Arrays
 from privguard.tasks import ScoreKind, Task
 from privguard.training.dp.canaries import Guesses, canary_network, run_canaries
 from privguard.training.dp.sensitivity import check_private
 from privguard.training.fast.layerwise import is_chain
-from privguard.training.fast.stacked import dense_layers, train_stack
+from privguard.training.fast.stacked import DenseLayer, dense_layers, train_stack
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.loop import train_module
 from privguard.training.modules import (
@@ -51,6 +52,7 @@ from privguard.training.user_function import run_user_function
 _CPU = torch.device("cpu")
 _CACHED_BYTES = 2**23  # a CPU stack is fastest while its weights and activations fit the cache
 _MOST_KEPT_WEIGHTS = 2_000_000
+_KEPT_GAIN = 0.9  # of the best epoch's gain over guessing; a last epoch that keeps less has overfitted
 _SWEEP = [
     "dp-sgd:epsilon=1,3,8",
     "output-noise:scale=0.3",
@@ -69,7 +71,7 @@ class NetworkPredictor(Predictor):
 
     def outputs(self, inputs: Features) -> np.ndarray:
         records = torch.from_numpy(np.require(inputs, requirements="W"))
-        return network_scores(self.model, records, self.task).float().cpu().numpy()
+        return self.task.from_network(network_scores(self.model, records, self.task).float().cpu().numpy())
 
     def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
         return read_module(self.model, self.task, inputs, labels, members / len(labels))
@@ -102,11 +104,16 @@ class NetworkLearner(Learner):
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
         try:
-            return torch.load(path, map_location="cpu", weights_only=not trusted)
+            with torch.serialization.safe_globals([argparse.Namespace]):  # Lightning's hyperparameters
+                return torch.load(path, map_location="cpu", weights_only=not trusted)
         except pickle.UnpicklingError:
             if trusted:
                 raise
             raise untrusted_pickle(path) from None
+
+    @classmethod
+    def beside_the_model(cls, stored: Any, model: Any) -> str | None:
+        return beside_weights(stored, model) if isinstance(stored, Mapping) else None
 
     def write(self, model: Any) -> bytes:
         state = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
@@ -114,6 +121,7 @@ class NetworkLearner(Learner):
 
     @classmethod
     def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
+        trained = without_opacus(trained) if isinstance(trained, nn.Module) else trained
         if fresh is None:
             if not isinstance(trained, nn.Module):
                 raise InputError(
@@ -121,12 +129,10 @@ class NetworkLearner(Learner):
                 )
             make = partial(reinitialised, trained)
             with seeded(0, _CPU):
-                return cls(type(trained).__name__, make, make()), deepcopy(trained)
+                return cls(type(trained).__name__, make, make()), trained
         if not isinstance(fresh, cls):
             raise InputError(f"{fresh.name} does not build a torch module.")
-        module = (
-            deepcopy(trained) if isinstance(trained, nn.Module) else load_weights(fresh.make(), trained, fresh.name)
-        )
+        module = trained if isinstance(trained, nn.Module) else load_weights(fresh.make(), trained, fresh.name)
         return replace(fresh, inherited=shared_weights(fresh.sample, module, fresh.name)), module
 
     @classmethod
@@ -169,7 +175,7 @@ class NetworkLearner(Learner):
         return default_recipe(size, _is_convolutional(self.sample), inputs=inputs, **chosen)
 
     def recorded(self, recipe: Recipe) -> dict[str, Any]:
-        return recipe.model_dump(mode="json")
+        return recipe.model_dump(mode="json", include={"size", "dropout"} if self.train_fn else None)
 
     def sweep(self) -> list[str]:
         return _SWEEP
@@ -195,8 +201,9 @@ class NetworkLearner(Learner):
         with blame(f"{self.name} cannot take records of shape {shape}"):
             outputs = network_scores(module, corpus.x[job.members], corpus.task).shape[1]
         if outputs != corpus.task.outputs:
-            raise InputError(f"{self.name} gives scores for {outputs} classes, but the data has {corpus.task.outputs}.")
-        if dense_layers(module, shape) or is_chain(module) or self.train_fn:
+            wanted = corpus.task.outputs if corpus.task.outputs > 1 else "a number to predict"
+            raise InputError(f"{self.name} gives scores for {outputs} classes, but the data has {wanted}.")
+        if self.is_stacked(corpus, recipe) or is_chain(module) or self.train_fn:
             return
         plan = recipe.privacy
         if plan:
@@ -224,6 +231,25 @@ class NetworkLearner(Learner):
                 train_module(module, corpus, recipe, job, advance, layerwise)
         return NetworkPredictor(module, corpus.task)
 
+    def settled(self, corpus: Corpus, recipe: Recipe, pilot: Pilot) -> Recipe:
+        """A noisy table is soon learned by heart, and the network then does no better than guessing."""
+        if not pilot.sets_epochs or recipe.privacy or recipe.patience or self.train_fn:
+            return recipe
+        module = self.build(recipe, pilot.job, corpus.device)
+        x, y = corpus.x[pilot.held_out], corpus.y[pilot.held_out]
+        losses = []
+        gains = []
+
+        def look(_: float) -> None:
+            scores = network_scores(module, x, corpus.task)
+            losses.append(np.nan_to_num(corpus.task.mean_loss(scores, y), nan=np.inf))
+            gains.append(pilot.gain(corpus.task.from_network(scores.cpu().numpy())))
+
+        with one_thread(), torch.enable_grad():
+            train_module(module, corpus, recipe, pilot.job, look)
+        best = int(np.argmin(losses))
+        return recipe.but(epochs=best + 1) if gains[-1] < _KEPT_GAIN * gains[best] else recipe
+
     def gradient_canaries(self, corpus: Corpus, recipe: Recipe, seed: int, released: bool) -> Guesses:
         def train(canaries: Corpus, gentle: Recipe, jobs: Sequence[Job]) -> list[nn.Module]:
             make = partial(canary_network, canaries.features.shape[1])
@@ -236,9 +262,10 @@ class NetworkLearner(Learner):
         return run_canaries(recipe, seed, corpus.device, train)
 
     def is_stacked(self, corpus: Corpus, recipe: Recipe) -> bool:
-        return (
-            not (recipe.augment or self.train_fn) and dense_layers(self.sample, corpus.features.shape[1:]) is not None
-        )
+        return not (recipe.augment or self.train_fn) and self._dense_layers(corpus) is not None
+
+    def _dense_layers(self, corpus: Corpus) -> list[DenseLayer] | None:
+        return dense_layers(self.sample, corpus.features.shape[1:], corpus.task.outputs)
 
     def fit_together(self, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance) -> list[Predictor]:
         if not self.is_stacked(corpus, recipe):
@@ -251,9 +278,7 @@ class NetworkLearner(Learner):
         """What fits the processor's cache, and a share of free memory."""
         if not self.is_stacked(corpus, recipe):
             return 1
-        units = corpus.x[0].numel() + sum(
-            3 * layer.linear.out_features for layer in dense_layers(self.sample, corpus.features.shape[1:]) or ()
-        )
+        units = corpus.x[0].numel() + sum(3 * layer.linear.out_features for layer in self._dense_layers(corpus) or ())
         bytes_each = 4 * (6 * self.parameters() + 2 * min(recipe.batch_size, recipe.size) * units) + 40 * recipe.size
         if corpus.device.type == "cuda":
             room = torch.cuda.mem_get_info(corpus.device)[0] // 2

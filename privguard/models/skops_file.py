@@ -1,15 +1,13 @@
 """Opening a skops file. Unless the user trusts it, it runs no code, and damage to it is refused."""
 
 import json
-import re
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 from typing import Any
 
 from privguard.errors import InputError, blame
 from privguard.models.damage import damaged_part, is_damaged_lightgbm
+from privguard.models.libraries.trial import damaged, try_loading
 
 # Types that skops does not trust on its own, and that hold a fitted model's data without running any.
 _DATA_TYPES = {
@@ -33,6 +31,7 @@ _DATA_TYPES = {
     "imblearn.under_sampling._prototype_selection._tomek_links.TomekLinks",
     "lightgbm.basic.Booster",
     "lightgbm.sklearn.LGBMClassifier",
+    "lightgbm.sklearn.LGBMRegressor",
     "numpy.dtype",
     "scipy.sparse._csc.csc_array",
     "scipy.sparse._csc.csc_matrix",
@@ -45,6 +44,7 @@ _DATA_TYPES = {
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
     "sklearn.feature_selection._univariate_selection.chi2",
     "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.feature_selection._univariate_selection.f_regression",
     "sklearn.metrics._classification.accuracy_score",
     "sklearn.metrics._classification.balanced_accuracy_score",
     "sklearn.metrics._classification.f1_score",
@@ -67,6 +67,8 @@ _DATA_TYPES = {
     "xgboost.core.Booster",
     "xgboost.sklearn.XGBClassifier",
     "xgboost.sklearn.XGBRFClassifier",
+    "xgboost.sklearn.XGBRFRegressor",
+    "xgboost.sklearn.XGBRegressor",
     # HistGradientBoostingClassifier keeps these for categorical columns. A partial can only wrap a trusted type.
     "functools.partial",
     "sklearn.utils.validation.check_array",
@@ -74,7 +76,6 @@ _DATA_TYPES = {
 _LIGHTGBM = "lightgbm.basic.Booster"
 _BOOSTERS = {_LIGHTGBM, "xgboost.core.Booster"}  # native code parses these while the file loads
 _TRIAL = "import sys, skops.io as io; io.dumps(io.load(sys.argv[1], trusted=sys.argv[2:]))"
-_TRIAL_SECONDS = 600
 
 
 def skops_bytes(model: Any) -> bytes:
@@ -96,14 +97,12 @@ def load_skops(path: Path, trusted: bool) -> Any:
                 "--trust-pickle."
             )
         if _LIGHTGBM in unknown_types and any(map(is_damaged_lightgbm, _strings(path))):
-            raise InputError(
-                f"{path} is damaged: the indices or sizes in its booster do not fit. Save the model again."
-            )
+            raise damaged(path, "its booster")
         if _BOOSTERS.intersection(unknown_types):
-            _try_loading(path, unknown_types)
+            try_loading(_TRIAL, path, "a skops file", *unknown_types)
         model = skops.io.load(path, trusted=unknown_types)
         if part := damaged_part(model):
-            raise InputError(f"{path} is damaged: the indices or sizes in {part} do not fit. Save the model again.")
+            raise damaged(path, part)
         return model
 
 
@@ -114,13 +113,3 @@ def _strings(path: Path) -> list[str]:
         json.loads(archive.read("schema.json"), object_hook=nodes.append)
     values = [json.loads(node["content"]) for node in nodes if node.get("__loader__") == "JsonNode"]
     return [value for value in values if isinstance(value, str)]
-
-
-def _try_loading(path: Path, types: list[str]) -> None:
-    """In another process, which a damaged booster may kill."""
-    command = [sys.executable, "-P", "-c", _TRIAL, str(path), *types]
-    trial = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_TRIAL_SECONDS)
-    if trial.returncode == 1 and (errors := re.findall(r"^[\w.]+Error: .{1,400}", trial.stderr, re.MULTILINE)):
-        raise InputError(f"Cannot open {path} as a skops file: {errors[-1]}")
-    if trial.returncode:
-        raise InputError(f"{path} is damaged: loading its booster crashes. Save the model again.")

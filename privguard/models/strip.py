@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 from sklearn.ensemble._forest import ForestClassifier
 from sklearn.tree import DecisionTreeClassifier
@@ -148,7 +149,8 @@ _KINDS = [
 
 
 def _kind(model: Any) -> _Kind | None:
-    return next((kind for kind in _KINDS if is_a(last_step(model), kind.cls)), None)
+    last = last_step(model)
+    return next((kind for kind in _KINDS if is_a(last, kind.cls) and is_classifier(last)), None)
 
 
 def can_strip(model: Any) -> bool:

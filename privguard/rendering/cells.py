@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from privguard.report.metrics import Metric
 from privguard.report.text import NOT_MEASURED, interval, percent
 from privguard.stats.estimate import Estimate
 
@@ -35,6 +36,10 @@ def spec_cell(spec: str) -> Cell:
 
 def percent_cell(estimate: Estimate | None) -> Cell:
     return Cell(percent(estimate.value), interval(estimate, 1, scale=100)) if estimate else UNMEASURED
+
+
+def metric_cell(metric: Metric, estimate: Estimate | None) -> Cell:
+    return percent_cell(estimate) if metric.in_percent else decimal_cell(estimate)
 
 
 def decimal_cell(estimate: Estimate | None, digits: int = 3) -> Cell:

@@ -18,6 +18,7 @@ from privguard.rendering.updates import plots as update_plots
 from privguard.report.reading import ARTIFACT_PLACE, AnyReport
 from privguard.report.text import as_csv
 from privguard.report.updates import UpdatesReport
+from privguard.verdict.formats import remove_record
 
 _IMAGE_KINDS = ("png", "svg")
 REPORT_FILES = ["report.json", "report.html", "table.csv"]
@@ -56,4 +57,5 @@ def write_report(report: AnyReport, folder: str | PathLike[str], private: Mappin
             files[ARTIFACT_PLACE] = os.fsencode(artifact.place)
     files |= render_files(report)
     files["report.json"] = report.model_dump_json(indent=1).encode() + b"\n"
+    remove_record(folder)
     write_files(folder, files)

@@ -4,20 +4,18 @@ from base64 import b64encode
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from jinja2 import Environment, PackageLoader
-
-from privguard.rendering import prose, tables
+from privguard.rendering import prose, tables, utility_tables
 from privguard.rendering.cells import Table
 from privguard.rendering.updates import prose as update_prose
 from privguard.rendering.updates import tables as update_tables
 from privguard.rendering.updates.plots import CAPTIONS as UPDATE_CAPTIONS
 from privguard.report.reading import AnyReport
 from privguard.report.schema import Check, MembershipReport
-from privguard.report.text import printable
+from privguard.report.templates import render_template
 from privguard.report.updates import UpdatesReport
 
 _CAPTIONS = {
-    "tradeoff": "Each mark is one way of training and serving the model. Higher is more accurate; further left, an "
+    "tradeoff": "Each mark is one way of training and serving the model. Higher is more useful; further left, an "
     "attacker finds fewer of the people it was trained on. The dashed line is pure guessing.",
     "roc": "How many members an attacker finds (up) for each share of outsiders wrongly accused (across). The lower "
     "left matters most: there the attacker is sure. The dashed line is pure guessing.",
@@ -60,6 +58,9 @@ def _membership(report: MembershipReport, plots: Collection[str]) -> _Content:
         [*tables.canary_tables(report), *breakdowns],
         shown=2 if len(points) > 1 else len(breakdowns),
     )
+    useful = [utility_tables.overall_table(report), *utility_tables.group_tables(report)]
+    utility = _Section("How useful it is, and for whom", useful, shown=len(useful) if len(points) == 1 else 4)
+    secrets = _Section("Inferring a column", tables.secret_tables(report))
     # With one model, who bears the leak matters more than which attack found it.
     leakage = [exposed, attacks] if report.kind == "audit" else [attacks, exposed]
     tested, untested = prose.scope(report)
@@ -67,7 +68,7 @@ def _membership(report: MembershipReport, plots: Collection[str]) -> _Content:
         answer=prose.answer(report),
         charts=["tradeoff"],
         main=tables.main_table(report),
-        sections=[guarantee, *leakage, _Section("Overfitting", [tables.fit_table(report)])],
+        sections=[guarantee, utility, *leakage, secrets, _Section("Overfitting", utility_tables.fit_tables(report))],
         checks=prose.all_checks(report),
         tested=tested,
         untested=untested,
@@ -99,11 +100,4 @@ def render_page(report: AnyReport, svgs: Mapping[str, bytes]) -> str:
     """`svgs` are the report's plots by name."""
     plots = {name: b64encode(svg).decode() for name, svg in svgs.items()}
     content = _updates(report, plots) if isinstance(report, UpdatesReport) else _membership(report, plots)
-    environment = Environment(
-        loader=PackageLoader("privguard.rendering"),
-        autoescape=True,
-        trim_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    template = environment.get_template("report.html")
-    return template.render(report=report, plots=plots, doubts=prose.doubts(report), **vars(content)).lstrip()
+    return render_template("report.html", report=report, plots=plots, doubts=prose.doubts(report), **vars(content))

@@ -2,6 +2,7 @@
 
 import math
 
+from privguard.report.metrics import Metric
 from privguard.report.reading import AnyReport
 from privguard.report.schema import (
     CANARIES,
@@ -18,6 +19,7 @@ from privguard.report.schema import (
 from privguard.report.text import percent
 from privguard.stats.estimate import Estimate
 from privguard.verdict.evidence import evidence_findings
+from privguard.verdict.leakage import RESTS_ON_RECIPE
 
 _WHO = {
     TYPICAL: "members",
@@ -64,6 +66,12 @@ def audit_summary(report: MembershipReport) -> str:
         sentences.append(f"The model's file is not cleared: {doubt}.")
     if subgroup := _most_exposed(report, point):
         sentences.append(subgroup)
+    for secret in point.secrets:
+        if (guesses := secret.everyone) and guesses.gain and guesses.gain.low > 0:
+            right, without = percent(guesses.attack.value), percent(guesses.imputer.value)
+            sentences.append(f"It helps to infer members' {secret.column}: {right} right, and {without} without it.")
+    if report.route == "recipe":
+        sentences.append(RESTS_ON_RECIPE)
     return " ".join(sentences)
 
 
@@ -80,20 +88,25 @@ def _most_exposed(report: MembershipReport, point: Point) -> str | None:
     return f"{sentence}."
 
 
-def _accuracy(report: MembershipReport, accuracy: Estimate) -> str:
-    sentence = f"The model is {percent(accuracy.value)} accurate"
-    guessing = report.data.majority_share or 0
-    if guessing >= 0.5:
-        sentence += f", where always guessing the commonest class gets {percent(guessing)}"
-    return f"{sentence}."
+def _utility(report: MembershipReport, point: Point) -> list[str]:
+    utility, metric, guessing = report.utility(point), Metric(report.metric), report.guessing
+    if utility is None:
+        return []
+    if metric.name != "accuracy":
+        beside = "" if guessing is None else f", where guessing has {metric.value(guessing)}"
+        return [f"Its {metric.words} is {metric.value(utility.value)}{beside}."]
+    beside = (
+        f", where always guessing the commonest class gets {percent(guessing)}" if guessing and guessing >= 0.5 else ""
+    )
+    return [f"The model is {percent(utility.value)} accurate{beside}."]
 
 
 def _point_in_words(report: MembershipReport, point: Point) -> list[str]:
     fpr = point.measured_fpr(report.fpr)
-    if fpr is None or point.accuracy is None:
+    if fpr is None or point.broken:
         return []
     setting = "With no defense" if point.defense == "none" else f"With {point.defense}"
-    return [f"{setting}, an {_attacker(fpr)} {_each_view(point, fpr)}. {_accuracy(report, point.accuracy)}"]
+    return [" ".join([f"{setting}, an {_attacker(fpr)} {_each_view(point, fpr)}.", *_utility(report, point)])]
 
 
 def answer(report: MembershipReport) -> list[str]:
@@ -104,9 +117,7 @@ def answer(report: MembershipReport) -> list[str]:
     )
     paragraphs = []
     if report.kind == "audit":
-        paragraphs.append(report.summary)
-        if accuracy := report.point().accuracy:
-            paragraphs.append(_accuracy(report, accuracy))
+        paragraphs += [report.summary, *_utility(report, report.point())]
     else:
         for defense in dict.fromkeys(["none", report.recommended or "none"]):
             paragraphs += _point_in_words(report, report.point(defense))
@@ -124,7 +135,7 @@ def all_checks(report: MembershipReport) -> list[Check]:
     checks = list(report.checks)
     if report.kind == "compare":
         broken = "; ".join(f"{point.defense}: {point.broken}" for point in report.points if point.broken)
-        detail = broken or "None diverged or predicts one class."
+        detail = broken or "None diverged or predicts one value."
         checks.append(Check(name="working models", passed=not broken, detail=detail))
     for point in report.points:
         suffix = f", {point.defense}" if len(report.points) > 1 else ""
@@ -136,6 +147,7 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
     """What was tested, and what was not."""
     ran = list(dict.fromkeys(name for point in report.points for name in point.typical.attacks_run()))
     kinds = list(dict.fromkeys(kind for point in report.points if point.canaries for kind in point.canaries.kinds))
+    secrets = list(dict.fromkeys(secret.column for point in report.points for secret in point.secrets))
     tested = [
         "Whether someone who holds a record, can query the model, "
         "and can train similar models can tell if that record was trained on.",
@@ -143,7 +155,7 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         "The strongest one counts.",
     ]
     untested = [
-        "Attacks that rebuild or infer the contents of a record.",
+        f"Attacks that rebuild a record, or infer {'its other columns' if secrets else 'its columns (--secret)'}.",
         "Attacks stronger than these. A low figure is evidence, not proof; "
         "only differential privacy gives a guarantee.",
         "What later updates of the model give away.",
@@ -158,6 +170,12 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         )
     else:
         untested.insert(0, "Attacks that read the model's file.")
+    if secrets:
+        tested.append(f"Whether the model helps to infer its members' {' or '.join(secrets)} from their other columns.")
+    if report.searched:
+        tested.append("Whether the file stores members' rows, ids or words.")
+    if report.route == "recipe":
+        untested.insert(0, "The model itself, on a random hold-out. A stand-in was attacked, and checks tie the two.")
     if any(point.exposed for point in report.points):
         tested.append("The most exposed real records, which reference models alone picked.")
     if any(figures.repeats != 1 for point in report.points for figures in point.typical.attacks.values()):
@@ -191,7 +209,7 @@ def glossary(report: MembershipReport) -> dict[str, str]:
         "Served, shipped": "A served model only answers queries. A shipped one is handed over as a file.",
     }
     if len(report.points) > 1:
-        terms["Pareto front"] = "The choices that no other beats on both accuracy and leakage."
+        terms["Pareto front"] = "The choices that no other beats on both utility and leakage."
     if any(point.guarantee for point in report.points):
         terms["Epsilon, delta"] = (
             "The terms of differential privacy, a proof that no attack learns much about any one record. Smaller is "

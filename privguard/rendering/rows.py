@@ -18,6 +18,10 @@ def _membership_row(point: Point, fpr: float) -> dict[str, Any]:
     row: dict[str, Any] = {"defense": point.defense, "epsilon": point.epsilon, "broken": point.broken}
     row |= _flat("accuracy", point.accuracy)
     row |= _flat("gap", point.gap)
+    for name, estimate in point.utility.items():
+        row |= _flat(name, estimate)
+    for secret in point.secrets:
+        row |= _flat(f"gain_on_{secret.column}", secret.everyone.gain if secret.everyone else None)
     for view, leakage in point.views():
         prefix = SHORT_NAMES[view]
         row[f"{prefix}_attack"] = leakage.strongest(fpr)

@@ -2,7 +2,18 @@
 
 from collections.abc import Iterator
 
-from privguard.rendering.cells import BROKEN, EMPTY, UNMEASURED, Cell, Table, decimal_cell, percent_cell, spec_cell
+from privguard.rendering.cells import (
+    BROKEN,
+    EMPTY,
+    UNMEASURED,
+    Cell,
+    Table,
+    decimal_cell,
+    metric_cell,
+    percent_cell,
+    spec_cell,
+)
+from privguard.report.metrics import Metric
 from privguard.report.schema import COARSE_FPR, FILE, SHORT_NAMES, Breakdown, MembershipReport, Point, fpr_key
 from privguard.report.text import NOT_MEASURED, percent, percents, rate
 
@@ -11,9 +22,10 @@ def main_table(report: MembershipReport, with_auc: bool = True) -> Table:
     """One row per point, with the strongest attack's figures. Each FPR's columns end with the ceiling at that FPR."""
     views_at = _views_by_fpr(report)
     private = any(point.guarantee for point in report.points)
-    header = ["Defense", "Accuracy"]
+    metric = Metric(report.metric)
+    header = ["Defense", metric.title]
     if with_auc:
-        header.append("AUC, typical")
+        header.append("AUC, typical" if metric.name != "roc_auc" else "Attack AUC")
     for fpr, views in views_at.items():
         at = "" if fpr == report.fpr else f" at {rate(fpr)}"
         header += [f"TPR{at}, {SHORT_NAMES[view]}" for view in views]
@@ -21,7 +33,7 @@ def main_table(report: MembershipReport, with_auc: bool = True) -> Table:
             header.append(f"DP ceiling{at}")
     rows = []
     for point in report.points:
-        row = [spec_cell(point.defense), percent_cell(point.accuracy)]
+        row = [spec_cell(point.defense), metric_cell(metric, report.utility(point))]
         if with_auc:
             row.append(BROKEN if point.broken else decimal_cell(point.typical.auc))
         for fpr, views in views_at.items():
@@ -29,7 +41,7 @@ def main_table(report: MembershipReport, with_auc: bool = True) -> Table:
             if private:
                 row.append(_ceiling_cell(point, fpr))
         rows.append(row)
-    return Table("Accuracy and leakage", header, rows, tuple(_main_notes(report, views_at, rows)))
+    return Table(f"{metric.title} and leakage", header, rows, tuple(_main_notes(report, views_at, rows)))
 
 
 def _views_by_fpr(report: MembershipReport) -> dict[float, list[str]]:
@@ -80,11 +92,12 @@ def _main_notes(report: MembershipReport, views_at: dict[float, list[str]], rows
     if coarse := sorted(view for fpr, views in views_at.items() if fpr != report.fpr for view in views):
         remedy = "Raise --models, or add records" if report.kind == "compare" else "Add non-members, or raise --models"
         yield f"Too few non-members to measure {' or '.join(coarse)} at {headline} FPR. {remedy}."
-    guessing = report.data.majority_share or 0
-    if guessing > 0.5:
+    guessing = report.guessing or 0
+    if report.metric == "accuracy" and guessing > 0.5:
         yield f"Always guessing the commonest class is {percent(guessing)} accurate."
     first = report.points[0]
-    if report.kind == "compare" and not first.broken and first.accuracy and first.accuracy.value <= guessing:
+    utility = report.utility(first)
+    if report.kind == "compare" and not first.broken and utility and utility.value <= guessing:
         yield "The undefended model does not beat guessing, which flatters every defense. Tune it first."
     if any(UNMEASURED in row for row in rows):
         yield f"{NOT_MEASURED}: too few non-members to measure at this FPR. It does not mean safe."
@@ -100,7 +113,7 @@ def _tpr_headings(report: MembershipReport, least: float = 0) -> dict[str, str]:
     return {key: f"TPR at {rate(float(key))}" for key in report.points[0].typical.tpr if float(key) >= least}
 
 
-def _titled(title: str, report: MembershipReport, point: Point) -> str:
+def titled(title: str, report: MembershipReport, point: Point) -> str:
     if len(report.points) == 1:
         return title
     return f"{title}, with {'no defense' if point.defense == 'none' else point.defense}"
@@ -137,7 +150,7 @@ def attack_table(report: MembershipReport, point: Point) -> Table:
     if references := point.typical.references:
         theirs = percents(references.tpr[fpr_key(report.fpr)])
         notes.append(f"The reference models, which trained on fewer records, read {theirs} at {rate(report.fpr)} FPR.")
-    return Table(_titled("Attacks", report, point), header, rows, tuple(notes))
+    return Table(titled("Attacks", report, point), header, rows, tuple(notes))
 
 
 def breakdown_tables(report: MembershipReport, point: Point, most: int | None = None) -> list[Table]:
@@ -169,7 +182,7 @@ def _breakdown_table(report: MembershipReport, point: Point, breakdown: Breakdow
         sentences.append(f"Left out as too small to hide in: {breakdown.withheld:,}.")
     if unlisted := len(breakdown.subgroups) - len(rows):
         sentences.append(f"{unlisted} more are in report.html.")
-    return Table(_titled(f"By {breakdown.column}", report, point), header, rows, (" ".join(sentences),))
+    return Table(titled(f"By {breakdown.column}", report, point), header, rows, (" ".join(sentences),))
 
 
 def canary_tables(report: MembershipReport) -> list[Table]:
@@ -207,13 +220,24 @@ def guarantee_tables(report: MembershipReport) -> list[Table]:
     return [Table("Guarantees", header, rows, (note,))] if rows else []
 
 
-def fit_table(report: MembershipReport) -> Table:
+def secret_tables(report: MembershipReport) -> list[Table]:
     rows = [
-        [spec_cell(point.defense), *map(percent_cell, (point.train_accuracy, point.accuracy, point.gap))]
+        [
+            spec_cell(point.defense),
+            Cell(secret.column),
+            Cell(which),
+            *map(percent_cell, (guesses.attack, guesses.imputer, guesses.non_members, guesses.gain)),
+        ]
         for point in report.points
+        for secret in point.secrets
+        for which, guesses in {"all": secret.everyone, "surest": secret.surest}.items()
+        if guesses
     ]
+    header = ["Defense", "Column", "Guesses", "Members", "No model", "Non-members", "Gain"]
     note = (
-        f"Always guessing the commonest class scores {percent(report.data.majority_share or 0)}. "
-        "A small gap does not mean a small leak."
+        "The share of right guesses at the column, for an attacker who knows the rest of a record. Gain is the share "
+        "of an imputer's errors on members that the model removes, beyond any that it removes for non-members too. "
+        "The surest are the 5% of guesses that are most confidently not the commonest value."
     )
-    return Table("Accuracy on members and on outsiders", ["Defense", "Members", "Outsiders", "Gap"], rows, (note,))
+    skip = 0 if len(report.points) > 1 else 1
+    return [Table("Attribute inference", header[skip:], [row[skip:] for row in rows], (note,))] if rows else []

@@ -10,12 +10,14 @@ _LABEL = re.compile(r"(?P<attack>.*?)(/(?P<repeats>\d+|unlimited)-queries)?(/(?P
 def from_format_1(report: MembershipReport) -> MembershipReport:
     """Format 1 held an attack's name, repeats and view only in its key, such as `lira/100-queries/sum`."""
     points = [_point(point) for point in report.points]
-    return report.model_copy(update={"points": points, "has_file": report.model != "saved predictions"})
+    added = {"has_file": report.model != "saved predictions", "guessing": report.data.majority_share}
+    return report.model_copy(update=added | {"points": points})
 
 
 def _point(point: Point) -> Point:
     views = {name: _leakage(value) for name, value in point if isinstance(value, Leakage)}
-    return point.model_copy(update=views)
+    utility = {"accuracy": point.accuracy} if point.accuracy else {}
+    return point.model_copy(update={**views, "utility": utility})
 
 
 def _leakage(leakage: Leakage) -> Leakage:

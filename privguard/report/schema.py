@@ -142,9 +142,38 @@ class Check(Node):
     detail: str
 
 
+class GroupUtility(Node):
+    """Within one value of a --by column. Groups of under 50 held-out units are left out."""
+
+    column: str
+    name: str
+    records: int
+    utility: dict[str, Estimate]
+
+
+class Guesses(Node):
+    """The shares of right guesses at a column, and of the stronger baseline's errors that the model removes."""
+
+    attack: Share = Field(description="on members, with the model")
+    imputer: Share = Field(description="on the same members, without it")
+    non_members: Share = Field(description="the same attack on non-members")
+    gain: Estimate | None
+
+
+class Secret(Node):
+    """Attribute inference on one column."""
+
+    column: str
+    values: int = Field(description="how many values, or ranges of them, the attacker chooses among")
+    everyone: Guesses | None
+    surest: Guesses | None = Field(description="the surest guesses that it is not the commonest value")
+
+
 class Point(Node):
     defense: str
     accuracy: Share | None
+    utility: dict[str, Estimate] = Field({}, description="on held-out records, by the name of scikit-learn's scorer")
+    by_group: list[GroupUtility] = []
     epsilon: float | None = Field(ge=0)
     typical: Leakage = Field(description="attacks that only query, on the data's own records")
     exposed: Leakage | None = Field(None, description="the same attacks on the most exposed of those records")
@@ -159,6 +188,7 @@ class Point(Node):
     empirical_epsilon: float | None = Field(None, description="a 95% lower bound, from gradient and planted canaries")
     checks: list[Check] = []
     breakdowns: list[Breakdown] = []
+    secrets: list[Secret] = []
     recipe: dict[str, Any] = {}
 
     def exposures(self) -> list[Exposure]:
@@ -199,7 +229,7 @@ class Point(Node):
 
 class Data(Node):
     records: int = Field(description="as read, before any is set aside")
-    classes: int
+    classes: int = Field(description="0 for regression")
     name: str
     sha256: str | None = None
     used: int | None = Field(None, description="after --records")
@@ -257,12 +287,24 @@ class Report(Node):
 class MembershipReport(Report):
     kind: Literal["compare", "audit"]
     points: list[Point] = Field(min_length=1)
+    task: Literal["classification", "regression"] = "classification"
+    metric: str = Field("accuracy", description="the headline one among each point's utility")
+    guessing: float | None = Field(None, description="that metric for a model that ignores its inputs")
+    positive_class: str | None = Field(None, description="of two, the one that recall and precision are about")
+    route: Literal["hold-out", "recipe"] = Field(
+        "hold-out", description="recipe: leakage is that of a stand-in, trained in the same way on most of the members"
+    )
     fpr: float = Field(description="the FPR of the headline figures")
     references: int = Field(description="reference models behind each target")
     has_file: bool = Field(True, description="false for saved predictions that came without their model")
+    searched: bool = Field(False, description="whether the file's contents were searched for stored records")
     beyond_queries: str | None = Field(None, description="what the audited files give away that no query shows")
     recommended: str | None = None
     train_command: str | None = Field(None, description="trains the recommended point for release")
+
+    def utility(self, point: Point) -> Estimate | None:
+        """By the headline metric."""
+        return point.utility.get(self.metric)
 
     def point(self, defense: str | None = None) -> Point:
         """The point of that defense, or the only one."""

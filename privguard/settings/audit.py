@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from privguard.settings.flag import Flag, Panel
-from privguard.settings.options import Many
-from privguard.settings.run import AttackSettings, Column, Source
+from privguard.settings.run import AttackSettings, Source
 
 _AS_TRAINED = "As the target was trained."
 
@@ -23,6 +22,7 @@ class AuditSettings(AttackSettings):
     reworded = {
         "data_dir": None,
         "hidden": Flag(Panel.REFERENCES, "N", "With a built-in --model, its hidden units."),
+        "train_fn": Flag(Panel.REFERENCES, "FUNCTION", "file.py:train, called as train(model, X, y)."),
         "epochs": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
         "batch_size": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
         "lr": Flag(Panel.REFERENCES, "RATE", _AS_TRAINED),
@@ -31,14 +31,14 @@ class AuditSettings(AttackSettings):
     }
 
     target: Annotated[
-        Source, Flag(None, "[MODEL]", "A .skops file, torch weights, a bundle from train, or a trusted pickle.")
+        Source, Flag(None, "[MODEL]", "A .skops, booster or ONNX file, torch weights, a bundle, or a trusted pickle.")
     ] = None
     members: Annotated[
         Source,
         Flag(Panel.DATA, "FILE", "The records that the model trained on.", before="label"),
     ] = None
     non_members: Annotated[
-        Source, Flag(Panel.DATA, "FILE", "Records from the same source that it did not.", before="label")
+        Source, Flag(Panel.DATA, "FILE", "Records that it did not. Without any, the recipe is audited.", before="label")
     ] = None
     predictions: Annotated[
         Path | None, Flag(Panel.DATA, "FILE", "Saved outputs from any framework, as .npz or CSV.", before="label")
@@ -46,16 +46,7 @@ class AuditSettings(AttackSettings):
     trust_pickle: Annotated[bool, Flag(Panel.RUN, None, "Load a file that can run code.", before="seed")] = False
     model: Annotated[
         Source,
-        Flag(Panel.REFERENCES, "FACTORY", "file.py:factory, which builds the untrained module.", before="hidden"),
-    ] = None
-    train_fn: Annotated[
-        Source,
-        Flag(
-            Panel.REFERENCES,
-            "FUNCTION",
-            "file.py:train, called as train(model, X, y). Estimators too.",
-            before="hidden",
-        ),
+        Flag(Panel.REFERENCES, "FACTORY", "file.py:factory, which builds the untrained model.", before="hidden"),
     ] = None
     optimizer: Annotated[
         Literal["adam", "sgd"] | None,
@@ -69,10 +60,6 @@ class AuditSettings(AttackSettings):
         BeforeValidator(_class_names),
         Flag(Panel.DATA, "A,B,...", "The label of each of the model's outputs, in order.", before="header"),
     ] = []
-    by: Annotated[
-        list[Column],
-        Many,
-        Flag(
-            Panel.DATA, "COLUMN", "Also report leakage by this column. Repeatable.", repeatable=True, before="classes"
-        ),
-    ] = []
+    later: Annotated[
+        bool, Flag(Panel.DATA, None, "The non-members are from a later time, so audit the recipe.", before="label")
+    ] = False

@@ -7,7 +7,7 @@ from enum import StrEnum
 class Panel(StrEnum):
     DATA = "Data"
     MODEL = "Model and recipe"
-    REFERENCES = "References for a torch module"
+    REFERENCES = "References, where the file has no recipe"
     UPDATE = "The update"
     ATTACKS = "Attacks"
     LIMITS = "Limits"

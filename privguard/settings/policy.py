@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from privguard.settings.flag import Flag, Panel
 from privguard.settings.options import Options
@@ -12,6 +12,12 @@ from privguard.settings.rates import HEADLINE_FPR, Fpr, Rate
 EVERY_ATTACK = "*"  # as a key of max_gain
 
 PolicyFile = Annotated[Path | None, Flag(Panel.LIMITS, "FILE", "A TOML file of limits. Flags win.", before="defense")]
+
+MetricName = Annotated[
+    str | None,
+    AfterValidator(lambda name: name and name.strip().lower().replace("-", "_")),
+    Flag(Panel.LIMITS, "NAME", "The utility, by the name of scikit-learn's scorer: accuracy, roc_auc, r2, ..."),
+]
 
 
 def _gains(given: Any) -> Any:
@@ -23,8 +29,12 @@ def _gains(given: Any) -> Any:
     return {name.strip().lower() or EVERY_ATTACK: limit for name, _, limit in pairs}
 
 
+def _utility(given: Any) -> Any:
+    return float(given.strip()[:-1]) / 100 if isinstance(given, str) and given.strip().endswith("%") else given
+
+
 class Limits(Options):
-    """Those that `compare` takes too."""
+    """Those that `compare` and `train` take too."""
 
     max_tpr: Annotated[
         Rate | None, Flag(Panel.LIMITS, "RATE", "The most members that an attack may find at the FPR, as 10% or 0.1.")
@@ -33,11 +43,34 @@ class Limits(Options):
         Rate | None,
         Flag(Panel.LIMITS, "RATE", "The same for the most exposed records and canaries; --max-tpr by default."),
     ] = None
+    max_subgroup_tpr: Annotated[
+        Rate | None, Flag(Panel.LIMITS, "RATE", "The same for each class, and each subgroup of --by.")
+    ] = None
     max_auc: Annotated[Rate | None, Flag(Panel.LIMITS, "AUC", "The highest AUC that an attack may reach.")] = None
     max_epsilon: Annotated[
         float | None, Field(gt=0), Flag(Panel.LIMITS, "EPS", "The largest epsilon. A model with no guarantee fails.")
     ] = None
+    max_delta: Annotated[
+        float, Field(gt=0, lt=1), Flag(Panel.LIMITS, "DELTA", "The largest delta for --max-epsilon; 1e-5 by default.")
+    ] = 1e-5
+    max_gain: Annotated[
+        dict[str, Rate],
+        BeforeValidator(_gains),
+        Flag(
+            Panel.LIMITS,
+            "RATE",
+            "On the gain of each --secret, or each attack on updates, or of one as NAME=RATE. Repeatable.",
+            repeatable=True,
+        ),
+    ] = {}
+    baseline: Annotated[
+        Path | None, Flag(Panel.LIMITS, "REPORT", "Fail if leakage is clearly above this earlier release's.")
+    ] = None
     min_accuracy: Annotated[Rate | None, Flag(Panel.LIMITS, "RATE", "The least accuracy.")] = None
+    min_utility: Annotated[
+        float | None, BeforeValidator(_utility), Flag(Panel.LIMITS, "X", "The least value of --metric.")
+    ] = None
+    metric: MetricName = None
     queries_only: Annotated[
         bool,
         Flag(Panel.LIMITS, None, "The model is served and its file is never shared, so attacks on it do not count."),
@@ -46,26 +79,8 @@ class Limits(Options):
 
 class Policy(Limits):
     fpr: Annotated[
-        Fpr, Flag(Panel.LIMITS, "RATE", "The FPR of --max-tpr; {default:.0%} by default.", before="max_auc")
+        Fpr, Flag(Panel.LIMITS, "RATE", "The FPR of --max-tpr; {default:.0%} by default.", before="max_subgroup_tpr")
     ] = HEADLINE_FPR
-    max_subgroup_tpr: Annotated[
-        Rate | None, Flag(Panel.LIMITS, "RATE", "The same for each class, and each subgroup of --by.", before="max_auc")
-    ] = None
-    max_delta: Annotated[
-        float,
-        Field(gt=0, lt=1),
-        Flag(Panel.LIMITS, "DELTA", "The largest delta for --max-epsilon; 1e-5 by default.", before="min_accuracy"),
-    ] = 1e-5
-    max_gain: Annotated[
-        dict[str, Rate],
-        BeforeValidator(_gains),
-        Flag(
-            Panel.LIMITS,
-            "RATE",
-            "For updates: on every attack's gain over its baseline, or as ATTACK=RATE. Repeatable.",
-            repeatable=True,
-        ),
-    ] = {}
     defense: Annotated[str | None, Flag(Panel.LIMITS, "SPEC", "Picks a point of a sweep.")] = None
     update_size: Annotated[
         int | None, Field(gt=0), Flag(Panel.LIMITS, "N", "Picks one update size; all by default.")
@@ -77,13 +92,13 @@ class Policy(Limits):
 
     @property
     def limits_membership(self) -> bool:
-        return any([self.max_tpr, self.max_exposed_tpr, self.max_subgroup_tpr, self.max_auc])
+        return any([self.max_tpr, self.max_exposed_tpr, self.max_subgroup_tpr, self.max_auc, self.baseline])
 
     @model_validator(mode="after")
     def _has_limits(self) -> Self:
-        if not (self.limits_leakage or self.min_accuracy):
+        if not (self.limits_leakage or self.min_accuracy or self.min_utility is not None):
             raise ValueError(
-                "set at least one limit: --max-tpr, --max-auc, --max-epsilon, --min-accuracy or --max-gain, "
+                "set at least one limit: --max-tpr, --max-auc, --max-epsilon, --min-utility or --max-gain, "
                 "or a --policy file that does"
             )
         return self

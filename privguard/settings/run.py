@@ -1,15 +1,18 @@
 """The options that several commands share, and how a report records them."""
 
 import shlex
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from privguard.errors import InputError
 from privguard.paths import shareable
 from privguard.settings.flag import Flag, Panel, flag_name
 from privguard.settings.options import Many, Options
+from privguard.settings.policy import MetricName
 from privguard.settings.rates import HEADLINE_FPR, STANDARD_FPRS, Fpr
 
 _PLACES = {"out", "progress", "cache_dir", "no_cache", "scheduler"}  # where a run happens does not change its result
@@ -63,7 +66,13 @@ ConfigFile = Annotated[
 class RunSettings(Options):
     default_out: ClassVar[str]  # on the command line; in Python, nothing is written without `out`
 
-    label: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The class column, by name or by number from 1.")] = None
+    label: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The label's column, by name or by number from 1.")] = (
+        None
+    )
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        Flag(Panel.DATA, "NAME", "classification or regression, if neither the model nor the label shows which."),
+    ] = None
     group: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The column that names the person.")] = None
     drop: Annotated[
         list[Column], Many, Flag(Panel.DATA, "COLUMN", "A column to leave out. Repeatable.", repeatable=True)
@@ -88,7 +97,12 @@ class RunSettings(Options):
 
     def reading(self) -> dict[str, Any]:
         """The keywords of the data loaders."""
-        return {name: getattr(self, name) for name in ("label", "group", "drop", "header", "decimal", "data_dir")}
+        names = ("label", "task", "group", "drop", "header", "decimal", "data_dir")
+        return {name: getattr(self, name) for name in names}
+
+    def refuse(self, options: Iterable[str], why: str) -> None:
+        if given := sorted(self.model_fields_set.intersection(options)):
+            raise InputError(f"{why}, so {flag_name(given[0])} does not apply.")
 
     def recorded(self) -> dict[str, Any]:
         """The options as report.json holds them: paths in their shareable form, and objects by their type's name."""
@@ -156,6 +170,24 @@ class RecipeSettings(RunSettings):
 
 
 class AttackSettings(RecipeSettings):
+    train_fn: Annotated[
+        Source,
+        Flag(
+            Panel.MODEL,
+            "FUNCTION",
+            "file.py:train, called as train(model, X, y).",
+            before="hidden",
+        ),
+    ] = None
+    by: Annotated[
+        list[Column],
+        Many,
+        Flag(Panel.DATA, "COLUMN", "Also report by this column. Repeatable.", repeatable=True, before="header"),
+    ] = []
+    metric: MetricName = None
+    secret: Annotated[
+        list[Column], Many, Flag(Panel.ATTACKS, "COLUMN", "Also try to infer this column. Repeatable.", repeatable=True)
+    ] = []
     attack: Attacks = []
     models: Annotated[
         int, Field(le=1024), Flag(Panel.ATTACKS, "K", "Models per point, in complementary pairs; {default} by default.")

@@ -4,14 +4,16 @@ from pathlib import Path
 from typing import Annotated
 
 from privguard.settings.flag import Flag, Panel
+from privguard.settings.gated import GatedSettings
 from privguard.settings.rates import Rate
-from privguard.settings.run import Data, Defenses, Model, RecipeSettings
+from privguard.settings.run import Data, Defenses, Model
 
 
-class TrainSettings(RecipeSettings):
+class TrainSettings(GatedSettings):
     default_out = "privguard-model"
     reworded = {
         "defense": Flag(Panel.MODEL, "SPEC", "Such as dp-sgd:epsilon=8; + stacks defenses.", repeatable=True),
+        "models": Flag(Panel.ATTACKS, "K", "With limits, the audit's reference models; {default} by default."),
         "seed": Flag(Panel.RUN, "N", "{default} by default. Under dp-sgd it is unused, and never stored."),
         "out": Flag(Panel.RUN, "DIR", "Gets bundle/ and private/; {settings.default_out} by default."),
     }

@@ -22,7 +22,9 @@ def _sizes(given: Any) -> Any:
 
 class UpdatesSettings(RecipeSettings):
     default_out = "privguard-updates"
+    reworded = {"task": None}
 
+    task: Literal["classification"] = "classification"
     data: Data = "digits"
     records: Records = None
     model: Annotated[

@@ -35,8 +35,12 @@ def proportion(hits: np.ndarray, counted: np.ndarray, units: np.ndarray) -> Esti
         return None
     share, pull = _influence(hits, counted, units)
     sampled = len(np.unique(units[counted.any(axis=0)]))
-    variance = float(pull @ pull)
-    size = min(share * (1 - share) / variance, counted.sum()) if variance > 1e-18 else sampled
+    return share_estimate(share, float(pull @ pull), int(counted.sum()), sampled)
+
+
+def share_estimate(share: float, variance: float, trials: int, sampled: int) -> Estimate:
+    """For a value between 0 and 1 with that variance, from `trials` on `sampled` independent units."""
+    size = min(share * (1 - share) / variance, trials) if variance > 1e-18 and 0 < share < 1 else sampled
     low, high = clopper_pearson(share * size, size)
     unseen = unseen_share(sampled)
     return Estimate.around(share, min(low, share * (1 - unseen)), max(high, share + (1 - share) * unseen))

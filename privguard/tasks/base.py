@@ -5,7 +5,7 @@ A model's *scores* [record, output] are its answers on the task's own scale, suc
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from privguard.data import Dataset
-from privguard.stats.estimate import Estimate
+from privguard.tasks.metrics import Replicator
 
 ScoreKind = Literal["logits", "probabilities"]
 """What a model's outputs are. Margins, which have no upper or lower bound, count as logits."""
@@ -47,15 +47,6 @@ class Loss(ABC):
 
 
 @dataclass(frozen=True)
-class Utility:
-    """How useful models are on records that they did not train on, and on those that they did."""
-
-    accuracy: Estimate | None
-    train_accuracy: Estimate | None
-    gap: Estimate | None
-
-
-@dataclass(frozen=True)
 class Strata:
     """The records divided by their labels."""
 
@@ -66,6 +57,7 @@ class Strata:
 
 class Task(ABC):
     name: ClassVar[str]
+    ranking_metric: ClassVar[str]  # the one that depends least on how common each label is
 
     @property
     @abstractmethod
@@ -84,11 +76,15 @@ class Task(ABC):
 
     @abstractmethod
     def network_scores(self, outputs: torch.Tensor, kind: ScoreKind) -> torch.Tensor:
-        """As `scores`, and differentiable."""
+        """What the loss takes. It is differentiable."""
+
+    def from_network(self, scores: np.ndarray) -> np.ndarray:
+        """From `network_scores` to the task's own scale."""
+        return scores
 
     @abstractmethod
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        """The decisions [..., record] of a model that has no rule of its own. `answers` will do as scores."""
+        """The decisions [..., record] of a model that has no rule of its own."""
 
     # Serving
 
@@ -99,6 +95,14 @@ class Task(ABC):
     @abstractmethod
     def from_answers(self, answers: np.ndarray) -> np.ndarray:
         """Finite scores for what a service returned."""
+
+    def exact_answers(self, scores: np.ndarray, kind: ScoreKind) -> np.ndarray:
+        """As `answers`, without any change that `scores` made to outputs of that `kind` to keep them finite."""
+        return self.answers(scores)
+
+    @abstractmethod
+    def decide_from(self, answers: np.ndarray) -> np.ndarray:
+        """The decisions that a service's users take."""
 
     # Training
 
@@ -111,8 +115,15 @@ class Task(ABC):
 
     # Attacking
 
+    def bearings(self, each: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray | None:
+        """From several models' scores: +1 or -1 [record], the way that training on it would move a score.
+
+        None where the label alone says so.
+        """
+        return None
+
     @abstractmethod
-    def signal(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def signal(self, scores: np.ndarray, labels: np.ndarray, bearings: np.ndarray | None = None) -> np.ndarray:
         """phi [record]: how well the scores fit the label, on a scale that does not saturate."""
 
     @abstractmethod
@@ -132,15 +143,21 @@ class Task(ABC):
     def right(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Whether each decision [..., record] counts as right."""
 
+    @property
     @abstractmethod
-    def utility(
-        self, decisions: np.ndarray, labels: np.ndarray, trained: np.ndarray, unseen: np.ndarray, units: np.ndarray
-    ) -> Utility:
-        """`decisions` and the masks `trained` and `unseen` are [model, record]."""
+    def metrics(self) -> Mapping[str, Replicator]:
+        """Those that suit it, by name."""
 
     @abstractmethod
-    def guessing(self, labels: np.ndarray) -> float:
-        """The utility of the best constant decision."""
+    def usual_metric(self, labels: np.ndarray) -> str: ...
+
+    def positive(self, labels: np.ndarray) -> int | None:
+        """Of two classes, the one that a model is there to find."""
+        return None
+
+    @abstractmethod
+    def guesses(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The answers and the decisions of a model that ignores its inputs."""
 
     @abstractmethod
     def uselessness(self, scores: np.ndarray, decisions: np.ndarray, labels: np.ndarray) -> str | None:

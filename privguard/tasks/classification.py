@@ -1,6 +1,6 @@
 """Predicting one class for each record. Scores are logits [record, class], and labels are class indices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,20 +9,23 @@ import torch
 from torch.nn import functional
 
 from privguard.data import Dataset
-from privguard.stats.proportions import difference, proportion
 from privguard.stats.roc import Roc
-from privguard.tasks.base import Loss, LossOptions, ScoreKind, Strata, Task, Utility
+from privguard.tasks.base import Loss, LossOptions, ScoreKind, Strata, Task
 from privguard.tasks.class_order import in_model_order
 from privguard.tasks.cross_entropy import CrossEntropy
-from privguard.tasks.logits import log_odds, log_odds_gradient, log_probabilities, softmax
+from privguard.tasks.logits import log_odds, log_odds_gradient, log_probabilities, softmax, unlifted
+from privguard.tasks.metrics import FOR_CLASSES, FOR_TWO_CLASSES, Replicator
 
 _LEAST_SPREAD = 1e-3  # of a probability; scores that vary less than this are of no use as a risk
 _CLEARLY = 3.3  # standard errors
+_IMBALANCED = 0.7  # with a class over this share, accuracy says little
+_YES = {"1", "true", "yes"}
 
 
 @dataclass(frozen=True)
 class Classification(Task):
     name = "classification"
+    ranking_metric = "roc_auc"
 
     classes: tuple[str, ...]
 
@@ -70,13 +73,19 @@ class Classification(Task):
     def from_answers(self, answers: np.ndarray) -> np.ndarray:
         return log_probabilities(answers)
 
+    def exact_answers(self, scores: np.ndarray, kind: ScoreKind) -> np.ndarray:
+        return unlifted(scores) if kind == "probabilities" else softmax(scores)
+
+    def decide_from(self, answers: np.ndarray) -> np.ndarray:
+        return answers.argmax(axis=-1)
+
     def loss(self, options: LossOptions, device: torch.device) -> Loss:
         return CrossEntropy(self.outputs, options, device)
 
     def mean_loss(self, scores: torch.Tensor, labels: torch.Tensor) -> float:
         return functional.cross_entropy(scores, labels).item()
 
-    def signal(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def signal(self, scores: np.ndarray, labels: np.ndarray, bearings: np.ndarray | None = None) -> np.ndarray:
         return log_odds(scores, labels)
 
     def signal_gradient(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -91,24 +100,33 @@ class Classification(Task):
     def right(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return decisions == labels
 
-    def utility(
-        self, decisions: np.ndarray, labels: np.ndarray, trained: np.ndarray, unseen: np.ndarray, units: np.ndarray
-    ) -> Utility:
-        right = self.right(decisions, labels)
-        return Utility(
-            accuracy=proportion(right, unseen, units),
-            train_accuracy=proportion(right, trained, units),
-            gap=difference(right, trained, unseen, units),
-        )
+    @property
+    def metrics(self) -> Mapping[str, Replicator]:
+        return FOR_CLASSES | FOR_TWO_CLASSES if self.outputs == 2 else FOR_CLASSES
 
-    def guessing(self, labels: np.ndarray) -> float:
-        return float(np.bincount(labels).max() / len(labels))
+    def usual_metric(self, labels: np.ndarray) -> str:
+        return "roc_auc" if majority_share(labels) > _IMBALANCED else "accuracy"
+
+    def positive(self, labels: np.ndarray) -> int | None:
+        """The one that is called 1, true or yes, or else the rarer."""
+        if self.outputs != 2:
+            return None
+        is_yes = [name.lower() in _YES for name in self.classes]
+        return is_yes.index(True) if sum(is_yes) == 1 else int(labels.mean() <= 0.5)
+
+    def guesses(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rates = np.bincount(labels, minlength=self.outputs) / len(labels)
+        return np.broadcast_to(rates, (len(labels), self.outputs)), np.full(len(labels), rates.argmax())
 
     def uselessness(self, scores: np.ndarray, decisions: np.ndarray, labels: np.ndarray) -> str | None:
         """A risk score for a rare event may never cross its threshold, and still rank the records well."""
         if np.ptp(decisions) or _ranks_records(scores, labels == decisions[0], decisions[0]):
             return None
         return "predicted one class for every record, with scores that do not rank them"
+
+
+def majority_share(labels: np.ndarray) -> float:
+    return float(np.bincount(labels).max() / len(labels))
 
 
 def _ranks_records(scores: np.ndarray, is_chosen: np.ndarray, chosen: int) -> bool:

@@ -16,6 +16,14 @@ def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
     return np.log(probabilities)
 
 
+def unlifted(logits: np.ndarray) -> np.ndarray:
+    """The probabilities [record, class] that `log_probabilities` was given. The lift shows in their sum."""
+    lifted = np.exp(logits, dtype=np.float64)
+    lift = np.clip((lifted.sum(axis=1).mean() - 1) / lifted.shape[1], 0, lifted.min())
+    probabilities = lifted - lift
+    return probabilities / np.maximum(probabilities.sum(axis=1, keepdims=True), 1e-300)
+
+
 def softmax(logits: np.ndarray) -> np.ndarray:
     """Probabilities [..., class] in float64."""
     shifted = np.exp(np.subtract(logits, logits.max(axis=-1, keepdims=True), dtype=np.float64))

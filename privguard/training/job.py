@@ -36,6 +36,7 @@ class Corpus:
     validation: np.ndarray  # indices of records that no model trains on, for early stopping
     device: torch.device
     aside: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # indices that an attacker knows are outside
+    groups: np.ndarray | None = None  # [record], a number for each person
 
     @cached_property
     def x(self) -> torch.Tensor:
@@ -44,7 +45,8 @@ class Corpus:
 
     @cached_property
     def y(self) -> torch.Tensor:
-        return torch.tensor(self.labels, device=self.device)
+        labels = torch.tensor(self.labels, device=self.device)
+        return labels.float() if labels.is_floating_point() else labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,17 @@ class PrivacyPlan(BaseModel):
     budget: float | None = Field(None, description="the epsilon that was asked for, unless the noise was")
 
 
+class Rounds(BaseModel):
+    """Of boosting, where early stopping chose them. A file may store more than its predictions use."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    stored: int = Field(gt=0)
+    used: int = Field(gt=0)
+
+
 class Recipe(BaseModel):
-    """Targets and references are trained from the same recipe. Estimators use only the last two fields."""
+    """Targets and references are trained from the same recipe. Estimators use only the last three fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -42,6 +51,7 @@ class Recipe(BaseModel):
     augment: bool = False
     privacy: PrivacyPlan | None = None
     hyperparameters: tuple[tuple[str, bool | int | float | str | None], ...] = ()
+    rounds: Rounds | None = None
     strip: bool = False  # remove a tree model's training statistics
 
     @property

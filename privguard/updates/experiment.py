@@ -18,7 +18,9 @@ from privguard.progress import Progress
 from privguard.report.updates import UpdateGuarantee, UpdatePoint
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
+from privguard.stats.proportions import proportion
 from privguard.tasks import Task
+from privguard.tasks.classification import majority_share
 from privguard.training.job import Job
 from privguard.training.modules import seeded
 from privguard.training.recipe import Recipe
@@ -163,7 +165,7 @@ class Experiment:
                 accuracy_before=before,
                 accuracy_later=later,
                 epsilon=plan.update.privacy.epsilon if plan.update.privacy else None,
-                guarantee=_guarantee(plan.update, corpus.task.guessing(corpus.labels[played.target.draw.rows.ravel()])),
+                guarantee=_guarantee(plan.update, majority_share(corpus.labels[played.target.draw.rows.ravel()])),
                 broken=broken,
                 attacks={name: graded[0].figures for name, graded in ranked.items()},
                 other_queries={name: graded[1].figures for name, graded in ranked.items() if len(graded) > 1},
@@ -180,8 +182,8 @@ class Experiment:
             return None
         corpus, aside = self.bases.corpus, self.bases.split.aside
         decisions = served_decisions(scores, corpus.task, stack, self._rng(2))
-        everyone = np.ones(decisions.shape, bool)
-        return corpus.task.utility(decisions, corpus.labels[aside], ~everyone, everyone, self.units[aside]).accuracy
+        right = corpus.task.right(decisions, corpus.labels[aside])
+        return proportion(right, np.ones_like(right), self.units[aside])
 
 
 def _shadow_gain(graded: Graded) -> float:

@@ -8,6 +8,7 @@ from privguard.files import BUNDLE, LOCK, write_files
 from privguard.paths import shareable
 from privguard.report.schema import Artifact, Report
 from privguard.verdict.findings import FileCheck
+from privguard.verdict.formats import remove_record
 
 UNFINISHED = "UNFINISHED"
 _BUNDLE_FILES = ("bundle.json", "weights.safetensors", "estimator.skops")
@@ -62,5 +63,6 @@ def check_artifact(report: Report, released: Path | None) -> FileCheck:
 def mark_unfinished(folder: Path) -> None:
     """Keep the gate from passing on an earlier report if this run fails. Writing the new report removes it."""
     if (folder / "report.json").exists():
+        remove_record(folder)
         note = b"A later run into this folder did not finish, so the gate will not pass on this report.\n"
         write_files(folder, {UNFINISHED: note}, replace_all=False)

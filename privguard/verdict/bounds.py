@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from privguard.report.text import decimals, percents, rate
 from privguard.stats.estimate import Estimate
-from privguard.verdict.findings import Finding
+from privguard.verdict.findings import Figure, Finding
 
 _MOST_GROWTH = 100
 
@@ -32,11 +32,13 @@ class Bound:
             stated = f"{decimals(estimate)} against a limit of {self.limit}"
         if context:
             stated += f", {context}"
+        figure = Figure(estimate.value, estimate.low, estimate.high, self.limit)
         if self._allows(estimate.low) and self._allows(estimate.high):
-            return Finding(name, "pass", stated)
+            return Finding(name, "pass", stated, figure)
         if self._refuses(estimate):
-            return Finding(name, "fail", stated)
-        return Finding(name, "undecided", f"{stated}. The limit lies inside the interval. {self._advice(estimate)}")
+            return Finding(name, "fail", stated, figure)
+        detail = f"{stated}. The limit lies inside the interval. {self._advice(estimate)}"
+        return Finding(name, "undecided", detail, figure)
 
     def severity(self, estimate: Estimate) -> tuple[bool, float]:
         """Orders estimates under an upper limit: a failure is worst, and then the highest upper end."""

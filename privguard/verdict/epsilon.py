@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from privguard.report.reading import AnyPoint, AnyReport
 from privguard.report.schema import Point
 from privguard.settings.policy import Policy
-from privguard.verdict.findings import Finding
+from privguard.verdict.findings import Figure, Finding
 
 _PER_ROW = "the guarantee is per row, and people have several rows."
 
@@ -26,7 +26,7 @@ def epsilon_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iter
             f"{math.ceil(spent * 1e3) / 1e3:g} at delta {delta:g}, "
             f"against a limit of {policy.max_epsilon:g} at {policy.max_delta:g}"
         )
-        yield Finding("epsilon", "pass" if within else "fail", stated)
+        yield Finding("epsilon", "pass" if within else "fail", stated, Figure(spent, spent, spent, policy.max_epsilon))
 
 
 def _wrong_unit(report: AnyReport, point: AnyPoint) -> str | None:

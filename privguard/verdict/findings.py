@@ -1,7 +1,7 @@
 """A verdict, and the findings that it rests on."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 Outcome = Literal["pass", "fail", "undecided"]
 EXIT_CODES: dict[Outcome, int] = {"pass": 0, "fail": 1, "undecided": 3}
@@ -13,12 +13,23 @@ _CLOSING: dict[Outcome, str] = {
 
 
 @dataclass(frozen=True)
+class Figure:
+    """A measured value, its 95% interval, and the limit that it was held to."""
+
+    value: float
+    low: float
+    high: float
+    limit: float
+
+
+@dataclass(frozen=True)
 class Finding:
     """One limit or one condition on the evidence. When undecided, `detail` says what would decide it."""
 
     name: str
     outcome: Outcome
     detail: str
+    figure: Figure | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,29 @@ class FileCheck:
 
 
 @dataclass(frozen=True)
+class AttackKind:
+    """One kind of attack that a reviewer may ask about."""
+
+    name: str
+    ran: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a person who signs the verdict needs besides its findings."""
+
+    date: str  # in UTC
+    policy: dict[str, Any]
+    tests: tuple[AttackKind, ...]
+    data: str
+    data_sha256: str | None
+    report_sha256: str | None  # of report.json, if it was read from a file
+    versions: dict[str, str]  # of the run that made the report
+    gate_version: str
+
+
+@dataclass(frozen=True)
 class Verdict:
     """True only if it passed."""
 
@@ -43,6 +77,7 @@ class Verdict:
     remarks: tuple[str, ...] = ()  # what a reader should know, whatever the outcome
     covers: str = "nothing."
     file: FileCheck = FileCheck.skipped("only the report's figures were judged.")  # noqa: RUF009
+    record: Record | None = None
 
     @classmethod
     def not_reached(cls, subject: str, cause: str) -> Self:
@@ -65,6 +100,10 @@ class Verdict:
     def exit_code(self) -> int:
         return EXIT_CODES[self.outcome]
 
+    @property
+    def conclusion(self) -> str:
+        return f"{self.outcome.upper()}: {self.subject} {_CLOSING[self.outcome]}."
+
     def __bool__(self) -> bool:
         return self.passed
 
@@ -73,5 +112,5 @@ class Verdict:
         lines += [f"{'NOTE':<10} {remark}" for remark in self.remarks]
         lines.append(f"{'COVERS':<10} {self.covers}")
         lines.append(f"{'FILE':<10} {self.file.detail}")
-        lines.append(f"{self.outcome.upper()}: {self.subject} {_CLOSING[self.outcome]}.")
+        lines.append(self.conclusion)
         return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""A verdict as text, JSON, JUnit XML and Markdown, and the files that hold it."""
+"""A verdict as text, JSON, JUnit XML, Markdown and a page, and the files that hold it."""
 
 import json
 import re
@@ -9,12 +9,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from privguard.errors import blame
+from privguard.report.templates import render_template
 from privguard.report.text import printable
 from privguard.verdict.findings import Verdict
 
 _JUNIT_CLASS = "privguard.gate"
 # How a file that the gate wrote is known. Markdown is only ever appended to.
-_SIGNATURES = {"json": b'"exit_code":', "junit": f'classname="{_JUNIT_CLASS}"'.encode()}
+_SIGNATURES = {"json": b'"exit_code":', "junit": f'classname="{_JUNIT_CLASS}"'.encode(), "html": b'id="verdict"'}
+RECORD_FILES = {"html": "verdict.html", "json": "verdict.json"}
 
 
 def as_text(verdict: Verdict) -> str:
@@ -69,11 +71,16 @@ def as_markdown(verdict: Verdict) -> str:
     return "\n".join(lines)
 
 
+def as_html(verdict: Verdict) -> str:
+    return render_template("verdict.html", verdict=verdict, record=verdict.record)
+
+
 FORMATS: dict[str, Callable[[Verdict], str]] = {
     "text": as_text,
     "json": as_json,
     "junit": as_junit,
     "markdown": as_markdown,
+    "html": as_html,
 }
 
 
@@ -88,6 +95,18 @@ def withdraw_verdicts(files: Mapping[str, Path]) -> None:
     """Replace an earlier run's verdicts, so that they cannot speak for a run that dies. Other files are kept."""
     earlier = {name: file for name, file in files.items() if _holds_verdict(file, name)}
     write_verdict(Verdict.not_reached("the model", "the last run of the gate did not finish."), earlier)
+
+
+def record_files(folder: Path) -> dict[str, Path]:
+    """Where the record goes in a folder, by format. A file of someone else's is never replaced."""
+    files = {name: folder / file for name, file in RECORD_FILES.items()}
+    return {name: file for name, file in files.items() if not file.exists() or _holds_verdict(file, name)}
+
+
+def remove_record(folder: Path) -> None:
+    """It was for a report that is about to be replaced."""
+    for file in record_files(folder).values():
+        file.unlink(missing_ok=True)
 
 
 def _holds_verdict(file: Path, name: str) -> bool:

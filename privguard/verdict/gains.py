@@ -1,8 +1,9 @@
-"""The limits on what attacks on updates gain over their baselines."""
+"""The limits on what attribute inference and attacks on updates gain over their baselines."""
 
 from collections.abc import Iterator, Sequence
 
 from privguard.report.reading import AnyPoint
+from privguard.report.schema import Point
 from privguard.report.updates import UpdatePoint
 from privguard.settings.policy import EVERY_ATTACK, Policy
 from privguard.verdict.bounds import Bound, more
@@ -24,6 +25,29 @@ def gain_findings(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:
         if gains:
             column = max(gains, key=lambda column: bound.severity(gains[column]))
             yield bound.finding(f"gain of {attack} on {column}", gains[column])
+
+
+def secret_findings(point: Point, policy: Policy) -> Iterator[Finding]:
+    """The surest guesses are too few for a pass to wait for, so they count only when they are clearly over."""
+    limits = {_key(name): limit for name, limit in policy.max_gain.items()}
+    for secret in point.secrets:
+        limit = limits.get(_key(secret.column), limits.get(EVERY_ATTACK))
+        if not limit:
+            continue
+        bound = Bound(limit, more("records"))
+        name = f"gain in inferring {secret.column}"
+        if secret.everyone and secret.everyone.gain:
+            yield bound.finding(name, secret.everyone.gain)
+        else:
+            yield Finding(name, "undecided", "too few records to measure it.")
+        if secret.surest and secret.surest.gain and secret.surest.gain.low > limit:
+            yield bound.finding(f"{name}, surest guesses", secret.surest.gain)
+    for column in limits.keys() - {EVERY_ATTACK, *(_key(secret.column) for secret in point.secrets)}:
+        yield Finding(f"gain in inferring {column}", "undecided", "not measured. Give it as --secret.")
+
+
+def _key(column: str) -> str:
+    return " ".join(column.lower().replace("_", " ").split())
 
 
 def missing_attacks(points: Sequence[AnyPoint], policy: Policy) -> Iterator[Finding]:

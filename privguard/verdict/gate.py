@@ -10,21 +10,26 @@ from privguard.report.schema import MembershipReport, Point
 from privguard.report.updates import UpdatePoint, UpdatesReport
 from privguard.settings.policy import Policy
 from privguard.spec import same_spec
-from privguard.verdict.accuracy import accuracy_findings
+from privguard.verdict.baseline import baseline_findings
 from privguard.verdict.epsilon import epsilon_findings
 from privguard.verdict.evidence import failed_checks, point_faults
 from privguard.verdict.findings import Finding, Verdict
-from privguard.verdict.gains import gain_findings, missing_attacks
+from privguard.verdict.gains import gain_findings, missing_attacks, secret_findings
 from privguard.verdict.leakage import coverage, leakage_findings, subgroup_remarks
+from privguard.verdict.utility import utility_findings
 
 
 def judge(report: AnyReport, policy: Policy) -> Verdict:
-    points = _chosen_points(report, policy)
+    points = chosen_points(report, policy)
     report_faults = failed_checks(report.checks)
-    findings = [*report_faults, *missing_attacks(points, policy)]
+    findings = list(report_faults)
+    if isinstance(report, UpdatesReport):
+        findings += missing_attacks(points, policy)
     remarks = []
     if not policy.limits_leakage:
         remarks.append("The policy sets no limit on leakage, so this says nothing of privacy.")
+    elif policy.baseline and not (policy.max_tpr or policy.max_auc or policy.max_epsilon):
+        remarks.append("The policy sets no limit of its own, so a model that leaks as much as the baseline passes.")
     for point in points:
         faults = point_faults(report, point)
         limits = list(_limit_findings(report, point, policy))
@@ -39,16 +44,18 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
     return Verdict(_subject(report, points[0].defense), tuple(findings), tuple(remarks), covers)
 
 
-def _chosen_points(report: AnyReport, policy: Policy) -> Sequence[AnyPoint]:
+def chosen_points(report: AnyReport, policy: Policy) -> Sequence[AnyPoint]:
     """Those of one defense. Under updates it has one for each size, and all count unless the policy picks one."""
     if isinstance(report, MembershipReport):
-        if policy.max_gain or policy.update_size:
+        has_secrets = any(point.secrets or point.broken for point in report.points)
+        if policy.update_size or (policy.max_gain and not has_secrets):
             raise InputError(
-                f"--max-gain and --update-size are for updates reports, and this one is from {report.kind}."
+                f"--max-gain and --update-size are for updates reports, and this one is from {report.kind}. "
+                "There, --max-gain takes a --secret."
             )
         return [report.point(policy.defense)]
     if policy.limits_membership:
-        raise InputError("An updates report is gated with --max-gain, not --max-tpr or --max-auc.")
+        raise InputError("An updates report is gated with --max-gain, not --max-tpr, --max-auc or --baseline.")
     defenses = report.defenses()
     if policy.defense is None and len(defenses) > 1:
         raise InputError(f"This report has several defenses. Pick one with --defense: {', '.join(defenses)}.")
@@ -68,15 +75,17 @@ def _limit_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Itera
     else:
         assert isinstance(report, MembershipReport)
         yield from leakage_findings(report, point, policy)
+        yield from secret_findings(point, policy)
+        yield from baseline_findings(point, policy)
     yield from epsilon_findings(report, point, policy)
-    yield from accuracy_findings(point, policy)
+    yield from utility_findings(report, point, policy)
 
 
 def _on_faulty_evidence(finding: Finding) -> Finding:
     """A low figure from faulty evidence must not be shown in green."""
     if finding.outcome != "pass":
         return finding
-    return Finding(finding.name, "undecided", f"{finding.detail}, on faulty evidence.")
+    return replace(finding, outcome="undecided", detail=f"{finding.detail}, on faulty evidence.")
 
 
 def _at_point(finding: Finding, point: AnyPoint) -> Finding:

@@ -18,8 +18,12 @@ from privguard.report.text import decimals, percent, percents, rate
 from privguard.settings.policy import Policy
 from privguard.stats.estimate import Estimate, non_members_needed
 from privguard.verdict.bounds import Bound, Remedy, more
-from privguard.verdict.findings import Finding
+from privguard.verdict.findings import Figure, Finding
 
+RESTS_ON_RECIPE = (
+    "There is no random hold-out, so this rests on the recipe: the leakage is that of a stand-in, trained in the "
+    "same way on most of the members."
+)
 _STEPS_FOR_FILE = (
     "Serve it without sharing the file (--queries-only), strip it if it is trees, or train it with dp-sgd."
 )
@@ -44,6 +48,14 @@ def leakage_findings(report: MembershipReport, point: Point, policy: Policy) -> 
 
 def coverage(report: MembershipReport, policy: Policy) -> str:
     """What a verdict on this report is about."""
+    if report.route == "recipe":
+        return f"{_attack_surface(report, policy)} {RESTS_ON_RECIPE}"
+    return _attack_surface(report, policy)
+
+
+def _attack_surface(report: MembershipReport, policy: Policy) -> str:
+    if policy.max_gain and not policy.limits_membership:
+        return "attribute inference alone, since the policy sets no limit on membership."
     if not policy.limits_membership:
         return "no measured leakage, since the policy sets no limit on it."
     if not report.has_file:
@@ -99,7 +111,7 @@ def _beside_references(finding: Finding, target: Estimate | None, references: Es
         "some of the non-members (validation rows, or a refit on all data), --members is not its training set, or "
         "the records lack a step that was done outside the model."
     )
-    return Finding(finding.name, "undecided", detail)
+    return replace(finding, outcome="undecided", detail=detail)
 
 
 def _by_guarantee(finding: Finding, point: Point, view: str, fpr: float, limit: float) -> Finding:
@@ -110,9 +122,8 @@ def _by_guarantee(finding: Finding, point: Point, view: str, fpr: float, limit: 
     ceiling = claim.ceiling.get(fpr_key(fpr), 1)
     if ceiling > limit:
         return finding
-    return Finding(
-        finding.name, "pass", f"at most {percent(ceiling)} by the guarantee, against a limit of {rate(limit)}"
-    )
+    detail = f"at most {percent(ceiling)} by the guarantee, against a limit of {rate(limit)}"
+    return Finding(finding.name, "pass", detail, Figure(ceiling, 0, ceiling, limit))
 
 
 def _with_next_step(finding: Finding, view: str, point: Point) -> Finding:
@@ -148,6 +159,8 @@ def _tpr(report: MembershipReport, view: str, leakage: Leakage, fpr: float, boun
     how = "For a bundle, raise train's --holdout."
     if report.kind == "compare" or view == EXPOSED:
         how = "Raise --models."
+    elif report.route == "recipe":
+        how = "A stand-in holds out at most a third of the members, so gate at a higher --fpr."
     detail = f"too little data. This FPR takes {needed:,} non-members, {lacking:,} more. {how}"
     return Finding(name, "undecided", detail)
 
@@ -190,7 +203,7 @@ def _accused(exposure: Exposure) -> str:
 def _remedy(report: MembershipReport, view: str, leakage: Leakage) -> Remedy:
     if view == EXPOSED:
         return more("trials (--models, or more records)")
-    if report.kind == "compare":
+    if report.kind == "compare" or report.route == "recipe":
         return more("canary trials (--models, or more records)" if view == CANARIES else "records")
 
     def more_non_members(growth: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from privguard.attacks.membership.answers import Answers, References
 from privguard.queries import File, Query, Sums
 from privguard.spec import Part
+from privguard.tasks import Task
 
 Need = Literal["answers", "records", "file"]
 """What an attacker must hold: the model's answers, the records themselves, or the model's file."""
@@ -29,6 +30,10 @@ class Attack(Part):
     most_pairs: ClassVar[int | None] = None  # that play the target, if it is too costly for all
     adaptive: ClassVar[bool] = False  # runs by default only where a defense calls for it
     decides: ClassVar[bool] = False  # a score above zero is the attack's own claim of membership
+
+    @classmethod
+    def suits(cls, task: Task) -> bool:
+        return cls.task in (None, task.name)
 
     @abstractmethod
     def calibrate(self, references: References) -> Scorer: ...

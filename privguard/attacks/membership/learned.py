@@ -44,17 +44,18 @@ class _Landscape:
     """How records relate to each other. A model must not be described in a landscape that it helped to draw."""
 
     neighbours: np.ndarray  # [rank, record]
-    trend: Callable[[np.ndarray], np.ndarray]
+    trend: Callable[[np.ndarray], np.ndarray] | None  # where there are rival classes
     quirk: Callable[[np.ndarray], np.ndarray]
 
     @classmethod
     def of(cls, references: References) -> "_Landscape":
         logits = [model.centred for model in references.models]
-        labels = references.models[0].labels
+        sides = references.models[0].sides
         mean = _mean_logits(references)
         moments = Moments.of(references.phi, references.member)
         quirks = references.phi - np.where(references.member, moments.mean_in, moments.mean_out)
-        return cls(nearest(logits, mean, labels), trend_fitter(mean, labels), quirk_fitter(quirks, mean, labels))
+        trend = trend_fitter(mean, sides) if mean.shape[1] > 1 else None
+        return cls(nearest(logits, mean, sides), trend, quirk_fitter(quirks, mean, sides))
 
 
 def _mean_logits(references: References) -> np.ndarray:
@@ -92,11 +93,14 @@ def _describer(references: References, landscape: _Landscape, solves: bool) -> C
             columns += [ratio, value, above_out, above_out - lift, moments.mean_in, moments.mean_out]
             columns += [moments.sd_in, moments.sd_out, lift[near[:8]].mean(axis=0), above_out[near[:8]].mean(axis=0)]
             columns += [unexplained[:count].mean(axis=0) for count in (3, 8, None)]
-        deviation = answers.centred - mean
-        flat, shares = _rivals(answers.centred - landscape.trend(deviation), answers.labels)
-        columns += [answers.phi - flat, flat - all_moments[0].mean_in, flat - all_moments[0].mean_out]
-        columns += [shares.max(axis=1), np.einsum("rc,rc->r", shares, deviation)]
-        columns += [deviation[np.arange(len(flat)), answers.labels], np.linalg.norm(deviation, axis=1)]
+        if landscape.trend:
+            deviation = answers.centred - mean
+            flat, shares = _rivals(answers.centred - landscape.trend(deviation), answers.labels)
+            columns += [answers.phi - flat, flat - all_moments[0].mean_in, flat - all_moments[0].mean_out]
+            columns += [shares.max(axis=1), np.einsum("rc,rc->r", shares, deviation)]
+            columns += [deviation[np.arange(len(flat)), answers.labels], np.linalg.norm(deviation, axis=1)]
+        else:
+            columns.append(np.log(np.abs(answers.phi) + 1e-6))  # a tree may give a member's very label
         columns += describe_sums(answers)
         return np.stack(columns, axis=1, dtype=np.float32).clip(-1e6, 1e6)
 
@@ -108,7 +112,6 @@ class Learned(Attack):
 
     name = "learned"
     summary = "A classifier over LiRA's and RMIA's evidence and that of similar records, trained on references."
-    task = "classification"
     min_pairs = 2
 
     def calibrate(self, references: References) -> Scorer:

@@ -13,4 +13,4 @@ class Loss(Attack):
     min_pairs = 0
 
     def calibrate(self, references: References) -> Scorer:
-        return lambda target: target.phi
+        return lambda target: target.task.signal(target.logits, target.labels)

@@ -24,6 +24,7 @@ class Leaves:
     values: np.ndarray  # [leaf], added to the margin
     counts: np.ndarray | None = None
     hessians: np.ndarray | None = None
+    extra_l2: np.ndarray | float = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,9 @@ def _for_share(equations: Equations, stored: float) -> Equations:
 
 
 def residuals(margins: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray]:
-    """The negative gradients and the hessians [record, output] of the log loss."""
+    """The negative gradients and the hessians [record, output] of the log loss, or of half the squared error."""
+    if records.numbers is not None:
+        return records.numbers[:, None] - margins, np.ones_like(margins)
     chances = expit(margins) if margins.shape[1] == 1 else softmax(margins)
     return records.one_hot[:, -margins.shape[1] :] - chances, chances * (1 - chances)
 
@@ -119,7 +122,7 @@ def _tree_sums(ensemble: Ensemble, tree: Leaves, gradients: np.ndarray, hessians
     if not (ensemble.follows_rule or ensemble.is_stripped):
         return
     steps = tree.values / ensemble.rate
-    penalties = ensemble.l2 * steps + ensemble.l1 * np.sign(steps)
+    penalties = (ensemble.l2 + tree.extra_l2) * steps + ensemble.l1 * np.sign(steps)
     balance = gradients - steps[tree.reached] * hessians
     if ensemble.l1:  # it holds a leaf at zero over a whole range of sums
         balance *= steps[tree.reached] != 0

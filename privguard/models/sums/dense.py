@@ -34,7 +34,13 @@ def network_equations(layers: Sequence[Layer], signal: np.ndarray, share: float)
 
 
 def margin_and_gradient(logits: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray]:
-    """The true class's log-odds [record], and their gradient. Two classes may share one output."""
+    """The true class's log-odds [record], and their gradient. Two classes may share one output.
+
+    For a regressor, minus the size of the residual takes their place.
+    """
+    if records.numbers is not None:
+        residuals = (records.numbers[:, None] - logits) / records.numbers.std()
+        return -np.abs(residuals[:, 0]), np.sign(residuals)
     labels = records.one_hot.argmax(axis=1)
     outputs = logits.shape[1]
     if outputs == 1:
@@ -43,7 +49,7 @@ def margin_and_gradient(logits: np.ndarray, records: Records) -> tuple[np.ndarra
 
 
 def read_perceptron(model: Any, records: Records) -> Reading:
-    """For scikit-learn's MLPClassifier."""
+    """For scikit-learn's perceptrons."""
     activate, slope = _ACTIVATIONS[model.activation]
     inputs = [records.matrix]
     for weights, bias in zip(model.coefs_[:-1], model.intercepts_, strict=False):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from privguard.equations.systems import LeafSums
-from privguard.models.boosters import lightgbm_blocks, numbers, xgboost_json
+from privguard.models.boosters import Block, lightgbm_blocks, numbers, xgboost_json
 from privguard.models.sums.boosting import Ensemble, Leaves, residuals
 from privguard.models.sums.forests import is_stripped_tree
 from privguard.models.sums.records import Records
 
+_SKLEARN_LOSSES = ("log_loss", "squared_error")
 _LIGHTGBM_SUMS = ("leaf_count", "leaf_weight")
 _LIGHTGBM_CLAMPS = ("monotone_constraints", "max_delta_step", "path_smooth", "use_quantized_grad")
 
@@ -46,7 +48,7 @@ def _constrains(setting: Any) -> bool:
 def xgboost_ensemble(model: Any, records: Records) -> Ensemble | None:
     document, stored = xgboost_json(model.get_booster())
     learner = document["learner"]
-    losses = ("binary:logistic", "multi:softprob", "multi:softmax")
+    losses = ("binary:logistic", "multi:softprob", "multi:softmax", "reg:squarederror")
     if learner["gradient_booster"]["name"] != "gbtree" or learner["objective"]["name"] not in losses:
         return None
     rounds = model.get_booster().num_boosted_rounds()
@@ -89,16 +91,17 @@ def lightgbm_ensemble(model: Any, records: Records) -> Ensemble | None:
     lines = text.partition("\nparameters:\n")[2].splitlines()
     parameters = dict(line.strip("[]").split(": ", 1) for line in lines if line.startswith("["))
     is_plain = parameters["boosting"] == "gbdt" and parameters["data_sample_strategy"] == "bagging"
-    is_log_loss = parameters["objective"] in ("binary", "multiclass") and parameters["sigmoid"] == "1"
-    if not (is_plain and is_log_loss) or parameters["linear_tree"] == "1":
+    is_known_loss = parameters["objective"] in ("binary", "multiclass", "regression") and parameters["sigmoid"] == "1"
+    if not (is_plain and is_known_loss) or parameters["reg_sqrt"] == "1" or parameters["linear_tree"] == "1":
         return None
     outputs = int(header["num_class"])
     reached = model.predict(records.inputs, pred_leaf=True, num_iteration=-1).reshape(len(records), -1)
-    rate = float(parameters["learning_rate"])
+    rate, l1, l2 = (float(parameters[name]) for name in ("learning_rate", "lambda_l1", "lambda_l2"))
     # The first trees' values include the starting margins.
     start = [np.r_[numbers(block, "internal_value"), numbers(block, "leaf_value")][0] for block in blocks[:outputs]]
     weights = records.weights(model)
-    if outputs == 1:
+    is_binary = parameters["objective"] == "binary"
+    if is_binary:
         start[0], positive = _lightgbm_balance(start[0], rate, parameters)
         weights = weights * _positive_weight(records, positive)
     is_stripped = is_stripped_lightgbm(blocks)
@@ -106,16 +109,16 @@ def lightgbm_ensemble(model: Any, records: Records) -> Ensemble | None:
     for index, (block, leaves) in enumerate(zip(blocks, reached.T, strict=True)):
         values = numbers(block, "leaf_value") - (start[index] if index < outputs else 0)
         sums = [] if is_stripped else [np.resize(numbers(block, name), len(values)) for name in _LIGHTGBM_SUMS]
-        trees.append(Leaves(leaves, values, *sums))
-    if outputs == 1 and model.class_weight == "balanced" and not is_stripped:
-        weights = records.one_hot @ _balanced_weights(trees[0], rate, float(parameters["lambda_l2"]))[:, None]
+        trees.append(replace(Leaves(leaves, values, *sums), extra_l2=lightgbm_extra_l2(header, block, parameters)))
+    if is_binary and model.class_weight == "balanced" and not is_stripped:
+        weights = records.one_hot @ class_weights(trees[0], start[0], rate, l1, l2)[0][:, None]
     return Ensemble(
         trees,
         np.tile(start, (len(records), 1)),
         rate=rate,
         weights=weights,
-        l1=float(parameters["lambda_l1"]),
-        l2=float(parameters["lambda_l2"]),
+        l1=l1,
+        l2=l2,
         curvature=outputs / max(outputs - 1, 1),
         subsample=float(parameters["bagging_fraction"]) if parameters["bagging_freq"] != "0" else 1,
         follows_rule=not any(_constrains(parameters[name]) for name in _LIGHTGBM_CLAMPS),
@@ -138,20 +141,44 @@ def _lightgbm_balance(root: float, rate: float, parameters: dict[str, str]) -> t
     return start, weight(start)
 
 
-def _balanced_weights(first: Leaves, rate: float, l2: float) -> np.ndarray:
-    """Of two classes. At a margin of 0, a leaf's sums give each class's total weight, and those fit its count."""
+def lightgbm_extra_l2(header: Block, tree: Block, parameters: dict[str, Any]) -> np.ndarray:
+    """[leaf]. One that hangs from a split of many categories is shrunk further."""
+    bins = np.array([info.count(":") + 1 for info in header["feature_infos"].split()])
+    is_many = bins[numbers(tree, "split_feature").astype(int)] > int(parameters["max_cat_to_onehot"])
+    splits = is_many & (numbers(tree, "decision_type") % 2 == 1)
+    children = np.r_[numbers(tree, "left_child")[splits], numbers(tree, "right_child")[splits]].astype(int)
+    extra = np.zeros(int(tree["num_leaves"]))
+    extra[~children[children < 0]] = float(parameters["cat_l2"])
+    return extra
+
+
+def class_weights(first: Leaves, start: float, rate: float, l1: float, l2: float) -> tuple[np.ndarray, float]:
+    """Of two classes, with the usual error that they leave in a leaf's count.
+
+    In the first tree, a leaf's sums give each class's total weight, and those must fit its count.
+    """
     assert first.hessians is not None and first.counts is not None
-    gradients = first.values * (first.hessians + l2) / rate
-    totals = np.column_stack([2 * first.hessians - gradients, 2 * first.hessians + gradients])
-    return 1 / np.linalg.lstsq(totals, first.counts)[0]
+    steps = first.values / rate
+    gradients = steps * (first.hessians + l2 + first.extra_l2) + l1 * np.sign(steps)
+    chance = expit(start)
+    totals = np.column_stack([first.hessians / chance - gradients, first.hessians / (1 - chance) + gradients])
+    known = (steps != 0) | (l1 == 0)
+    inverse = np.linalg.lstsq(totals[known], first.counts[known])[0]
+    return 1 / inverse, float(np.median(np.abs(totals @ inverse / first.counts - 1)))
 
 
 def is_stripped_histogram(model: Any) -> bool:
     return bool(model._predictors[0][0].nodes["count"][0] == 1)
 
 
-def histogram_ensemble(model: Any, records: Records) -> Ensemble:
-    """For scikit-learn's HistGradientBoostingClassifier, which has no `apply`."""
+def _margins(model: Any, records: Records) -> np.ndarray:
+    return np.asarray(getattr(model, "decision_function", model.predict)(records.inputs))
+
+
+def histogram_ensemble(model: Any, records: Records) -> Ensemble | None:
+    """For scikit-learn's histogram gradient boosting, which has no `apply`."""
+    if model.loss not in _SKLEARN_LOSSES:
+        return None
     inputs = model._preprocess_X(records.inputs, reset=False)
     categories = model._bin_mapper.make_known_categories_bitsets()
     trees = []
@@ -161,7 +188,7 @@ def histogram_ensemble(model: Any, records: Records) -> Ensemble:
         numbered.nodes["value"] = np.arange(len(tree.nodes))
         leaves = numbered.predict(inputs, *categories, n_threads=1).astype(np.int32)
         trees.append(Leaves(leaves, tree.nodes["value"], None if is_stripped_histogram(model) else tree.nodes["count"]))
-    start = _start(model.decision_function(records.inputs), trees)
+    start = _start(_margins(model, records), trees)
     is_free = not _constrains(model.monotonic_cst)
     return Ensemble(
         trees, start, model.learning_rate, records.weights(model), l2=model.l2_regularization, follows_rule=is_free
@@ -169,8 +196,8 @@ def histogram_ensemble(model: Any, records: Records) -> Ensemble:
 
 
 def gradient_boosting_ensemble(model: Any, records: Records) -> Ensemble | None:
-    """For scikit-learn's GradientBoostingClassifier."""
-    if model.loss != "log_loss" or model.init not in (None, "zero"):
+    """For scikit-learn's other gradient boosting."""
+    if model.loss not in _SKLEARN_LOSSES or model.init not in (None, "zero"):
         return None
     stored = [part.tree_ for part in model.estimators_.ravel()]
     is_stripped = any(map(is_stripped_tree, stored))
@@ -181,7 +208,7 @@ def gradient_boosting_ensemble(model: Any, records: Records) -> Ensemble | None:
         )
         for part, tree in zip(model.estimators_.ravel(), stored, strict=True)
     ]
-    start = _start(model.decision_function(records.inputs), trees)
+    start = _start(_margins(model, records), trees)
     outputs = start.shape[1]
     return Ensemble(
         trees,

@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import (
-    GradientBoostingClassifier,
-    HistGradientBoostingClassifier,
-    StackingClassifier,
-    VotingClassifier,
-)
-from sklearn.ensemble._forest import ForestClassifier
-from sklearn.linear_model._base import LinearClassifierMixin
+from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingClassifier, VotingRegressor
+from sklearn.ensemble._forest import BaseForest
+from sklearn.ensemble._gb import BaseGradientBoosting
+from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model._base import LinearClassifierMixin, LinearModel
+from sklearn.linear_model._glm import _GeneralizedLinearRegressor
+from sklearn.linear_model._stochastic_gradient import BaseSGDRegressor
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB
-from sklearn.neural_network import MLPClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import BaseDecisionTree
 
-from privguard.equations.systems import Reading
+from privguard.equations.systems import Equations, Reading
 from privguard.models.boosters import LIGHTGBM, XGBOOST
 from privguard.models.contents import is_a
 from privguard.models.stages import fed_steps
@@ -38,12 +38,14 @@ from privguard.models.sums.steps import read_steps
 
 Reader = Callable[[Any, Records], Reading]
 _NAIVE_BAYES = (BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB)
-_WRAPPERS = (BaseSearchCV, FixedThresholdClassifier, TunedThresholdClassifierCV)
+_WRAPPERS = (BaseSearchCV, FixedThresholdClassifier, TunedThresholdClassifierCV, FrozenEstimator)
+_LINEAR = (LinearClassifierMixin, LinearModel, BaseSGDRegressor, _GeneralizedLinearRegressor)
+_COMMITTEES = (VotingClassifier, StackingClassifier, VotingRegressor, StackingRegressor)
 
 
 def _wrapped(model: Any) -> Any:
     """The estimator that does a wrapper's work, fitted if the wrapper is."""
-    return getattr(model, "best_estimator_", getattr(model, "estimator_", model.estimator))
+    return vars(model).get("best_estimator_", vars(model).get("estimator_", model.estimator))
 
 
 def last_step(model: Any) -> Any:
@@ -55,12 +57,12 @@ def last_step(model: Any) -> Any:
 def is_linear(model: Any) -> bool:
     """Whether it is a linear model, or is made of any. It need not be fitted."""
     last = last_step(model)
-    if isinstance(last, VotingClassifier | StackingClassifier):
+    if isinstance(last, _COMMITTEES):
         return any(is_linear(part) for _, part in last.estimators)
-    if getattr(last, "estimator", None) is not None:
-        return is_linear(last.estimator)
+    if (inner := getattr(last, "estimator", getattr(last, "regressor", None))) is not None:
+        return is_linear(inner)
     # The calibrator's default is a linear SVM.
-    return isinstance(last, (LinearClassifierMixin, *_NAIVE_BAYES, CalibratedClassifierCV))
+    return isinstance(last, (*_LINEAR, *_NAIVE_BAYES, CalibratedClassifierCV))
 
 
 def _unreadable(model: Any) -> Reading:
@@ -79,9 +81,17 @@ def _boosted(read: Callable[[Any, Records], Ensemble | None]) -> Reader:
     return reader
 
 
+def _resampled(equations: Equations) -> Equations:
+    """A sampler drops members or adds rows of its own, so each member gets a coefficient of its own."""
+    return replace(equations, fit="proportional", noise=1.0) if equations.is_linear else equations
+
+
 def _pipeline(model: Any, records: Records) -> Reading:
     *steps, (last, inputs) = fed_steps(model, records.inputs)
-    return read_estimator(last, replace(records, inputs=inputs)) + read_steps(steps, records)
+    reading = read_estimator(last, replace(records, inputs=inputs))
+    if any(hasattr(step, "fit_resample") for step, _ in steps):
+        reading = replace(reading, parts=[_resampled(part) for part in reading.parts])
+    return reading + read_steps(steps, records)
 
 
 def _one_against_the_rest(model: Any, records: Records) -> Reading:
@@ -122,20 +132,20 @@ _READERS: list[tuple[Any, Reader]] = [
     (OneVsRestClassifier, _one_against_the_rest),
     (OneVsOneClassifier, _one_against_one),
     (CalibratedClassifierCV, _calibrated),
-    ((VotingClassifier, StackingClassifier), _committee),
+    (_COMMITTEES, _committee),
     (LinearDiscriminantAnalysis, read_discriminant),
-    (LinearClassifierMixin, read_linear),
-    (MLPClassifier, read_perceptron),
+    (_LINEAR, read_linear),
+    ((MLPClassifier, MLPRegressor), read_perceptron),
     (_NAIVE_BAYES, read_naive_bayes),
-    ((DecisionTreeClassifier, ForestClassifier), read_forest),
-    (HistGradientBoostingClassifier, _boosted(ensembles.histogram_ensemble)),
-    (GradientBoostingClassifier, _boosted(ensembles.gradient_boosting_ensemble)),
+    ((BaseDecisionTree, BaseForest), read_forest),
+    (BaseHistGradientBoosting, _boosted(ensembles.histogram_ensemble)),
+    (BaseGradientBoosting, _boosted(ensembles.gradient_boosting_ensemble)),
     (XGBOOST, _boosted(ensembles.xgboost_ensemble)),
     (LIGHTGBM, _boosted(ensembles.lightgbm_ensemble)),
 ]
 
 
 def read_estimator(model: Any, records: Records) -> Reading:
-    has_every_class = len(getattr(model, "classes_", ())) == records.one_hot.shape[1]
+    has_every_class = records.numbers is not None or len(getattr(model, "classes_", ())) == records.one_hot.shape[1]
     reader = next((reader for kind, reader in _READERS if is_a(model, kind)), None)
     return reader(model, records) if reader and has_every_class else _unreadable(model)

@@ -1,4 +1,4 @@
-"""A tree stores how many of its members reached each leaf, and how many of those were of each class."""
+"""A tree stores how many of its members reached each leaf, and their classes or their mean label."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +13,7 @@ TOO_MANY = "it has more trees than can be read for this many records"
 _ROUNDING = 1e-8
 _RESCALING = 0.01  # the noise of a sum whose scale had to be estimated
 _STRIPPED = 0.05
+_MEAN_CRITERIA = ("squared_error", "friedman_mse", "poisson")
 
 
 def is_stripped_tree(tree: Any) -> bool:
@@ -33,27 +34,40 @@ def _equations(model: Any, trees: list[Any], records: Records) -> Equations:
         parts = [part for tree, leaves in by_tree for part in _shares(tree, leaves, records)]
         return Equations(*leaf_equations(parts), "noisy", _STRIPPED, records.share)
     root = trees[0]
+    means = [] if records.numbers is None else [_mean(tree, leaves, records.numbers) for tree, leaves in by_tree]
+    means = means if model.criterion in _MEAN_CRITERIA and model.monotonic_cst is None else []
     if root.n_node_samples[0] == root.weighted_n_node_samples[0] == round(records.members):
         parts = [_class_counts(tree, leaves, records) for tree, leaves in by_tree]
-        return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share)
+        return Equations(*leaf_equations(parts + means), "exact", _ROUNDING, records.share)
     # A bootstrap, class weights or members who are not among the candidates all change the sums' scale.
     parts = [part for tree, leaves in by_tree for part in _rescaled(tree, leaves, records)]
     noise = records.share if getattr(model, "bootstrap", False) else _RESCALING
-    return Equations(*leaf_equations(parts), "noisy", noise, records.share)
+    return Equations(*leaf_equations(parts + means), "noisy", noise, records.share)
+
+
+def _shares_of(tree: Any, records: Records) -> np.ndarray:
+    """[node, class]"""
+    return tree.value[:, 0] if records.numbers is None else np.ones((tree.node_count, 1))
+
+
+def _mean(tree: Any, leaves: np.ndarray, labels: np.ndarray) -> LeafSums:
+    """Within a leaf, its members' residuals cancel."""
+    terms = leaf_terms(leaves, labels - tree.value[leaves, 0, 0], tree.node_count)
+    return LeafSums(terms, np.zeros(tree.node_count), least_size=0.01 * labels.std())
 
 
 def _class_counts(tree: Any, leaves: np.ndarray, records: Records) -> LeafSums:
     """By leaf, and then by class."""
     classes = records.one_hot.shape[1]
     cells = leaves * classes + records.one_hot.argmax(axis=1)
-    counts = tree.value[:, 0] * tree.weighted_n_node_samples[:, None]
+    counts = _shares_of(tree, records) * tree.weighted_n_node_samples[:, None]
     terms = leaf_terms(cells, records.one_hot.sum(axis=1), counts.size)
     return LeafSums(terms, counts.ravel())
 
 
 def _rescaled(tree: Any, leaves: np.ndarray, records: Records) -> Iterator[LeafSums]:
     by_class = _class_counts(tree, leaves, records)
-    totals = tree.value[0, 0] * tree.weighted_n_node_samples[0]
+    totals = _shares_of(tree, records)[0] * tree.weighted_n_node_samples[0]
     expected = records.share * records.one_hot.sum(axis=0)
     scales = expected / np.where(totals > 0, totals, 1)
     yield LeafSums(by_class.terms, by_class.stored * np.tile(scales, tree.node_count))

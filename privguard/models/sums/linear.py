@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression, RidgeClassifier, RidgeClassifierCV
+from sklearn.linear_model import (
+    ElasticNet,
+    ElasticNetCV,
+    LassoCV,
+    LinearRegression,
+    LogisticRegression,
+    Ridge,
+    RidgeClassifier,
+    RidgeClassifierCV,
+    RidgeCV,
+)
 from sklearn.svm import LinearSVC
 
 from privguard.data.dataset import densified
@@ -14,6 +24,8 @@ from privguard.models.sums.dense import margin_and_gradient, network_equations
 from privguard.models.sums.records import Records
 
 _UNCONVERGED = 1e-4  # the noise that an optimizer's tolerance usually leaves
+_RIDGES = (Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV)
+_NETS = (ElasticNet, ElasticNetCV, LassoCV)  # Lasso is an ElasticNet
 
 
 def read_linear(model: Any, records: Records) -> Reading:
@@ -42,7 +54,7 @@ def _equations(heads: list[tuple[Any, Records]], records: Records) -> Equations:
         weights = np.hstack([_weights(head) for head, _ in heads])
         return network_equations([(inputs, gradient, weights)], signal, records.share)
     errors = np.hstack([_errors(head, seen) * seen.weights(head) for head, seen in heads])
-    sums = np.hstack([_penalty_gradient(head) for head, _ in heads])
+    sums = np.hstack([_penalty_gradient(head, records.members) for head, _ in heads])
     layers = [(inputs, errors, sums)]
     if _l1_ratio(model):  # a weight that L1 holds at zero has no equation
         free = [np.flatnonzero(column) for column in sums.T]
@@ -61,12 +73,19 @@ def _targets(model: Any, records: Records) -> np.ndarray:
 
 
 def _margins(model: Any, records: Records) -> np.ndarray:
-    return model.decision_function(records.inputs).reshape(len(records), -1).astype(np.float64)
+    return (
+        getattr(model, "decision_function", model.predict)(records.inputs).reshape(len(records), -1).astype(np.float64)
+    )
 
 
 def _errors(model: Any, records: Records) -> np.ndarray | None:
     """The negative gradient of each record's loss [record, out], if the optimum is known to have a smooth one."""
     margins = _margins(model, records)
+    if records.numbers is not None:
+        is_least_squares = isinstance(model, (LinearRegression, *_RIDGES, *_NETS))
+        return (
+            records.numbers[:, None] - margins if is_least_squares and not getattr(model, "positive", False) else None
+        )
     if isinstance(model, LogisticRegression):
         one_by_one = margins.shape[1] == 1 or model.solver == "liblinear"
         return _targets(model, records) - (expit(margins) if one_by_one else model.predict_proba(records.inputs))
@@ -79,6 +98,8 @@ def _errors(model: Any, records: Records) -> np.ndarray | None:
 
 
 def _l1_ratio(model: Any) -> float:
+    if isinstance(model, _NETS):
+        return float(getattr(model, "l1_ratio_", getattr(model, "l1_ratio", 1)))
     named = {"l1": 1, "l2": 0, None: 0}
     penalty = getattr(model, "penalty", None)
     if penalty in named:
@@ -87,13 +108,18 @@ def _l1_ratio(model: Any) -> float:
     return float(np.ravel(ratio)[0] or 0)
 
 
-def _penalty_gradient(model: Any) -> np.ndarray:
+def _chosen(model: Any, name: str) -> float:
+    """A parameter, or what the model's own search made of it."""
+    return float(np.ravel(getattr(model, f"{name}_") if hasattr(model, f"{name}_") else getattr(model, name))[0])
+
+
+def _penalty_gradient(model: Any, members: float) -> np.ndarray:
     """[in, out]"""
     weights = _weights(model)
-    if isinstance(model, RidgeClassifier | RidgeClassifierCV):
-        return weights * (model.alpha_ if isinstance(model, RidgeClassifierCV) else model.alpha)
-    if getattr(model, "penalty", "") is None:
+    if isinstance(model, _RIDGES):
+        return weights * _chosen(model, "alpha")
+    if isinstance(model, LinearRegression) or getattr(model, "penalty", "") is None:
         return np.zeros_like(weights)
     ratio = _l1_ratio(model)
-    strength = 1 / np.ravel(model.C_ if hasattr(model, "C_") else model.C)[0]
+    strength = members * _chosen(model, "alpha") if isinstance(model, _NETS) else 1 / _chosen(model, "C")
     return strength * ((1 - ratio) * weights + ratio * np.sign(weights))

@@ -30,7 +30,7 @@ def read_module(module: nn.Module, task: Task, inputs: np.ndarray, labels: np.nd
     if not any(weight.requires_grad for weight in module.parameters()):  # frozen after training
         module.requires_grad_(True)
     records = torch.from_numpy(np.require(inputs, requirements="W"))
-    scores = network_scores(module, records, task).double().cpu().numpy()
+    scores = task.from_network(network_scores(module, records, task).double().cpu().numpy())
     pulls = torch.from_numpy(task.signal_gradient(scores, labels))
     signal = _Signal(module, task, output_kind(module, records[:2]), records, pulls)
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's RNNs refuse gradients in eval mode

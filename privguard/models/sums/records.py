@@ -14,6 +14,7 @@ class Records:
     inputs: Features
     one_hot: np.ndarray  # [record, the model's class]; all 0 for a class that it never saw
     members: float  # how many of them it trained on
+    numbers: np.ndarray | None = None  # a regressor's labels; `one_hot` then has one class for all
 
     def __len__(self) -> int:
         return len(self.one_hot)

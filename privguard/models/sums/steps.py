@@ -12,8 +12,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import StandardScaler
 
 from privguard.equations.systems import Equations, Reading, layer_equations
-from privguard.models.cloning import RANDOM_MAPS, SameMap
 from privguard.models.contents import contents
+from privguard.models.random_maps import RANDOM_MAPS, SameMap
 from privguard.models.sums.dense import Layer
 from privguard.models.sums.records import Records
 

@@ -13,6 +13,7 @@ from privguard.rendering.plots.style import (
     DASHES,
     GREY,
     MARKERS,
+    as_number,
     as_percent,
     log_ticks,
     look,
@@ -21,6 +22,7 @@ from privguard.rendering.plots.style import (
     view_panels,
     whiskers,
 )
+from privguard.report.metrics import Metric
 from privguard.report.schema import COARSE_FPR, Curve, Guarantee, MembershipReport, Point, fpr_key
 from privguard.report.text import printable, rate
 from privguard.spec import family
@@ -84,14 +86,14 @@ def roc_figure(report: MembershipReport) -> Figure | None:
 
 
 def epsilon_figure(report: MembershipReport) -> Figure | None:
-    """Accuracy, and measured leakage under the guarantee's ceiling, against the epsilon spent."""
+    """Utility, and measured leakage under the guarantee's ceiling, against the epsilon spent."""
     private = [(point.guarantee, point) for point in report.points if point.guarantee and not point.broken]
     if not private:
         return None
     private.sort(key=lambda pair: pair[0].epsilon)
     coarse = any(point.measured_fpr(report.fpr) == COARSE_FPR for _, point in private)
     figure, (left, right) = panels(1, 2, (10, 5.4), sharex=True)
-    _draw_accuracy(left, private, report.points)
+    _draw_utility(left, private, report)
     _draw_leakage(right, private, COARSE_FPR if coarse else report.fpr)
     epsilons = [claim.epsilon for claim, _ in private]
     ticks = sorted({float(f"{epsilon:.2g}") for epsilon in epsilons})
@@ -106,21 +108,22 @@ def epsilon_figure(report: MembershipReport) -> Figure | None:
     return figure
 
 
-def _draw_accuracy(axes: Axes, private: Sequence[tuple[Guarantee, Point]], points: Sequence[Point]) -> None:
+def _draw_utility(axes: Axes, private: Sequence[tuple[Guarantee, Point]], report: MembershipReport) -> None:
     curves = defaultdict(list)
     for claim, point in private:
-        if point.accuracy:
-            curves[family(point.defense)].append((claim.epsilon, point.accuracy))
+        if utility := report.utility(point):
+            curves[family(point.defense)].append((claim.epsilon, utility))
     for name, curve in curves.items():
         colour, marker = look(name)
-        epsilons, accuracies = zip(*curve, strict=True)
-        axes.errorbar(epsilons, *whiskers(accuracies), color=colour, marker=marker, label=name)
-    for point in points:
-        if point.defense == "none" and point.accuracy and not point.broken:
-            axes.axhline(point.accuracy.value, color="black", lw=1.2, ls=":", label="no defense")
+        epsilons, utilities = zip(*curve, strict=True)
+        axes.errorbar(epsilons, *whiskers(utilities), color=colour, marker=marker, label=name)
+    for point in report.points:
+        if point.defense == "none" and (utility := report.utility(point)) and not point.broken:
+            axes.axhline(utility.value, color="black", lw=1.2, ls=":", label="no defense")
     axes.margins(y=0.1)
-    axes.set_ylabel("Accuracy")
-    as_percent(axes.yaxis)
+    metric = Metric(report.metric)
+    axes.set_ylabel(metric.title)
+    (as_percent if metric.in_percent else as_number)(axes.yaxis)
 
 
 def _draw_leakage(axes: Axes, private: Sequence[tuple[Guarantee, Point]], fpr: float) -> None:

@@ -95,6 +95,10 @@ def as_percent(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def as_number(axis: Axis) -> None:
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
+
+
 def log_ticks(axis: Axis, subs: Sequence[float] = (1,)) -> None:
     axis.set_major_locator(LogLocator(subs=subs))
     as_percent(axis)

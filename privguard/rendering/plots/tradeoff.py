@@ -1,4 +1,4 @@
-"""Accuracy against leakage, one curve per defense."""
+"""Utility against leakage, one curve per defense."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from privguard.errors import InputError
 from privguard.rendering.plots.labels import Label, place_labels
 from privguard.rendering.plots.style import (
     DASHES,
     GREY,
+    as_number,
     as_percent,
     legend_name,
     log_ticks,
@@ -24,6 +26,7 @@ from privguard.rendering.plots.style import (
     view_panels,
     whiskers,
 )
+from privguard.report.metrics import Metric
 from privguard.report.schema import COARSE_FPR, FILE, SHORT_NAMES, TYPICAL, Leakage, MembershipReport, fpr_key
 from privguard.report.text import printable, rate
 from privguard.spec import family
@@ -41,7 +44,7 @@ class Mark:
 
     defense: str
     leakage: Estimate
-    accuracy: Estimate
+    utility: Estimate
     source: str = ""
 
 
@@ -58,7 +61,7 @@ def draw_marks(
     for (source, name), curve in curves.items():
         colour, marker = look(name)
         x, x_error = whiskers([mark.leakage for mark in curve], floor)
-        y, y_error = whiskers([mark.accuracy for mark in curve])
+        y, y_error = whiskers([mark.utility for mark in curve])
         axes.errorbar(x, y, y_error, x_error, fmt="none", ecolor=colour, elinewidth=0.9, alpha=0.45, zorder=2)
         face = colour if dashes[source] == "-" else "white"
         size = 15 if name == "none" else 7
@@ -67,8 +70,9 @@ def draw_marks(
             line.set(linestyle="none", zorder=3)
         legend[printable(f"{legend_name(name)} ({source})") if source else legend_name(name)] = line
         for mark, across, up in zip(curve, x, y, strict=True):
-            labels.append(Label(short_label(mark.defense), across, up, colour))
-    pairs = [(max(mark.leakage.value, floor), mark.accuracy.value) for mark in marks]
+            text = printable(source) if name == _AUDITED and source else short_label(mark.defense)
+            labels.append(Label(text, across, up, colour))
+    pairs = [(max(mark.leakage.value, floor), mark.utility.value) for mark in marks]
     if front and len(pairs) > 1:
         x_front, y_front = zip(*(pairs[index] for index in pareto_front(pairs)), strict=True)
         axes.plot(x_front, y_front, marker="o", ms=15, mew=0, **_FRONT)
@@ -84,11 +88,11 @@ class _Measured:
 
     defense: str
     leakage: Leakage
-    accuracy: Estimate | None
+    utility: Estimate | None
     source: str
 
 
-def _by_view(reports: Sequence[tuple[str, MembershipReport]]) -> dict[str, list[_Measured]]:
+def _by_view(reports: Sequence[tuple[str, MembershipReport]], metric: Metric) -> dict[str, list[_Measured]]:
     views: dict[str, list[_Measured]] = {view: [] for view in SHORT_NAMES}
     for name, report in reports:
         source = name if len(reports) > 1 else ""
@@ -98,8 +102,17 @@ def _by_view(reports: Sequence[tuple[str, MembershipReport]]) -> dict[str, list[
             # An audited model may well be regularized, so it is not shown as having no defense.
             defense = _AUDITED if report.kind == "audit" and point.defense == "none" else point.defense
             for view, leakage in point.views():
-                views.setdefault(view, []).append(_Measured(defense, leakage, point.accuracy, source))
+                views.setdefault(view, []).append(_Measured(defense, leakage, point.utility.get(metric.name), source))
     return {view: measured for view, measured in views.items() if measured or view == TYPICAL}
+
+
+def _shared_metric(reports: Sequence[MembershipReport]) -> Metric:
+    """The first headline metric that all of them measured."""
+    measured = [{report.metric, *(name for point in report.points for name in point.utility)} for report in reports]
+    shared = next((report.metric for report in reports if all(report.metric in names for names in measured)), None)
+    if shared is None:
+        raise InputError("These reports measure utility in different ways, so they cannot share a chart.")
+    return Metric(shared)
 
 
 def _shared_fpr(measured: Sequence[_Measured], headline: float) -> float:
@@ -117,16 +130,17 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
     """One panel for each view. Reports come with names, which show if there are several."""
     _, first = reports[0]
     datasets = list(dict.fromkeys(report.data.name for _, report in reports))
-    views = _by_view(reports)
+    metric = _shared_metric([report for _, report in reports])
+    views = _by_view(reports, metric)
     figure, all_axes = view_panels(list(views), sharey=True)
     labelled = []
     legend: dict[str, Artist] = {}
     for axes, (view, measured) in zip(all_axes, views.items(), strict=True):
         fpr = _shared_fpr(measured, first.fpr)
         marks = [
-            Mark(entry.defense, tpr, entry.accuracy, entry.source)
+            Mark(entry.defense, tpr, entry.utility, entry.source)
             for entry in measured
-            if entry.accuracy and (tpr := entry.leakage.tpr.get(fpr_key(fpr)))
+            if entry.utility and (tpr := entry.leakage.tpr.get(fpr_key(fpr)))
         ]
         # The answers and the file share a scale.
         widest = _widest([*views[TYPICAL], *views.get(FILE, ())] if view in (TYPICAL, FILE) else measured, fpr)
@@ -134,16 +148,18 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
         labels, entries = draw_marks(axes, marks, fpr, fpr / 2.5, front=len(datasets) == 1)
         labelled.append((axes, labels))
         legend |= entries
+        if not metric.in_percent:
+            as_number(axes.yaxis)
         axes.margins(y=0.1)
         log_ticks(axes.xaxis, (1, 3) if widest > 15 * fpr else (1, 2, 5))
         axes.set_xlabel(f"Members found at {rate(fpr)} FPR (left is safer)")
         if not marks:
             mark_unmeasured(axes)
     for axes in all_axes[::2]:
-        axes.set_ylabel("Accuracy (higher is better)")
+        axes.set_ylabel(f"{metric.title} (higher is better)")
     subject = f"{first.model} on {first.data.name}" if len(reports) == 1 else " and ".join(datasets)
     broken = [point.defense for _, report in reports for point in report.points if point.broken]
-    set_title(figure, f"{subject}: accuracy against the strongest attack, with 95% intervals", broken)
+    set_title(figure, f"{subject}: {metric.words} against the strongest attack, with 95% intervals", broken)
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=5 if len(reports) == 1 else 3)
     place_labels(figure, labelled)
     return figure

@@ -40,6 +40,7 @@ class PrivateStatistics:
     classes: tuple[str, ...]
     records: float  # a noisy count of the held-out records
     blind: tuple[str, ...]  # columns on which the budget showed nothing to learn from
+    label: Numeric | None = None  # its center and scale, in regression
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,22 @@ def _scaling(values: np.ndarray, histograms: Mechanism, moments: Mechanism) -> d
     variance = np.clip(moments.noisy((unit**2).sum()) / count - mean**2, max(2 * moments.sigma / count, 1e-4), 1)
     center = float(middle + reach * mean)
     return {"center": center, "scale": float(reach * math.sqrt(variance)), "flag_missing": missing}
+
+
+def _label(held_out: Dataset, declared: Declared, budget: Budget, share: float) -> PrivateStatistics:
+    """All but the encoder, for that `share` of the budget."""
+    if not held_out.is_continuous:
+        return PrivateStatistics(None, *_classes(held_out, declared, budget.spend(share, 1)), ())
+    if declared.label and isinstance(scaled := declared.label.encoder("label"), Numeric):
+        return PrivateStatistics(None, (), budget.spend(share, 1).noisy(len(held_out)), (), scaled)
+    mechanism = budget.spend(share, 5)  # a count, a histogram and three moments
+    scaling = _scaling(held_out.labels, mechanism, mechanism)
+    if scaling is None:
+        raise InputError(
+            "There are too few records to learn the label's scale privately. Declare it in a --schema-file, as "
+            "label = { range = [low, high] }."
+        )
+    return PrivateStatistics(None, (), mechanism.noisy(len(held_out)), (), Numeric(name="label", **scaling))
 
 
 def _classes(held_out: Dataset, declared: Declared, labels: Mechanism) -> tuple[tuple[str, ...], float]:
@@ -220,8 +237,7 @@ def _learn_columns(
 def private_classes(held_out: Dataset, declared: Declared, budget: Budget) -> PrivateStatistics:
     """For records of which no column needs measuring."""
     _declared_columns(declared, [])
-    classes, records = _classes(held_out, declared, budget.spend(1, 1))
-    return PrivateStatistics(None, classes, records, ())
+    return _label(held_out, declared, budget, 1)
 
 
 def private_statistics(
@@ -237,7 +253,7 @@ def private_statistics(
     columns = _declared_columns(declared, list(table))
     all_declared = len(columns) == table.shape[1]
     label_share = _LABEL_SHARE_IF_DECLARED if all_declared else _LABEL_SHARE
-    classes, records = _classes(held_out, declared, budget.spend(label_share, 1))
+    found = _label(held_out, declared, budget, label_share)
     if is_array:
         readings = {name: _Reading(Numeric(name=name, decimal="."), as_categories=False) for name in table}
     else:
@@ -250,11 +266,11 @@ def private_statistics(
         if reading and isinstance(column, Numeric):
             blank = reading.scaled or Numeric(name=name, decimal=decimal or ".")
             columns[name] = blank.model_copy(update=column.model_dump(include={"center", "scale", "flag_missing"}))
-    columns |= _learn_columns(table, readings, records, holdout, budget)
+    columns |= _learn_columns(table, readings, found.records, holdout, budget)
     blind = tuple(name for name in table if name not in columns)
     if is_array:  # its columns go by position, so none can be left out
         columns |= {name: Numeric(name=name, decimal=".") for name in blind}
     if not columns:
         raise InputError("There are too few records to learn any column privately. Declare them in a --schema-file.")
     encoder = Encoder(columns=[columns[name] for name in table if name in columns])
-    return PrivateStatistics(encoder, classes, records, blind)
+    return replace(found, encoder=encoder, blind=blind)

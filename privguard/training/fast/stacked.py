@@ -31,8 +31,11 @@ class DenseLayer:
     linear: nn.Linear
 
 
-def dense_layers(module: nn.Module, shape: Sequence[int]) -> list[DenseLayer] | None:
-    """The module's layers if it is a plain ReLU perceptron on records of this shape, and None otherwise."""
+def dense_layers(module: nn.Module, shape: Sequence[int], outputs: int = 2) -> list[DenseLayer] | None:
+    """The module's layers if it is a plain ReLU perceptron on records of this shape, and None otherwise.
+
+    It must have the task's `outputs` at least: one that stands for two classes takes the general trainer.
+    """
     if not (isinstance(module, nn.Sequential) and is_plain_sequence(module)):
         return None
     parts = list(module)
@@ -49,7 +52,7 @@ def dense_layers(module: nn.Module, shape: Sequence[int]) -> list[DenseLayer] | 
         if type(linear) is not nn.Linear or not isinstance(dropout, nn.Dropout):
             return None
         layers.append(DenseLayer(dropout.p, linear))
-    return layers if layers and layers[-1].linear.out_features > 1 else None
+    return layers if layers and layers[-1].linear.out_features >= outputs else None
 
 
 class StackedNetworks:
@@ -155,7 +158,7 @@ def train_stack(
     modules: Sequence[nn.Module], corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance
 ) -> None:
     """Train the modules in place. `dense_layers` must accept them, and they must be alike in shape."""
-    stack = StackedNetworks([dense_layers(module, corpus.x.shape[1:]) or [] for module in modules], jobs)
+    stack = StackedNetworks([dense_layers(module, corpus.x.shape[1:], outputs=1) or [] for module in modules], jobs)
     plan = recipe.privacy
     optimizer = Optimizer([stack.flat], recipe)
     stoppers = [EarlyStopping(module, corpus, recipe.patience) for module in modules] if recipe.patience else []

@@ -1,0 +1,37 @@
+"""Holding a release to the one before."""
+
+from collections.abc import Iterator
+
+from privguard.errors import InputError
+from privguard.report.reading import load_report
+from privguard.report.schema import FILE, MembershipReport, Point, fpr_key
+from privguard.report.text import percents, rate
+from privguard.settings.policy import Policy
+from privguard.verdict.evidence import evidence_findings
+from privguard.verdict.findings import Figure, Finding
+
+
+def baseline_findings(point: Point, policy: Policy) -> Iterator[Finding]:
+    """Leakage has clearly risen where the whole interval is above the whole of the earlier one."""
+    if policy.baseline is None or point.broken:
+        return
+    earlier = load_report(policy.baseline)
+    if not isinstance(earlier, MembershipReport):
+        raise InputError("--baseline takes a report from audit or compare.")
+    before = earlier.point(point.defense if len(earlier.points) > 1 else None)
+    if faults := evidence_findings(earlier, before):
+        yield Finding("baseline", "undecided", f"its own evidence is faulty ({faults[0].name}). Audit it again.")
+        return
+    key = fpr_key(policy.fpr)
+    then = {view: leakage.tpr.get(key) for view, leakage in before.views()}
+    for view, leakage in point.views():
+        if view not in then or (view == FILE and policy.queries_only):
+            continue
+        name = f"TPR at {rate(policy.fpr)} FPR beside the baseline, {view}"
+        now, was = leakage.tpr.get(key), then[view]
+        if not (now and was):
+            yield Finding(name, "undecided", "one of the two was not measured at this FPR.")
+            continue
+        detail = f"{percents(now)}, and {percents(was)} before"
+        figure = Figure(now.value, now.low, now.high, limit=was.high)
+        yield Finding(name, "fail" if now.low > was.high else "pass", detail, figure)
