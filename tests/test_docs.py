@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+import privguard
 from privguard.cli.app import app
 from privguard.data.declared import Declared
 
@@ -92,6 +93,20 @@ def test_compare_train_audit_gate(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples/release.py"))
     assert "Released." in capsys.readouterr().out
+
+
+def test_a_readmission_model_goes_from_its_file_to_a_verdict_in_two_commands(run):
+    example = runpy.run_path(str(ROOT / "examples/readmission.py"))
+    model = example["main"]()
+    audit, gate = commands(example["__doc__"])
+    assert run(*audit, "--models", 8)[0] == 0
+    code, printed = run(*gate)
+    assert code == 1
+    assert "PASS       ROC AUC" in printed
+    assert "rests on the recipe" in printed
+    live = privguard.audit(model, "train.csv", "later.csv", label="readmitted", by="race", models=8, progress=False)
+    stored = privguard.read_report("privguard-audit").point()
+    assert live.point().model_copy(update={"recipe": stored.recipe}) == stored
 
 
 def test_a_plugins_attack_and_defense_run_through_entry_points(tmp_path):

@@ -1,6 +1,7 @@
 """The tables on how useful the models are."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from privguard.rendering.cells import Cell, Table, metric_cell, percent_cell, spec_cell
 from privguard.rendering.tables import titled
@@ -10,6 +11,7 @@ from privguard.report.text import percent
 from privguard.stats.estimate import Estimate
 
 _MOST_GROUPS = 6  # side by side
+_SECONDARY = ("Accuracy", "Balanced accuracy")
 _SHOWN = ["accuracy", "roc_auc", "average_precision", "balanced_accuracy", "recall", CALIBRATION_ERROR]
 _SHOWN += ["r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"]
 
@@ -57,8 +59,18 @@ def group_tables(report: MembershipReport) -> list[Table]:
 
 
 def headline_group_tables(report: MembershipReport) -> list[Table]:
-    """One for each --by column."""
-    return group_tables(report)[: len({group.column for point in report.points for group in point.by_group})]
+    """One for each --by column, narrow enough for a terminal."""
+    columns = {group.column for point in report.points for group in point.by_group}
+    tables = group_tables(report)[: len(columns)]
+    return [_without_columns(table, _SECONDARY) for table in tables] if len(report.points) == 1 else tables
+
+
+def _without_columns(table: Table, titles: Collection[str]) -> Table:
+    """The column after the records' number is the headline metric, and stays."""
+    kept = [at for at, title in enumerate(table.header) if at < 3 or title not in titles]
+    return replace(
+        table, header=[table.header[at] for at in kept], rows=[[row[at] for at in kept] for row in table.rows]
+    )
 
 
 def _across_points(report: MembershipReport, column: str) -> Table:
