@@ -38,6 +38,8 @@ def source(name: str, folder: Path) -> dict[str, Any]:
         "digits": {"data": "digits"},
         "location": {"data": folder / "tables/location30.npz"},
         "adult": {"data": folder / "tables/adult.data", "label": 15},
+        "bank": {"data": folder / "tables/bank-additional-full.csv", "label": "y", "drop": "duration"},
+        "housing": {"data": folder / "tables/california_housing.csv", "label": "median_house_value"},
         "mnist": {"data": "mnist", "data_dir": folder},
         "fashion": {"data": "fashion-mnist", "data_dir": folder},
         "cifar": {"data": folder / "cifar10-jpeg"},

@@ -12,6 +12,7 @@ from privguard.errors import InputError
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 _BASE_BYTES = 120 * 10**6
+_MOST_READING_BYTES = 500 * 10**6
 _BATCH_SIZE = 64
 _MOST_ATTACKERS = 8
 
@@ -97,4 +98,5 @@ def peak_need(
 
     attackers = min(cpu_count(), models // 2, _MOST_ATTACKERS) if in_turn else 1
     attacking = attackers * records * (18 * outputs + 700)
-    return _BASE_BYTES + training + answers_and_scores + attacking
+    reading = min(12 * records * (values + outputs), _MOST_READING_BYTES) if parameters else 0  # of dense layers
+    return _BASE_BYTES + training + answers_and_scores + attacking + reading

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -78,3 +79,9 @@ def digits_report(digits_folder):
 def stored():
     """Opens the stored format-1 report of compare, audit or updates."""
     return lambda kind: privguard.read_report(Path(__file__).parent / "format-1" / f"{kind}.json")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    """A shell starts a background job with Ctrl-C ignored, and the tests of Ctrl-C would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

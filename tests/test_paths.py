@@ -59,8 +59,8 @@ def test_no_shareable_file_tells_where_anything_lies(out, run, people, tmp_path_
         code, printed = run(*command)
         assert code == 0, printed
     gates = {
-        "named": ([folder / "audit", *policy], 3),
-        "given": ([folder / "audit", *policy, "--artifact", home / "model"], 3),
+        "named": ([folder / "audit", *policy], 0),
+        "given": ([folder / "audit", *policy, "--artifact", home / "model"], 0),
         "another": ([folder / "audit", *policy, "--artifact", home / "net.py"], 2),
         "no-file": ([folder / "compare", *policy, "--artifact", home / "net.py"], 2),
         "no-report": ([home / "nowhere", *policy], 2),

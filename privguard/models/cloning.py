@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 from sklearn import base
@@ -108,7 +109,7 @@ def configured(
 
     It fits on one core, and writes nothing to disk. A seed that the user set is part of the recipe, and stays.
     """
-    copy = clone(estimator)
+    copy = deepcopy(clone(estimator))  # a frozen step is its own clone, and threads must not share it
     parameters = copy.get_params()
     settings: dict[str, Any] = {}
     for prefix, part in _named_parts(copy).items():

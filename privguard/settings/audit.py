@@ -18,7 +18,7 @@ def _class_names(given: Any) -> list[str]:
 
 class AuditSettings(AttackSettings):
     default_out = "privguard-audit"
-    panels = (Panel.DATA, Panel.RUN, Panel.REFERENCES, Panel.ATTACKS)
+    panels = (Panel.DATA, Panel.RUN, Panel.REFERENCES, Panel.ATTACKS, Panel.LIMITS)
     reworded = {
         "data_dir": None,
         "hidden": Flag(Panel.REFERENCES, "N", "With a built-in --model, its hidden units."),

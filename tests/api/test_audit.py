@@ -7,11 +7,10 @@ import safetensors.torch
 import skops.io
 import torch
 from lightgbm import LGBMClassifier
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -168,7 +167,7 @@ def test_a_trusted_pickle_gives_the_same_point(run, files, forest, split, tmp_pa
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (LinearRegression(), "regressor"),
+        (LinearRegression(), "must be a finite number"),
         (OutputCodeClassifier(LinearSVC()), "no scores"),
         (LogisticRegression(), "not a fitted"),
         ("?", "Cannot find"),
@@ -200,15 +199,17 @@ def test_each_fault_of_an_audit_trips_its_check_and_cannot_pass(forest, split, p
         "sets not swapped": audit(forest, others, members),
         "records in both sets": audit(forest, members, pd.concat([others, members[:200]])),
         "people in both sets": audit(forest, *visits, group="person"),
-        "same distribution": audit(forest, members, others.assign(age=others["age"] + 9)),
         "references like the target": audit(forest, people(3200, seed=5), others),
         "outputs": audit(fit(pipeline(DummyClassifier()), members), members, others),
     }
     for name, report in cases.items():
         assert name in failed(report)
         assert not privguard.gate(report, max_auc=0.999), name
+    shifted = audit(forest, members, others.assign(age=others["age"] + 9))
+    assert shifted.route == "recipe"
+    assert privguard.gate(shifted, max_tpr="10%").outcome == "fail"
     with pytest.raises(privguard.InputError, match="FrozenEstimator"):
-        audit(fit(CalibratedClassifierCV(FrozenEstimator(forest)), others), members, others)
+        audit(fit(VotingClassifier([("frozen", FrozenEstimator(forest))], voting="soft"), others), members, others)
     assert not privguard.gate(audit(forest, members, members), max_auc=0.999)
 
 

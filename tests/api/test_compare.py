@@ -209,5 +209,7 @@ def test_the_whole_sweep_runs_on_cuda():
 
 def test_an_undefended_model_that_does_not_beat_guessing_is_called_out(digits_report):
     rng = np.random.default_rng(0)
-    noise = privguard.compare(rng.normal(size=(600, 30)), rng.random(600) < 0.3, **QUICK | {"epochs": 100})
+    noise = privguard.compare(
+        rng.normal(size=(600, 30)), rng.random(600) < 0.3, metric="accuracy", **QUICK | {"epochs": 100}
+    )
     assert ["flatters" in str(main_table(report).notes) for report in (noise, digits_report)] == [True, False]

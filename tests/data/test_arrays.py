@@ -84,8 +84,6 @@ def test_tensors_and_torch_datasets():
         (np.ones(2), [0, 1], "has shape"),
         ([["a"], ["b"]], [0, 1], "not numbers"),
         ([[1], [1, 2]], [0, 1], "differ in shape"),
-        (np.ones((300, 1)), np.arange(300) % 30 / 7, "continuous"),
-        (np.ones((9000, 1)), np.arange(9000) % 3000, "limit is 2,000 classes"),
     ],
 )
 def test_bad_arrays(x, y, message):
@@ -133,3 +131,13 @@ def test_bad_image_folders(tmp_path):
     (tmp_path / "cat/broken.jpg").write_text("not an image")
     with pytest.raises(InputError, match=r"broken\.jpg"):
         load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("y", "cause"), [(np.arange(300) % 30 / 7, "continuous"), (np.arange(9000) % 3000, "limit is 2,000 classes")]
+)
+def test_labels_that_cannot_be_classes_are_numbers_to_predict(y, cause):
+    x = np.ones((len(y), 1))
+    assert np.array_equal(load_dataset(x, y).labels, y)
+    with pytest.raises(InputError, match=cause):
+        load_dataset(x, y, task="classification")

@@ -121,11 +121,11 @@ def test_name_keys():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "Name the class column"),
+        ({}, "Name the label column"),
         ({"label": "outcom"}, "Did you mean 'Outcome'"),
         ({"label": 0}, "1 to 7"),
         ({"label": 7, "drop": ["outcome"]}, "is the label"),
-        ({"label": "encounter_id"}, "continuous or like an identifier"),
+        ({"label": "encounter_id", "task": "classification"}, "continuous or like an identifier"),
         ({"label": 7, "drop": [3, 4]}, "no column to learn from"),
         ({"label": 7, "records": 0}, "at least 2"),
         ({"label": 7, "y": np.arange(200) % 2}, "once"),

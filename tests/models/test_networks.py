@@ -103,7 +103,7 @@ def test_a_frozen_backbone_must_not_have_seen_the_members(shaped_by):
             return nn.Sequential(deepcopy(backbone), nn.Linear(16, 2))
 
         target = fitted(factory(), *members, 100)
-    options = {"models": 4, "epochs": 100, "batch_size": 1000, "lr": 0.01, "progress": False}
+    options = {"models": 16, "epochs": 100, "batch_size": 1000, "lr": 0.01, "progress": False}
     with pytest.raises(privguard.InputError, match="frozen"):
         privguard.audit(target, members, others, **options)
     verdict = privguard.gate(privguard.audit(target, members, others, model=factory, **options), max_tpr="10%")

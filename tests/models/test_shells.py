@@ -40,7 +40,7 @@ def test_references_train_a_frozen_model_again(name, tmp_path):
     assert all(check.passed for check in report.checks)
     assert report.point().accuracy.value == pytest.approx(model.score(x[600:1200], y[600:1200]))
     assert report.point().typical.references.auc.low > 0.7
-    assert report.point().file.auc.low > 0.9
+    assert report.point().file.auc.low > report.point().typical.auc.high
 
 
 def test_smote_does_not_keep_a_linear_model_from_a_verdict():

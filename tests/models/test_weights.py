@@ -8,7 +8,6 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import privguard
-from privguard import InputError
 from privguard.errors import InputError
 from privguard.models.weights import load_weights, reinitialised
 

@@ -82,7 +82,7 @@ def test_a_bundle_predicts_numbers_on_the_labels_scale(options, tmp_path):
 
 def test_under_dp_one_huge_label_does_not_move_the_stored_scale():
     x, y = houses(3000)
-    y[::5][:1] = 1e12
+    y[0] = 1e12
     scales = [
         privguard.train(x, y, defense="dp-sgd:epsilon=8", holdout=0.5, epochs=1, progress=False).manifest.label_scale
         for _ in range(4)
@@ -116,14 +116,11 @@ def test_saved_predictions_give_the_models_own_figures(tmp_path):
     assert first.utility["r2"].value == pytest.approx(r2_score(y[~coins[0]], saved[0][~coins[0]]))
 
 
-@pytest.mark.parametrize(
-    ("spell", "options"),
-    [("{:.2f}".format, {}), ("${:,.2f}".format, {}), (lambda value: f"{value:.2f}".replace(".", ","), {})],
-)
-def test_labels_are_read_as_people_write_them(spell, options, tmp_path):
-    x, y = houses(60)
+@pytest.mark.parametrize("spell", ["{:.2f}".format, "${:,.2f}".format, lambda value: f"{value:.2f}".replace(".", ",")])
+def test_labels_are_read_as_people_write_them(spell, tmp_path):
+    _, y = houses(60)
     pd.DataFrame({"rooms": np.arange(60) % 7, "price": map(spell, y)}).to_csv(tmp_path / "t.csv", sep=";", index=False)
-    assert np.allclose(load_dataset(tmp_path / "t.csv", label="price", **options).labels, y, atol=0.01)
+    assert np.allclose(load_dataset(tmp_path / "t.csv", label="price").labels, y, atol=0.01)
 
 
 def test_one_label_cannot_change_how_the_others_are_read():

@@ -29,8 +29,8 @@ class Split:
         y = (table["income"] == "low").astype(int)
         self.train, self.test, self.watched = ((x[rows], y[rows]) for rows in np.s_[:1000, 1000:1800, 1800:])
 
-    def audit(self, model, **options):
-        return privguard.audit(model, *self.files, **QUICK | options)
+    def audit(self, target, **options):
+        return privguard.audit(target, *self.files, **QUICK | options)
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def split(people, tmp_path_factory):
 def figures(report):
     point = report.point()
     assert all(check.passed for check in report.checks)
-    return point.typical, point.file, point.utility, point.recipe["rounds"] if "rounds" in point.recipe else None
+    return point.typical, point.file, point.utility, point.recipe.get("rounds")
 
 
 def light(split, **parameters):
