@@ -23,6 +23,8 @@ from privguard.data.declared import Declared
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("reports/**/*.md")]
+RUN_PAGES = ["README.md", "docs/choosing.md", "docs/auditing.md", "docs/models.md", "docs/utility.md"]
+RUN_PAGES += ["docs/gating.md", "docs/training.md", "docs/reference.md"]
 SMALLER = {"compare": ["--models", 4, "--records", 400, "--attack", "rmia"], "audit": ["--models", 4]}
 
 
@@ -37,7 +39,7 @@ def commands(text):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/choosing.md", "docs/auditing.md", "docs/gating.md", "docs/training.md", "docs/reference.md"],
+    RUN_PAGES,
 )
 def test_a_pages_commands_and_python_run(page, run, people):
     table = people(2500)
