@@ -44,6 +44,8 @@ class Respondent(Protocol):
 
     def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray: ...
 
+    def rows_seen(self) -> float: ...
+
     def contents(self) -> Iterator[tuple[str, Any]]: ...
 
     def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading: ...
@@ -67,11 +69,12 @@ Replies = dict[Query, Arrays]
 
 @dataclass(frozen=True)
 class Plain(Query):
-    """The records as they are: `scores` [record, output], `decisions` [record], and the model's `kind`."""
+    """The records as they are: `scores` [record, output] and `decisions` [record]; its `kind` and `rows`."""
 
     def ask(self, model: Respondent, records: Candidates) -> Arrays:
         scores = model.scores(records.inputs)
-        return {"scores": scores, "decisions": model.decisions(records.inputs, scores), "kind": np.array(model.kind)}
+        about = {"kind": np.array(model.kind), "rows": np.array(model.rows_seen())}
+        return {"scores": scores, "decisions": model.decisions(records.inputs, scores), **about}
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from privguard.defenses import Stack
 from privguard.equations.misfit import misfits
 from privguard.experiment.claims import GradientEvidence
 from privguard.experiment.game import GIVEN, Game
+from privguard.experiment.record_checks import all_rows_given
 from privguard.experiment.serving import Service, States, defender_queries, fit_states
 from privguard.experiment.suite import Scores, Suite
-from privguard.queries import Augmented, Boundary, File, Plain, Query, Replies, Sums
-from privguard.report.schema import Guarantee
+from privguard.queries import Arrays, Augmented, Boundary, File, Plain, Query, Replies, Sums
+from privguard.report.schema import Check, Guarantee
 
 MISFIT = (
     "its stored sums are not those of these members. Usually it trained on other records too, or with sample "
@@ -48,6 +49,11 @@ class Fleet:
             states = self.given_states if pair == GIVEN else fit_states(stack, game.task, replies, member, outsiders)
             services.append(Service(replies, game.task, stack, states, seed))
         return services
+
+    def rows_checks(self, game: Game, reply: Arrays, members: int) -> list[Check]:
+        """For a model with that `reply` to `Plain`, beside the references of a given game."""
+        theirs = np.array([replies[Plain()]["rows"] for replies in self.replies[1:]])
+        return all_rows_given(float(reply["rows"]), members, theirs, game.member[1:].sum(axis=1))
 
     def misfits(self, game: Game) -> bool:
         """Whether the first model's exact sums are not those of its members."""

@@ -74,7 +74,7 @@ def from_model(
         stack=stack,
         suite=suite,
         yardstick=yardstick,
-        checks=[],
+        checks=fleet.rows_checks(game, replies[Plain()], int(target.member.sum())),
         by=target.by(settings),
         person=records.features[records.group] if records.group and records.group in records.features else None,
         shares_weights=bool(learner.inherited),

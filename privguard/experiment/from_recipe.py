@@ -61,6 +61,7 @@ def from_recipe(
     evidence = from_model(stand_in, settings, within, progress, solve=bool(reading.parts))
     tie = recipe_checks.Tie.of(evidence.game, evidence.fleet, real.reply["scores"][rows])
     checks = [recipe_checks.same_recipe(tie), recipe_checks.no_inheritance(target.model.learner.inherited)]
+    checks += evidence.fleet.rows_checks(evidence.game, real.reply, len(rows))
     point: dict[str, Any] = {"unread": unread} if (unread := _unread(reading, len(rows))) else {}
     stored = evidence.beyond_queries or surplus(members.model.predictor, stand_in.model.predictor)
     if not target.member.all():

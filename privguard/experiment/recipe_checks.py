@@ -19,6 +19,7 @@ from privguard.stats.proportions import clopper_pearson
 
 _FPR = 0.01
 _SLACK = 1.25  # how much further from the stand-in the model may be than references are
+_STRAYS = 0.03  # of records; a model that is larger than its references surprises LiRA on some, members or not
 _MOST_LOST = 0.25  # of the gain over guessing
 
 
@@ -44,9 +45,12 @@ class Tie:
 
     @property
     def lira(self) -> tuple[np.ndarray, np.ndarray]:
-        """Its scores on the stand-in and on the real model."""
+        """Its scores on the stand-in and on the real model, which is first made as sure as that on the whole."""
+        inside = self.member[0]
+        real, stand_in = self.real[inside], self.stand_in[inside]
+        rescaled = (self.real - real.mean()) * stand_in.std() / (real.std() or 1) + stand_in.mean()
         moments = Moments.of(self.references, self.member[1:])
-        return moments.log_likelihood_ratio(self.stand_in), moments.log_likelihood_ratio(self.real)
+        return moments.log_likelihood_ratio(self.stand_in), moments.log_likelihood_ratio(rescaled)
 
 
 def same_recipe(tie: Tie | None) -> Check:
@@ -61,19 +65,25 @@ def same_recipe(tie: Tie | None) -> Check:
 
 
 def _faults(tie: Tie) -> Iterator[str]:
-    """The references share fewer records with the stand-in than the model does, so they set a generous scale."""
+    """The references show how far chance moves the answers, and how much surer a model grows with more records."""
     inside = tie.member[0]
     apart = (tie.real - tie.stand_in)[inside]
-    usual = (tie.stand_in - tie.references)[tie.member[1:] & inside]
-    scale = max(np.abs(usual).mean(), 1e-3 * tie.stand_in.std())
+    each = [(tie.stand_in - phi)[member & inside] for phi, member in zip(tie.references, tie.member[1:], strict=True)]
+    step = np.log(inside.mean() / tie.member[1:].mean())
+    reach = max(-np.log(inside.mean()) / max(step, 0.1), 1)
+    shifts = [0, *(reach * one.mean() for one in each)]
+    growth = max(shifts)
+    scale = max(*(np.abs(one).mean() for one in each), growth, 1e-3 * tie.stand_in.std())
     if np.abs(apart).mean() > _SLACK * scale:
         yield f"its answers are {np.abs(apart).mean() / scale:.1f} times as far from the stand-in's as references' are"
-    if apart.mean() > max(usual.mean(), 0) + (_SLACK - 1) * scale:
+    if apart.mean() > growth + (_SLACK - 1) * scale:
         yield "it fits its members clearly better than the stand-in does"
+    if apart.mean() < min(shifts) - (_SLACK - 1) * scale:
+        yield "it fits its members clearly worse than the stand-in does"
     on_stand_in, on_real = tie.lira
     threshold = np.quantile(on_stand_in[~inside], 1 - _FPR)
     expected, found = (scores[inside] > threshold for scores in (on_stand_in, on_real))
-    if clopper_pearson(found.sum(), len(found), TAIL)[0] > _SLACK * expected.mean() + _FPR:
+    if clopper_pearson(found.sum(), len(found), TAIL)[0] > _SLACK * expected.mean() + _STRAYS:
         yield f"LiRA finds {percent(found.mean())} of its members, and {percent(expected.mean())} of the stand-in's"
 
 

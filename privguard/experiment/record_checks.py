@@ -66,6 +66,22 @@ def known_values(unfamiliar: Mapping[str, int]) -> Check:
     return Check(name="members known to the model", passed=not unfamiliar, detail=detail)
 
 
+def all_rows_given(seen: float, members: int, theirs: np.ndarray, their_members: np.ndarray) -> list[Check]:
+    """From the `rows_seen` of a model and of its references. Copies of a few people hide in every average."""
+    if not (seen and len(theirs) and theirs.all()):
+        return []
+    usual = theirs / their_members
+    excess = seen / members / usual.mean()
+    passed = excess <= 1.02 + 4 * usual.std() / usual.mean() + 2 / np.sqrt(seen)
+    detail = "Its file shows no more training rows than there are members."
+    if not passed:
+        detail = (
+            f"Its file shows {excess:.2f} times as many training rows, or as much weight, as --members explains. Give "
+            "all of its rows, with any copies, or repeat its weights and resampling in --train-fn."
+        )
+    return [Check(name="all training rows given", passed=bool(passed), detail=detail)]
+
+
 def as_numbers(dataset: Dataset) -> Features:
     """[record, feature], in at most a few hundred columns."""
     table = dataset.features

@@ -42,7 +42,8 @@ def gather_evidence(settings: AuditSettings, progress: Progress) -> Evidence:
     is_later = settings.later or _follow_in_time(target)
     differ = any(check.name == SAME_DISTRIBUTION and not check.passed for check in checks)
     if target.bundle or not (target.member.all() or is_later or differ):
-        return replace(from_model(target, settings, yardstick, progress), checks=checks)
+        evidence = from_model(target, settings, yardstick, progress)
+        return replace(evidence, checks=[*checks, *evidence.checks])
     reason = "There are no non-members"
     if not target.member.all():
         reason = "The non-members are from a later time" if is_later else "The non-members differ from the members"

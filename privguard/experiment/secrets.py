@@ -16,12 +16,14 @@ from privguard.experiment.record_checks import as_numbers, sample
 from privguard.experiment.subgroups import named_column, subgroups
 from privguard.queries import Replies, Swapped
 from privguard.report.schema import Guesses, Secret
+from privguard.stats.estimate import Estimate
 from privguard.stats.jackknife import Jackknife, jackknife_estimate
 from privguard.stats.proportions import proportion
 
 _MOST_RECORDS = 6000  # on each side
 _MOST_TRIED = 32  # values of the column
 _SUREST = 0.05  # of the records
+_IMPLIED = 0.1  # an imputer's errors, as a share of those of always guessing the commonest value
 _LEAST_ROOM = 0.05  # where a baseline errs less, the gain is counted as a share of this
 
 
@@ -53,6 +55,7 @@ class SecretColumn:
         others = replace(records, left_out=(*{*records.left_out, cells.name},)).take(rows)
         known = np.column_stack([*([as_numbers(others)] if others.visible.shape[1] else []), others.labels])
         prior = impute(known, np.where(tried < 0, len(donors), tried), len(donors) + 1, game.units[rows])[:, :-1]
+        _check_not_implied(str(cells.name), guesses, guesses[donors][prior.argmax(axis=1)])
         query = Swapped(places, tuple(rows[donors].tolist()), tuple(rows.tolist()))
         return cls(str(cells.name), query, tried, guesses[donors], guesses, prior)
 
@@ -85,6 +88,15 @@ def _places(name: str, input_columns: Sequence[str], table_columns: pd.Index) ->
     if not places:
         raise InputError(f"The model does not take the column {name}, so --secret cannot try its values.")
     return places
+
+
+def _check_not_implied(name: str, truth: np.ndarray, imputed: np.ndarray) -> None:
+    """An imputer that is always right leaves no gain to find, which would look like privacy."""
+    if (imputed != truth).mean() < _IMPLIED * (1 - np.bincount(truth).max() / len(truth)):
+        raise InputError(
+            f"The other columns give {name} away with no model, as when it is one of a set of one-hot columns. "
+            "Encode it inside a Pipeline, and name the column that it came from as --secret."
+        )
 
 
 def _tried_values(cells: pd.Series, guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -122,6 +134,7 @@ class _Trials:
         ordinary = found_outside - imputed_outside  # what the model knows of everyone
         baseline = imputed + ordinary if ordinary[0] > 0 else imputed
         gain = jackknife_estimate((found - baseline) / np.maximum(1 - baseline, _LEAST_ROOM))
+        gain = gain and Estimate.around(gain.value, gain.low, min(gain.high, 1))
         return Guesses(attack=on_members, imputer=without_model, non_members=on_outsiders, gain=gain)
 
 

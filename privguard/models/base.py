@@ -65,6 +65,10 @@ class Predictor(ABC):
         """The sums over its members that its file stores. It trained on `members` of these records."""
         return Reading(unread="no attack can read this family of models")
 
+    def rows_seen(self) -> float:
+        """What its file shows of how many rows it trained on, on any scale that its references share, or else 0."""
+        return 0
+
     def unfamiliar(self, inputs: Features) -> dict[str, int]:
         """By column, how many of these records have a value that the model knows it never saw."""
         return {}

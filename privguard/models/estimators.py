@@ -31,6 +31,7 @@ from privguard.models.contents import is_a
 from privguard.models.early_stopping import rounds_until_no_better
 from privguard.models.estimator_inputs import estimator_intake
 from privguard.models.libraries import LIBRARIES, as_estimator, library_of
+from privguard.models.rows_seen import rows_seen
 from privguard.models.shells import Shell, core_of
 from privguard.models.skops_file import load_skops, skops_bytes
 from privguard.models.stages import stages
@@ -118,6 +119,9 @@ class EstimatorPredictor(Predictor):
     def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
         columns = np.arange(self.task.outputs) if self.columns is None else self.columns
         return read_estimator(self.model, Records(inputs, (labels[:, None] == columns).astype(np.float64), members))
+
+    def rows_seen(self) -> float:
+        return rows_seen(self.model)
 
     def unfamiliar(self, inputs: Features) -> dict[str, int]:
         return unfamiliar(self.model, inputs)

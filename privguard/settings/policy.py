@@ -101,4 +101,6 @@ class Policy(Limits):
                 "set at least one limit: --max-tpr, --max-auc, --max-epsilon, --min-utility or --max-gain, "
                 "or a --policy file that does"
             )
+        if (self.metric or "").startswith("neg_") and (self.min_utility or 0) > 0:
+            raise ValueError(f"{self.metric} is never above 0. For an error of at most X, give --min-utility -X")
         return self

@@ -11,13 +11,15 @@ from privguard.verdict.evidence import evidence_findings
 from privguard.verdict.findings import Figure, Finding
 
 
-def baseline_findings(point: Point, policy: Policy) -> Iterator[Finding]:
+def baseline_findings(report: MembershipReport, point: Point, policy: Policy) -> Iterator[Finding]:
     """Leakage has clearly risen where the whole interval is above the whole of the earlier one."""
     if policy.baseline is None or point.broken:
         return
     earlier = load_report(policy.baseline)
     if not isinstance(earlier, MembershipReport):
         raise InputError("--baseline takes a report from audit or compare.")
+    if earlier.task != report.task:
+        raise InputError(f"The baseline is a report on {earlier.task}, so it is no earlier release of this model.")
     before = earlier.point(point.defense if len(earlier.points) > 1 else None)
     if faults := evidence_findings(earlier, before):
         yield Finding("baseline", "undecided", f"its own evidence is faulty ({faults[0].name}). Audit it again.")
@@ -32,6 +34,6 @@ def baseline_findings(point: Point, policy: Policy) -> Iterator[Finding]:
         if not (now and was):
             yield Finding(name, "undecided", "one of the two was not measured at this FPR.")
             continue
-        detail = f"{percents(now)}, and {percents(was)} before"
+        detail = f"{percents(now)}, and {percents(was)} before, on {earlier.data.name}"
         figure = Figure(now.value, now.low, now.high, limit=was.high)
         yield Finding(name, "fail" if now.low > was.high else "pass", detail, figure)

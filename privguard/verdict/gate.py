@@ -76,7 +76,7 @@ def _limit_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Itera
         assert isinstance(report, MembershipReport)
         yield from leakage_findings(report, point, policy)
         yield from secret_findings(point, policy)
-        yield from baseline_findings(point, policy)
+        yield from baseline_findings(report, point, policy)
     yield from epsilon_findings(report, point, policy)
     yield from utility_findings(report, point, policy)
 

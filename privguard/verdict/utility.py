@@ -31,7 +31,8 @@ def _metric(report: MembershipReport, point: Point, metric: Metric, limit: float
     if metric.name == CALIBRATION_ERROR:
         raise InputError("--metric must rise with utility. For calibration, use neg_brier_score.")
     if metric.name not in point.utility:
-        return Finding(metric.words, "undecided", f"not measured. Run {report.kind} again with --metric {metric.name}.")
+        remedy = f"Name one of {', '.join(point.utility)}, or run {report.kind} again with this scorer as --metric."
+        return Finding(metric.words, "undecided", f"not measured. {remedy}")
     bound = Bound(limit, more("held-out records"), at_least=True, in_percent=metric.in_percent)
     return bound.finding(metric.words, point.utility[metric.name])
 

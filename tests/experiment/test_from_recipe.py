@@ -99,3 +99,12 @@ def test_rows_that_were_attached_to_the_model_keep_its_file_from_passing(table):
 def test_a_frozen_step_cannot_be_taken_as_public(table):
     model = fit(make_pipeline(FrozenEstimator(StandardScaler().fit(table[COLUMNS])), LogisticRegression()), table)
     assert failed(audit(model, table, models=4)) == ["nothing inherited"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_that_only_grows_surer_with_more_records_is_like_its_stand_in(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3000, 4))
+    y = (x[:, 0] + 0.05 * rng.normal(size=3000) > 0).astype(int)
+    report = privguard.audit(LogisticRegression().fit(x, y), (x, y), models=8, attack="lira", progress=False)
+    assert not failed(report)

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import ExtraTreesClassifier
@@ -53,3 +54,10 @@ def test_a_column_that_cannot_be_tried_is_refused(people, secret, cause):
     table["note"] = table.index % 2
     with pytest.raises(InputError, match=cause):
         privguard.audit(model, table[:200], table[200:], secret=secret, **QUICK)
+
+
+def test_one_of_a_set_of_one_hot_columns_is_refused(people):
+    table = pd.get_dummies(people(1000), columns=["job", "town"], dtype=float)
+    model = ExtraTreesClassifier(5).fit(table.drop(columns="income")[:500], table["income"][:500])
+    with pytest.raises(InputError, match="other columns give job_cook away"):
+        privguard.audit(model, table[:500], table[500:], secret="job_cook", **QUICK)

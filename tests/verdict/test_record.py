@@ -70,6 +70,12 @@ def test_a_release_fails_beside_its_baseline_only_if_it_clearly_leaks_more(audit
     assert privguard.gate(leaky, baseline=leaky, max_tpr="10%").outcome == "fail"
 
 
+def test_a_limit_on_a_negated_error_must_be_negative(audits):
+    with pytest.raises(privguard.InputError, match="--min-utility -X"):
+        privguard.gate(audits[0], metric="neg_brier_score", min_utility=0.2)
+    assert privguard.gate(audits[0], metric="neg_brier_score", min_utility=-0.25)
+
+
 def test_a_shared_chart_names_each_audit_by_its_file(audits, tmp_path):
     chart = (privguard.plot(*audits, out=tmp_path) / "tradeoff.svg").read_text()
     assert "leaky.skops" in chart

@@ -32,7 +32,7 @@ def allow_cloning() -> None:
 
 
 class CatBoost(Library):
-    estimator_class = "catboost.core.CatBoost"
+    estimator_class = booster_class = "catboost.core.CatBoost"
 
     def wrote(self, head: bytes) -> bool:
         return head.startswith(b"CBM1")
@@ -40,9 +40,14 @@ class CatBoost(Library):
     def read(self, path: Path) -> Estimator:
         catboost = require("catboost", "Opening a CatBoost file")
         try_loading(_TRIAL, path, "a CatBoost file")
-        loss = catboost.CatBoost().load_model(str(path)).get_all_params()["loss_function"]
-        kind = catboost.CatBoostClassifier if loss.partition(":")[0] in _CLASSIFIES else catboost.CatBoostRegressor
-        return kind().load_model(str(path))
+        return self.wrapped(catboost.CatBoost().load_model(str(path)))
+
+    def wrapped(self, booster: Any) -> Estimator:
+        catboost = require("catboost", "A CatBoost model")
+        if type(booster) is not catboost.CatBoost or not booster.is_fitted():
+            return booster
+        classifies = booster.get_all_params()["loss_function"].partition(":")[0] in _CLASSIFIES
+        return (catboost.to_classifier if classifies else catboost.to_regressor)(booster.copy())
 
     def column_names(self, fitted: Estimator) -> Any:
         names = fitted.feature_names_

@@ -18,7 +18,7 @@ from privguard.models.sums.ensembles import class_weights, is_stripped_lightgbm,
 from privguard.training.recipe import Rounds
 
 _TRIAL = "import sys, lightgbm; lightgbm.Booster(model_file=sys.argv[1]).model_to_string()"
-_CLASSIFIES = ("binary", "multiclass", "multiclassova")
+_CLASSIFIES = ("binary", "multiclass", "multiclassova", "cross_entropy")
 _REGRESSES = ("regression", "regression_l1", "huber", "fair", "poisson", "quantile", "mape", "gamma", "tweedie")
 _RENAMED = {
     "boosting": "boosting_type",

@@ -15,6 +15,7 @@ from privguard.training.recipe import Rounds
 _TRIAL = "import sys, xgboost; xgboost.Booster(model_file=bytearray(open(sys.argv[1], 'rb').read())).save_raw('json')"
 _COUNTS = ("max_depth", "max_leaves", "max_bin", "max_cat_threshold", "max_cat_to_onehot")
 _NUMBERS = ("learning_rate", "gamma", "min_child_weight", "max_delta_step", "reg_alpha", "reg_lambda", "subsample")
+_AS_JSON = str.maketrans("()", "[]")
 _SAMPLED = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
@@ -44,6 +45,8 @@ class XgBoost(Library):
         if not (classifies or objective.startswith(("reg:", "count:"))):
             raise InputError(f"This XGBoost model's objective is {objective}. Use --predictions.")
         booster = booster.copy()
+        if booster.attr("scikit_learn") is None:  # only an estimator stops at the best round, and a Booster goes on
+            booster.set_attr(best_iteration=None)
         booster.set_attr(scikit_learn=None)
         estimator = xgboost.XGBClassifier() if classifies else xgboost.XGBRegressor()
         estimator.load_model(booster.save_raw())
@@ -53,7 +56,7 @@ class XgBoost(Library):
     def lost_recipe(self, fitted: Estimator) -> str | None:
         learner = json.loads(fitted.get_booster().save_config())["learner"]
         was_told = any(fitted.get_params()[name] is not None for name in ("max_depth", "learning_rate"))
-        return None if was_told or _was_trained_here(learner) else "its parameters, such as max_depth and learning_rate"
+        return None if was_told or _was_trained_here(learner) else "its parameters, such as learning_rate"
 
     def with_recipe(self, fitted: Estimator, fresh: Estimator) -> None:
         """The file knows its own objective, columns and number of rounds."""
@@ -87,8 +90,9 @@ def _was_trained_here(learner: dict[str, Any]) -> bool:
 
 def _parameters(learner: dict[str, Any]) -> dict[str, Any]:
     """Those that a booster's configuration really knows."""
-    weight = learner["objective"].get("reg_loss_param", {}).get("scale_pos_weight", "1")
-    known: dict[str, Any] = {} if weight == "1" else {"scale_pos_weight": float(weight)}
+    groups = [group for group in learner["objective"].values() if isinstance(group, dict)]
+    of_loss = {name: json.loads(text.translate(_AS_JSON)) for group in groups for name, text in group.items()}
+    known = {name: value for name, value in of_loss.items() if name != "num_class" and value != 1}
     trees = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])
     if not _was_trained_here(learner) or "tree_train_param" not in trees:
         return known

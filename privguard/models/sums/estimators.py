@@ -61,6 +61,8 @@ def is_linear(model: Any) -> bool:
         return any(is_linear(part) for _, part in last.estimators)
     if (inner := getattr(last, "estimator", getattr(last, "regressor", None))) is not None:
         return is_linear(inner)
+    if getattr(last, "booster", None) == "gblinear":  # XGBoost's
+        return True
     # The calibrator's default is a linear SVM.
     return isinstance(last, (*_LINEAR, *_NAIVE_BAYES, CalibratedClassifierCV))
 

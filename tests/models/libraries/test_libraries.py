@@ -13,7 +13,9 @@ from sklearn.preprocessing import StandardScaler
 
 import privguard
 from privguard import InputError
+from privguard.models.cloning import blank, configured
 from privguard.models.families import read_model
+from privguard.models.libraries import as_estimator
 
 QUICK = {"label": "income", "models": 4, "attack": ["lira", "joint"], "progress": False}
 NUMBERS = ["age", "hours", "savings"]
@@ -98,7 +100,7 @@ def test_an_xgboost_file_asks_for_its_recipe_and_then_matches_the_live_model(spl
     model = extreme(early_stopping_rounds=5).fit(*split.train, eval_set=[split.watched], verbose=False)
     file = tmp_path / f"model.{suffix}"
     model.save_model(file)
-    with pytest.raises(InputError, match=r"max_depth.*--model.*--train-fn"):
+    with pytest.raises(InputError, match=r"learning_rate.*--model.*--train-fn"):
         split.audit(file)
     live = figures(split.audit(model))
     assert live[-1] == {"stored": model.best_iteration + 6, "used": model.best_iteration + 1}
@@ -109,6 +111,32 @@ def test_a_live_xgboost_booster_knows_its_parameters(split):
     matrix = xgboost.DMatrix(*split.train, enable_categorical=True)
     booster = xgboost.train({"objective": "binary:logistic", "max_depth": 4, "eta": 0.2}, matrix, 20)
     assert figures(split.audit(booster)) == figures(split.audit(extreme(n_estimators=20).fit(*split.train)))
+
+
+def test_a_booster_that_stopped_early_still_answers_with_every_round(split, tmp_path):
+    train, watched, test = (
+        xgboost.DMatrix(*part, enable_categorical=True) for part in (split.train, split.watched, split.test)
+    )
+    options = {"evals": [(watched, "watched")], "early_stopping_rounds": 10, "verbose_eval": False}
+    booster = xgboost.train({"objective": "binary:logistic"}, train, 100, **options)
+    booster.save_model(tmp_path / "model.json")
+    found = read_model(tmp_path / "model.json", trusted=False)
+    assert np.allclose(found.predict_proba(split.test[0])[:, 1], booster.predict(test))
+
+
+@pytest.mark.parametrize("library", ["xgboost", "catboost", "lightgbm"])
+def test_a_bare_booster_keeps_its_own_loss(split, library):
+    x, y = split.train[0][NUMBERS], split.train[0]["age"] + split.train[1]
+    if library == "xgboost":
+        booster = xgboost.train({"objective": "reg:quantileerror", "quantile_alpha": 0.9}, xgboost.DMatrix(x, y), 30)
+    elif library == "catboost":
+        options = {"loss_function": "Quantile:alpha=0.9", "learning_rate": 0.3, "allow_writing_files": False}
+        booster = catboost.train(catboost.Pool(x, y), options, iterations=30, verbose=False)
+    else:
+        options = {"objective": "quantile", "alpha": 0.9, "learning_rate": 0.3, "verbose": -1}
+        booster = lightgbm.train(options, lightgbm.Dataset(x, y), 30)
+    again = configured(blank(as_estimator(booster)), (), seed=0).fit(x, y)
+    assert (again.predict(x) > y).mean() == pytest.approx(0.9, abs=0.06)
 
 
 def test_catboost_is_audited_live_and_from_its_file_and_writes_nothing(split, tmp_path, monkeypatch):
