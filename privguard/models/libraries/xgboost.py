@@ -6,7 +6,7 @@ from typing import Any
 
 from privguard.errors import InputError
 from privguard.extras import require
-from privguard.models.boosters import XGBOOST
+from privguard.models.boosters import XGBOOST, xgboost_json
 from privguard.models.damage import damaged_part
 from privguard.models.libraries.base import Estimator, Library
 from privguard.models.libraries.trial import damaged, try_loading
@@ -15,6 +15,8 @@ from privguard.training.recipe import Rounds
 _TRIAL = "import sys, xgboost; xgboost.Booster(model_file=bytearray(open(sys.argv[1], 'rb').read())).save_raw('json')"
 _COUNTS = ("max_depth", "max_leaves", "max_bin", "max_cat_threshold", "max_cat_to_onehot")
 _NUMBERS = ("learning_rate", "gamma", "min_child_weight", "max_delta_step", "reg_alpha", "reg_lambda", "subsample")
+_USUAL_DEPTH = 6
+_SIDES = ("left_children", "right_children")
 _AS_JSON = str.maketrans("()", "[]")
 _SAMPLED = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
@@ -62,7 +64,10 @@ class XgBoost(Library):
         """The file knows its own objective, columns and number of rounds."""
         stored = ("objective", "num_class", "enable_categorical", "feature_types", "n_estimators")
         given = {name: value for name, value in fresh.get_params().items() if value is not None and name not in stored}
-        fitted.set_params(**{"max_depth": 6} | given)
+        fitted.set_params(**{"max_depth": _USUAL_DEPTH} | given)
+        depth = max(map(_depth, xgboost_json(fitted.get_booster())[1].get("trees", ())), default=0)
+        if 0 < fitted.max_depth < depth:
+            raise InputError(f"The file has trees of depth {depth}, and --model has max_depth {fitted.max_depth}.")
 
     def stops_early(self, estimator: Estimator) -> bool:
         callbacks = [type(callback).__name__ for callback in estimator.callbacks or ()]
@@ -81,6 +86,14 @@ class XgBoost(Library):
 
     def use_rounds(self, fitted: Estimator, rounds: Rounds) -> None:
         fitted.get_booster().best_iteration = rounds.used - 1
+
+
+def _depth(tree: dict[str, Any]) -> int:
+    level, depth = [0], -1
+    while level:
+        level = [tree[side][node] for node in level for side in _SIDES if tree["left_children"][node] >= 0]
+        depth += 1
+    return depth
 
 
 def _was_trained_here(learner: dict[str, Any]) -> bool:

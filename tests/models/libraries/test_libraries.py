@@ -102,6 +102,8 @@ def test_an_xgboost_file_asks_for_its_recipe_and_then_matches_the_live_model(spl
     model.save_model(file)
     with pytest.raises(InputError, match=r"learning_rate.*--model.*--train-fn"):
         split.audit(file)
+    with pytest.raises(InputError, match="trees of depth 4"):
+        split.audit(file, model=xgboost.XGBClassifier(max_depth=3))
     live = figures(split.audit(model))
     assert live[-1] == {"stored": model.best_iteration + 6, "used": model.best_iteration + 1}
     assert live == figures(split.audit(file, model=extreme(early_stopping_rounds=5)))
