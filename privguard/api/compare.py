@@ -62,7 +62,7 @@ def _compare(settings: CompareSettings, y: Any) -> MembershipResult:
         check_folder(settings.out, REPORT_FILES)
     with Progress(settings.progress) as progress:
         dataset = load_records(settings, settings.data, y, blueprint, records=settings.records, seed=settings.seed)
-        task = task_of(dataset, blueprint.built_in)
+        task = task_of(dataset, standardised=blueprint.built_in and not settings.train_fn)
         yardstick = Yardstick.choose(task, dataset.labels, settings.metric, by_columns(dataset, settings.by))
         check_answers(settings.models, len(dataset), task.outputs, settings.augment)
         intake = choose_intake(blueprint, dataset, settings.augment, progress.note)

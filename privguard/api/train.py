@@ -41,6 +41,7 @@ from privguard.stats.estimate import non_members_needed
 from privguard.tasks import Regression, task_of
 from privguard.training.job import Corpus, Job, choose_device
 from privguard.training.recipe import PrivacyPlan, Recipe
+from privguard.verdict.artifact import mark_unfinished
 from privguard.verdict.findings import Verdict
 
 AUDIT = "audit"  # the folder beside the bundle
@@ -103,7 +104,7 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
     known = _statistics(intake, roles, plan, declared, settings, progress)
     if plan and dataset.is_table and not blueprint.built_in:
         intake, known = _unscaled(blueprint, intake, known)
-    task = known.task(member, blueprint.built_in)
+    task = known.task(member, standardised=blueprint.built_in and not settings.train_fn)
     yardstick = Yardstick.choose(task, known.dataset.labels, settings.metric, by)
     learner, inputs = learner_and_inputs(blueprint, intake, known.dataset, known.encoder, task)
     learner = with_user_function(learner, settings)
@@ -122,16 +123,14 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
     job = Job(np.flatnonzero(member), None if plan else int(rng.integers(2**63)))
     owners = units(known.dataset)
     if not plan:
-        recipe = learner.settled(
-            corpus, recipe, pilot_within(yardstick, corpus, job, owners, sets_epochs(settings, corpus))
-        )
+        pilot = pilot_within(yardstick, corpus, job, owners, sets_epochs(settings, corpus))
+        recipe = learner.settled(corpus, recipe, pilot)
     predictor = learner.fit(corpus, recipe, job, progress.advance)
     # Under a guarantee an output defense is shown no record, whatever it says of itself.
     shown = np.zeros_like(member) if plan else member
     service = _serve(predictor, stack, corpus, shown)
-    _note_utility(
-        yardstick.measure([service], corpus.labels, member[None], held_out[None], owners), yardstick, progress
-    )
+    measured = yardstick.measure([service], corpus.labels, member[None], held_out[None], owners)
+    _note_utility(measured, yardstick, progress)
 
     manifest = Manifest(
         format=FORMAT,
@@ -221,4 +220,5 @@ def _write(bundle: Bundle, dataset: Dataset, roles: np.ndarray, folder: Path) ->
     files = bundle.files()
     private = split_files(dataset, roles, hashlib.sha256(files[MANIFEST]).hexdigest())
     shipped = {f"{BUNDLE}/{name}": content for name, content in files.items()}
+    mark_unfinished(folder / AUDIT)  # an earlier bundle's
     write_files(folder, private | shipped, manifest=BUNDLE_MANIFEST)

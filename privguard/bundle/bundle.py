@@ -152,7 +152,8 @@ def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = F
 
 def _task(manifest: Manifest) -> Task:
     if scale := manifest.label_scale:
-        return Regression(scale.center, scale.spread, standardised=manifest.model in built_in_models())
+        standardised = manifest.model in built_in_models() and not manifest.train_fn
+        return Regression(scale.center, scale.spread, standardised)
     return Classification(tuple(manifest.classes))
 
 

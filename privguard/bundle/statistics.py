@@ -37,10 +37,10 @@ class Statistics:
     delta: float = 0.0
     label: Numeric | None = None  # in regression, its center and scale if they were learned privately
 
-    def task(self, member: np.ndarray, built_in: bool) -> Task:
+    def task(self, member: np.ndarray, standardised: bool) -> Task:
         if self.label:
-            return Regression(self.label.center, self.label.scale, standardised=built_in)
-        return task_of(self.dataset.take(np.flatnonzero(member)), built_in)
+            return Regression(self.label.center, self.label.scale, standardised)
+        return task_of(self.dataset.take(np.flatnonzero(member)), standardised)
 
 
 def _as_read(dataset: Dataset, encoder: Encoder) -> Dataset:

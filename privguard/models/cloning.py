@@ -33,7 +33,9 @@ def is_fitted(estimator: Estimator) -> bool:
     for name in ("is_fitted", "__sklearn_is_fitted__"):  # the first is CatBoost's
         if callable(ask := getattr(estimator, name, None)):
             return bool(ask())
-    return hasattr(estimator, "classes_") or any(name.endswith("_") for name in vars(estimator))
+    if hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function"):
+        return hasattr(estimator, "classes_")
+    return any(name.endswith("_") for name in vars(estimator))
 
 
 def fitted_parts(estimator: Estimator, path: str = "") -> Iterator[tuple[str, Estimator]]:

@@ -8,8 +8,8 @@ from privguard.tasks.regression import Regression
 __all__ = ["Classification", "Loss", "Regression", "ScoreKind", "Task", "task_of"]
 
 
-def task_of(dataset: Dataset, built_in: bool = False) -> Task:
-    """`built_in` says that the model is one of privguard's own."""
+def task_of(dataset: Dataset, standardised: bool = False) -> Task:
+    """A `standardised` label is for a network that privguard both builds and trains."""
     if dataset.is_continuous:
-        return Regression.of(dataset.labels, standardised=built_in)
+        return Regression.of(dataset.labels, standardised)
     return Classification(dataset.classes)

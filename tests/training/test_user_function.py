@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
@@ -43,6 +44,22 @@ def test_train_holds_its_model_to_limits_and_exits_as_the_gate_does(people, run,
     code, printed = run("audit", "release")
     assert code == 2
     assert "--train-fn" in printed
+    assert run("train", "people.csv", *options, "--seed", 1, "--out", "release")[0] == 0
+    assert not (tmp_path / "release/audit/verdict.html").exists()
+
+
+def test_a_function_gets_a_regressors_labels_on_their_own_scale(tmp_path):
+    x = np.random.default_rng(0).normal(size=(500, 2))
+
+    def train(module, x, y):
+        optimizer = torch.optim.SGD(module.parameters(), 0.1)
+        for _ in range(100):
+            optimizer.zero_grad()
+            torch.nn.functional.mse_loss(module(x)[:, 0], y).backward()
+            optimizer.step()
+
+    privguard.train(x, 100 + 20 * x[:, 0], model="logistic", train_fn=train, out=tmp_path, progress=False)
+    assert np.allclose(privguard.load(tmp_path / "bundle").predict(x), 100 + 20 * x[:, 0], atol=0.1)
 
 
 def test_in_python_the_bundle_has_the_verdict(people):
