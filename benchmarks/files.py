@@ -4,7 +4,6 @@ The attacker holds every non-member, and all, nine tenths or half of the members
 joint attack is shown, on the target alone.
 """
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -72,22 +71,20 @@ def row(name: str, folder: Path, seed: int) -> list[str]:
         sides = (x[known], y[known]), (x[~member], y[~member])
         return privguard.audit(model, *sides, no_cache=True, progress=False, **options)
 
-    start = time.perf_counter()
     report = audit(1)
-    seconds = time.perf_counter() - start
     point = report.point()
     figures = [percents(leakage.tpr["0.01"]) for leakage in (point.typical, point.exposed, point.file)]
     for kept in (0.9, 0.5):
         partial = audit(kept, models=6 if fit is network else 0, attack=["loss", "joint", "joint-gaussian"])
         figures.append(percent(partial.point().file.tpr["0.01"].value))
-    return [name, data, *figures, privguard.gate(report, max_tpr="10%").outcome, f"{seconds:.0f} s"]
+    return [name, data, *figures, privguard.gate(report, max_tpr="10%").outcome]
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     options = parser.parse_args()
-    print_header("Model", "Data", "Answers", "Answers, exposed", "File", "File, 90%", "File, half", "Gate", "Audit")
+    print_header("Model", "Data", "Answers", "Answers, exposed", "File", "File, 90%", "File, half", "Gate")
     for name in options.models:
         print_row(*row(name, options.data, options.seed))
 

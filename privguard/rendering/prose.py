@@ -94,7 +94,7 @@ def _utility(report: MembershipReport, point: Point) -> list[str]:
         return []
     if metric.name != "accuracy":
         beside = "" if guessing is None else f", where guessing has {metric.value(guessing)}"
-        return [f"Its {metric.words} is {metric.value(utility.value)}{beside}."]
+        return [f"The model's {metric.words} is {metric.value(utility.value)}{beside}."]
     beside = (
         f", where always guessing the commonest class gets {percent(guessing)}" if guessing and guessing >= 0.5 else ""
     )

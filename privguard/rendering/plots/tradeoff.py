@@ -49,13 +49,13 @@ class Mark:
 
 
 def draw_marks(
-    axes: Axes, marks: Sequence[Mark], chance: float, floor: float, front: bool = True
+    axes: Axes, marks: Sequence[Mark], chance: float, floor: float, front: bool = True, sources: Sequence[str] = ()
 ) -> tuple[list[Label], dict[str, Artist]]:
     """Curves, intervals, the chance line and the Pareto front. Returns the labels and the legend's entries."""
     curves: dict[tuple[str, str], list[Mark]] = {}
     for mark in marks:
         curves.setdefault((mark.source, family(mark.defense)), []).append(mark)
-    dashes = dict(zip(dict.fromkeys(mark.source for mark in marks), cycle(DASHES)))
+    dashes = dict(zip(dict.fromkeys([*sources, *(mark.source for mark in marks)]), cycle(DASHES)))
     labels = []
     legend: dict[str, Artist] = {}
     for (source, name), curve in curves.items():
@@ -133,6 +133,7 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
     metric = _shared_metric([report for _, report in reports])
     views = _by_view(reports, metric)
     figure, all_axes = view_panels(list(views), sharey=True)
+    sources = [entry.source for entry in views[TYPICAL]]  # each keeps its look in every panel
     labelled = []
     legend: dict[str, Artist] = {}
     for axes, (view, measured) in zip(all_axes, views.items(), strict=True):
@@ -145,7 +146,7 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
         # The answers and the file share a scale.
         widest = _widest([*views[TYPICAL], *views.get(FILE, ())] if view in (TYPICAL, FILE) else measured, fpr)
         axes.set(xscale="log", xlim=(fpr / 2.8, max(1.7 * widest, 4 * fpr)))
-        labels, entries = draw_marks(axes, marks, fpr, fpr / 2.5, front=len(datasets) == 1)
+        labels, entries = draw_marks(axes, marks, fpr, fpr / 2.5, len(datasets) == 1, sources)
         labelled.append((axes, labels))
         legend |= entries
         if not metric.in_percent:
