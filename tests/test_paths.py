@@ -47,7 +47,7 @@ def test_no_shareable_file_tells_where_anything_lies(out, run, people, tmp_path_
     common = [home / "people.csv", "--label", "income", "--epochs", 10, "--lr", 0.05, *net]
     common += ["--data-dir", home / "downloads"]
     policy = ["--policy", home / "policy.toml"]
-    sweep = ["--models", 6, "--defense", "none", "--attack", "rmia", "--attack", "lira"]
+    sweep = ["--models", 6, "--defense", "none", "--attack", "rmia", "--attack", "lira", "--attack", "joint"]
     updates = ["--update-fn", home / "net.py:update", "--update-size", 1, "--attack", "label", "--defense", "none"]
     small = ["--shadow-models", 2, "--shadow-updates", 100, "--target-updates", 50, "--probes", 20]
     for command in (
