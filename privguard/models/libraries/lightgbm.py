@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,9 @@ class LightGbm(Library):
     def wrapped(self, booster: Any) -> Estimator:
         lightgbm = require("lightgbm", "A LightGBM model")
         text = booster.model_to_string()  # up to the best round
-        booster = lightgbm.Booster(model_str=text)
+        with TemporaryDirectory() as folder:  # 4.6 reads the parameters only from a file
+            Path(folder, "model.txt").write_bytes(text.encode())
+            booster = lightgbm.Booster(model_file=Path(folder, "model.txt"))
         stored = booster.params
         if stored.get("objective") not in (*_CLASSIFIES, *_REGRESSES):
             raise InputError(f"This LightGBM model's objective is {stored.get('objective')}. Use --predictions.")
