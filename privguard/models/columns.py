@@ -96,11 +96,16 @@ def _categories(step: Any, columns: Sequence[Any]) -> Iterator[tuple[Any, np.nda
             yield from _categories(inner, columns)
 
 
+def _is_known(column: pd.Series, known: np.ndarray) -> pd.Series:
+    """pandas 2 would take a date for its text, and an encoder does not."""
+    return (column.astype(object) if known.dtype == object else column).isin(known)
+
+
 def _respelled(reading: pd.Series, others: Sequence[pd.Series], known: np.ndarray) -> pd.Series:
     """The column as the encoder spells it, from whichever of its readings the encoder knows best."""
 
     def recognised(column: pd.Series) -> int:
-        return int(column.dropna().isin(known).sum())
+        return int(_is_known(column.dropna(), known).sum())
 
     candidates = [(_matched(column, known), column) for column in (reading, *others)]
     best, _ = max(candidates, key=lambda pair: [recognised(column) for column in pair])
@@ -111,7 +116,7 @@ def _respelled(reading: pd.Series, others: Sequence[pd.Series], known: np.ndarra
 
 def _matched(column: pd.Series, known: np.ndarray) -> pd.Series:
     """Each value as the known one that it names. A mark such as "?" that the encoder never saw was missing to it."""
-    strangers = column[column.notna() & ~column.isin(known)].unique()
+    strangers = column[column.notna() & ~_is_known(column, known)].unique()
     changes = {}
     for value, place in zip(strangers, match_names(strangers, known), strict=True):
         if place is not None:
