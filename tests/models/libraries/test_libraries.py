@@ -138,7 +138,8 @@ def test_a_bare_booster_keeps_its_own_loss(split, library):
         options = {"objective": "quantile", "alpha": 0.9, "learning_rate": 0.3, "verbose": -1}
         booster = lightgbm.train(options, lightgbm.Dataset(x, y), 30)
     again = configured(blank(as_estimator(booster)), (), seed=0).fit(x, y)
-    assert (again.predict(x) > y).mean() == pytest.approx(0.9, abs=0.06)
+    assert (again.predict(x) > y).mean() > 0.8
+    assert np.abs(again.predict(x) - as_estimator(booster).predict(x)).mean() < 0.05 * y.std()
 
 
 def test_catboost_is_audited_live_and_from_its_file_and_writes_nothing(split, tmp_path, monkeypatch):
