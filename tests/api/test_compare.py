@@ -201,7 +201,7 @@ def test_a_broken_dp_implementation_is_refuted(bug):
 
 @pytest.mark.cuda
 def test_the_whole_sweep_runs_on_cuda():
-    specs = [name for name in DEFENSES if name not in ("dp-sgd", "hyperparameter")]
+    specs = [name for name, kind in DEFENSES.items() if name != "dp-sgd" and kind.suits != "estimators"]
     report = privguard.compare(device="cuda", models=6, defense=["dp-sgd:epsilon=8", *specs], progress=False)
     assert report.config["device"] == "cuda"
     assert all(point.accuracy.value > 0.85 for point in report.points)
