@@ -100,7 +100,9 @@ def no_inheritance(inherited: Sequence[str]) -> Check:
 def holds_up(name: str, expected: Estimate | None, found: Estimate | None, guessing: float) -> Check:
     """A step that was fitted on the members outside the model makes them differ too, and no stand-in repeats it."""
     metric = Metric(name)
-    passed = not (expected and found) or found.high - guessing >= (1 - _MOST_LOST) * (expected.low - guessing)
+    passed = False
+    if expected and found:
+        passed = found.high - guessing >= (1 - _MOST_LOST) * (expected.low - guessing)
     detail = "The model does about as well on the non-members as the stand-in does on its own."
     if not passed:
         detail = (

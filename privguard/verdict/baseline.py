@@ -27,10 +27,11 @@ def baseline_findings(report: MembershipReport, point: Point, policy: Policy) ->
     key = fpr_key(policy.fpr)
     then = {view: leakage.tpr.get(key) for view, leakage in before.views()}
     for view, leakage in point.views():
-        if view not in then or (view == FILE and policy.queries_only):
+        has_own_limit = view not in then and policy.max_tpr
+        if has_own_limit or (view == FILE and policy.queries_only):
             continue
         name = f"TPR at {rate(policy.fpr)} FPR beside the baseline, {view}"
-        now, was = leakage.tpr.get(key), then[view]
+        now, was = leakage.tpr.get(key), then.get(view)
         if not (now and was):
             yield Finding(name, "undecided", "one of the two was not measured at this FPR.")
             continue

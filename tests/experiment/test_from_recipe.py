@@ -11,6 +11,8 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import privguard
+from privguard.experiment.recipe_checks import holds_up
+from privguard.stats.estimate import Estimate
 
 COLUMNS = ["age", "hours"]
 
@@ -108,3 +110,7 @@ def test_a_model_that_only_grows_surer_with_more_records_is_like_its_stand_in(se
     y = (x[:, 0] + 0.05 * rng.normal(size=3000) > 0).astype(int)
     report = privguard.audit(LogisticRegression().fit(x, y), (x, y), models=8, attack="lira", progress=False)
     assert not failed(report)
+
+
+def test_non_members_whose_utility_cannot_be_measured_are_not_taken_for_later_records():
+    assert not holds_up("roc_auc", Estimate(value=0.8, low=0.7, high=0.9), None, guessing=0.5).passed

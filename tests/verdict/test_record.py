@@ -70,6 +70,15 @@ def test_a_release_fails_beside_its_baseline_only_if_it_clearly_leaks_more(audit
     assert privguard.gate(leaky, baseline=leaky, max_tpr="10%").outcome == "fail"
 
 
+def test_a_file_that_the_baseline_never_had_attacked_needs_a_limit_of_its_own(audits, tmp_path):
+    safe, _ = audits
+    earlier = json.loads((safe / "report.json").read_text())
+    earlier["points"][0]["file"] = None
+    (tmp_path / "report.json").write_text(json.dumps(earlier))
+    assert privguard.gate(safe, baseline=tmp_path).outcome == "undecided"
+    assert privguard.gate(safe, baseline=tmp_path, max_tpr="15%")
+
+
 def test_a_limit_on_a_negated_error_must_be_negative(audits):
     with pytest.raises(privguard.InputError, match="--min-utility -X"):
         privguard.gate(audits[0], metric="neg_brier_score", min_utility=0.2)
