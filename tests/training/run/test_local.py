@@ -164,9 +164,12 @@ def test_no_process_outlives_the_run(blow, moment, tmp_path):
     def reached():
         if moment == "fitting":
             return (tmp_path / "fitting").exists()
-        workers = [child for child in psutil.Process(process.pid).children() if "--process-name" in child.cmdline()]
         library = "numpy" if moment == "spawned" else "libtorch"
-        return any(library in part.path for worker in workers for part in worker.memory_maps())
+        for child in psutil.Process(process.pid).children():
+            with suppress(psutil.NoSuchProcess):  # libraries start short-lived programs as they load
+                if "--process-name" in child.cmdline() and any(library in part.path for part in child.memory_maps()):
+                    return True
+        return False
 
     with python("-c", ENDLESS_RUN, tmp_path) as process:
         wait_for(reached)
