@@ -6,6 +6,7 @@ from types import ModuleType
 from privguard.errors import InputError
 
 _EXTRAS = {"onnxruntime": "onnx", "pyreadstat": "spss"}  # the others have their library's name
+_EXTRAS |= dict.fromkeys(["huggingface_hub", "peft", "timm", "transformers"], "pretrained")
 
 
 def require(library: str, purpose: str) -> ModuleType:

@@ -1,9 +1,12 @@
 """Naming the user's files in what is shared, without telling where they lie on this machine."""
 
 import os
+import re
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
+
+_PRETRAINED = re.compile(r"(hf|timm):(.+)")
 
 
 def shareable(name: str | PathLike[str]) -> str:
@@ -11,6 +14,8 @@ def shareable(name: str | PathLike[str]) -> str:
 
     It takes a model's name too: `/home/ann/net.py:make` becomes `net.py:make`, and `mlp` stays as it is.
     """
+    if isinstance(name, str) and (pretrained := _PRETRAINED.fullmatch(name)):
+        return f"{pretrained[1]}:{shareable(pretrained[2])}"
     path = Path(os.path.normpath(name))
     if not _starts_outside(path):
         return path.as_posix()

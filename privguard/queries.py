@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field
 from itertools import product
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.sparse import diags_array, issparse
 
 from privguard.data import Features, take_rows
+from privguard.data.texts import PADDING, is_padded, wordiness
 from privguard.equations.coins import solve
 from privguard.equations.misfit import sketch
 from privguard.equations.systems import Reading
@@ -19,6 +20,7 @@ from privguard.tasks import ScoreKind, Task
 
 Arrays = dict[str, np.ndarray]
 _VALUES_AT_ONCE = 2**22
+_NOISE_TOKENS, _NOISE_VOCABULARY = 16, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +100,10 @@ class Noise(Query):
     def ask(self, model: Respondent, records: Candidates) -> Arrays:
         inputs = records.inputs
         noise = np.random.default_rng(0).random((self.count, *inputs.shape[1:]), np.float32)
+        if is_padded(inputs):
+            tokens = (noise[:, :_NOISE_TOKENS] * _NOISE_VOCABULARY).astype(np.int64)
+            return {"scores": model.scores(np.column_stack([tokens, np.full(self.count, PADDING)]))}
+        noise = noise * 256 if inputs.dtype == np.uint8 else noise
         return {"scores": model.scores(noise.astype(inputs.dtype, copy=False))}
 
 
@@ -231,6 +237,8 @@ def _chunks(inputs: Features) -> list[np.ndarray]:
 def _blend(start: Features, end: Features, share: np.ndarray, switch: np.ndarray) -> Features:
     """Each record moved its `share` of the way to `end`. What is not a measurement changes at its `switch`."""
     if isinstance(start, pd.Series):
+        if start.dtype.kind == "O" and not isinstance(start.dtype, pd.CategoricalDtype) and _are_sentences(start):
+            return pd.Series(map(_reworded, start, end, share), dtype=start.dtype, name=start.name)
         switched = start.where(share < switch[0], end)
         return (start + (end - start) * share).fillna(switched) if start.dtype.kind in "iuf" else switched
     if isinstance(start, pd.DataFrame):
@@ -238,9 +246,37 @@ def _blend(start: Features, end: Features, share: np.ndarray, switch: np.ndarray
     if issparse(start):
         return start + diags_array(share) @ (end - start)
     share = share.astype(np.float32).reshape(-1, *[1] * (start.ndim - 1))
+    if is_padded(start):
+        return _respliced(start, end, share[:, 0])
+    if start.dtype == np.uint8 and start.ndim == 4:
+        return np.rint(start * (1 - share) + end * share).astype(np.uint8)
     if start.dtype.kind != "f":  # token ids, say
         return np.where(share < switch.reshape(-1, *[1] * (start.ndim - 2)), start, end)
     return start + (end - start) * share
+
+
+def _are_sentences(cells: pd.Series) -> bool:
+    return 2 * cells.nunique() > len(cells) and wordiness(cells).mean() >= 1
+
+
+def _spliced(start: Sequence[Any], end: Sequence[Any], share: float) -> list[Any]:
+    """The first words of one text and the last of another, which gives that `share` of its own."""
+    return [*start[: round(len(start) * (1 - share))], *end[len(end) - round(len(end) * share) :]]
+
+
+def _reworded(start: Any, end: Any, share: float) -> Any:
+    are_texts = isinstance(start, str) and isinstance(end, str)
+    return " ".join(_spliced(start.split(), end.split(), share)) if are_texts else start
+
+
+def _respliced(start: np.ndarray, end: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """The first token and the last mark a text's ends, and stay."""
+    tokens = np.full_like(start, PADDING)
+    for row, ours, theirs, part in zip(tokens, start, end, share, strict=True):
+        ours, theirs = ours[ours != PADDING], theirs[theirs != PADDING]
+        ids = [*ours[:1], *_spliced(ours[1:-1], theirs[1:-1], part), *ours[1:][-1:]][: len(row) - 1]
+        row[: len(ids)] = ids
+    return tokens
 
 
 def mirrored_and_shifted(images: np.ndarray) -> Iterator[np.ndarray]:

@@ -76,6 +76,7 @@ def _audit(settings: AuditSettings) -> MembershipResult:
         kind="audit",
         data=describe(game.dataset),
         model=evidence.name,
+        backbone=evidence.origin,
         summary="",
         seed=settings.seed,
         config=settings.recorded(),

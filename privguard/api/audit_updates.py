@@ -65,6 +65,8 @@ def _audit_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
         blueprint = _blueprint(settings)
         reading: dict[str, Any] = settings.reading() | {"records": settings.records, "seed": settings.seed}
         dataset = load_dataset(settings.data, y, own_model=base_is_given, **reading)
+        if dataset.text:
+            raise InputError("updates reconstructs tables and images, and cannot take a column of text.")
         task = task_of(dataset)
         _check_answers(settings, task.outputs)
         base = open_base(settings.base, dataset) if base_is_given else None

@@ -6,21 +6,26 @@ from typing import Any
 import numpy as np
 
 from privguard.api.results import MembershipResult
-from privguard.data import Dataset, Encoder
+from privguard.data import Dataset
 from privguard.data.intake import input_columns
 from privguard.defenses import parse_defenses
 from privguard.experiment.description import describe
 from privguard.experiment.game import check_models, deal
 from privguard.experiment.recipes import default_sweep, plain_recipe
 from privguard.experiment.secrets import SecretColumn
-from privguard.experiment.setup import choose_intake, learner_and_inputs, load_records, with_user_function
+from privguard.experiment.setup import (
+    choose_blueprint,
+    choose_intake,
+    learner_and_inputs,
+    load_records,
+    with_user_function,
+)
 from privguard.experiment.size_limits import check_answers
 from privguard.experiment.subgroups import by_columns
 from privguard.experiment.sweep import Sweep
 from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import local_device
 from privguard.files import check_folder, claim
-from privguard.models import Blueprint
 from privguard.progress import Progress
 from privguard.rendering.folder import REPORT_FILES
 from privguard.report.schema import FORMAT
@@ -56,18 +61,18 @@ def _compare(settings: CompareSettings, y: Any) -> MembershipResult:
     stacks = parse_defenses(["none", *settings.defense])
     policy = settings.limits()
     device = local_device(settings)
-    blueprint = Blueprint.of(settings.model, settings.hidden)
     settings = settings.measuring_for(policy)
     if settings.out:
         check_folder(settings.out, REPORT_FILES)
     with Progress(settings.progress) as progress:
+        blueprint = choose_blueprint(settings.model, settings, progress)
         dataset = load_records(settings, settings.data, y, blueprint, records=settings.records, seed=settings.seed)
-        task = task_of(dataset, standardised=blueprint.built_in and not settings.train_fn)
+        task = task_of(dataset, standardised=blueprint.is_ours and not settings.train_fn)
         yardstick = Yardstick.choose(task, dataset.labels, settings.metric, by_columns(dataset, settings.by))
         check_answers(settings.models, len(dataset), task.outputs, settings.augment)
         intake = choose_intake(blueprint, dataset, settings.augment, progress.note)
         game = deal(intake.dataset, task, settings.models, settings.seed)
-        encoder = Encoder.fit(dataset.inputs, game.aside) if intake.encoded else None
+        encoder = intake.fit_encoder(game.aside)
         learner, inputs = learner_and_inputs(blueprint, intake, game.dataset, encoder, task)
         learner = with_user_function(learner, settings)
         validation, aside = np.flatnonzero(game.validation), np.flatnonzero(game.aside)
@@ -87,6 +92,7 @@ def _compare(settings: CompareSettings, y: Any) -> MembershipResult:
         kind="compare",
         data=describe(dataset, set_aside=int(game.aside.sum()), canaries=int(game.canary.sum())),
         model=learner.name,
+        backbone=learner.origin,
         summary="",
         seed=settings.seed,
         config=settings.recorded() | {"device": ran_on},

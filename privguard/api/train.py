@@ -16,7 +16,7 @@ from privguard.bundle.holdout import assign_roles
 from privguard.bundle.manifest import FORMAT, MANIFEST, LabelScale, Manifest
 from privguard.bundle.private_folder import SPLIT_FILES, split_files
 from privguard.bundle.statement import privacy_statement
-from privguard.bundle.statistics import Statistics, learn_plainly, learn_privately
+from privguard.bundle.statistics import Statistics, learn_center, learn_plainly, learn_privately
 from privguard.data import Dataset, units
 from privguard.data.declared import Declared
 from privguard.data.intake import Intake
@@ -25,12 +25,19 @@ from privguard.errors import InputError
 from privguard.experiment.brokenness import brokenness
 from privguard.experiment.recipes import defended_recipe, pilot_within, plain_recipe, sets_epochs
 from privguard.experiment.serving import Service, defender_queries, fit_states
-from privguard.experiment.setup import choose_intake, learner_and_inputs, load_records, with_user_function
+from privguard.experiment.setup import (
+    choose_blueprint,
+    choose_intake,
+    learner_and_inputs,
+    load_records,
+    with_user_function,
+)
 from privguard.experiment.subgroups import by_columns
 from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import ask
 from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, claim, write_files
 from privguard.models import Blueprint, Predictor
+from privguard.models.pretrained.features import Extraction
 from privguard.progress import Progress
 from privguard.queries import Plain
 from privguard.report.metrics import Metric
@@ -84,16 +91,16 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
     stack = _one_stack(settings)
     device = choose_device(settings.device)
     declared = Declared.read(settings.schema_file)
-    blueprint = Blueprint.of(settings.model, settings.hidden)
     outline = stack.change_recipe(_ANY_RECIPE)
     plan = outline.privacy
     validates = _reads_outsiders(stack, outline)
     if settings.schema_file and not plan:
         raise InputError("--schema-file is for dp-sgd, where what is learned from the data has a price.")
 
+    blueprint = choose_blueprint(settings.model, settings, progress)
     dataset = load_records(settings, settings.data, y, blueprint)
     by = by_columns(dataset, settings.by)
-    if plan and dataset.is_table:  # how a table is read must be learned privately too
+    if plan and dataset.is_table and not blueprint.tuning:  # how a table is read must be learned privately too
         intake = Intake(dataset, encoded=True)
         progress.note(*intake.notes())
     else:
@@ -102,9 +109,9 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
     roles = assign_roles(intake.dataset, plan is not None, validates, settings, declared, rng)
     member, held_out = roles == "member", roles == "non-member"
     known = _statistics(intake, roles, plan, declared, settings, progress)
-    if plan and dataset.is_table and not blueprint.built_in:
+    if plan and dataset.is_table and not blueprint.is_ours:
         intake, known = _unscaled(blueprint, intake, known)
-    task = known.task(member, standardised=blueprint.built_in and not settings.train_fn)
+    task = known.task(member, standardised=blueprint.is_ours and not settings.train_fn)
     yardstick = Yardstick.choose(task, known.dataset.labels, settings.metric, by)
     learner, inputs = learner_and_inputs(blueprint, intake, known.dataset, known.encoder, task)
     learner = with_user_function(learner, settings)
@@ -135,6 +142,7 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
     manifest = Manifest(
         format=FORMAT,
         model=learner.name,
+        backbone=learner.origin,
         hidden=settings.hidden,
         label=dataset.label,
         classes=list(known.dataset.classes),
@@ -142,14 +150,15 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
         label_scale=LabelScale(center=task.center, spread=task.spread) if isinstance(task, Regression) else None,
         encoder=known.encoder,
         layout=intake.layout,
-        text=intake.text,
+        text=intake.text or (known.encoder.text if known.encoder else None),
         recipe=recipe,
         train_fn=learner.train_fn is not None,
         defense=str(stack),
         privacy=privacy_statement(recipe.privacy, known, stack, settings, declared),
         versions=versions(),
     )
-    return Bundle(manifest, learner, predictor, service.states), known.dataset, roles
+    tuning = replace(blueprint.tuning, extraction=Extraction(device)) if blueprint.tuning else None
+    return Bundle(manifest, learner, predictor, service.states, tuning=tuning), known.dataset, roles
 
 
 def _note_utility(measured: dict[str, Any], yardstick: Yardstick, progress: Progress) -> None:
@@ -191,6 +200,8 @@ def _statistics(
     if plan:
         return learn_privately(intake, roles == "non-member", plan, declared, settings, progress)
     member = roles == "member"
+    if intake.centred:
+        return learn_center(intake, member)
     if intake.encoded:
         return learn_plainly(intake.dataset, member, settings)
     return Statistics(intake.dataset, None, int(member.sum()))

@@ -13,12 +13,16 @@ import safetensors.numpy
 from privguard.bundle.manifest import MANIFEST, Manifest, read_manifest
 from privguard.bundle.rows import read_rows
 from privguard.data import Dataset, Features, match_names
+from privguard.data.images import LONGEST_SIDE, Sizing
 from privguard.data.intake import Intake, input_columns
 from privguard.data.names import listed
+from privguard.data.texts import with_text
 from privguard.defenses import Stack, State, parse_defenses
 from privguard.errors import InputError
 from privguard.models import FAMILIES, Blueprint, Learner, Predictor, built_in_models
 from privguard.models.adoption import Adopted
+from privguard.models.pretrained.features import Extraction
+from privguard.models.pretrained.tuning import Tuning, is_pretrained
 from privguard.tasks import Classification, Regression, Task
 from privguard.verdict.artifact import bundle_folder, content_hash
 from privguard.verdict.findings import Verdict
@@ -40,6 +44,7 @@ class Bundle:
     predictor: Predictor
     states: Mapping[str, State]
     verdict: Verdict | None = None  # the gate's, if `train` was given limits
+    tuning: Tuning | None = None  # of its pretrained model
 
     @property
     def model(self) -> Any:
@@ -57,9 +62,24 @@ class Bundle:
     def stack(self) -> Stack:
         return parse_defenses([self.manifest.defense])[0]
 
+    @property
+    def sizing(self) -> Sizing:
+        """How photos were read for its training."""
+        if self.tuning:
+            return self.tuning.backbone.framing or False
+        return self.manifest.encoder is not None and max(self.manifest.encoder.shape) <= LONGEST_SIDE
+
+    def _read(self, rows: Any) -> Dataset:
+        return read_rows(rows, self.manifest, self.tuning.backbone.framing if self.tuning else None)
+
     def _take_in(self, dataset: Dataset) -> tuple[Dataset, Features]:
         """The dataset as the model reads it, and the model's inputs."""
         manifest = self.manifest
+        if self.tuning:
+            intake = self.tuning.intake(with_text(dataset, manifest.text, alone=True) if manifest.text else dataset)
+            return replace(intake.dataset, notes=tuple(intake.notes())), intake.inputs(intake.dataset, manifest.encoder)
+        if manifest.encoder and manifest.encoder.text:
+            dataset = with_text(dataset, manifest.encoder.text, alone=len(manifest.encoder.columns) == 1)
         if manifest.encoder is None and manifest.layout is None:
             intake = self.learner.intake(lambda _: self.model, self._texts_alone(dataset), self.predictor.task)
             return intake.dataset, intake.inputs(intake.dataset)
@@ -74,11 +94,11 @@ class Bundle:
         if place is None:
             raise InputError(f"The data lacks the column that the model reads: {self.manifest.text}.")
         cells = None if dataset.cells is None else dataset.cells.iloc[:, [place]]
-        return replace(dataset, features=dataset.features.iloc[:, [place]], cells=cells, left_out=())
+        return replace(dataset, features=dataset.features.iloc[:, [place]], cells=cells, left_out=(), text=None)
 
     def encode(self, rows: Any) -> Features:
-        """What `model` takes, from a DataFrame, a table's path, one dict or a list of them, or an array."""
-        return self._take_in(read_rows(rows, self.manifest))[1]
+        """What `model` takes, from a DataFrame, a table's path, dicts, an array, texts or image files."""
+        return self._take_in(self._read(rows))[1]
 
     def adopted(self, dataset: Dataset, member: np.ndarray) -> Adopted:
         """The bundle as the target of an audit on these records."""
@@ -103,11 +123,11 @@ class Bundle:
         """Defended answers [record, class]."""
         if self.manifest.label_scale:
             raise InputError("This bundle predicts numbers, and has no probabilities. Call predict.")
-        return self._answers(read_rows(rows, self.manifest))
+        return self._answers(self._read(rows))
 
     def predict(self, rows: Any) -> np.ndarray:
         """The model's own decisions or, behind an output defense, those of the defended answers."""
-        dataset = read_rows(rows, self.manifest)
+        dataset = self._read(rows)
         if self.stack.outputs or not len(dataset):
             decisions = self.predictor.task.decide_from(self._answers(dataset))
         else:
@@ -134,8 +154,15 @@ def is_bundle(path: Path) -> bool:
 
 
 def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = False) -> Bundle:
-    """Open a bundle that `train` wrote. It runs no code, so a custom network needs its factory as `model`."""
-    folder = bundle_folder(Path(path))
+    """Open a bundle that `train` wrote. It runs no code, so a custom network needs its factory as `model`.
+
+    A pretrained backbone comes from the hub, at the revision that the bundle names, or from `model="hf:FOLDER"`.
+    """
+    return open_bundle(Path(path), model, trust_pickle, Extraction())
+
+
+def open_bundle(path: Path, model: Any, trust_pickle: bool, extraction: Extraction) -> Bundle:
+    folder = bundle_folder(path)
     manifest = read_manifest(folder / MANIFEST)
     for name in manifest.files.keys() & bundle_files():
         if content_hash(folder / name) != manifest.files[name]:
@@ -144,20 +171,28 @@ def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = F
     if family is None:
         raise InputError(f"{folder} holds no model of a family that this privguard knows.")
     task = _task(manifest)
-    fresh = _blueprint(manifest, model).learner(manifest.shape, task.outputs) if family.needs_factory else None
+    blueprint = _blueprint(manifest, model, extraction) if family.needs_factory else None
+    fresh = blueprint.learner(manifest.shape, task.outputs) if blueprint else None
+    family = type(fresh) if isinstance(fresh, family) else family
     learner, trained = family.like(family.read(folder / family.bundle_file, trust_pickle), fresh)
     states = _read_states(folder / DEFENSE) if DEFENSE in manifest.files else {}
-    return Bundle(manifest, learner, learner.predictor(trained, task, np.array(manifest.outputs)), states)
+    predictor = learner.predictor(trained, task, np.array(manifest.outputs))
+    return Bundle(manifest, learner, predictor, states, tuning=blueprint.tuning if blueprint else None)
 
 
 def _task(manifest: Manifest) -> Task:
     if scale := manifest.label_scale:
-        standardised = manifest.model in built_in_models() and not manifest.train_fn
-        return Regression(scale.center, scale.spread, standardised)
+        is_ours = manifest.backbone is not None or manifest.model in built_in_models()
+        return Regression(scale.center, scale.spread, standardised=is_ours and not manifest.train_fn)
     return Classification(tuple(manifest.classes))
 
 
-def _blueprint(manifest: Manifest, model: Any) -> Blueprint:
+def _blueprint(manifest: Manifest, model: Any, extraction: Extraction) -> Blueprint:
+    if origin := manifest.backbone:
+        if model is not None and not is_pretrained(model):
+            raise InputError(f"This bundle starts from {origin.name}. Give that, its folder, or no model at all.")
+        tuning = Tuning.of(model or origin.name, origin.tune, origin.max_tokens, extraction, origin.revision)
+        return Blueprint.pretrained(tuning)
     if model is None and manifest.model not in built_in_models():
         raise InputError(
             f"This bundle's network comes from your own factory. Name it: --model {manifest.model}, "

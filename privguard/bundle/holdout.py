@@ -24,7 +24,7 @@ def public_view(dataset: Dataset, with_ids: bool) -> Dataset:
     left_out = [name for name in dataset.features if name == dataset.group or (is_named_like_id(name) and not with_ids)]
     if len(left_out) == dataset.features.shape[1]:
         raise InputError(f"Every column is named like an identifier: {listed(left_out)}. Rename those that are not.")
-    return replace(dataset.as_written(), left_out=tuple(left_out))
+    return replace(dataset.as_written(), left_out=tuple(left_out), text=None)
 
 
 def drops_copies(settings: TrainSettings) -> bool:

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from privguard.data import Encoder
 from privguard.data.intake import Layout
 from privguard.errors import InputError, blame, explain
-from privguard.report.schema import Node
+from privguard.report.schema import Node, Origin
 from privguard.training.recipe import Recipe
 
 FORMAT: Final = 2
@@ -37,6 +37,7 @@ class Manifest(Node):
 
     format: Literal[1, 2]
     model: str
+    backbone: Origin | None = None  # the bundle then holds only the weights that were trained
     hidden: int
     label: str | None
     classes: list[str]

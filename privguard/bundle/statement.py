@@ -14,7 +14,8 @@ _PUBLIC = (
     "Taken as public are the names of the columns and which of them have pandas' category type; "
     "the file's layout (its text encoding, separator, header, and title or closing rows); "
     "the size and value range of images; the spelling of class names, and which spellings are one class; "
-    "the options and any declared schema; and any weights that your own factory starts from."
+    "the options and any declared schema; "
+    "and the weights of a pretrained model, or any that your own factory starts from."
 )
 _NOT_COVERED = (
     "Not covered are what was done to the records beforehand, other models trained on them, "
@@ -40,6 +41,8 @@ def privacy_statement(
         f"Everything in this bundle is ({math.ceil(epsilon * 1e3) / 1e3:.3f}, {delta:g})-differentially private "
         f"for adding or removing one {unit}."
     ]
+    if settings.public_classes:
+        sentences.append("The set of class names was declared public.")
     if declared.distinct_people:
         sentences.append("Identical rows were declared to be different people; copies of one person are not covered.")
     text = " ".join([*sentences, _PUBLIC, _NOT_COVERED, *served])

@@ -1,5 +1,6 @@
 """What a bundle says of the data besides its weights: the encoder, the classes and the size."""
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from privguard.bundle.holdout import drops_copies, public_view
 from privguard.data import Categorical, Dataset, Encoder, Numeric, match_names
 from privguard.data.copies import Twins
 from privguard.data.declared import Declared
-from privguard.data.encoder import as_table, categories
+from privguard.data.encoder import as_table, categories, noisy_center
 from privguard.data.intake import Intake
 from privguard.data.labels import MAYBE_MISSING
 from privguard.data.names import listed
@@ -24,6 +25,8 @@ _FEWEST_TO_NAME = 5  # a category with fewer persons is not written into a bundl
 _FEWEST_LONE_LABELS = 10
 ENCODER_DELTA = 1e-7
 _ENCODER_EPSILON = 1.0
+_PLAIN_CENTER_NOISE = 5.0  # with it, the center alone finds under 1.7% of the members at 1% FPR
+_CLASS_SHARE = 0.5  # of the budget, beside a center
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +75,7 @@ def _common_categories(column: Categorical, cells: pd.Series, persons: np.ndarra
 def learn_plainly(dataset: Dataset, member: np.ndarray, settings: TrainSettings) -> Statistics:
     """From the members, without the categories that only a few persons have."""
     written = dataset.as_written()
-    encoder = Encoder.fit(written.inputs, member, settings.decimal)
+    encoder = Encoder.fit(written.inputs, member, settings.decimal, dataset.text)
     columns = list(encoder.columns)
     if any(isinstance(column, Categorical) for column in columns):
         members = written.take(np.flatnonzero(member))
@@ -83,6 +86,23 @@ def learn_plainly(dataset: Dataset, member: np.ndarray, settings: TrainSettings)
                 columns[at] = _common_categories(column, cells, persons, twins)
     encoder = encoder.model_copy(update={"columns": columns})
     return Statistics(_as_read(dataset, encoder), encoder, int(member.sum()))
+
+
+def learn_center(intake: Intake, member: np.ndarray) -> Statistics:
+    """With no guarantee too, the members' exact mean would leak where no attack looks. So it gets a little noise.
+
+    The noise follows from the members, and so repeats with them, but not from a seed that can be guessed.
+    """
+    features = intake.inputs(intake.dataset.take(np.flatnonzero(member)))
+    rng = np.random.default_rng(list(hashlib.sha256(features.tobytes()).digest()))
+    encoder = noisy_center(features, len(features), _PLAIN_CENTER_NOISE, rng)
+    return Statistics(intake.dataset, encoder, len(features))
+
+
+def _check_text(dataset: Dataset, settings: TrainSettings) -> None:
+    """What its cells look like must not decide which column a pretrained model reads."""
+    if settings.text is None and dataset.is_table and len(public_view(dataset, with_ids=False).visible.columns) > 1:
+        raise InputError(f"Under dp-sgd the data may not choose the column of text. Give --text '{dataset.text}'.")
 
 
 def _check_declared_classes(declared: Declared) -> None:
@@ -110,7 +130,7 @@ def learn_privately(
 ) -> Statistics:
     from privguard.training.dp.encoder import Budget, private_classes, private_statistics  # Opacus is slow to import
 
-    dataset = intake.dataset
+    dataset = replace(intake.dataset, public_classes=intake.dataset.public_classes or settings.public_classes)
     _check_declared_classes(declared)
     _check_task(dataset, declared, settings)
     epsilon = 0.99 * (plan.budget or _ENCODER_EPSILON)
@@ -120,14 +140,17 @@ def learn_privately(
     budget = Budget(epsilon, delta, np.random.default_rng())
     sample = public.take(np.flatnonzero(held_out))
     if intake.encoded:
-        found = private_statistics(sample, declared, budget, settings.holdout, settings.decimal)
+        text = None if settings.text is None else dataset.text
+        found = private_statistics(sample, declared, budget, settings.holdout, settings.decimal, text)
     else:
-        found = private_classes(sample, declared, budget)
+        found = private_classes(sample, declared, budget, _CLASS_SHARE if intake.centred else 1)
+    if intake.front:
+        _check_text(dataset, settings)
     labels, lacking = (dataset.labels, []) if dataset.is_continuous else relabel(dataset, found.classes)
     if lacking:
         raise InputError(
-            f"The classes {listed(lacking)} are not declared, and are too rare to name under this budget. List every "
-            'class in a --schema-file, as classes = ["a", "b"].'
+            f"The classes {listed(lacking)} are not declared, and are too rare to name under this budget. If the "
+            'names are no secret, give --public-classes, or list them in a --schema-file as classes = ["a", "b"].'
         )
     if blind := [name for name in found.blind if name not in dataset.left_out]:
         progress.note(
@@ -138,7 +161,13 @@ def learn_privately(
     if kept := [column.name for column in learned if column.name in dataset.left_out]:
         progress.note(f"Under dp-sgd noisy counts choose the columns, and they keep {listed(kept)}. --drop overrides.")
     size = max(round(found.records * (1 - settings.holdout) / settings.holdout), 50)
-    dataset = replace(dataset, labels=labels, classes=found.classes, left_out=public.left_out)
+    dataset = replace(dataset, labels=labels, classes=found.classes)
+    if intake.centred:
+        features = intake.inputs(dataset.take(np.flatnonzero(held_out)))
+        center = noisy_center(features, max(found.records, 10), budget.spend(1, 1).sigma, np.random.default_rng())
+        return Statistics(dataset, center, size, epsilon, delta, found.label)
+    if not intake.front:
+        dataset = replace(dataset, left_out=public.left_out, text=found.encoder.text if found.encoder else None)
     return Statistics(
         _as_read(dataset, found.encoder) if found.encoder else dataset, found.encoder, size, epsilon, delta, found.label
     )

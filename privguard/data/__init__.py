@@ -2,7 +2,7 @@
 
 from privguard.data.builtin import DATASETS
 from privguard.data.dataset import Dataset, Features, take_rows
-from privguard.data.encoder import Categorical, Date, Encoder, Numeric
+from privguard.data.encoder import Categorical, Date, Encoder, Numeric, Text
 from privguard.data.identity import fingerprint, row_hashes, units
 from privguard.data.load import load_dataset, load_split
 from privguard.data.names import match_names, name_key
@@ -16,6 +16,7 @@ __all__ = [
     "Encoder",
     "Features",
     "Numeric",
+    "Text",
     "fingerprint",
     "load_dataset",
     "load_split",

@@ -12,6 +12,7 @@ from privguard.data.dataset import Dataset, Features
 from privguard.data.labels import has_label, index_classes, label_numbers, looks_continuous
 from privguard.data.names import listed, match_names, name_key, spelling
 from privguard.data.source import Source
+from privguard.data.texts import with_text
 from privguard.data.values import is_text, typed, typed_table
 from privguard.errors import InputError
 
@@ -23,16 +24,18 @@ def assemble(
     drop: Column | Iterable[Column],
     decimal: str | None,
     task: str | None,
+    text: Column | None = None,
 ) -> tuple[Dataset, np.ndarray]:
     """The dataset, and for each record the position of its source. With no `task`, the labels decide."""
     drop = [drop] if isinstance(drop, str | int) else list(drop)
     tables = [isinstance(source.features, pd.DataFrame) for source in sources]
     if all(tables):
-        return _from_tables(sources, label, group, drop, decimal, task)
+        return _from_tables(sources, label, group, drop, decimal, task, text)
     if any(tables):
         raise InputError("Of the members and the non-members, only one is a table. Give both in one form.")
-    if group is not None or drop or (label is not None and name_key(label) != "y" and not sources[0].has_keys):
-        raise InputError(f"--label, --group and --drop name columns of a table; {_name(sources)} is not one.")
+    names_label = label is not None and name_key(label) != "y" and not sources[0].has_keys
+    if names_label or drop or group is not None or text is not None:
+        raise InputError(f"--label, --text, --group and --drop name columns of a table; {_name(sources)} is not one.")
     return _dataset(sources, _joined_arrays(sources), None, decimal, task)
 
 
@@ -71,6 +74,7 @@ def _from_tables(
     drop: list[Column],
     decimal: str | None,
     task: str | None,
+    text: Column | None,
 ) -> tuple[Dataset, np.ndarray]:
     # Numbers count the columns of the first source as it stands, before any is removed.
     first, last = sources[0].features, sources[-1].features
@@ -79,6 +83,7 @@ def _from_tables(
         raise InputError("Give the labels once: as y, or as the column that `label` names.")
     label = None if label is None else find_column(unlabelled[0], label, "--label")
     group = None if group is None else find_column(first, group, "--group")
+    text = None if text is None else find_column(first, text, "--text")
     dropped = [
         find_column(first if at is None else last, column, "--drop")
         for column, at in zip(drop, match_names(drop, last.columns), strict=True)
@@ -86,6 +91,8 @@ def _from_tables(
     if label is not None and label in (group, *dropped):
         raise InputError(f"Column '{label}' is the label, so it cannot also be in --group or --drop.")
 
+    if text is not None and text in (label, group, *dropped):
+        raise InputError(f"Column '{text}' is the text, so it cannot also be in --label, --group or --drop.")
     sources = [_labelled(source, label, [title for title in dropped if title != group]) for source in sources]
     table, cells = _joined_tables(sources, _name(sources), decimal)
     dataset, sides = _dataset(sources, table, label, decimal, task)
@@ -103,12 +110,14 @@ def _from_tables(
         if splits_persons(column, groups)
     ]
     table = table.drop(columns=group) if group in dropped else table
-    left_out, described = sort_columns(table, group)
+    left_out, text, free_text, described = sort_columns(table, group, text)
     if not table.shape[1]:
         raise InputError(f"{dataset.name} has no column to learn from beside the label.")
     notes += described + ([f"Dropped: {listed(dropped)}"] if dropped else [])
     dataset = replace(dataset, encoder_notes=tuple(described), cells=None if cells is None else cells[table.columns])
-    return replace(dataset, features=table, left_out=left_out, group=group, groups=groups, notes=tuple(notes)), sides
+    dataset = replace(dataset, features=table, left_out=left_out, free_text=free_text, group=group, groups=groups)
+    dataset = replace(dataset, notes=tuple(notes))
+    return with_text(dataset, text, alone=False) if text else dataset, sides
 
 
 def _labelled(source: Source, label: Column | None, dropped: list[str]) -> Source:

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from privguard.data.encoder import MAX_CATEGORIES
 from privguard.data.names import listed, match_names, name_key, spelling
+from privguard.data.texts import wordiness
 from privguard.data.values import MISSING, as_floats, is_text, kind_of, looks_like_dates, typed
 from privguard.errors import InputError, unknown
 
@@ -113,7 +115,7 @@ def _role(title: str, column: pd.Series) -> str:
     if kind == "category":
         if looks_like_dates(column):
             return "unclear date"
-        wordy = column.dropna().head(1000).astype("str").str.count(" ").mean() >= 3
+        wordy = column.dropna().head(1000).pipe(wordiness).mean() >= 1
         if many or (wordy and distinct > max(MAX_CATEGORIES, rows / 10)):
             return "free text" if wordy else "identifier"
         return "large category" if distinct > MAX_CATEGORIES else kind
@@ -132,18 +134,29 @@ _HEADINGS = {
     "unclear date": "Dates taken as categories, since day and month are unclear (write YYYY-MM-DD)",
     "category": "Categories",
     "large category": f"Categories, cut to the {MAX_CATEGORIES} commonest values",
+    "text": "Text, read as its words and their pieces",
     "identifier": "Left out as identifiers",
     "free text": "Left out as free text",
     "empty": "Left out as empty",
 }
 
 
-def sort_columns(table: pd.DataFrame, group: str | None) -> tuple[tuple[str, ...], list[str]]:
-    """The columns that built-in models should not see, and notes on what became of every column."""
+class Sorted(NamedTuple):
+    left_out: tuple[str, ...]  # what built-in models should not see
+    text: str | None
+    free_text: tuple[str, ...]
+    notes: list[str]  # on what became of every column
+
+
+def sort_columns(table: pd.DataFrame, group: str | None, text: str | None) -> Sorted:
+    """Free text often names people, so it is an input only if the user says so, or if there is no other."""
     roles = defaultdict(list)
     for title, column in table.items():
         if title != group:
-            roles[_role(title, column)].append(title)
+            roles["text" if title == text else _role(title, column)].append(title)
+    free_text = tuple(roles["free text"])
+    if len(free_text) == 1 and roles.keys() <= {"free text", "identifier", "empty"}:
+        [text] = roles["text"] = roles.pop("free text")
     unseen = {group, *roles["identifier"], *roles["free text"], *roles["empty"]}
     notes = [
         f"{heading} ({len(roles[role]):,}): {listed(roles[role], 40 if len(roles[role]) <= 40 else 5)}"
@@ -152,4 +165,6 @@ def sort_columns(table: pd.DataFrame, group: str | None) -> tuple[tuple[str, ...
     ]
     if gaps := [f"{title} {count:,}" for title, count in table.isna().sum().items() if count and title not in unseen]:
         notes.append(f"Missing cells: {listed(gaps)}")
-    return tuple(title for title in table if title in unseen), notes
+    if roles["free text"] and not text:
+        notes.append("To learn from a column of free text, name it with --text.")
+    return Sorted(tuple(title for title in table if title in unseen), text, free_text, notes)

@@ -53,6 +53,8 @@ class Dataset:
     records_read: int = 0  # before any subset was taken; the length, unless given
     cells: pd.DataFrame | None = None  # the text of `features`, where they come from a file that has no types
     given: Given | None = None
+    text: str | None = None  # the column that is read as text
+    free_text: tuple[str, ...] = ()  # the columns that look like sentences
 
     def __post_init__(self) -> None:
         if not self.records_read:

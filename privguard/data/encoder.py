@@ -21,10 +21,12 @@ from privguard.data.cells import (
 )
 from privguard.data.dataset import Features
 from privguard.data.names import listed, match_names, spelling, usual_spellings
+from privguard.data.texts import as_texts, hashed_ngrams
 from privguard.data.values import kind_of
 from privguard.errors import InputError
 
 MAX_CATEGORIES = 100
+VECTOR_LENGTH = 4  # of a text's or an image's features; beside it, the bias's input of 1 takes little of DP's clip
 _LINEAR_RANGE = 20
 _LARGEST = float(np.finfo(np.float32).max)
 # Whether these are text or missing depends on the reader and on the other rows. A record must encode alike.
@@ -113,7 +115,24 @@ class Categorical(_Frozen):
         out[np.arange(len(out)), slots[codes]] = 1
 
 
-ColumnEncoder: TypeAlias = Numeric | Date | Categorical
+class Text(_Frozen):
+    """Hashed n-grams. It holds nothing of the data."""
+
+    kind: Literal["text"] = "text"
+    name: str
+    width: int = Field(default=1024, gt=0, le=2**16)
+
+    def encode(self, column: pd.Series, out: np.ndarray) -> None:
+        out[:] = VECTOR_LENGTH * hashed_ngrams(as_texts(column), self.width)
+
+
+ColumnEncoder: TypeAlias = Numeric | Date | Categorical | Text
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Each row by itself. One that is zero, or not finite, becomes zero."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), posinf=0, neginf=0)
 
 
 def _category(value: object) -> str:
@@ -164,6 +183,8 @@ def _fit_categories(column: Categorical, cells: pd.Series) -> Categorical:
 
 
 def _fit_column(column: ColumnEncoder, cells: pd.Series) -> ColumnEncoder:
+    if isinstance(column, Text):
+        return column
     if isinstance(column, Categorical):
         return _fit_categories(column, cells)
     values = column.read(cells)
@@ -187,18 +208,29 @@ def as_table(features: Features) -> pd.DataFrame:
 
 
 class Encoder(_Frozen):
-    """`image_shape` for images, or else `columns`. A 2-D array's columns are named "1", "2", ..."""
+    """`image_shape` for images, `center` for a backbone's features, or else `columns`.
+
+    A 2-D array's columns are named "1", "2", ... A backbone's features are scaled to unit length, lose the center,
+    and are scaled to one length again.
+    """
 
     columns: list[Annotated[ColumnEncoder, Field(discriminator="kind")]] = []
     image_shape: tuple[int, int, int] | None = None
+    center: list[float] | None = None
 
     @classmethod
-    def fit(cls, features: Features, rows: np.ndarray, decimal: Mark | None = None) -> "Encoder":
+    def fit(
+        cls, features: Features, rows: np.ndarray, decimal: Mark | None = None, text: str | None = None
+    ) -> "Encoder":
         """Statistics come from `rows` (indices or a mask) alone, and types and readings from whole columns."""
         if features.ndim == 4:
             return cls(image_shape=features.shape[1:])
         table = as_table(features)
-        columns = _with_readings([_unfitted(spelling(name), cells, decimal) for name, cells in table.items()], table)
+        unfitted = [
+            Text(name=name) if name == text else _unfitted(spelling(name), cells, decimal)
+            for name, cells in table.items()
+        ]
+        columns = _with_readings(unfitted, table)
         return cls(columns=[_fit_column(column, table.iloc[:, at].iloc[rows]) for at, column in enumerate(columns)])
 
     def unscaled(self) -> "Encoder | None":
@@ -211,10 +243,16 @@ class Encoder(_Frozen):
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one encoded record."""
-        return self.image_shape or (sum(column.width for column in self.columns),)
+        return self.image_shape or (len(self.center or ()) + sum(column.width for column in self.columns),)
+
+    @property
+    def text(self) -> str | None:
+        return next((column.name for column in self.columns if isinstance(column, Text)), None)
 
     def transform(self, features: Features) -> np.ndarray:
         """float32 [record, *shape]. A table's columns are found by name, an array's by position."""
+        if self.center:
+            return VECTOR_LENGTH * unit_length(unit_length(features) - np.array(self.center, np.float32))
         if self.image_shape:
             if features.shape[1:] != self.image_shape:
                 raise InputError(
@@ -239,3 +277,10 @@ class Encoder(_Frozen):
             column.encode(cells, out[:, start : start + column.width])
             start += column.width
         return out
+
+
+def noisy_center(features: np.ndarray, count: float, sigma: float, rng: np.random.Generator) -> Encoder:
+    """Each record adds a unit vector to the noisy sum. The mean is shrunk by what is noise (James and Stein)."""
+    total = unit_length(features).sum(axis=0, dtype=np.float64) + rng.normal(0, sigma, features.shape[1])
+    signal = max(1 - len(total) * sigma**2 / (total @ total), 0)
+    return Encoder(center=(signal * total / max(count, np.linalg.norm(total))).tolist())

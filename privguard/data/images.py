@@ -1,8 +1,10 @@
 """Folders of class folders of images."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,30 @@ from privguard.errors import InputError
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 LONGEST_SIDE = 224
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The first step of a pretrained model's image transform. It keeps the shape, or else squeezes to a square."""
+
+    side: int
+    keeps_shape: bool
+
+    def resized(self, size: tuple[int, int]) -> tuple[int, int]:
+        """From one (width, height) to another."""
+        width, height = (int(self.side * length / min(size)) if self.keeps_shape else self.side for length in size)
+        return width, height
+
+    def kept(self, sizes: Collection[tuple[int, int]]) -> tuple[tuple[int, int], bool]:
+        """The size in which to hold images of these sizes, and whether to crop them. Small ones stay as they are."""
+        first, *others = sizes
+        if not others and math.prod(first) <= self.side**2:
+            return first, False
+        return (self.side, self.side), self.keeps_shape
+
+
+Sizing = bool | Framing
+"""Whether photos are shrunk, or how a pretrained model frames them."""
 
 
 def _hidden(name: str) -> bool:
@@ -65,14 +91,21 @@ def _form(path: Path) -> tuple[tuple[int, int], bool]:
         return image.size[::-1] if turned else image.size, Image.getmodebase(image.mode) != "L"
 
 
-def _pixels(path: Path, size: tuple[int, int], colour: bool) -> np.ndarray:
+def read_image(path: Path, size: tuple[int, int], colour: bool, crop: bool = False) -> np.ndarray:
+    """[channel, height, width]. With `crop`, the image is cut to the shape of `size`, and not squeezed."""
     with _opened(path) as image:
         image.draft(None, (max(size), max(size)))  # a JPEG is decoded at down to an eighth of its size
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        pixels = np.asarray(image.convert("RGB" if colour else "L").resize(size))
+        image = image.convert("RGB" if colour else "L")
+        pixels = np.asarray(ImageOps.fit(image, size) if crop else image.resize(size))
     return np.atleast_3d(pixels).transpose(2, 0, 1)
+
+
+def framed_images(paths: Sequence[Path], framing: Framing) -> np.ndarray:
+    size, crop = framing.kept({_form(path)[0] for path in paths})
+    return np.stack([read_image(path, size, colour=True, crop=crop) for path in paths])
 
 
 def _shrunk(size: tuple[int, int]) -> tuple[int, int]:
@@ -81,10 +114,11 @@ def _shrunk(size: tuple[int, int]) -> tuple[int, int]:
     return width, height
 
 
-def image_sources(roots: Sequence[Path], shrink: bool = True) -> list[Source]:
+def image_sources(roots: Sequence[Path], shrink: Sizing = True) -> list[Source]:
     """One source per folder, all in the commonest size and one number of channels.
 
-    Photos are shrunk to 224 pixels a side. A model that is already trained needs `shrink` off.
+    Photos are shrunk to 224 pixels a side. A model that is already trained needs `shrink` off. Of a photo
+    for a pretrained model, only the square that it looks at is kept.
     """
     found = [_files(root) for root in roots]
     forms = [_form(path) for images, _, _ in found for path in images]
@@ -92,6 +126,9 @@ def image_sources(roots: Sequence[Path], shrink: bool = True) -> list[Source]:
     colour = any(in_colour for _, in_colour in forms)
     commonest = sizes.most_common(1)[0][0]
     width, height = _shrunk(commonest) if shrink else commonest
+    crop = False
+    if isinstance(shrink, Framing):
+        (width, height), crop = shrink.kept(sizes)
     notes = []
     if len(sizes) > 1:
         notes.append(f"Images of {len(sizes):,} sizes were resized to {width} x {height}.")
@@ -105,6 +142,6 @@ def image_sources(roots: Sequence[Path], shrink: bool = True) -> list[Source]:
     for root, (images, labels, _) in zip(roots, found, strict=True):
         pixels = np.empty((len(images), *shape), np.uint8)
         for row, path in enumerate(images):
-            pixels[row] = _pixels(path, (width, height), colour)
+            pixels[row] = read_image(path, (width, height), colour, crop)
         sources.append(Source(root.resolve().name, pixels, pd.Series(labels), notes=tuple(notes)))
     return sources

@@ -1,6 +1,6 @@
 """How records reach a model: through privguard's encoder, or as the user gave them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from privguard.data.arrays import as_images, has_channels_last
 from privguard.data.dataset import Dataset, Features, Given, densified
-from privguard.data.encoder import Encoder
+from privguard.data.encoder import Encoder, unit_length
 from privguard.data.names import listed, match_names
 from privguard.data.values import is_text
 from privguard.errors import InputError
@@ -66,6 +66,8 @@ class Intake:
     layout: Layout | None = None
     text: str | None = None  # the one column of a table that the model takes, as a list of texts
     columns: list[str] | None = None  # those that it takes as a table, if not all
+    front: Callable[[Features], np.ndarray] | None = None  # a pretrained model's tokenizer, or its whole backbone
+    centred: bool = False  # an encoder centres the features that `front` gives
 
     def notes(self) -> list[str]:
         """What was understood of the records, for the terminal."""
@@ -73,6 +75,8 @@ class Intake:
         if self.encoded:
             return list(dataset.notes)
         notes = [note for note in dataset.notes if note not in dataset.encoder_notes]
+        if self.front:
+            return notes
         if dataset.is_table:
             return [*notes, f"The model gets these columns as they are: {listed(dataset.visible.columns, 40)}"]
         if self.layout:
@@ -80,8 +84,18 @@ class Intake:
             return [*notes, f"The model gets records of shape {self.layout.shape} as {self.layout.dtype}{scaled}."]
         return notes
 
+    def fit_encoder(self, rows: np.ndarray) -> Encoder | None:
+        """If it needs one. Its statistics come from the records of the mask `rows`."""
+        dataset = self.dataset
+        if self.centred:
+            return Encoder(center=unit_length(self.inputs(dataset.take(np.flatnonzero(rows)))).mean(axis=0).tolist())
+        return Encoder.fit(dataset.inputs, rows, text=dataset.text) if self.encoded else None
+
     def inputs(self, dataset: Dataset, encoder: Encoder | None = None) -> Features:
         """For `dataset`, which is the intake's own or a changed copy of it."""
+        if self.front:
+            fronted = self.front(dataset.features[self.text] if self.text else dataset.features)
+            return encoder.transform(fronted) if encoder else fronted
         features = encoder.transform(dataset.inputs) if encoder else dataset.features
         if self.layout:
             return self.layout.arrange(features)

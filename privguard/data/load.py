@@ -14,10 +14,11 @@ from privguard.data.assemble import assemble
 from privguard.data.builtin import DATASETS, builtin_source
 from privguard.data.columns import Column
 from privguard.data.dataset import Dataset
-from privguard.data.images import image_sources
+from privguard.data.images import Framing, Sizing, image_sources
 from privguard.data.names import listed
 from privguard.data.source import Source
 from privguard.data.tables import frame_source, table_source
+from privguard.data.texts import several_texts
 from privguard.data.torch_data import torch_source
 from privguard.errors import InputError, unknown
 
@@ -35,18 +36,21 @@ def load_dataset(
     header: int | None = None,
     decimal: str | None = None,
     task: str | None = None,
+    text: Column | None = None,
     own_model: bool = False,
+    framing: Framing | None = None,
 ) -> Dataset:
     """Read a dataset's name, a table, an .npz, an image folder, arrays, a DataFrame or a torch Dataset.
 
     Columns go by name or by number from 1. `records` takes a random subset, of whole persons if there are
     any. `header` and `decimal` settle ambiguous files, as in `read_table`. With `own_model` the records are for a
-    model of the user's, which may read what the built-in ones do not, and gets photos at their full size.
+    model of the user's, which may read what the built-in ones do not, and gets photos at their full size
+    unless it has a `framing`.
     """
     if records is not None and records < 2:
         raise InputError(f"--records must be at least 2, not {records}.")
-    found = _read(source if y is None else (source, y), label, data_dir, header, shrink=not own_model)
-    dataset, _ = assemble([found], label, group, drop, decimal, task)
+    found = _read(source if y is None else (source, y), label, data_dir, header, shrink=framing or not own_model)
+    dataset, _ = assemble([found], label, group, drop, decimal, task, text)
     if not own_model:
         check_encodable(dataset)
     return _described(dataset if records is None else _subset(dataset, records, seed))
@@ -63,7 +67,8 @@ def load_split(
     header: int | None = None,
     decimal: str | None = None,
     task: str | None = None,
-    shrink: bool = True,
+    text: Column | None = None,
+    shrink: Sizing = True,
 ) -> tuple[Dataset, np.ndarray]:
     """Both sources as one Dataset, members first, and the mask [record] of the members. `shrink` is for photos."""
     pair = [members] if non_members is None else [members, non_members]
@@ -71,15 +76,18 @@ def load_split(
         found: Sequence[Source] = image_sources([Path(side).expanduser() for side in pair], shrink)
     else:
         found = [_read(side, label, data_dir, header, shrink) for side in pair]
-    dataset, sides = assemble(found, label, group, drop, decimal, task)
+    dataset, sides = assemble(found, label, group, drop, decimal, task, text)
     return _described(dataset), sides == 0
 
 
 def check_encodable(dataset: Dataset) -> None:
+    if not dataset.visible.shape[1] and len(dataset.free_text) > 1:
+        raise several_texts(dataset.free_text)
     if not dataset.visible.shape[1]:
         raise InputError(
             f"{dataset.name} has no column to learn from beside the label. "
-            f"Left out as identifiers, free text or empty: {listed(dataset.left_out)}."
+            f"Left out as identifiers, free text or empty: {listed(dataset.left_out)}. If one is a text to "
+            "learn from, name it with --text."
         )
 
 
@@ -92,7 +100,7 @@ def _is_folder(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and not _is_builtin(source) and Path(source).expanduser().is_dir()
 
 
-def _read(source: Any, label: Column | None, data_dir: str | Path | None, header: int | None, shrink: bool) -> Source:
+def _read(source: Any, label: Column | None, data_dir: str | Path | None, header: int | None, shrink: Sizing) -> Source:
     if _is_builtin(source):
         return builtin_source(source.lower(), data_dir)
     if isinstance(source, str | os.PathLike):
@@ -110,6 +118,8 @@ def _read(source: Any, label: Column | None, data_dir: str | Path | None, header
         x, y = source
         if isinstance(x, str | os.PathLike):
             raise InputError(f"y goes with arrays and DataFrames. {x} holds its own labels.")
+        if isinstance(x, pd.Series | list | tuple) and len(x) and all(isinstance(one, str) for one in x):
+            x = pd.DataFrame({"text": list(x)})
         if isinstance(x, pd.DataFrame):
             return frame_source("table", x, label_column(y, len(x)))
         return array_source("array", x, y)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 from fsspec.implementations.local import LocalFileSystem
@@ -24,6 +25,7 @@ Row = tuple[int, list[str]]  # the line number from 1, and the cells
 # The first wins a tie. Commas come last because they also occur in numbers and names.
 _SEPARATORS = "\t;|,"
 _SPACE_AFTER_QUOTE = re.compile(rb'"(?<![\t;|, \n"]") +(?=[\t;|,\r\n]|\Z)')
+_QUOTED_OPENING = re.compile(rb'(^|\t) *"', re.MULTILINE)
 
 
 def _text(path: Path) -> bytes:
@@ -55,11 +57,12 @@ def _has_content(cells: list[str]) -> bool:
     return bool("".join(cells).replace("-", "").strip())
 
 
-def _split(text: bytes, separator: str, name: str = "") -> Iterator[Row]:
+def _split(text: bytes, separator: str, name: str = "", quoted: bool = True) -> Iterator[Row]:
     # A StringIO would hold four bytes for every character.
     lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="")
     # Strict, since a stray quotation mark would otherwise swallow the records after it.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True, quoting=quoting)
     line = 1
     try:
         for cells in reader:
@@ -80,8 +83,24 @@ def _even_rows(text: bytes, separator: str) -> int:
     return max((count for width, count in widths.items() if width > 1), default=0)
 
 
+def _is_plain_tsv(text: bytes) -> bool:
+    """Whether tabs part every line alike, and its quotation marks make no sense as quoting. They are then text."""
+    if not _QUOTED_OPENING.search(text):
+        return False
+    widths = {len(cells) for _, cells in _split(text, "\t", quoted=False)}
+    if len(widths) > 1 or widths == {1}:
+        return False
+    try:
+        return {len(cells) for _, cells in _split(text, "\t")} != widths
+    except InputError:
+        return True
+
+
 def delimited_rows(path: Path) -> Iterator[Row]:
-    text = _SPACE_AFTER_QUOTE.sub(b'"', _text(path))
+    written = _text(path)
+    text = _SPACE_AFTER_QUOTE.sub(b'"', written)
+    if b"\t" in text and _is_plain_tsv(text):
+        return _split(written, "\t", path.name, quoted=False)
     counts = {separator: _even_rows(text, separator) for separator in _SEPARATORS}
     separator = max(counts, key=counts.__getitem__)
     if 1.5 * counts[separator] < _even_rows(text, " "):

@@ -5,9 +5,14 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from privguard.data.encoder import VECTOR_LENGTH
 from privguard.defenses.base import Defense
 from privguard.errors import InputError
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import PrivacyPlan, Recipe
+
+_HEAD_CLIP = VECTOR_LENGTH / 2  # a record's error counts in full up to a half
+_HEAD_BATCH = 16_384
+_TUNING_RATES = {"lora": 4e-3, "all": 3e-4}
 
 
 class DpSgd(Defense):
@@ -19,10 +24,10 @@ class DpSgd(Defense):
     epsilon: float | None = Field(None, ge=0.01, le=10_000, description="the privacy budget to spend")
     noise_multiplier: float | None = Field(None, ge=0.1, le=10_000, description="in place of epsilon")
     delta: float | None = Field(None, gt=0, lt=1, description="1e-5, or below 1 / records if that is less")
-    clip: float = Field(1.0, gt=0, description="bound on each record's gradient norm")
+    clip: float | None = Field(None, gt=0, description="bound on each record's gradient norm; 1, or 2 for a head")
     epochs: int | None = Field(None, gt=0, description="the plain recipe's, up to 40, if unset")
     batch_size: int | None = Field(None, gt=0, description="expected; follows the data's size if unset")
-    lr: float | None = Field(None, gt=0, description="of SGD with momentum 0.9; follows the noise if unset")
+    lr: float | None = Field(None, gt=0, description="of SGD with momentum 0.9, or a backbone's AdamW; chosen if unset")
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -34,7 +39,9 @@ class DpSgd(Defense):
         from privguard.training.dp import accountant  # Opacus is slow to import
 
         size = recipe.size
-        batch_size = min(self.batch_size or min(max(size // 8, 64), 2048), size)
+        is_head = recipe.tune == "head"
+        clip = self.clip or (_HEAD_CLIP if is_head else 1.0)
+        batch_size = min(self.batch_size or (_HEAD_BATCH if is_head else min(max(size // 8, 64), 2048)), size)
         recipe = recipe.but(batch_size=batch_size, epochs=self.epochs or min(recipe.epochs, 40))
         rate = batch_size / size
         steps = recipe.epochs * recipe.steps_per_epoch
@@ -44,10 +51,18 @@ class DpSgd(Defense):
                 f"A delta of {delta:g} would allow whole records to be published. Keep it under 1 / {max(size, 100):,}."
             )
         if self.noise_multiplier:
-            plan = accountant.plan_for_noise(self.noise_multiplier, rate, steps, self.clip, delta)
+            plan = accountant.plan_for_noise(self.noise_multiplier, rate, steps, clip, delta)
         else:
-            plan = accountant.plan_for_epsilon(self.epsilon, rate, steps, self.clip, delta)
-        # The best rate, over epsilon from 1 to 8, is the one at which noise moves each weight a set distance.
-        drift = plan.noise_multiplier * math.sqrt(plan.steps) / batch_size
-        distance = 0.02 if (recipe.inputs or math.inf) <= 200 else 0.01
-        return recipe.but(privacy=plan, optimizer="sgd", lr=self.lr or min(distance / drift, 0.5) / self.clip)
+            plan = accountant.plan_for_epsilon(self.epsilon, rate, steps, clip, delta)
+        if recipe.tune in _TUNING_RATES:
+            return recipe.but(privacy=plan, lr=self.lr or _TUNING_RATES[recipe.tune])
+        return recipe.but(privacy=plan, optimizer="sgd", lr=self.lr or _sgd_rate(recipe, plan))
+
+
+def _sgd_rate(recipe: Recipe, plan: PrivacyPlan) -> float:
+    """The best rate, over epsilon from 1 to 8, is the one at which noise moves each weight a set distance."""
+    drift = plan.noise_multiplier * math.sqrt(plan.steps) / recipe.batch_size
+    if recipe.tune == "head":
+        return min(0.03 / drift, 10) / plan.clip
+    distance = 0.02 if (recipe.inputs or math.inf) <= 200 else 0.01
+    return min(distance / drift, 0.5) / plan.clip

@@ -6,13 +6,26 @@ import numpy as np
 import pandas as pd
 
 from privguard.data import Dataset, Features, row_hashes
+from privguard.data.texts import as_texts
 from privguard.tasks import Task
 
 MISLABELLED, OUT_OF_DISTRIBUTION, RARE_VALUES = "mislabelled", "out-of-distribution", "rare-values"
+SHUFFLED_WORDS, MADE_UP_WORDS = "shuffled-words", "made-up-words"
 _SHARE, _MOST_SHARE, _MOST = 0.02, 0.15, 500
 # Enough to measure at 1% FPR with 8 models. It does not follow --models, so that raising that reuses the cache.
 _FEWEST = 75
 _RARE_COLUMNS = 3
+_SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
+_EARLY_WORDS = 20  # a model may cut a text short
+
+
+def _kinds(dataset: Dataset) -> list[str]:
+    if dataset.is_images or dataset.is_sparse:
+        return [MISLABELLED, OUT_OF_DISTRIBUTION]
+    if not dataset.text:
+        return [MISLABELLED, OUT_OF_DISTRIBUTION, RARE_VALUES]
+    others = [OUT_OF_DISTRIBUTION, RARE_VALUES] if dataset.visible.shape[1] > 1 else []
+    return [MISLABELLED, MADE_UP_WORDS, SHUFFLED_WORDS, *others]
 
 
 def pick_canaries(dataset: Dataset, pool: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -23,9 +36,7 @@ def pick_canaries(dataset: Dataset, pool: np.ndarray, rng: np.random.Generator) 
     size = int(pool.sum())
     each = int(np.clip(_SHARE * size, _FEWEST, _MOST))
     room = int(_MOST_SHARE * size)
-    kinds = [MISLABELLED, OUT_OF_DISTRIBUTION]
-    if not (dataset.is_images or dataset.is_sparse):
-        kinds.append(RARE_VALUES)
+    kinds = _kinds(dataset)
     _, twin, twins = np.unique(row_hashes(dataset.visible), return_inverse=True, return_counts=True)
     order = rng.permutation(np.flatnonzero(pool))
     order = order[np.argsort(twins[twin[order]], kind="stable")][:room]
@@ -47,7 +58,23 @@ def plant(dataset: Dataset, task: Task, canaries: dict[str, np.ndarray], rng: np
         _scatter(features, foreign, rng)
     else:
         _redraw(features, dataset.left_out, foreign, rare, rng)
+    for kind, rewrite in ((SHUFFLED_WORDS, _shuffled), (MADE_UP_WORDS, _with_made_up_words)):
+        if kind in canaries:
+            texts = as_texts(features[dataset.text])
+            texts[canaries[kind]] = [" ".join(rewrite(text.split(), rng)) for text in texts[canaries[kind]]]
+            features[dataset.text] = texts
     return replace(dataset, features=features, labels=labels)
+
+
+def _shuffled(words: list[str], rng: np.random.Generator) -> list[str]:
+    return [words[at] for at in rng.permutation(len(words))]
+
+
+def _with_made_up_words(words: list[str], rng: np.random.Generator) -> list[str]:
+    """A name and a number that no other record has."""
+    name = ["".join(rng.choice(_SYLLABLES, 3)).capitalize() for _ in range(2)]
+    place = rng.integers(min(len(words), _EARLY_WORDS) + 1)
+    return [*words[:place], *name, str(rng.integers(10**7, 10**8)), *words[place:]]
 
 
 def _redraw(

@@ -11,7 +11,7 @@ from privguard.experiment.fleet import Fleet
 from privguard.experiment.game import Game
 from privguard.experiment.suite import Suite
 from privguard.experiment.utility import Yardstick
-from privguard.report.schema import Check
+from privguard.report.schema import Check, Origin
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,4 +37,5 @@ class Evidence:
     has_file: bool = True  # saved predictions may come without their model
     searched: bool = False  # for stored records
     beyond_queries: str | None = None  # what the model's files give away that no query shows
+    origin: Origin | None = None
     released: Released | None = None  # where the game's target is only a stand-in

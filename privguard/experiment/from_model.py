@@ -77,6 +77,7 @@ def from_model(
         checks=fleet.rows_checks(game, replies[Plain()], int(target.member.sum())),
         by=target.by(settings),
         person=records.features[records.group] if records.group and records.group in records.features else None,
+        origin=learner.origin,
         shares_weights=bool(learner.inherited),
         searched=target.model.predictor.is_searchable,
         beyond_queries=target.model.beside or held_records(target, game.units),

@@ -87,7 +87,9 @@ def as_numbers(dataset: Dataset) -> Features:
     table = dataset.features
     if not dataset.is_sparse:
         inputs = dataset.inputs
-        table = Encoder.fit(inputs, np.arange(len(dataset))).transform(inputs).reshape(len(dataset), -1)
+        table = (
+            Encoder.fit(inputs, np.arange(len(dataset)), text=dataset.text).transform(inputs).reshape(len(dataset), -1)
+        )
     if table.shape[1] <= _MOST_FEATURES:
         return dataset.inputs if dataset.is_sparse else table
     sketch = table @ np.random.default_rng(0).standard_normal((table.shape[1], _MOST_FEATURES), np.float32)

@@ -29,7 +29,7 @@ _FEWEST_DATES = 5  # fewer could fall in order by chance
 def gather_evidence(settings: AuditSettings, progress: Progress) -> Evidence:
     check_models(settings.models, least=0)
     local_device(settings)
-    target = open_target(settings)
+    target = open_target(settings, progress)
     progress.note(*target.model.dataset.notes)
     if inherited := target.model.learner.inherited:
         progress.note(f"These starting weights are taken as public, and that is checked: {listed(inherited)}")
@@ -38,7 +38,7 @@ def gather_evidence(settings: AuditSettings, progress: Progress) -> Evidence:
         target = _with_fewer_non_members(target, settings.seed, progress)
     by = list(map(subgroups, target.by(settings)))
     yardstick = Yardstick.choose(target.model.predictor.task, target.model.dataset.labels, settings.metric, by)
-    checks = _record_checks(target)
+    checks = [*target.model.checks, *_record_checks(target)]
     is_later = settings.later or _follow_in_time(target)
     differ = any(check.name == SAME_DISTRIBUTION and not check.passed for check in checks)
     if target.bundle or not (target.member.all() or is_later or differ):
@@ -82,7 +82,7 @@ def _record_checks(target: Target) -> list[Check]:
         read = match_names(records.features.columns, target.model.dataset.visible.columns)
         ignored = [name for name, place in zip(records.features, read, strict=True) if place is None]
         if len(ignored) < len(read):
-            records = replace(records, left_out=tuple(ignored))
+            records = replace(records, left_out=tuple(ignored), text=target.model.dataset.text)
     checks = [
         record_checks.shared_records(target.twins, member),
         record_checks.same_distribution(records, member, target.units),

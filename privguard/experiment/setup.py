@@ -7,17 +7,39 @@ from typing import Any
 from privguard.data import Dataset, Encoder, Features, load_dataset
 from privguard.data.intake import Intake
 from privguard.data.load import check_encodable
+from privguard.errors import InputError
 from privguard.experiment.recipes import RECIPE_OPTIONS
 from privguard.experiment.size_limits import check_room_to_encode
+from privguard.experiment.workload import local_device
 from privguard.models import Blueprint, Learner
 from privguard.models.factories import find_function
+from privguard.models.pretrained.features import Extraction
+from privguard.models.pretrained.tuning import Tuning, is_pretrained
+from privguard.progress import Progress
 from privguard.settings.run import AttackSettings
 from privguard.tasks import Task, task_of
+from privguard.training.run.cache import Cache
+
+
+def extraction_for(settings: AttackSettings, progress: Progress) -> Extraction:
+    cache = None if settings.no_cache else Cache.at(settings.cache_dir)
+    return Extraction(local_device(settings), cache, progress, remembers=True)
+
+
+def choose_blueprint(model: Any, settings: AttackSettings, progress: Progress) -> Blueprint:
+    if not is_pretrained(model):
+        settings.refuse(["tune", "max_tokens"], "The model is not a pretrained hf:NAME or timm:NAME")
+        return Blueprint.of(model, settings.hidden)
+    if settings.augment and settings.tune in (None, "head"):
+        raise InputError("With --tune head the backbone sees each image once. Leave --augment out, or --tune lora.")
+    tuning = Tuning.of(model, settings.tune or "head", settings.max_tokens, extraction_for(settings, progress))
+    return Blueprint.pretrained(tuning)
 
 
 def load_records(settings: AttackSettings, data: Any, y: Any, blueprint: Blueprint, **subset: Any) -> Dataset:
     reading: dict[str, Any] = settings.reading() | {"task": settings.task or blueprint.task_name()}
-    return load_dataset(data, y, own_model=not blueprint.built_in, **reading, **subset)
+    framing = blueprint.tuning.backbone.framing if blueprint.tuning else None
+    return load_dataset(data, y, own_model=not blueprint.built_in, framing=framing, **reading, **subset)
 
 
 def with_user_function(learner: Learner, settings: AttackSettings) -> Learner:

@@ -4,30 +4,37 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from privguard.bundle.bundle import Bundle, is_bundle, load
+from privguard.bundle.bundle import Bundle, is_bundle, open_bundle
 from privguard.bundle.private_folder import read_split
 from privguard.data import Dataset, load_split, take_rows
 from privguard.data.identity import twins as find_twins
-from privguard.data.images import LONGEST_SIDE
+from privguard.data.images import Sizing
 from privguard.errors import InputError
 from privguard.experiment.given_game import split_units
 from privguard.experiment.recipes import RECIPE_OPTIONS, pilot_within, plain_recipe
+from privguard.experiment.setup import extraction_for
 from privguard.experiment.subgroups import named_column
 from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import local_device
 from privguard.models import Blueprint
-from privguard.models.adoption import Adopted, adopt, task_shown
+from privguard.models.adoption import Adopted, adopt, adopt_fine_tuned, task_shown
 from privguard.models.factories import find_function
 from privguard.models.families import read_model
+from privguard.models.pretrained.features import Extraction
+from privguard.models.pretrained.fine_tuned import is_fine_tuned, open_fine_tuned
+from privguard.models.pretrained.tuning import is_pretrained
 from privguard.paths import shareable
+from privguard.progress import Progress
 from privguard.settings.audit import AuditSettings
 from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
+from privguard.training.user_function import UserFunction
 from privguard.verdict.artifact import bundle_folder
 
 
@@ -69,24 +76,50 @@ class Target:
         return replace(self, model=model, records=self.records.take(rows), member=self.member[rows])
 
 
-def open_target(settings: AuditSettings) -> Target:
+def open_target(settings: AuditSettings, progress: Progress) -> Target:
     found = settings.target
     if found is None:
         raise InputError(
             "Name the model to audit (target, in a config file), or give its saved outputs with --predictions."
         )
     path = Path(found) if isinstance(found, str | PathLike) else None
+    extraction = extraction_for(settings, progress)
     if path and is_bundle(path):
-        found = load(path, model=settings.model, trust_pickle=settings.trust_pickle)
+        found = open_bundle(path, settings.model, settings.trust_pickle, extraction)
+    elif path and is_fine_tuned(path):
+        return _fine_tuned_target(path, settings, extraction)
+    elif hasattr(found, "save_pretrained"):
+        with TemporaryDirectory() as folder:
+            found.save_pretrained(folder)
+            return _fine_tuned_target(Path(folder), settings, extraction)
     elif path:
         found = read_model(path, settings.trust_pickle)
     return _bundle_target(found, path, settings) if isinstance(found, Bundle) else _model_target(found, settings)
 
 
-def _model_target(trained: Any, settings: AuditSettings) -> Target:
-    blueprint = None if settings.model is None else Blueprint.of(settings.model, settings.hidden)
+def _train_fn(settings: AuditSettings) -> UserFunction | None:
     if train_fn := find_function(settings.train_fn, "train-fn"):
         settings.refuse(RECIPE_OPTIONS, "--train-fn trains the references")
+    return train_fn
+
+
+def _fine_tuned_target(folder: Path, settings: AuditSettings, extraction: Extraction) -> Target:
+    train_fn = _train_fn(settings)
+    tuned = open_fine_tuned(folder, settings.model, settings.tune, settings.max_tokens)
+    task = settings.task or ("classification" if len(tuned.labels) > 1 else None)
+    records, member = _records(settings, task, tuned.backbone.framing or False)
+    model = adopt_fine_tuned(tuned, records, member, settings.classes, extraction)
+    return Target(
+        model.learner.name, replace(model, learner=replace(model.learner, train_fn=train_fn)), records, member
+    )
+
+
+def _model_target(trained: Any, settings: AuditSettings) -> Target:
+    if is_pretrained(settings.model):
+        raise InputError(f"With --model {settings.model}, audit the folder that save_pretrained wrote.")
+    settings.refuse(["tune", "max_tokens"], "The model is not a fine-tuned folder")
+    blueprint = None if settings.model is None else Blueprint.of(settings.model, settings.hidden)
+    train_fn = _train_fn(settings)
     records, member = _records(settings, settings.task or task_shown(trained, blueprint), shrink=False)
     dataset = replace(records, given=None) if settings.augment else records
     model = adopt(trained, blueprint, dataset, member, settings.classes, train_fn)
@@ -95,7 +128,14 @@ def _model_target(trained: Any, settings: AuditSettings) -> Target:
 
 def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -> Target:
     manifest, task = bundle.manifest, bundle.predictor.task.name
-    refused = [*RECIPE_OPTIONS, "augment", "classes", *([] if manifest.train_fn else ["train_fn"])]
+    refused = [
+        *RECIPE_OPTIONS,
+        "augment",
+        "classes",
+        "tune",
+        "max_tokens",
+        *([] if manifest.train_fn else ["train_fn"]),
+    ]
     settings.refuse(refused, "A bundle's references follow its own recipe")
     settings.refuse(["later"], "A bundle is audited on the records that train held out")
     if manifest.train_fn and settings.train_fn is None:
@@ -105,19 +145,14 @@ def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -
     elif settings.non_members is None:
         raise InputError("Give a bundle both --members and --non-members, or neither if its private/ folder is there.")
     else:
-        records, member = _records(settings, task, _took_shrunk_photos(bundle), manifest.label)
+        records, member = _records(settings, task, bundle.sizing, manifest.label)
     model = bundle.adopted(records, member)
     model = replace(model, learner=replace(model.learner, train_fn=find_function(settings.train_fn, "train-fn")))
     return Target(shareable(manifest.model), model, records, member, bundle)
 
 
-def _took_shrunk_photos(bundle: Bundle) -> bool:
-    encoder = bundle.manifest.encoder
-    return encoder is not None and max(encoder.shape) <= LONGEST_SIDE
-
-
 def _records(
-    settings: AuditSettings, task: str | None, shrink: bool, label: str | None = None
+    settings: AuditSettings, task: str | None, shrink: Sizing, label: str | None = None
 ) -> tuple[Dataset, np.ndarray]:
     if settings.members is None:
         raise InputError(

@@ -18,6 +18,10 @@ from privguard.models.cloning import blank
 from privguard.models.estimators import EstimatorLearner
 from privguard.models.families import family_of
 from privguard.models.onnx import OnnxModel, OnnxPredictor, kind_of, likely_codings
+from privguard.models.pretrained.features import Extraction
+from privguard.models.pretrained.fine_tuned import FineTuned
+from privguard.models.pretrained.references import references_of
+from privguard.report.schema import Check
 from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job, choose_device
 from privguard.training.user_function import UserFunction
@@ -33,6 +37,7 @@ class Adopted:
     inputs: Features
     columns: Sequence[str] = ()  # for each of the inputs' columns, the table's column that it comes from
     beside: str | None = None  # what else its file holds
+    checks: Sequence[Check] = ()
 
 
 def _family(trained: Any) -> type[Learner]:
@@ -81,6 +86,17 @@ def adopt(
     columns = input_columns(inputs, intake.layout)
     beside = family.beside_the_model(trained, model)
     return Adopted(predictor, replace(learner, train_fn=train_fn), dataset, inputs, columns, beside)
+
+
+def adopt_fine_tuned(
+    tuned: FineTuned, dataset: Dataset, member: np.ndarray, output_names: Sequence[str], extraction: Extraction
+) -> Adopted:
+    intake, learner, model = references_of(tuned, dataset, extraction)
+    names = [0, 1] if len(tuned.labels) == 1 and not dataset.is_continuous else tuned.labels
+    dataset = replace(intake.dataset, notes=tuple(intake.notes()))
+    dataset = task_of(dataset).aligned(dataset, member, names, output_names)
+    predictor = learner.predictor(model, task_of(dataset), np.arange(len(names)))
+    return Adopted(predictor, learner, dataset, intake.inputs(dataset), beside=tuned.beside, checks=[tuned.check()])
 
 
 def _inputs(intake: Intake) -> Features:

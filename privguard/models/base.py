@@ -14,6 +14,7 @@ from privguard.equations.systems import Reading
 from privguard.errors import InputError
 from privguard.models.contents import contents
 from privguard.queries import Arrays
+from privguard.report.schema import Origin
 from privguard.tasks import ScoreKind, Task
 from privguard.training.dp.canaries import Guesses
 from privguard.training.job import Advance, Corpus, Job
@@ -100,6 +101,7 @@ class Learner(ABC):
     train_fn: Callable[..., Any] | None = None  # the user's own training, in place of a recipe
     inherited: tuple[str, ...] = ()  # starting weights that the audited model has too, and that must be public
     lost_recipe: str | None = None  # what the audited model does not show of its training
+    origin: Origin | None = None  # the pretrained model that it starts from
 
     # Which objects and files belong to the family
 

@@ -16,6 +16,7 @@ from privguard.errors import InputError, unknown
 from privguard.models.base import Learner, Shape
 from privguard.models.factories import call_factory, import_object
 from privguard.models.families import built_in_models, family_of
+from privguard.models.pretrained.tuning import Tuning, is_pretrained
 from privguard.paths import shareable
 from privguard.tasks import Task
 from privguard.training.modules import seeded
@@ -27,6 +28,7 @@ class Blueprint:
     build: Callable[[Shape, int], Any]  # from a record's shape and the number of outputs
     factory: Any = None  # the user's
     built_in: bool = False
+    tuning: Tuning | None = None  # of a pretrained model
 
     @classmethod
     def of(cls, source: Any, hidden: int = 128) -> "Blueprint":
@@ -36,6 +38,8 @@ class Blueprint:
                 "Pass a function that builds the module, not the module: each model needs fresh weights. "
                 "A trained one goes to audit, or to audit_updates as base=."
             )
+        if is_pretrained(source):
+            raise InputError(f"{source} is a pretrained model, which cannot be used here.")
         if isinstance(source, str) and ":" not in source:
             return cls._built_in(source, hidden)
         found = import_object(source) if isinstance(source, str) else source
@@ -48,6 +52,15 @@ class Blueprint:
         return cls(name, lambda shape, outputs: deepcopy(call_factory(found, name, shape, outputs)), found)
 
     @classmethod
+    def pretrained(cls, tuning: Tuning) -> "Blueprint":
+        return cls(tuning.origin.name, lambda shape, outputs: tuning.learner(shape, outputs).sample, tuning=tuning)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether privguard designs the model's outputs, which then suit any task."""
+        return self.built_in or self.tuning is not None
+
+    @classmethod
     def _built_in(cls, name: str, hidden: int) -> "Blueprint":
         models = built_in_models()
         if name.lower() not in models and Path(name).is_file():
@@ -55,20 +68,22 @@ class Blueprint:
                 f"{name} is a file. Audit a trained model with privguard audit, or name a factory as file.py:name."
             )
         if name.lower() not in models:
-            raise unknown("model", name, [*models, "file.py:factory"])
+            raise unknown("model", name, [*models, "hf:NAME", "timm:NAME", "file.py:factory"])
         builder, _ = models[name.lower()]
         return cls(name.lower(), lambda shape, outputs: builder(shape, outputs, hidden), built_in=True)
 
     def task_name(self) -> str | None:
         """A factory may not work for the shape that it is tried with here. The label then decides."""
         with suppress(InputError), seeded(0, torch.device("cpu")):
-            sample = None if self.built_in else self.build((1,), 2)
+            sample = None if self.is_ours else self.build((1,), 2)
             return family.task_name(sample) if (family := family_of(sample)) else None
         return None
 
     def learner(self, shape: Shape, outputs: int) -> Learner:
         make = partial(self.build, tuple(shape), outputs)
         with seeded(0, torch.device("cpu")):
+            if self.tuning:
+                return self.tuning.learner(tuple(shape), outputs)
             sample = make()
         family = family_of(sample)
         if family is None:
@@ -77,6 +92,8 @@ class Blueprint:
 
     def intake(self, dataset: Dataset, task: Task) -> Intake:
         """A built-in model takes encoded records. One of the user's takes them as they are, if it can."""
+        if self.tuning:
+            return self.tuning.intake(dataset)
         if self.built_in:
             return Intake(dataset, encoded=True)
         family = self._family(dataset, task)

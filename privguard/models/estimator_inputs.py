@@ -11,8 +11,9 @@ from sklearn.pipeline import Pipeline
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.intake import Intake, array_intakes
 from privguard.data.readings import readings
+from privguard.data.texts import several_texts, with_text
 from privguard.data.values import is_text
-from privguard.errors import InputError, ModelError, blame
+from privguard.errors import ModelError, blame
 from privguard.models.cloning import Estimator, configured, fitted_parts, is_fitted
 from privguard.models.columns import as_fitted, fitted_columns, ignored_columns, known_columns
 from privguard.models.libraries import library_of
@@ -111,13 +112,11 @@ def _text_intake(estimator: Estimator, dataset: Dataset) -> Iterator[Intake]:
     """A text vectorizer takes one column, not a table. To it, an empty cell is an empty text."""
     table = dataset.features if dataset.cells is None else dataset.cells
     texts = [name for name, column in dataset.features.items() if is_text(column) and name != dataset.group]
-    texts = list(table) if table.shape[1] == 1 else texts
+    texts = [dataset.text] if dataset.text else list(table) if table.shape[1] == 1 else texts
     if len(texts) > 1 and any(hasattr(part, "build_analyzer") for _, part in fitted_parts(estimator)):
-        raise InputError(f"The model reads one column of text, and there are {len(texts)}. --drop the others.")
+        raise several_texts(texts)
     if len(texts) == 1:
-        features = table.assign(**{texts[0]: table[texts[0]].astype(object).fillna("").map(str)})
-        left_out = tuple(table.columns.drop(texts[0]))
-        yield Intake(replace(dataset, features=features, cells=None, left_out=left_out), text=texts[0])
+        yield Intake(with_text(replace(dataset, features=table, cells=None), texts[0], alone=True), text=texts[0])
 
 
 def _without_ignored(intake: Intake, fitted: Estimator) -> Intake:

@@ -229,7 +229,7 @@ class NetworkLearner(Learner):
                 if _is_convolutional(module) and is_stock(module) and (layerwise or not recipe.privacy):
                     module.to(memory_format=torch.channels_last)
                 train_module(module, corpus, recipe, job, advance, layerwise)
-        return NetworkPredictor(module, corpus.task)
+        return self.predictor(module, corpus.task)
 
     def settled(self, corpus: Corpus, recipe: Recipe, pilot: Pilot) -> Recipe:
         """A noisy table is soon learned by heart, and the network then does no better than guessing."""
@@ -272,7 +272,7 @@ class NetworkLearner(Learner):
             return [self._fit_alone(corpus, recipe, job, advance, shortcuts=True) for job in jobs]
         modules = [self.build(recipe, job, corpus.device) for job in jobs]
         train_stack(modules, corpus, recipe, jobs, advance)
-        return [NetworkPredictor(module, corpus.task) for module in modules]
+        return [self.predictor(module, corpus.task) for module in modules]
 
     def stack_height(self, corpus: Corpus, recipe: Recipe) -> int:
         """What fits the processor's cache, and a share of free memory."""
@@ -316,7 +316,7 @@ class NetworkLearner(Learner):
     def rebuild(self, corpus: Corpus, recipe: Recipe, job: Job, weights: Arrays) -> Predictor:
         module = self.build(recipe, job, corpus.device)
         module.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
-        return NetworkPredictor(module, corpus.task)
+        return self.predictor(module, corpus.task)
 
 
 def _is_convolutional(module: nn.Module) -> bool:

@@ -239,6 +239,15 @@ class Data(Node):
     majority_share: float | None = Field(None, description="the accuracy of always guessing the commonest class")
 
 
+class Origin(Node):
+    """The pretrained model that a model starts from."""
+
+    name: str
+    revision: str = Field(description="the hub's commit, or the hash of a folder")
+    tune: Literal["head", "lora", "all"]
+    max_tokens: int | None = None
+
+
 class Artifact(Node):
     """The file that was audited."""
 
@@ -287,6 +296,7 @@ class Report(Node):
 class MembershipReport(Report):
     kind: Literal["compare", "audit"]
     points: list[Point] = Field(min_length=1)
+    backbone: Origin | None = None
     task: Literal["classification", "regression"] = "classification"
     metric: str = Field("accuracy", description="the headline one among each point's utility")
     guessing: float | None = Field(None, description="that metric for a model that ignores its inputs")

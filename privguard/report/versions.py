@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
 
 _LIBRARIES = ("privguard", "torch", "opacus", "scikit-learn", "numpy", "scipy")
-_OPTIONAL = ("lightgbm", "xgboost", "xgboost-cpu", "catboost", "onnxruntime")
+_OPTIONAL = ("lightgbm", "xgboost", "xgboost-cpu", "catboost", "onnxruntime", "transformers", "timm", "peft")
 
 
 def versions() -> dict[str, str]:

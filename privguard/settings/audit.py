@@ -23,6 +23,8 @@ class AuditSettings(AttackSettings):
         "data_dir": None,
         "hidden": Flag(Panel.REFERENCES, "N", "With a built-in --model, its hidden units."),
         "train_fn": Flag(Panel.REFERENCES, "FUNCTION", "file.py:train, called as train(model, X, y)."),
+        "tune": Flag(Panel.REFERENCES, "PART", "head, lora or all. By default, whatever differs from --model."),
+        "max_tokens": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
         "epochs": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
         "batch_size": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
         "lr": Flag(Panel.REFERENCES, "RATE", _AS_TRAINED),
@@ -31,7 +33,12 @@ class AuditSettings(AttackSettings):
     }
 
     target: Annotated[
-        Source, Flag(None, "[MODEL]", "A .skops, booster or ONNX file, torch weights, a bundle, or a trusted pickle.")
+        Source,
+        Flag(
+            None,
+            "[MODEL]",
+            "A .skops, booster or ONNX file, torch weights, a fine-tuned folder, a bundle, or a pickle.",
+        ),
     ] = None
     members: Annotated[
         Source,
@@ -46,11 +53,16 @@ class AuditSettings(AttackSettings):
     trust_pickle: Annotated[bool, Flag(Panel.RUN, None, "Load a file that can run code.", before="seed")] = False
     model: Annotated[
         Source,
-        Flag(Panel.REFERENCES, "FACTORY", "file.py:factory, which builds the untrained model.", before="hidden"),
+        Flag(
+            Panel.REFERENCES,
+            "FACTORY",
+            "file.py:factory, which builds the untrained model, or the public hf:NAME.",
+            before="hidden",
+        ),
     ] = None
     optimizer: Annotated[
-        Literal["adam", "sgd"] | None,
-        Flag(Panel.REFERENCES, "NAME", "adam (the default), or sgd with momentum 0.9.", before="augment"),
+        Literal["adam", "adamw", "sgd"] | None,
+        Flag(Panel.REFERENCES, "NAME", "adam (the default), adamw, or sgd with momentum 0.9.", before="augment"),
     ] = None
     weight_decay: Annotated[
         float | None, Field(ge=0), Flag(Panel.REFERENCES, "STRENGTH", _AS_TRAINED, before="augment")

@@ -20,6 +20,8 @@ _PLACES = {"out", "progress", "cache_dir", "no_cache", "scheduler"}  # where a r
 Column = str | int
 Source = Any  # a built-in name, a path, `file.py:name`, or in Python the object itself
 
+Tune = Literal["head", "lora", "all"]
+
 Data = Annotated[
     Source,
     Flag(
@@ -35,7 +37,8 @@ Model = Annotated[
     Flag(
         Panel.MODEL,
         "NAME",
-        "logistic, mlp (the default), cnn, tanh-cnn, resnet, forest, boosting, module:factory or file.py:factory.",
+        "logistic, mlp (the default), cnn, tanh-cnn, resnet, forest, boosting, a pretrained hf:NAME or timm:NAME, "
+        "module:factory or file.py:factory.",
         before="hidden",
     ),
 ]
@@ -77,6 +80,7 @@ class RunSettings(Options):
     drop: Annotated[
         list[Column], Many, Flag(Panel.DATA, "COLUMN", "A column to leave out. Repeatable.", repeatable=True)
     ] = []
+    text: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The column of text that the model reads.")] = None
     header: Annotated[
         int | None,
         Field(ge=0),
@@ -97,7 +101,7 @@ class RunSettings(Options):
 
     def reading(self) -> dict[str, Any]:
         """The keywords of the data loaders."""
-        names = ("label", "task", "group", "drop", "header", "decimal", "data_dir")
+        names = ("label", "task", "group", "drop", "text", "header", "decimal", "data_dir")
         return {name: getattr(self, name) for name in names}
 
     def refuse(self, options: Iterable[str], why: str) -> None:
@@ -178,6 +182,20 @@ class AttackSettings(RecipeSettings):
             "file.py:train, called as train(model, X, y).",
             before="hidden",
         ),
+    ] = None
+    tune: Annotated[
+        Tune | None,
+        Flag(
+            Panel.MODEL,
+            "PART",
+            "What is trained of a pretrained model: head (the default), lora or all.",
+            before="hidden",
+        ),
+    ] = None
+    max_tokens: Annotated[
+        int | None,
+        Field(ge=4),
+        Flag(Panel.MODEL, "N", "Where a pretrained model cuts texts; at its own limit by default.", before="hidden"),
     ] = None
     by: Annotated[
         list[Column],

@@ -27,6 +27,9 @@ class TrainSettings(GatedSettings):
     one_row_per_person: Annotated[
         bool, Flag(Panel.DATA, None, "Keep each person's first row; without --group, drop copies of a row.")
     ] = False
+    public_classes: Annotated[
+        bool, Flag(Panel.DATA, None, "The set of class names is public, so dp-sgd spends nothing on it.")
+    ] = False
     schema_file: Annotated[
         Path | None,
         Flag(Panel.DATA, "FILE", "With dp-sgd: TOML with the classes, ranges and categories that are public."),

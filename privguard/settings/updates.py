@@ -22,7 +22,7 @@ def _sizes(given: Any) -> Any:
 
 class UpdatesSettings(RecipeSettings):
     default_out = "privguard-updates"
-    reworded = {"task": None}
+    reworded = {"task": None, "text": None}
 
     task: Literal["classification"] = "classification"
     data: Data = "digits"

@@ -40,7 +40,8 @@ class Corpus:
 
     @cached_property
     def x(self) -> torch.Tensor:
-        kind = np.int64 if self.features.dtype == np.int64 else np.float32  # an embedding takes indices
+        is_kept = self.features.dtype in (np.int64, np.uint8)  # an embedding's indices, or a pretrained model's pixels
+        kind = self.features.dtype if is_kept else np.float32
         return torch.from_numpy(np.require(self.features, kind, ["C", "W"])).to(self.device)
 
     @cached_property

@@ -14,8 +14,9 @@ from privguard.training.augment import flip_and_shift
 from privguard.training.batches import epochs
 from privguard.training.fast.layerwise import add_clipped_sum
 from privguard.training.job import Advance, Corpus, Job
-from privguard.training.modules import draws_randomness, output_kind, seeded
+from privguard.training.modules import draws_randomness, hold_statistics, output_kind, seeded, trained_parameters
 from privguard.training.optimizers import EarlyStopping, Optimizer
+from privguard.training.pieces import forward
 from privguard.training.recipe import PrivacyPlan, Recipe
 
 Step = Callable[[torch.Tensor, int], None]
@@ -38,7 +39,7 @@ class _Objective:
         return flip_and_shift(inputs, self.shifts) if self.recipe.augment else inputs
 
     def backward(self, inputs: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> None:
-        scores = self.corpus.task.network_scores(self.module(inputs).reshape(len(inputs), -1), self.kind)
+        scores = self.corpus.task.network_scores(forward(self.module, inputs), self.kind)
         scores.backward(self.errors(scores.detach(), rows, scale, epoch))
 
     def errors(self, scores: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> torch.Tensor:
@@ -47,7 +48,7 @@ class _Objective:
 
 @contextmanager
 def _plain(objective: _Objective) -> Iterator[Step]:
-    optimizer = Optimizer(objective.module.parameters(), objective.recipe)
+    optimizer = Optimizer(trained_parameters(objective.module).values(), objective.recipe)
 
     def step(rows: torch.Tensor, epoch: int) -> None:
         objective.module.zero_grad()
@@ -108,6 +109,8 @@ def train_module(
     ):
         for epoch, batches in enumerate(epochs(recipe, job), 1):
             module.train()
+            if recipe.privacy or recipe.holds_statistics:
+                hold_statistics(module)
             order = torch.as_tensor(np.concatenate([job.members[:0], *batches]), device=corpus.device)
             for rows in order.split([len(batch) for batch in batches]) if batches else ():
                 step(rows, epoch)

@@ -10,6 +10,7 @@ from torch import nn
 
 from privguard.errors import InputError
 from privguard.tasks import ScoreKind, Task
+from privguard.training.pieces import pieces, working_size
 
 _GLOBAL_GENERATORS = threading.RLock()
 _INFERENCE_VALUES = 2**18  # input values per batch, so that activations stay small for large images too
@@ -26,9 +27,9 @@ def in_precision(inputs: torch.Tensor, module: nn.Module) -> torch.Tensor:
 def module_outputs(module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
     """What the module returns in evaluation mode, computed in batches."""
     module.eval()
-    parts = []
+    gathered = torch.empty(0)
     with torch.no_grad():
-        for batch in inputs.split(max(16, _INFERENCE_VALUES // inputs[0].numel())):
+        for rows, batch in pieces(inputs, max(16, _INFERENCE_VALUES // working_size(inputs))):
             outputs = module(in_precision(batch, module))
             if not isinstance(outputs, torch.Tensor):
                 raise InputError(
@@ -36,8 +37,11 @@ def module_outputs(module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
                 )
             if len(batch) > 1 and outputs.shape[:1] != batch.shape[:1]:
                 raise ValueError(f"it returns shape {tuple(outputs.shape)} for {len(batch)} records")
-            parts.append(outputs.reshape(len(batch), -1))
-    return torch.cat(parts)
+            outputs = outputs.reshape(len(batch), -1)
+            if not len(gathered):
+                gathered = outputs.new_empty(len(inputs), outputs.shape[1])
+            gathered[rows] = outputs
+    return gathered
 
 
 def _within_unit(outputs: torch.Tensor) -> bool:
@@ -50,7 +54,7 @@ def output_kind(module: nn.Module, inputs: torch.Tensor, outputs: torch.Tensor |
     Logits can lie there too, in a network that has hardly trained, but leave once its weights are shaken.
     """
     outputs = module_outputs(module, inputs) if outputs is None else outputs
-    if not _within_unit(outputs):
+    if getattr(module, "gives_logits", False) or not _within_unit(outputs):
         return "logits"
     if outputs.shape[1] > 1 and ((outputs.sum(dim=1) - 1).abs() < 1e-5).all():
         return "probabilities"
@@ -77,6 +81,25 @@ def is_stock(module: nn.Module) -> bool:
 
 def dropout_layers(module: nn.Module) -> list[nn.modules.dropout._DropoutNd]:
     return [part for part in module.modules() if isinstance(part, nn.modules.dropout._DropoutNd)]
+
+
+def has_public_statistics(layer: nn.Module) -> bool:
+    """Whether it is a normalisation that is frozen, or that comes with statistics, and can run on those alone."""
+    variance = getattr(layer, "running_var", None)
+    if variance is None or nn.parameter.is_lazy(variance):
+        return False
+    weights = list(layer.parameters())
+    return bool((variance != 1).any()) or (bool(weights) and not any(weight.requires_grad for weight in weights))
+
+
+def hold_statistics(module: nn.Module) -> None:
+    """In a module that trains, keep each public BatchNorm from mixing records and from learning their statistics."""
+    for layer in filter(has_public_statistics, module.modules()):
+        layer.eval()
+
+
+def trained_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
 
 
 def draws_randomness(module: nn.Module) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from privguard.training.job import Corpus
@@ -16,9 +17,10 @@ from privguard.training.recipe import Recipe
 def make_optimizer(parameters: Iterable[torch.Tensor], recipe: Recipe) -> torch.optim.Optimizer:
     """Weight decay is applied here. As a term of the loss, per-record clipping would drop it."""
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    if recipe.optimizer == "adam":
-        return torch.optim.Adam(trained, recipe.lr, weight_decay=recipe.weight_decay)
-    return torch.optim.SGD(trained, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(trained, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
+    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    return kind(trained, recipe.lr, weight_decay=recipe.weight_decay)
 
 
 class Optimizer:
@@ -27,14 +29,17 @@ class Optimizer:
     def __init__(self, parameters: Iterable[torch.Tensor], recipe: Recipe) -> None:
         self._recipe = recipe
         self._parameters = list(parameters)
+        self._steps = 0
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._squares = [torch.zeros_like(parameter) for parameter in self._parameters if recipe.optimizer == "adam"]
+        self._squares = [torch.zeros_like(parameter) for parameter in self._parameters if recipe.optimizer != "sgd"]
         self._counts = [torch.zeros((), device=parameter.device) for parameter in self._parameters]
 
     @torch.no_grad()
     def step(self, divisor: float = 1.0) -> None:
         """Apply each parameter's `grad` / `divisor`."""
         recipe = self._recipe
+        lr = recipe.lr_at(self._steps)
+        self._steps += 1
         live = [index for index, parameter in enumerate(self._parameters) if parameter.grad is not None]
         weights = [self._parameters[index] for index in live]
         means = [self._means[index] for index in live]
@@ -46,7 +51,7 @@ class Optimizer:
                 gradients,
                 list(means),
                 fused=True,
-                lr=recipe.lr / divisor,
+                lr=lr / divisor,
                 weight_decay=recipe.weight_decay * divisor,
                 momentum=recipe.momentum,
                 dampening=0,
@@ -54,7 +59,7 @@ class Optimizer:
                 maximize=False,
             )
             return
-        adam(
+        (adamw if recipe.optimizer == "adamw" else adam)(
             weights,
             gradients if divisor == 1 else [gradient / divisor for gradient in gradients],
             means,
@@ -62,7 +67,7 @@ class Optimizer:
             [],
             [self._counts[index] for index in live],
             fused=True,
-            lr=recipe.lr,
+            lr=lr,
             beta1=0.9,
             beta2=0.999,
             weight_decay=recipe.weight_decay,

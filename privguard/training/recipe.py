@@ -1,8 +1,11 @@
 """Everything that decides how a model is trained, apart from its data and its seed."""
 
+import math
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from privguard.settings.run import Tune
 
 
 class PrivacyPlan(BaseModel):
@@ -39,7 +42,10 @@ class Recipe(BaseModel):
     epochs: int = Field(gt=0)
     batch_size: int = Field(gt=0)
     lr: float = Field(gt=0)
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    schedule: Literal["constant", "linear"] = "constant"  # linear: up over a tenth of the steps, then down to zero
+    tune: Tune | None = None  # what is trained of a pretrained model
+    holds_statistics: bool = False  # BatchNorm keeps those that it came with, as it always does under DP-SGD
     momentum: float = 0.9  # of SGD
     weight_decay: float = 0.0
     dropout: float | None = None  # None leaves the module's own rate
@@ -57,6 +63,14 @@ class Recipe(BaseModel):
     @property
     def steps_per_epoch(self) -> int:
         return max(1, round(self.size / self.batch_size))
+
+    def lr_at(self, step: int) -> float:
+        """Steps count from 0."""
+        if self.schedule == "constant":
+            return self.lr
+        steps = self.privacy.steps if self.privacy else self.epochs * self.steps_per_epoch
+        warm_up = math.ceil(steps / 10)
+        return self.lr * min((step + 1) / warm_up, (steps - step) / max(steps - warm_up, 1))
 
     def but(self, **changes: Any) -> Self:
         return self.model_validate({**dict(self), **changes})

@@ -58,6 +58,7 @@ def _table(examples: Mapping[str, np.ndarray], encoder: Encoder) -> bytes:
         if isinstance(column, Categorical):
             cells[column.name] = np.array([*column.values, "(other)"])[slots.argmax(axis=1)]
             continue
+        assert not isinstance(column, Text)
         values = slots[:, 0].astype(np.float64) * column.scale + column.center
         values[(slots[:, -1] > 0.5) & column.flag_missing] = np.nan
         cells[column.name] = (

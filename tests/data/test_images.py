@@ -48,6 +48,6 @@ def test_photos_that_cannot_fit_are_refused_before_any_is_decoded(tmp_path, monk
         save_gradient(tmp_path / f"cat/{name}.jpg", (1000, 750))
     monkeypatch.setattr(memory, "available_memory", lambda: 3 * 1000 * 750 * 3)
     assert image_sources([tmp_path])[0].features.shape == (3, 3, 168, 224)
-    monkeypatch.delattr(images, "_pixels")
+    monkeypatch.delattr(images, "read_image")
     with pytest.raises(InputError, match="GB of memory"):
         image_sources([tmp_path], shrink=False)

@@ -14,6 +14,7 @@ from privguard.models.sums.dense import Layer, network_equations
 from privguard.tasks import ScoreKind, Task
 from privguard.training.dp.gradients import RecordGradients
 from privguard.training.modules import in_precision, network_scores, output_kind
+from privguard.training.pieces import pieces, working_size
 
 _MOST_FACTORS = 2**28  # values held for the dense layers; those nearest the output come first
 _MOST_GRADIENTS = 2**26  # values held for the other weights, of which an even sample is then read
@@ -60,7 +61,13 @@ class _Signal:
         scores = self.task.network_scores(outputs.reshape(len(pulls), -1), self.kind)
         return (scores * pulls.to(scores)).sum()
 
-    def _factors(self, rows: slice) -> dict[nn.Linear, list[np.ndarray]]:
+    def _pieces(self, width: int) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        """The indices and the inputs of as many records at a time as may each take `width` values."""
+        most = next(chunks(len(self.records), max(width, 16 * working_size(self.records)))).stop
+        for rows, batch in pieces(self.records, most):
+            yield torch.arange(len(self.records))[rows].numpy(), in_precision(batch, self.module)
+
+    def _factors(self, rows: np.ndarray, batch: torch.Tensor) -> dict[nn.Linear, list[np.ndarray]]:
         """The inputs and errors of each trained layer that a record passes once, as one vector."""
         calls: dict[nn.Linear, list[tuple[torch.Tensor, torch.Tensor]]] = {}
 
@@ -69,7 +76,6 @@ class _Signal:
             return output.clone()  # the next layer may work in place
 
         hooks = [layer.register_forward_hook(remember) for layer in trained_dense_layers(self.module)]
-        batch = in_precision(self.records[rows], self.module)
         total = self._total(self.module(batch), self.pulls[rows])
         for hook in hooks:
             hook.remove()
@@ -82,16 +88,19 @@ class _Signal:
         return {layer: [_array(seen[0]), _array(error)] for (layer, seen), error in pairs}
 
     def dense_layers(self) -> dict[nn.Linear, Layer]:
-        found = list(self._factors(slice(0, 2)))
+        found = list(self._factors(np.arange(2), in_precision(self.records[:2], self.module)))
         sizes = np.cumsum([len(self.records) * (layer.in_features + layer.out_features) for layer in reversed(found)])
         read = found[-max(int((sizes <= _MOST_FACTORS).sum()), 1) :]
         parts = []
-        for rows in chunks(len(self.records), 16 * self.records[0].numel()) if read else ():
-            parts.append({layer: pair for layer, pair in self._factors(rows).items() if layer in read})
+        order = []
+        for rows, batch in self._pieces(0) if read else ():
+            parts.append({layer: pair for layer, pair in self._factors(rows, batch).items() if layer in read})
+            order += rows.tolist()
         layers = {}
         for layer in read:
             if all(layer in part for part in parts):
-                inputs, errors = (np.concatenate(side) for side in zip(*(part[layer] for part in parts), strict=True))
+                sides = zip(*(part[layer] for part in parts), strict=True)
+                inputs, errors = (np.concatenate(side)[np.argsort(order)] for side in sides)
                 layers[layer] = inputs, errors, _array(layer.weight).T
         return layers
 
@@ -101,8 +110,7 @@ class _Signal:
         weights = torch.cat([weight.flatten() for weight in differentiate.parameters.values()])
         read = np.linspace(0, count - 1, min(count, _MOST_GRADIENTS // len(self.records))).astype(np.int64)
         gradients = np.empty((len(self.records), len(read)), np.float32)
-        for rows in chunks(len(self.records), max(count, 16 * self.records[0].numel())):
-            batch = in_precision(self.records[rows], self.module)
+        for rows, batch in self._pieces(count):
             parts = differentiate(batch, self.pulls[rows].to(batch.device), self._total)
             gradients[rows] = _array(torch.cat([part.reshape(len(batch), -1) for part in parts], dim=1))[:, read]
         ones = np.ones((len(self.records), 1), np.float32)

@@ -17,17 +17,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from privguard.data import Categorical, Dataset, Date, Encoder, Numeric, match_names, name_key
+from privguard.data import Categorical, Dataset, Date, Encoder, Numeric, Text, match_names, name_key
 from privguard.data.cells import DATE_FORMS, NUMBER_FORMS, Form, Mark, cell_forms, date_order, decimal_marks
 from privguard.data.columns import is_named_like_id
 from privguard.data.declared import Declared
 from privguard.data.encoder import MAX_CATEGORIES, ColumnEncoder, as_table, categories
+from privguard.data.texts import wordiness
 from privguard.errors import InputError, unknown
 from privguard.training.dp.accountant import gaussian_mu
 
 # Each step takes this share of what the steps before it have left.
 _LABEL_SHARE = 0.3
 _LABEL_SHARE_IF_DECLARED = 0.8
+_TEXT_SHARE = 0.1
 _FORM_SHARE = 0.14
 _HISTOGRAM_SHARE = 0.68
 _MOMENT_SHARE = 0.9  # the rest finds row numbers
@@ -234,14 +236,27 @@ def _learn_columns(
     return columns
 
 
-def private_classes(held_out: Dataset, declared: Declared, budget: Budget) -> PrivateStatistics:
+def _sole_text(table: pd.DataFrame, records: float, budget: Budget) -> dict[str, ColumnEncoder]:
+    """A table's only input is a text if a noisy count finds that most of its cells have several words."""
+    name, *others = [name for name in table if not is_named_like_id(name)] or table.columns
+    if others or budget.spend(_TEXT_SHARE, 1).noisy((wordiness(table[name]) >= 1).sum()) < records / 2:
+        return {}
+    return {name: Text(name=name)}
+
+
+def private_classes(held_out: Dataset, declared: Declared, budget: Budget, share: float = 1) -> PrivateStatistics:
     """For records of which no column needs measuring."""
     _declared_columns(declared, [])
-    return _label(held_out, declared, budget, 1)
+    return _label(held_out, declared, budget, share)
 
 
 def private_statistics(
-    held_out: Dataset, declared: Declared, budget: Budget, holdout: float, decimal: Mark | None = None
+    held_out: Dataset,
+    declared: Declared,
+    budget: Budget,
+    holdout: float,
+    decimal: Mark | None = None,
+    text: str | None = None,
 ) -> PrivateStatistics:
     """Private for adding or removing a record. `held_out` is the share `holdout` of all records, as written."""
     if held_out.is_images:
@@ -251,14 +266,18 @@ def private_statistics(
     table = as_table(held_out.inputs)
     is_array = not isinstance(held_out.features, pd.DataFrame)
     columns = _declared_columns(declared, list(table))
+    if text:
+        columns[text] = Text(name=text)
     all_declared = len(columns) == table.shape[1]
     label_share = _LABEL_SHARE_IF_DECLARED if all_declared else _LABEL_SHARE
     found = _label(held_out, declared, budget, label_share)
+    if not (is_array or columns):
+        columns |= _sole_text(table, found.records, budget)
     if is_array:
         readings = {name: _Reading(Numeric(name=name, decimal="."), as_categories=False) for name in table}
     else:
         # A declared range says nothing of how its numbers are written.
-        unread = table.drop(columns=[name for name, column in columns.items() if isinstance(column, Categorical)])
+        unread = table.drop(columns=[name for name, column in columns.items() if not isinstance(column, Numeric)])
         forms = budget.spend(1 if all_declared else _FORM_SHARE, unread.shape[1])
         readings = _readings(unread, held_out.cells is not None, decimal, forms)
     for name, column in columns.items():
@@ -271,6 +290,9 @@ def private_statistics(
     if is_array:  # its columns go by position, so none can be left out
         columns |= {name: Numeric(name=name, decimal=".") for name in blind}
     if not columns:
-        raise InputError("There are too few records to learn any column privately. Declare them in a --schema-file.")
+        raise InputError(
+            "There are too few records to learn any column privately. Declare them in a --schema-file, or name a "
+            "column of text with --text."
+        )
     encoder = Encoder(columns=[columns[name] for name in table if name in columns])
     return replace(found, encoder=encoder, blind=blind)

@@ -14,22 +14,33 @@ from torch import nn
 from torch.func import functional_call, grad_and_value, vmap
 
 from privguard.errors import InputError
+from privguard.training.dp.recurrent import unrolled_layers
+from privguard.training.modules import trained_parameters
 
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """From one record's outputs [1, output] and targets [1, ...] to a scalar."""
 
+Watched = tuple[bool, ...]
+"""Which weights, by whether they require a gradient."""
 
-def _stored(module: nn.Module) -> dict[str, torch.Tensor]:
-    return dict(module.named_parameters()) | dict(module.named_buffers())
+TRAINED, FROZEN = (True,), (False,)
+
+
+def _stored(module: nn.Module, watched: Watched) -> dict[str, torch.Tensor]:
+    weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad in watched}
+    return weights | dict(module.named_buffers())
 
 
 @contextmanager
-def read_only(module: nn.Module) -> Iterator[None]:
-    """Refuse the module if it writes to a weight or a buffer, since no noise would cover what it wrote."""
-    lazy = {name for name, tensor in _stored(module).items() if nn.parameter.is_lazy(tensor)}
-    before = {name: tensor.detach().clone() for name, tensor in _stored(module).items() if name not in lazy}
+def read_only(module: nn.Module, watched: Watched = (*TRAINED, *FROZEN)) -> Iterator[None]:
+    """Refuse the module if it writes to a weight or a buffer, since no noise would cover what it wrote.
+
+    Copying the frozen weights can cost more than a step, so a trainer watches those once, around all of its steps.
+    """
+    lazy = {name for name, tensor in _stored(module, watched).items() if nn.parameter.is_lazy(tensor)}
+    before = {name: tensor.detach().clone() for name, tensor in _stored(module, watched).items() if name not in lazy}
     yield
-    for name, tensor in _stored(module).items():
+    for name, tensor in _stored(module, watched).items():
         if name not in lazy and not (name in before and torch.equal(tensor, before[name])):
             raise InputError(
                 f"DP-SGD cannot train this module: its '{name}' records the data unprotected. "
@@ -54,14 +65,15 @@ class RecordGradients:
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
-        self.parameters = {name: value for name, value in module.named_parameters() if value.requires_grad}
+        self.parameters = trained_parameters(module)
+        self._unrolled = unrolled_layers(module)
         self._vectorizes = True
 
     def __call__(self, inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> list[torch.Tensor]:
         """For each of `parameters`, its gradients [record, ...]."""
         if not len(inputs):  # many modules cannot take an empty batch
             return [parameter.new_zeros(0, *parameter.shape) for parameter in self.parameters.values()]
-        with read_only(self._module), torch.enable_grad():
+        with read_only(self._module, TRAINED), torch.enable_grad():
             gradients = self._side_by_side(inputs, targets, loss) if self._vectorizes else None
             if gradients is None:
                 self._vectorizes = False
@@ -88,6 +100,8 @@ class RecordGradients:
         weights = [parameter.detach() for parameter in self.parameters.values()]
         # vmap refuses branches on the data, and some layers. A fault of the module's own recurs in `_in_turn`.
         with suppress(Exception), _forgetting(self._module), warnings.catch_warnings(action="ignore"):
+            for layer, forward in self._unrolled.items():
+                vars(layer)["forward"] = forward
             gradients, losses = differentiate(weights, inputs, targets)
             if not losses.requires_grad:  # if it does, a weight was reached by another way, such as a plain list
                 return gradients

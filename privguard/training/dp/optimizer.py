@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 
 import numpy as np
 import torch
 from opacus.optimizers import DPOptimizer
 from torch import nn
 
-from privguard.training.dp.gradients import Loss, RecordGradients
+from privguard.training.dp.gradients import FROZEN, Loss, RecordGradients, read_only
 from privguard.training.job import Job
+from privguard.training.modules import trained_parameters
 from privguard.training.optimizers import make_optimizer
+from privguard.training.pieces import pieces, working_size
 from privguard.training.recipe import PrivacyPlan, Recipe
 
 PrivateStep = Callable[[torch.Tensor, torch.Tensor, Loss], None]
 """Takes a batch's inputs and targets, and the loss of one record. An empty batch is still a noisy step."""
 
 _PER_RECORD_VALUES = 2**24  # per-record gradient entries held at once
+_INPUT_VALUES = 2**21
 
 
 class _UnseededOptimizer(DPOptimizer):
@@ -30,16 +34,17 @@ class _UnseededOptimizer(DPOptimizer):
             parameter.grad = (summed + torch.as_tensor(noise).to(summed)).view_as(parameter)
 
 
-def _records_at_once(module: nn.Module) -> int:
-    """How much of a batch to differentiate at a time, since each record holds a copy of the gradient."""
-    return int(np.clip(_PER_RECORD_VALUES // sum(p.numel() for p in module.parameters()), 1, 256))
+def records_at_once(module: nn.Module, inputs: torch.Tensor) -> int:
+    """How much of a batch to differentiate at a time. Each record holds a gradient of the weights that are trained."""
+    trained = sum(parameter.numel() for parameter in trained_parameters(module).values())
+    return int(np.clip(min(_PER_RECORD_VALUES // trained, _INPUT_VALUES // working_size(inputs)), 1, 256))
 
 
 @contextmanager
 def private_steps(module: nn.Module, recipe: Recipe, plan: PrivacyPlan, job: Job) -> Iterator[PrivateStep]:
     """The function that takes one step of DP-SGD. The module is left plain afterwards."""
     differentiate = RecordGradients(module)
-    at_once = _records_at_once(module)
+    rates = map(recipe.lr_at, count())
     optimizer = (_UnseededOptimizer if job.seed is None else DPOptimizer)(
         make_optimizer(module.parameters(), recipe),
         noise_multiplier=plan.noise_multiplier,
@@ -49,9 +54,10 @@ def private_steps(module: nn.Module, recipe: Recipe, plan: PrivacyPlan, job: Job
     )
 
     def step(inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> None:
-        parts = list(zip(inputs.split(at_once), targets.split(at_once), strict=True))
-        for index, (part, wanted) in enumerate(parts):
-            gradients = differentiate(part, wanted, loss)
+        optimizer.param_groups[0]["lr"] = next(rates)
+        parts = list(pieces(inputs, records_at_once(module, inputs)))
+        for index, (places, part) in enumerate(parts):
+            gradients = differentiate(part, targets[places], loss)
             for parameter, rows in zip(optimizer.params, gradients, strict=True):
                 parameter.grad_sample = rows.detach()  # Opacus marks each tensor, and two parameters may share one
             optimizer.signal_skip_step(index < len(parts) - 1)
@@ -59,7 +65,8 @@ def private_steps(module: nn.Module, recipe: Recipe, plan: PrivacyPlan, job: Job
             optimizer.zero_grad(set_to_none=True)
 
     try:
-        yield step
+        with read_only(module, FROZEN):
+            yield step
     finally:
         optimizer.zero_grad(set_to_none=True)
         for parameter in optimizer.params:

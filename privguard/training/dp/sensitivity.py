@@ -13,7 +13,7 @@ from torch import nn
 
 from privguard.errors import InputError, blame
 from privguard.training.dp.gradients import RecordGradients, read_only
-from privguard.training.modules import dropout_layers, seeded
+from privguard.training.modules import dropout_layers, has_public_statistics, hold_statistics, seeded
 
 _SEARCHED_RECORDS = 256  # for some that differ
 _LEAST_BATCH = 5
@@ -51,10 +51,11 @@ def check_private(module: nn.Module, inputs: torch.Tensor) -> None:
 
 def _check_layers(module: nn.Module) -> None:
     for name, layer in module.named_modules():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm) or getattr(layer, "track_running_stats", False):
+        pools = isinstance(layer, nn.modules.batchnorm._BatchNorm) or getattr(layer, "track_running_stats", False)
+        if pools and not has_public_statistics(layer):
             raise InputError(
-                f"DP-SGD cannot train {_describe(module, name)}: even frozen, it mixes records or "
-                "stores their raw statistics. Use GroupNorm or LayerNorm."
+                f"DP-SGD cannot train {_describe(module, name)}: it mixes records or stores their raw statistics. "
+                "Use GroupNorm or LayerNorm, or freeze it with the statistics of a public model."
             )
         if getattr(layer, "max_norm", None):
             raise InputError(
@@ -110,7 +111,8 @@ def _layer_outputs(module: nn.Module, batch: torch.Tensor) -> dict[str, torch.Te
 
     with seeded(0, batch.device), torch.no_grad(), read_only(module):
         module.eval()(batch.clone())
-        module.train()(batch.clone())
+        hold_statistics(module.train())
+        module(batch.clone())
         hooks = [layer.register_forward_hook(keep) for layer in names]
         module(batch.clone())
     for hook in hooks:
@@ -125,7 +127,7 @@ def _gradients(module: nn.Module, batch: torch.Tensor) -> dict[str, torch.Tensor
         return (outputs * (torch.arange(outputs.shape[1], device=batch.device) + phase).cos()).sum()
 
     differentiate = RecordGradients(module)
-    with seeded(0, batch.device):
+    with seeded(0, batch.device), read_only(module):
         gradients = differentiate(batch, torch.arange(len(batch), device=batch.device), loss)
     return {name: rows[_SHARED].clone() for name, rows in zip(differentiate.parameters, gradients, strict=True)}
 

@@ -43,6 +43,9 @@ class Cache:
     def has(self, key: str, name: str) -> bool:
         return (self.folder / f"{key}.{name}.npz").exists()
 
+    def names(self, key: str) -> list[str]:
+        return sorted(file.name.split(".")[1] for file in self.folder.glob(f"{key}.*.npz"))
+
     def get(self, key: str, name: str) -> dict[str, np.ndarray] | None:
         """None if the entry is missing or damaged."""
         try:

@@ -1,0 +1,1 @@
+"""Models that start from public weights, named as `hf:NAME` or `timm:NAME`."""

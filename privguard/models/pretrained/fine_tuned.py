@@ -1,0 +1,228 @@
+"""A classifier that the user fine-tuned: a folder from `save_pretrained`, or a PEFT adapter."""
+
+import json
+import math
+from collections.abc import Collection
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from privguard.data.names import listed
+from privguard.errors import InputError, blame
+from privguard.extras import require
+from privguard.models.pretrained.backbone import Backbone
+from privguard.models.pretrained.hub import CONFIG, Checkpoint
+from privguard.models.pretrained.huggingface import (
+    Transformer,
+    read_config,
+    read_tokenizer,
+    read_transform,
+    read_weights,
+    reads_images,
+)
+from privguard.report.schema import Check, Origin
+from privguard.settings.run import Tune
+
+_ADAPTER = "adapter_config.json"
+_MOST_DRIFT = 0.5  # of the public weights' norm. Fine-tuning moves them by hundredths, and another start by over 1.
+_MODEL_FILES = ["*config.json", "model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*", "README.md", ".git*"]
+_MODEL_FILES += ["tokenizer*", "vocab.*", "merges.txt", "*tokens*.json", "*.model", "chat_template.*"]
+_MODEL_FILES += ["training_args.bin", "trainer_state.json", "*_results.json", ".cache"]
+
+
+def is_fine_tuned(path: Path) -> bool:
+    return (path / CONFIG).is_file() or (path / _ADAPTER).is_file()
+
+
+@dataclass(frozen=True, eq=False)
+class FineTuned:
+    """The weights of `backbone.network` that require a gradient are those that were trained."""
+
+    backbone: Backbone  # the whole classifier, with the checkpoint that it started from
+    start: "Start"
+    tune: Tune
+    fault: str | None  # why it is not what tuning the public model makes
+    beside: str | None  # what else its folder holds
+    holds_statistics: bool = True
+
+    @property
+    def origin(self) -> Origin:
+        return self.backbone.origin(self.tune)
+
+    @property
+    def labels(self) -> list[Any]:
+        """Of its outputs, or their numbers where it has no names for them."""
+        names = [name for _, name in sorted(self.start.public.config.id2label.items())]
+        return list(range(len(names))) if names == [f"LABEL_{at}" for at in range(len(names))] else names
+
+    def check(self) -> Check:
+        usual = f"It starts from {self.origin.name}, and the references train the same weights of that as it did."
+        return Check(name="public weights", passed=not self.fault, detail=self.fault or usual)
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """The classifier before it met any private record. It is made from the public files alone."""
+
+    public: Any
+    drawn: Collection[str]  # the weights that those files lack
+    trained: Collection[str] = ()
+    adapter: Any = None  # PEFT's configuration
+
+    def model(self) -> Any:
+        model = deepcopy(self.public)
+        for name, weight in model.named_parameters():
+            weight.requires_grad_(name in self.trained)
+            if name in self.drawn and weight.ndim > 1:
+                nn.init.normal_(weight, std=getattr(model.config, "initializer_range", 0.02))
+        return require("peft", "An adapter").get_peft_model(model, deepcopy(self.adapter)) if self.adapter else model
+
+    def describe(self) -> str:
+        """All that the folder decides of it."""
+        adapter = self.adapter.to_dict() if self.adapter else {}
+        return json.dumps([self.public.config.to_dict(), adapter], sort_keys=True, default=_in_order)
+
+
+def _in_order(value: Any) -> Any:
+    return sorted(value) if isinstance(value, set) else str(value)
+
+
+def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int | None) -> FineTuned:
+    """`model` is the user's `hf:NAME` for the public model. An adapter names one itself."""
+    require("transformers", "A fine-tuned folder")
+    adapter = _adapter_config(folder) if (folder / _ADAPTER).is_file() else None
+    if model is None and adapter and adapter.base_model_name_or_path:
+        model = f"hf:{adapter.base_model_name_or_path}"
+    if not (isinstance(model, str) and model.lower().startswith("hf:")):
+        raise InputError("The references must start from the public model that this one did. Name it: --model hf:NAME.")
+    base = Checkpoint.find("hf", model[len("hf:") :], adapter.revision if adapter else None)
+    own = replace(base, source=str(folder), folder=folder, is_local=True)
+    config = read_config(base if adapter else own)
+    if getattr(config, "problem_type", None) == "multi_label_classification":
+        raise InputError(f"{folder} gives several labels to a record, and privguard audits models that give one.")
+    tokenizer = transform = None
+    if reads_images(config):
+        transform = read_transform(own if (folder / "preprocessor_config.json").is_file() else base)
+    else:
+        tokenizer = read_tokenizer(own if (folder / "tokenizer_config.json").is_file() else base, config, max_tokens)
+        if getattr(config, "pad_token_id", None) is None:  # a decoder finds the end of a text by it
+            config.pad_token_id = tokenizer.own.pad_token_id or tokenizer.own.eos_token_id
+    wrap = partial(Transformer, transform=transform)
+    backbone = Backbone(base, nn.Identity(), tokenizer, transform.framing if transform else None)
+    if adapter:
+        trained, start = _open_adapter(folder, base, config, adapter)
+        found = FineTuned(backbone, start, "lora", _other_base(adapter, base), _beside(folder))
+    else:
+        trained, found = _open_whole(own, backbone, config, tune)
+    return replace(found, backbone=replace(backbone, network=wrap(trained.eval())))
+
+
+def _kind(config: Any) -> str:
+    return "AutoModelForImageClassification" if reads_images(config) else "AutoModelForSequenceClassification"
+
+
+def _start(base: Checkpoint, config: Any) -> Start:
+    if read_config(base).model_type != config.model_type:
+        raise InputError(
+            f"The model is a {config.model_type}, and {base.name} is not. Name the one that it started from."
+        )
+    public, drawn = read_weights(base, _kind(config), config=deepcopy(config), ignore_mismatched_sizes=True)
+    if lacking := [name for name in sorted(drawn) if _in_backbone(public, name)]:
+        raise InputError(
+            f"{base.name} has no weights that fit {listed(lacking, 3)}. Name the model that this one started from."
+        )
+    return Start(public, drawn)
+
+
+def _in_backbone(model: Any, name: str) -> bool:
+    return name.startswith(f"{model.base_model_prefix}.") and ".pooler." not in name
+
+
+def _open_whole(own: Checkpoint, backbone: Backbone, config: Any, tune: Tune | None) -> tuple[Any, FineTuned]:
+    trained, lacking = read_weights(own, _kind(config), config=deepcopy(config))
+    if lacking:
+        raise InputError(
+            f"{own.source} has no weights for {listed(sorted(lacking), 3)}, so it is not a whole classifier. Save a "
+            "model for sequence or image classification, or give its outputs as --predictions."
+        )
+    start = _start(backbone.checkpoint, config)
+    ours, public = trained.state_dict(), start.public.state_dict()
+    changed = [name for name in ours if name in start.drawn or not _is_same(ours[name], public[name])]
+    weights = dict(trained.named_parameters())
+    if all(_in_backbone(trained, name) for name in changed):
+        raise InputError(
+            f"{backbone.checkpoint.name} has the target's own trained weights, so every reference would already know "
+            "the members. Name the public model that it started from."
+        )
+    for name, weight in weights.items():
+        weight.requires_grad_(name in changed)
+    moved = [name for name in changed if name in weights and _in_backbone(trained, name)]
+    drift = _drift([(ours[name], public[name]) for name in weights if _in_backbone(trained, name)])
+    fault = None
+    if moved and tune in ("head", "lora"):
+        fault = (
+            f"--tune {tune} keeps the backbone frozen, and {len(moved):,} of its weights differ from the public ones, "
+            f"such as {moved[0]}. Leave --tune out, name the right --model, or audit the adapter before it is merged."
+        )
+    if drift > _MOST_DRIFT:
+        fault = f"Its weights are far from those of {backbone.checkpoint.name}. Name the model that it started from."
+    start = replace(start, trained=frozenset(changed))
+    holds_statistics = all(name in weights for name in changed)
+    return trained, FineTuned(backbone, start, "all" if moved else "head", fault, _beside(own.folder), holds_statistics)
+
+
+def _is_same(stored: torch.Tensor, public: torch.Tensor) -> bool:
+    """A model may have been saved in half precision."""
+    return any(torch.equal(stored, public.to(kind).to(stored)) for kind in (stored.dtype, torch.half, torch.bfloat16))
+
+
+def _drift(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> float:
+    """The median over the matrices, of how far each moved for its size."""
+    moves = [(ours - public).norm() / public.norm() for ours, public in pairs if ours.ndim > 1 and public.any()]
+    return float(torch.stack(moves).median()) if moves else math.inf
+
+
+def _adapter_config(folder: Path) -> Any:
+    with blame(f"Cannot read {folder / _ADAPTER}"):
+        stored = json.loads((folder / _ADAPTER).read_bytes())
+        if stored.get("peft_type") != "LORA" or stored.get("megatron_config"):  # the latter imports a module by name
+            raise InputError(f"{folder} is not a plain LoRA adapter. Merge it, and audit the whole model.")
+        config = require("peft", "An adapter").LoraConfig.from_pretrained(str(folder))
+    config.inference_mode = False
+    return config
+
+
+def _open_adapter(folder: Path, base: Checkpoint, config: Any, adapter: Any) -> tuple[Any, Start]:
+    peft = require("peft", "An adapter")
+    with blame(f"Cannot open the adapter in {folder}"):
+        stored = peft.load_peft_weights(str(folder), device="cpu")
+        heads = [weight for name, weight in stored.items() if ".lora_" not in name and weight.ndim == 2]
+        config.num_labels = min(map(len, heads), default=config.num_labels)
+        start = replace(_start(base, config), adapter=adapter)
+        if lacking := [name for name in sorted(start.drawn) if not any(key.endswith(f".{name}") for key in stored)]:
+            raise InputError(
+                f"Neither the adapter nor {base.name} has weights for {listed(lacking, 3)}, so the model that was "
+                "trained cannot be put together. Train it with task_type='SEQ_CLS', or list those in modules_to_save."
+            )
+        trained = start.model()
+        if unused := peft.set_peft_model_state_dict(trained, stored).unexpected_keys:
+            raise InputError(f"{base.name} has no place for the adapter's {listed(unused, 3)}. Name the right --model.")
+    return trained, start
+
+
+def _other_base(adapter: Any, base: Checkpoint) -> str | None:
+    """A name on the hub may have gained its owner since, and a folder may have moved."""
+    named = Path(adapter.base_model_name_or_path or base.source).name
+    if base.is_local or named in (Path(base.source).name, base.revision):
+        return None
+    return f"The adapter was trained on {named}, and --model is {base.name}. Name the model that it was trained on."
+
+
+def _beside(folder: Path) -> str | None:
+    others = [path.name for path in sorted(folder.iterdir()) if not any(map(path.match, _MODEL_FILES))]
+    return f"the folder holds more than the model: {listed(others, 3)}. Ship the model alone" if others else None

@@ -1,0 +1,148 @@
+"""Text and image models of the transformers library."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from privguard.data.images import Framing
+from privguard.data.names import listed
+from privguard.data.texts import PADDING
+from privguard.errors import InputError, blame
+from privguard.extras import require
+from privguard.models.pretrained.backbone import Backbone, ImageTransform, Tokenizer
+from privguard.models.pretrained.hub import CONFIG, Checkpoint
+
+_USUAL_TOKENS = 512  # for a model that states no limit
+_BICUBIC = 3  # Pillow's number for it
+
+
+class Transformer(nn.Module):
+    """Gives a classifier's logits, and any other model's features. With no `transform` it takes token ids."""
+
+    gives_logits = True
+
+    def __init__(self, model: Any, transform: ImageTransform | None) -> None:
+        super().__init__()
+        self.transform = transform
+        self.model = model
+
+    def keywords(self, records: torch.Tensor) -> dict[str, torch.Tensor]:
+        if self.transform:
+            return {"pixel_values": self.transform(records)}
+        records = records[:, : getattr(self.model.config, "max_position_embeddings", None)]
+        is_token = records != PADDING
+        pad = getattr(self.model.config, "pad_token_id", None) or 0
+        return {"input_ids": records.where(is_token, pad), "attention_mask": is_token.long()}
+
+    def forward(self, records: torch.Tensor) -> torch.Tensor:
+        keywords = self.keywords(records)
+        output = self.model(**keywords)
+        if "logits" in output:
+            return output.logits
+        if self.transform:
+            return output.pooler_output.flatten(1) if "pooler_output" in output else output.last_hidden_state[:, 0]
+        mask = keywords["attention_mask"][..., None]
+        return (output.last_hidden_state * mask).sum(dim=1) / mask.sum(dim=1).clamp(min=1)
+
+
+@contextmanager
+def quiet_library(name: str) -> Iterator[ModuleType]:
+    """transformers, without its bars and its reports on unused weights."""
+    transformers = require("transformers", name)
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        with blame(f"Cannot load {name}"):
+            yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def read_config(checkpoint: Checkpoint) -> Any:
+    with quiet_library(checkpoint.name) as transformers:
+        stored = json.loads((checkpoint.folder / CONFIG).read_bytes())
+        if any(name.startswith("AutoModel") for name in stored.get("auto_map", ())):
+            raise InputError(
+                f"{checkpoint.name} needs code from its own repository, and privguard runs none. Choose another "
+                "model or, if you trust this one, load it in a factory of your own: --model file.py:factory."
+            )
+        if "pretrained_cfg" in stored:
+            raise InputError(f"{checkpoint.name} is one of timm's models. Name it with timm: in place of hf:.")
+        return transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+
+
+def reads_images(config: Any) -> bool:
+    return not hasattr(config, "vocab_size")
+
+
+def read_weights(checkpoint: Checkpoint, kind: str, **options: Any) -> tuple[Any, set[str]]:
+    """The model as the Auto class `kind` builds it, and the names of its weights that the files do not give."""
+    with quiet_library(checkpoint.name) as transformers:
+        model, loading = getattr(transformers, kind).from_pretrained(
+            checkpoint.source,
+            **checkpoint.pinned,
+            trust_remote_code=False,
+            dtype=torch.float32,
+            attn_implementation="eager",  # the others branch on the data, which keeps DP-SGD from batching records
+            output_loading_info=True,
+            **options,
+        )
+    return model.eval(), {*loading["missing_keys"], *(entry[0] for entry in loading["mismatched_keys"])}
+
+
+def read_tokenizer(checkpoint: Checkpoint, config: Any, max_tokens: int | None) -> Tokenizer:
+    with quiet_library(checkpoint.name) as transformers:
+        own = transformers.AutoTokenizer.from_pretrained(
+            checkpoint.source, **checkpoint.pinned, trust_remote_code=False
+        )
+    if len(own) <= len(own.all_special_ids):  # with no files it makes an empty one, to which all texts are alike
+        raise InputError(f"{checkpoint.name} has no tokenizer. Save it there: tokenizer.save_pretrained(FOLDER).")
+    limit = min(own.model_max_length, getattr(config, "max_position_embeddings", _USUAL_TOKENS))
+    if max_tokens and max_tokens > limit:
+        raise InputError(f"--max-tokens is {max_tokens:,}, and {checkpoint.name} reads at most {limit:,}.")
+    return Tokenizer(own, max_tokens or limit)
+
+
+def read_transform(checkpoint: Checkpoint) -> ImageTransform:
+    with quiet_library(checkpoint.name) as transformers:
+        own = transformers.AutoImageProcessor.from_pretrained(
+            checkpoint.source, **checkpoint.pinned, trust_remote_code=False
+        )
+        shortest = own.size.get("shortest_edge")
+        resized = side = shortest or own.size.get("height")
+        if getattr(own, "do_center_crop", False):
+            side = own.crop_size.get("height")
+        elif getattr(own, "crop_pct", None):
+            resized = int(side / own.crop_pct)
+        mean, std = (own.image_mean, own.image_std) if own.do_normalize else ([0] * 3, [1] * 3)
+        mode = "bicubic" if own.resample == _BICUBIC else "bilinear"
+        transform = ImageTransform(Framing(resized, keeps_shape=bool(shortest)), side, mode, mean, std)
+        transform.check_against(lambda picture: own(picture, return_tensors="pt")["pixel_values"][0], checkpoint.name)
+    return transform
+
+
+def load(source: str, revision: str | None, max_tokens: int | None) -> Backbone:
+    require("transformers", f"hf:{source}")
+    checkpoint = Checkpoint.find("hf", source, revision)
+    config = read_config(checkpoint)
+    model, missing = read_weights(checkpoint, "AutoModel")
+    if getattr(config, "is_encoder_decoder", False):
+        model = model.get_encoder()
+    pooler = getattr(model, "pooler", None)
+    if pooler is not None and list(pooler.parameters()):  # it belongs to another task, and many files lack it
+        model.pooler = None
+    if lacking := sorted(missing & dict(model.named_parameters()).keys()):
+        raise InputError(f"The files of {checkpoint.name} lack some of its weights: {listed(lacking, 3)}.")
+    if reads_images(config):
+        transform = read_transform(checkpoint)
+        return Backbone(checkpoint, Transformer(model, transform), framing=transform.framing)
+    return Backbone(checkpoint, Transformer(model, None), read_tokenizer(checkpoint, config, max_tokens))

@@ -1,0 +1,95 @@
+"""Learners that train a part of a pretrained model, and keep only that part."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from privguard.errors import InputError, blame
+from privguard.models.base import Learner, Predictor
+from privguard.models.contents import contents
+from privguard.models.networks import NetworkLearner, NetworkPredictor
+from privguard.queries import Arrays
+from privguard.report.versions import versions
+from privguard.tasks import Task
+from privguard.training.job import Corpus, Job
+from privguard.training.modules import trained_parameters
+from privguard.training.recipe import Recipe
+
+_MOST_KEPT_WEIGHTS = 2_000_000
+_HEAD_SWEEP = [
+    "dp-sgd:epsilon=1,3,8",
+    "output-noise:scale=0.3",
+    "weight-decay:strength=0.001",
+    "dropout:rate=0.5",
+    "early-stopping",
+]
+_TUNED_SWEEP = ["dp-sgd:epsilon=1,8", "output-noise:scale=0.3"]
+
+
+@dataclass(frozen=True, eq=False)
+class TunedPredictor(NetworkPredictor):
+    def contents(self) -> Iterator[tuple[str, Any]]:
+        """The rest is public."""
+        return contents(trained_parameters(self.model))
+
+
+@dataclass(frozen=True, eq=False)
+class TunedLearner(NetworkLearner):
+    """Its modules hold the backbone, or only a head if the backbone has already made the inputs."""
+
+    holds_statistics: bool = True  # of BatchNorm
+
+    @classmethod
+    def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
+        """`trained` is what `write` stored."""
+        assert isinstance(fresh, cls)
+        return fresh, _with_trained(fresh.make(), trained, fresh.name)
+
+    def write(self, model: Any) -> bytes:
+        trained = trained_parameters(model)
+        return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in trained.items()})
+
+    def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
+        return TunedPredictor(super().predictor(model, task, columns).model, task)
+
+    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
+        assert self.origin
+        usual: dict[str, Any] = {"epochs": 40, "batch_size": 128 if size < 20_000 else 512, "lr": 1e-2}
+        if self.origin.tune == "lora":
+            usual = {"epochs": 10 if size < 5000 else 5, "batch_size": 16 if size < 5000 else 32, "lr": 2e-3}
+        if self.origin.tune == "all":
+            usual = {"epochs": 3, "batch_size": 16, "lr": 5e-5}
+        if self.origin.tune != "head":
+            usual |= {"optimizer": "adamw", "schedule": "linear"}
+        given = {name: value for name, value in chosen.items() if value is not None}
+        return Recipe(size=size, tune=self.origin.tune, holds_statistics=self.holds_statistics, **usual | given)
+
+    def sweep(self) -> list[str]:
+        return _HEAD_SWEEP if self.origin and self.origin.tune == "head" else _TUNED_SWEEP
+
+    def identity(self, corpus: Corpus) -> tuple[Any, ...]:
+        """`source` says whatever else makes its modules differ from another learner's."""
+        shapes = {name: tuple(weight.shape) for name, weight in trained_parameters(self.sample).items()}
+        return repr(self.origin), self.source, shapes, versions()
+
+    def weights(self, predictor: Predictor) -> Arrays | None:
+        trained = trained_parameters(predictor.model)
+        if self.train_fn or not self.holds_statistics or sum(map(torch.numel, trained.values())) > _MOST_KEPT_WEIGHTS:
+            return None
+        return {name: value.detach().cpu().numpy() for name, value in trained.items()}
+
+    def rebuild(self, corpus: Corpus, recipe: Recipe, job: Job, weights: Arrays) -> Predictor:
+        trained = {name: torch.from_numpy(value) for name, value in weights.items()}
+        return self.predictor(_with_trained(self.build(recipe, job, corpus.device), trained, self.name), corpus.task)
+
+
+def _with_trained(module: torch.nn.Module, trained: Mapping[str, torch.Tensor], name: str) -> torch.nn.Module:
+    if trained.keys() != trained_parameters(module).keys():
+        raise InputError(f"These are not the weights that tuning {name} trains. Use the libraries that wrote them.")
+    with blame(f"The weights do not fit {name}"):
+        module.load_state_dict(trained, strict=False)
+    return module.eval()

@@ -1,0 +1,62 @@
+"""References for a fine-tuned classifier. They start from the public weights, and never from the target's."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from privguard.data import Dataset, Features
+from privguard.data.intake import Intake
+from privguard.models.base import Learner
+from privguard.models.pretrained.features import Extraction
+from privguard.models.pretrained.fine_tuned import FineTuned, Start
+from privguard.models.pretrained.head_alone import FirstState, HeadAlone, can_be_parted
+from privguard.models.pretrained.huggingface import Transformer
+from privguard.models.pretrained.learners import TunedLearner
+from privguard.models.pretrained.tuning import backbone_intake
+from privguard.training.modules import seeded
+
+_TRIED_TEXTS = 16
+
+
+def references_of(tuned: FineTuned, dataset: Dataset, extraction: Extraction) -> tuple[Intake, Learner, nn.Module]:
+    """How the records reach the models, the references' learner, and the target as it takes those inputs."""
+    backbone = tuned.backbone
+    target: Any = backbone.network
+    intake = backbone_intake(backbone, dataset)
+    make = partial(_whole, tuned.start, target.transform)
+    tried = intake.dataset.take(np.arange(min(_TRIED_TEXTS, len(dataset))))
+    if tuned.tune == "head" and intake.text and can_be_parted(target, torch.from_numpy(intake.inputs(tried))):
+        first_state = FirstState(target.model, None)  # equal to the public one, but for its precision
+        identity = f"first state of {backbone.checkpoint.revision} {tuned.start.describe()}"
+
+        def states(texts: Features) -> np.ndarray:
+            return extraction.features(first_state, identity, backbone.prepare(texts))
+
+        intake, make, target = replace(intake, front=states), partial(_head, tuned.start), HeadAlone(target.model)
+    with seeded(0, torch.device("cpu")):
+        sample = make()
+    name = tuned.origin.name
+    # A public checkpoint that has a head of its own may be an earlier stage of this very model.
+    is_suspect = backbone.checkpoint.is_local or not tuned.start.drawn
+    learner = TunedLearner(
+        name,
+        make,
+        sample,
+        source=tuned.start.describe(),
+        inherited=(name,) if is_suspect else (),
+        origin=tuned.origin,
+        holds_statistics=tuned.holds_statistics,
+    )
+    return intake, learner, target
+
+
+def _whole(start: Start, transform: Any) -> nn.Module:
+    return Transformer(start.model(), transform)
+
+
+def _head(start: Start) -> nn.Module:
+    return HeadAlone(start.model())
