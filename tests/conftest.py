@@ -63,6 +63,21 @@ def people():
 
 
 @pytest.fixture(scope="session")
+def messages():
+    """Makes a table of texts. Each has a few words of its topic among others, and some labels are wrong."""
+
+    def messages(rows, seed=0):
+        rng = np.random.default_rng(seed)
+        topic = rng.integers(3, size=rows)
+        words = [[*rng.integers(8 * at, 8 * at + 8, 3), *rng.integers(24, 200, rng.integers(3, 9))] for at in topic]
+        texts = [" ".join(f"w{word}" for word in rng.permutation(text)) for text in words]
+        labels = np.where(rng.random(rows) < 0.15, rng.integers(3, size=rows), topic)
+        return pd.DataFrame({"message": texts, "topic": np.array(["bills", "cards", "loans"])[labels]})
+
+    return messages
+
+
+@pytest.fixture(scope="session")
 def digits_folder(tmp_path_factory):
     """One real sweep, with the default model and recipe."""
     folder = tmp_path_factory.mktemp("digits") / "report"

@@ -98,14 +98,14 @@ def _deal(target: Target, settings: AuditSettings) -> Game:
 
 def _reference_recipe(target: Target, game: Game, settings: AuditSettings, yardstick: Yardstick) -> Recipe:
     size = round(reference_share(target.member) * (~game.validation).sum())
-    if target.bundle is None:
-        return target.recipe(settings, yardstick).but(size=size)
-    # With fewer records, the same batch size, steps and noise make the likest model. It claims no guarantee.
-    recipe = target.bundle.manifest.recipe
-    plan = recipe.privacy
-    if plan:
-        plan = plan.model_copy(update={"sample_rate": min(1.0, plan.sample_rate * recipe.size / size)})
-    return recipe.but(size=size, privacy=plan)
+    recipe = target.bundle.manifest.recipe if target.bundle else target.recipe(settings, yardstick)
+    if plan := recipe.privacy:
+        # With fewer records, the same batch size, steps and noise make the likest model. It claims no guarantee.
+        rate = min(1.0, plan.sample_rate * recipe.size / size)
+        return recipe.but(size=size, privacy=plan.model_copy(update={"sample_rate": rate}))
+    if recipe.tune:  # fine-tuning is short, so a model that took fewer steps would be far less sure
+        return recipe.but(size=size, batch_size=max(round(recipe.batch_size * size / recipe.size), 1))
+    return recipe.but(size=size)
 
 
 def _train_references(

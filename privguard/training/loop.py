@@ -17,6 +17,7 @@ from privguard.training.job import Advance, Corpus, Job
 from privguard.training.modules import draws_randomness, hold_statistics, output_kind, seeded, trained_parameters
 from privguard.training.optimizers import EarlyStopping, Optimizer
 from privguard.training.pieces import forward
+from privguard.training.precision import frozen_in, products_in
 from privguard.training.recipe import PrivacyPlan, Recipe
 
 Step = Callable[[torch.Tensor, int], None]
@@ -39,7 +40,9 @@ class _Objective:
         return flip_and_shift(inputs, self.shifts) if self.recipe.augment else inputs
 
     def backward(self, inputs: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> None:
-        scores = self.corpus.task.network_scores(forward(self.module, inputs), self.kind)
+        with products_in(self.recipe.bfloat16, inputs.device):
+            outputs = forward(self.module, inputs)
+        scores = self.corpus.task.network_scores(outputs.float(), self.kind)
         scores.backward(self.errors(scores.detach(), rows, scale, epoch))
 
     def errors(self, scores: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> torch.Tensor:
@@ -64,7 +67,7 @@ def _opacus(objective: _Objective, plan: PrivacyPlan, job: Job) -> Iterator[Step
 
     def loss(outputs: torch.Tensor, label: torch.Tensor, epoch: int) -> torch.Tensor:
         """It has the gradient of the recipe's loss, though not its value."""
-        scores = objective.corpus.task.network_scores(outputs, objective.kind)
+        scores = objective.corpus.task.network_scores(outputs.float(), objective.kind)
         return (scores * objective.loss.gradient(scores.detach(), label, 1, epoch)).sum()
 
     def step(rows: torch.Tensor, epoch: int) -> None:
@@ -112,8 +115,9 @@ def train_module(
             if recipe.privacy or recipe.holds_statistics:
                 hold_statistics(module)
             order = torch.as_tensor(np.concatenate([job.members[:0], *batches]), device=corpus.device)
-            for rows in order.split([len(batch) for batch in batches]) if batches else ():
-                step(rows, epoch)
+            with frozen_in(recipe.bfloat16, module):
+                for rows in order.split([len(batch) for batch in batches]) if batches else ():
+                    step(rows, epoch)
             advance(1 / recipe.epochs)
             if stopping and stopping.should_stop():
                 advance(1 - epoch / recipe.epochs)

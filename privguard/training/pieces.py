@@ -10,7 +10,7 @@ from torch import nn
 from privguard.data.texts import PADDING, is_padded
 
 _MOST_WASTE = 1.3  # a piece's tokens with their padding, over those without
-_LEAST_TOKENS = 192  # fewer leave the processor idle, so padding is then free
+_LEAST_TOKENS = 320  # fewer leave the processor idle, so padding is then free
 _MOST_TOKENS = 2048
 _ENLARGED_IMAGE = 3 * 224 * 224
 

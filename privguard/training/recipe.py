@@ -45,6 +45,7 @@ class Recipe(BaseModel):
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     schedule: Literal["constant", "linear"] = "constant"  # linear: up over a tenth of the steps, then down to zero
     tune: Tune | None = None  # what is trained of a pretrained model
+    bfloat16: bool = False  # for products in training; weights, DP's norms and noise, and answers stay in float32
     holds_statistics: bool = False  # BatchNorm keeps those that it came with, as it always does under DP-SGD
     momentum: float = 0.9  # of SGD
     weight_decay: float = 0.0

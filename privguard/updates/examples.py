@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from privguard.data import Categorical, Date, Encoder
+from privguard.data import Categorical, Date, Encoder, Text
 from privguard.rendering.plots.style import render, styled
 from privguard.report.text import printable
 

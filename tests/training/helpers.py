@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from privguard.defenses import parse_defenses
 from privguard.models import Blueprint
@@ -73,3 +74,19 @@ def assert_fast_path_agrees(source, spec, corpus):
         start = weights(model.build(recipe, job, corpus.device))
         assert (general - start).norm() > 0.02
         torch.testing.assert_close(weights(fast), general, atol=2e-4 if corpus.device.type == "cpu" else 5e-3, rtol=0)
+
+
+def assert_one_record_adds_its_clipped_gradient(model, corpus, batch, clip=0.01):
+    """The last record of the batch adds its own gradient, by plain autograd, clipped. No buffer learns anything."""
+    recipe = one_step(clip=clip)
+    model.rehearse(corpus, recipe)
+    jobs = [Job(np.arange(count), 0) for count in (batch - 1, batch)]
+    fitted = [predictor.model for predictor in model.fit_together(corpus, recipe, jobs, quiet)]
+    without, extended = map(weights, fitted)
+    assert (without - extended).norm() <= clip * 1.001
+
+    module = model.build(recipe, jobs[0], corpus.device).eval()
+    assert all(map(torch.equal, module.buffers(), fitted[1].buffers()))
+    functional.cross_entropy(module(corpus.x[batch - 1 : batch]), corpus.y[batch - 1 : batch]).backward()
+    gradient = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in module.parameters()])
+    torch.testing.assert_close(without - extended, clip * gradient / gradient.norm(), atol=clip / 1000, rtol=0)

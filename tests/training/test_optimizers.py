@@ -10,7 +10,9 @@ from privguard.training.optimizers import Optimizer, make_optimizer
 from tests.training.helpers import JOBS, PLAIN, learner_of, quiet
 
 
-@pytest.mark.parametrize("changes", [{}, {"optimizer": "sgd"}, {"optimizer": "sgd", "momentum": 0}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"optimizer": "adamw"}, {"optimizer": "sgd"}, {"optimizer": "sgd", "momentum": 0}]
+)
 def test_a_divided_step_is_torchs_step_on_the_divided_gradient(changes):
     recipe = PLAIN.but(weight_decay=0.1, **changes)
     ours, theirs = ([nn.Parameter(torch.linspace(-1, 2, size)) for size in (37, 3)] for _ in range(2))
@@ -23,6 +25,17 @@ def test_a_divided_step_is_torchs_step_on_the_divided_gradient(changes):
         optimizer.step(7)
         oracle.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_the_linear_schedule_rises_for_a_tenth_of_the_steps_and_then_falls_to_nothing():
+    weight = nn.Parameter(torch.zeros(1))
+    optimizer = Optimizer([weight], PLAIN.but(epochs=5, lr=1, optimizer="sgd", momentum=0, schedule="linear"))
+    places = [0.0]
+    for _ in range(20):
+        weight.grad = -torch.ones(1)
+        optimizer.step()
+        places.append(weight.item())
+    np.testing.assert_allclose(np.diff(places), [0.5, 1, *np.arange(18, 0, -1) / 18], atol=1e-5)
 
 
 def test_early_stopping_keeps_the_epoch_with_the_lowest_validation_loss(corpus):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +18,7 @@ from privguard.models.pretrained.backbone import Backbone, ImageTransform, Token
 from privguard.models.pretrained.hub import CONFIG, Checkpoint
 
 _USUAL_TOKENS = 512  # for a model that states no limit
+_IGNORED = -1e9  # added to the attention that padding would get
 _BICUBIC = 3  # Pillow's number for it
 
 
@@ -29,7 +30,20 @@ class Transformer(nn.Module):
     def __init__(self, model: Any, transform: ImageTransform | None) -> None:
         super().__init__()
         self.transform = transform
-        self.model = model
+        self.model = model.eval()
+        self._spreads_mask = False
+        if transform is None:
+            self._try_spreading_the_mask()
+
+    def _try_spreading_the_mask(self) -> None:
+        """The library branches on a plain mask's values, which keeps DP-SGD from taking records side by side."""
+        tokens = torch.tensor([[2, 3, 4, 5], [3, 2, PADDING, PADDING]], device=self.model.device)
+        agrees = False
+        with torch.no_grad(), suppress(Exception):
+            plain = self(tokens)
+            self._spreads_mask = True
+            agrees = torch.allclose(self(tokens), plain, rtol=0, atol=1e-6)
+        self._spreads_mask = agrees
 
     def keywords(self, records: torch.Tensor) -> dict[str, torch.Tensor]:
         if self.transform:
@@ -37,16 +51,18 @@ class Transformer(nn.Module):
         records = records[:, : getattr(self.model.config, "max_position_embeddings", None)]
         is_token = records != PADDING
         pad = getattr(self.model.config, "pad_token_id", None) or 0
-        return {"input_ids": records.where(is_token, pad), "attention_mask": is_token.long()}
+        mask = is_token.long()
+        if self._spreads_mask:
+            mask = torch.where(is_token, 0, _IGNORED)[:, None, None].expand(-1, 1, records.shape[1], -1)
+        return {"input_ids": records.where(is_token, pad), "attention_mask": mask}
 
     def forward(self, records: torch.Tensor) -> torch.Tensor:
-        keywords = self.keywords(records)
-        output = self.model(**keywords)
+        output = self.model(**self.keywords(records))
         if "logits" in output:
             return output.logits
         if self.transform:
             return output.pooler_output.flatten(1) if "pooler_output" in output else output.last_hidden_state[:, 0]
-        mask = keywords["attention_mask"][..., None]
+        mask = records[:, : output.last_hidden_state.shape[1], None] != PADDING
         return (output.last_hidden_state * mask).sum(dim=1) / mask.sum(dim=1).clamp(min=1)
 
 
@@ -92,7 +108,7 @@ def read_weights(checkpoint: Checkpoint, kind: str, **options: Any) -> tuple[Any
             **checkpoint.pinned,
             trust_remote_code=False,
             dtype=torch.float32,
-            attn_implementation="eager",  # the others branch on the data, which keeps DP-SGD from batching records
+            attn_implementation="eager",  # the fused kinds cannot take DP-SGD's records side by side
             output_loading_info=True,
             **options,
         )

@@ -17,6 +17,7 @@ from privguard.report.versions import versions
 from privguard.tasks import Task
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import trained_parameters
+from privguard.training.precision import has_bfloat16
 from privguard.training.recipe import Recipe
 
 _MOST_KEPT_WEIGHTS = 2_000_000
@@ -60,11 +61,11 @@ class TunedLearner(NetworkLearner):
         assert self.origin
         usual: dict[str, Any] = {"epochs": 40, "batch_size": 128 if size < 20_000 else 512, "lr": 1e-2}
         if self.origin.tune == "lora":
-            usual = {"epochs": 10 if size < 5000 else 5, "batch_size": 16 if size < 5000 else 32, "lr": 2e-3}
+            usual = {"epochs": 5, "batch_size": 16 if size < 5000 else 32, "lr": 2e-3}
         if self.origin.tune == "all":
             usual = {"epochs": 3, "batch_size": 16, "lr": 5e-5}
         if self.origin.tune != "head":
-            usual |= {"optimizer": "adamw", "schedule": "linear"}
+            usual |= {"optimizer": "adamw", "schedule": "linear", "bfloat16": has_bfloat16(corpus.device)}
         given = {name: value for name, value in chosen.items() if value is not None}
         return Recipe(size=size, tune=self.origin.tune, holds_statistics=self.holds_statistics, **usual | given)
 

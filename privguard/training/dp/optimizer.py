@@ -14,6 +14,7 @@ from privguard.training.job import Job
 from privguard.training.modules import trained_parameters
 from privguard.training.optimizers import make_optimizer
 from privguard.training.pieces import pieces, working_size
+from privguard.training.precision import products_in
 from privguard.training.recipe import PrivacyPlan, Recipe
 
 PrivateStep = Callable[[torch.Tensor, torch.Tensor, Loss], None]
@@ -57,7 +58,8 @@ def private_steps(module: nn.Module, recipe: Recipe, plan: PrivacyPlan, job: Job
         optimizer.param_groups[0]["lr"] = next(rates)
         parts = list(pieces(inputs, records_at_once(module, inputs)))
         for index, (places, part) in enumerate(parts):
-            gradients = differentiate(part, targets[places], loss)
+            with products_in(recipe.bfloat16, part.device):
+                gradients = differentiate(part, targets[places], loss)
             for parameter, rows in zip(optimizer.params, gradients, strict=True):
                 parameter.grad_sample = rows.detach()  # Opacus marks each tensor, and two parameters may share one
             optimizer.signal_skip_step(index < len(parts) - 1)

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional
+from torchvision.models.resnet import BasicBlock, ResNet
 
 from privguard.errors import InputError
+from privguard.training.dp.gradients import RecordGradients
+from privguard.training.dp.optimizer import records_at_once
 from privguard.training.dp.sensitivity import check_private
-from privguard.training.job import Corpus, Job
-from tests.training.helpers import classes, learner_of, one_step, quiet, weights
+from privguard.training.job import Corpus
+from tests.training.helpers import assert_one_record_adds_its_clipped_gradient, classes, learner_of, one_step
 
 TIME, WIDTH, CLASSES, VOCABULARY = 6, 4, 3, 11
 CLIP = 0.01
@@ -48,6 +50,13 @@ def keep_activations(self, x):
     return self.kept
 
 
+def with_statistics(module):
+    for name, buffer in module.named_buffers():
+        if "running" in name:
+            buffer.uniform_(0.5, 2)
+    return module
+
+
 # Each is given a linear layer that other blocks may have too.
 SOUND = {
     "per token": lambda linear: linear,
@@ -69,6 +78,10 @@ SOUND = {
     "recurrent": lambda _: Block(lambda self, x: self.a(x)[0], nn.LSTM(WIDTH, WIDTH, batch_first=True)),
     "convolution": lambda _: nn.Sequential(nn.Conv1d(TIME, TIME, 3, padding=1), nn.LeakyReLU(inplace=True)),
     "layer norm": lambda _: nn.LayerNorm(WIDTH),
+    "gated": lambda _: Block(lambda self, x: self.a(x)[0], nn.GRU(WIDTH, 2, 2, batch_first=True, bidirectional=True)),
+    "unused": lambda linear: Block(lambda self, x: self.a(x), linear, nn.Linear(2, 2)),
+    "frozen batch norm": lambda _: nn.BatchNorm1d(TIME).requires_grad_(False),
+    "pretrained batch norm": lambda _: with_statistics(nn.BatchNorm1d(TIME)),
 }
 
 
@@ -100,7 +113,10 @@ def remembering():
 # Each with what its refusal says, when it is layer 1.
 UNSOUND = {
     "batch norm": (lambda: nn.BatchNorm1d(TIME), "layer '1' .BatchNorm1d"),
-    "frozen batch norm": (lambda: nn.BatchNorm1d(TIME).requires_grad_(False), "even frozen"),
+    "batch norm with no statistics": (
+        lambda: nn.BatchNorm1d(TIME, track_running_stats=False).requires_grad_(False),
+        "layer '1' .BatchNorm1d.*GroupNorm",
+    ),
     "centred": (lambda: Block(lambda _, x: x - x.mean(dim=0)), "layer '1' .Block.*rest of its batch"),
     "centred in training": (lambda: Block(lambda self, x: x - x.mean(dim=0) if self.training else x), "layer '1'"),
     "summed down the batch": (lambda: Block(lambda _, x: x.cumsum(dim=0)), "layer '1'"),
@@ -127,19 +143,8 @@ def sequences(rng, tokens=False):
 
 
 def assert_clipped_per_record(factory, corpus):
-    """In a batch as long as the time axis, the last record adds its own gradient, by plain autograd, clipped."""
-    model = learner_of(factory, corpus.features.shape[1:], CLASSES)
-    recipe = one_step(clip=CLIP)
-    model.rehearse(corpus, recipe)
-    jobs = [Job(np.arange(count), 0) for count in (TIME - 1, TIME)]
-    without, extended = map(weights, model.fit_together(corpus, recipe, jobs, quiet))
-    assert (without - extended).norm() <= CLIP * 1.001
-
-    module = model.build(recipe, jobs[0], corpus.device)
-    loss = functional.cross_entropy(module(corpus.x[TIME - 1 : TIME]), corpus.y[TIME - 1 : TIME])
-    parts = torch.autograd.grad(loss, list(module.parameters()), materialize_grads=True)
-    gradient = torch.cat([part.flatten() for part in parts])
-    torch.testing.assert_close(without - extended, CLIP * gradient / gradient.norm(), atol=CLIP / 1000, rtol=0)
+    """The batch is as long as the time axis."""
+    assert_one_record_adds_its_clipped_gradient(learner_of(factory, corpus.features.shape[1:], CLASSES), corpus, TIME)
 
 
 @pytest.mark.parametrize("name", SOUND)
@@ -208,3 +213,35 @@ def test_dropout_and_lazy_layers_pass_and_the_module_is_left_as_it_was(name):
     nn.init.zeros_(module[-1].weight)
     check_private(module, sequences(np.random.default_rng(0)).x)
     assert not module[-1].weight.any()
+
+
+@pytest.mark.parametrize("norm", ["group", "frozen batch"])
+def test_torchvisions_resnet_is_clipped_per_record(norm):
+    def factory():
+        layer = (lambda channels: nn.GroupNorm(4, channels)) if norm == "group" else nn.BatchNorm2d
+        module = with_statistics(ResNet(BasicBlock, [1, 1, 1, 1], CLASSES, norm_layer=layer))
+        for frozen in (module.layer3, module.layer4, *([] if norm == "group" else [module.conv1, module.bn1])):
+            frozen.requires_grad_(False)
+        return module
+
+    images = np.random.default_rng(0).random((12, 3, 16, 16), np.float32)
+    corpus = Corpus(images, np.arange(12) % CLASSES, classes(CLASSES), np.arange(0), torch.device("cpu"))
+    assert_clipped_per_record(factory, corpus)
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_recurrent_layers_take_records_side_by_side_and_stay_in_the_module(kind, monkeypatch):
+    monkeypatch.delattr(RecordGradients, "_in_turn")
+    module = network([Block(lambda self, x: self.a(x)[0], kind(WIDTH, WIDTH, batch_first=True))])
+    x = sequences(np.random.default_rng(0)).x
+    gradients = RecordGradients(module)(x, x, lambda outputs, _: outputs.sum())
+    for rows, expected in zip(gradients, torch.autograd.grad(module(x[3:4]).sum(), module.parameters()), strict=True):
+        torch.testing.assert_close(rows[3], expected)
+    assert "forward" not in vars(module[1].a)
+
+
+def test_frozen_weights_cost_no_memory_for_each_record():
+    module = nn.Sequential(nn.Linear(8, 2**17), nn.Linear(2**17, 8), nn.Linear(8, 2))
+    assert records_at_once(module, torch.zeros(1, 8)) < 10
+    module[:2].requires_grad_(False)
+    assert records_at_once(module, torch.zeros(1, 8)) == 256

@@ -1,0 +1,112 @@
+"""The targets are trained by a plain loop over the libraries' own classes, as a user would."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import privguard
+from privguard.errors import InputError
+from privguard.experiment.target import open_target
+from privguard.progress import Progress
+from privguard.settings.audit import AuditSettings
+
+CLASSES = ["loans", "bills", "cards"]
+RECIPE = {"epochs": 12, "batch_size": 32, "lr": 0.01}
+
+
+@pytest.fixture(scope="module")
+def sides(messages):
+    return messages(320), messages(320, seed=1)
+
+
+@pytest.fixture(scope="module")
+def tuned(bert, sides, tmp_path_factory):
+    """For each way of tuning: the folder, and the model's own logits on the members."""
+    import peft
+    import transformers
+
+    tokens = transformers.AutoTokenizer.from_pretrained(bert)(list(sides[0].message), padding=True, return_tensors="pt")
+    labels = torch.tensor(sides[0].topic.map(CLASSES.index))
+    found = {}
+    for tune in ("head", "lora", "all"):
+        torch.manual_seed(0)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(bert, id2label=dict(enumerate(CLASSES)))
+        model.bert.requires_grad_(tune == "all")
+        if tune == "lora":
+            model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS"))
+        optimizer = torch.optim.AdamW(model.parameters(), RECIPE["lr"] / 2)
+        for _ in range(RECIPE["epochs"]):
+            for rows in torch.randperm(len(labels)).split(RECIPE["batch_size"]):
+                optimizer.zero_grad()
+                model(**{name: value[rows] for name, value in tokens.items()}, labels=labels[rows]).loss.backward()
+                optimizer.step()
+        model.eval().save_pretrained(folder := tmp_path_factory.mktemp(tune))
+        found[tune] = folder, model(**tokens).logits.detach().numpy()
+    return found
+
+
+def opened(folder, sides, **options):
+    given = {"target": folder, "members": sides[0], "non_members": sides[1], "label": "topic", **options}
+    return open_target(AuditSettings.gather(None, given), Progress(shown=False)).model
+
+
+@pytest.mark.parametrize("tune", ["head", "lora", "all"])
+def test_the_target_answers_as_it_did_and_its_references_know_nothing_of_it(tune, tuned, bert, sides):
+    folder, logits = tuned[tune]
+    model = opened(folder, sides, **({"classes": CLASSES} if tune == "lora" else {"model": f"hf:{bert}"}))
+    np.testing.assert_allclose(model.predictor.scores(model.inputs)[: len(logits)], logits, atol=1e-4)
+    assert model.dataset.classes == tuple(CLASSES)
+    assert (model.learner.origin.tune, model.learner.is_linear()) == (tune, tune == "head")
+    assert model.inputs.dtype == (np.float32 if tune == "head" else np.int64)
+    assert all(check.passed for check in model.checks)
+
+    theirs = dict(model.predictor.model.named_parameters())
+    for name, weight in model.learner.make().named_parameters():
+        assert weight.requires_grad == theirs[name].requires_grad
+        is_unused = "original_module" in name
+        assert is_unused or torch.equal(weight, theirs[name]) != weight.requires_grad, name
+
+
+def test_a_model_that_memorised_fails_the_gate(tuned, bert, sides):
+    options = {"label": "topic", "model": f"hf:{bert}", "models": 4, "progress": False, **RECIPE}
+    report = privguard.audit(tuned["all"][0], *sides, attack=["lira", "joint"], **options)
+    assert report.backbone.tune == "all"
+    assert report.point().file is not None
+    assert privguard.gate(report, max_auc=0.55, queries_only=True).exit_code == 1
+
+
+def test_weights_that_are_not_the_public_ones_fail_the_check(tuned, bert, make_bert, sides):
+    [check] = opened(tuned["all"][0], sides, model=f"hf:{bert}", tune="head").checks
+    assert not check.passed and "keeps the backbone frozen" in check.detail
+    [check] = opened(tuned["head"][0], sides, model=f"hf:{make_bert(1)}").checks
+    assert not check.passed and "far from" in check.detail
+
+
+def test_references_never_start_from_the_target(tuned, bert, sides, tmp_path):
+    folder = shutil.copytree(bert, tmp_path / "copy")
+    shutil.copytree(tuned["all"][0], folder, dirs_exist_ok=True)
+    with pytest.raises(InputError, match="the target's own trained weights"):
+        opened(folder, sides, model=f"hf:{folder}")
+    with pytest.raises(InputError, match="--model hf:NAME"):
+        opened(folder, sides)
+
+
+def test_a_model_whose_trained_head_was_not_saved_is_refused(bert, sides, tmp_path):
+    import peft
+    import transformers
+
+    with pytest.raises(InputError, match="not a whole classifier"):
+        opened(bert, sides, model=f"hf:{bert}")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(bert, num_labels=3)
+    peft.get_peft_model(model, peft.LoraConfig()).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="modules_to_save"):
+        opened(tmp_path, sides)
+
+
+def test_a_folder_that_holds_more_than_the_model_is_not_cleared(tuned, bert, sides, tmp_path):
+    folder = shutil.copytree(tuned["head"][0], tmp_path / "model")
+    assert opened(folder, sides, model=f"hf:{bert}").beside is None
+    sides[0].to_csv(folder / "train.csv")
+    assert "train.csv" in opened(folder, sides, model=f"hf:{bert}").beside
