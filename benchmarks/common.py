@@ -40,6 +40,9 @@ def source(name: str, folder: Path) -> dict[str, Any]:
         "adult": {"data": folder / "tables/adult.data", "label": 15},
         "bank": {"data": folder / "tables/bank-additional-full.csv", "label": "y", "drop": "duration"},
         "housing": {"data": folder / "tables/california_housing.csv", "label": "median_house_value"},
+        "banking": {"data": folder / "tables/banking77_train.csv", "label": "category"},
+        "sms": {"data": folder / "tables/sms_spam.tsv", "label": 1},
+        "titanic": {"data": folder / "tables/titanic.csv", "label": "Survived"},
         "mnist": {"data": "mnist", "data_dir": folder},
         "fashion": {"data": "fashion-mnist", "data_dir": folder},
         "cifar": {"data": folder / "cifar10-jpeg"},
@@ -86,7 +89,7 @@ class Bench:
         blueprint = Blueprint.of(model, hidden)
         intake = blueprint.intake(dataset, task)
         game = deal(intake.dataset, task, models, options.seed)
-        encoder = Encoder.fit(dataset.inputs, game.aside) if intake.encoded else None
+        encoder = intake.fit_encoder(game.aside)
         learner, inputs = learner_and_inputs(blueprint, intake, game.dataset, encoder, task)
         validation = np.flatnonzero(game.validation)
         corpus = Corpus(inputs, game.dataset.labels, task, validation, choose_device(options.device))

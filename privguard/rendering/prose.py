@@ -161,6 +161,9 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         "What later updates of the model give away.",
         *(f"The {name} attack: {why}." for name, why in report.skipped.items()),
     ]
+    if origin := report.backbone:
+        tested.append(f"Models that start from {origin.name} at {origin.revision}, with --tune {origin.tune}.")
+        untested.append("What the pretrained model knows of the data that it was trained on itself.")
     if on_file := list(
         dict.fromkeys(name for point in report.points if point.file for name in point.file.attacks_run())
     ):
