@@ -9,13 +9,26 @@ if TYPE_CHECKING:
     from privguard.api.compare import compare
     from privguard.api.gate import gate
     from privguard.api.plot import plot
+    from privguard.api.release import release
     from privguard.api.results import read_report
     from privguard.api.strip import strip
     from privguard.api.train import train
     from privguard.bundle.bundle import load
     from privguard.errors import InputError
 
-__all__ = ["InputError", "audit", "audit_updates", "compare", "gate", "load", "plot", "read_report", "strip", "train"]
+__all__ = [
+    "InputError",
+    "audit",
+    "audit_updates",
+    "compare",
+    "gate",
+    "load",
+    "plot",
+    "read_report",
+    "release",
+    "strip",
+    "train",
+]
 # Imported on first use, so that `--help`, `gate` and `plot` never wait for torch.
 _HOMES = {name: f"api.{name}" for name in __all__}
 _HOMES |= {"InputError": "errors", "load": "bundle.bundle", "read_report": "api.results"}

@@ -11,6 +11,7 @@ import numpy as np
 
 from privguard.api.audit import audit
 from privguard.api.gate import gate
+from privguard.api.results import MembershipResult
 from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import assign_roles
 from privguard.bundle.manifest import FORMAT, MANIFEST, LabelScale, Manifest
@@ -53,7 +54,7 @@ from privguard.verdict.findings import Verdict
 
 AUDIT = "audit"  # the folder beside the bundle
 _FOR_THE_AUDIT = ["model", "train_fn", "by", "secret", "metric", "attack", "models", "fpr", "seed", "device"]
-_FOR_THE_AUDIT += ["cache_dir", "no_cache", "scheduler"]
+_FOR_THE_AUDIT += ["cache_dir", "cache_size", "no_cache", "scheduler"]
 # Shows what a defense does before any record is read.
 _ANY_RECIPE = Recipe(size=100, epochs=1, batch_size=64, lr=1e-3)
 
@@ -66,39 +67,53 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
     """
     settings = TrainSettings.gather(config, {"data": data, **options})
     if settings.out:
-        check_folder(settings.out, [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in bundle_files())], BUNDLE_MANIFEST)
+        check_bundle_folder(settings.out)
     policy = settings.limits()
     if settings.secret and not policy:
         raise InputError("train audits only when it is given limits. Add --max-gain for the --secret.")
     settings = settings.measuring_for(policy)
     with claim(settings.out), TemporaryDirectory() as scratch:
         with Progress(settings.progress) as progress:
-            bundle, dataset, roles = _train(settings, y, progress)
+            bundle, dataset, roles = train_bundle(settings, y, progress)
         folder = settings.out or Path(scratch)
         if settings.out or policy:
-            _write(bundle, dataset, roles, folder)
-        return replace(bundle, verdict=_audit_and_gate(folder, settings, policy)) if policy else bundle
+            write_bundle(bundle.files(), dataset, roles, folder)
+        if policy is None:
+            return bundle
+        audit_bundle(folder, settings)
+        return replace(bundle, verdict=gate_bundle(folder, policy))
 
 
-def _audit_and_gate(folder: Path, settings: TrainSettings, policy: Policy) -> Verdict:
+def check_bundle_folder(folder: Path) -> None:
+    check_folder(folder, [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in bundle_files())], BUNDLE_MANIFEST)
+
+
+def audit_bundle(folder: Path, settings: TrainSettings) -> MembershipResult:
+    settings = _with_its_model(settings)
     options = {name: getattr(settings, name) for name in _FOR_THE_AUDIT if getattr(settings, name)}
-    audit(folder, out=folder / AUDIT, trust_pickle=True, progress=settings.progress, **options)
+    return audit(folder, out=folder / AUDIT, trust_pickle=True, progress=settings.progress, **options)
+
+
+def gate_bundle(folder: Path, policy: Policy) -> Verdict:
     return gate(folder / AUDIT, artifact=folder, out=folder / AUDIT, **policy.model_dump(exclude_defaults=True))
 
 
-def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle, Dataset, np.ndarray]:
-    """The bundle, its records as its model reads them, and their roles."""
+def train_bundle(
+    settings: TrainSettings, y: Any, progress: Progress, searched: Dataset | None = None
+) -> tuple[Bundle, Dataset, np.ndarray]:
+    """The bundle, its records as its model reads them, and their roles. `searched` are records that a search used."""
     stack = _one_stack(settings)
+    settings = _with_its_model(settings)
     device = choose_device(settings.device)
     declared = Declared.read(settings.schema_file)
     outline = stack.change_recipe(_ANY_RECIPE)
     plan = outline.privacy
     validates = _reads_outsiders(stack, outline)
     if settings.schema_file and not plan:
-        raise InputError("--schema-file is for dp-sgd, where what is learned from the data has a price.")
+        raise InputError("--schema-file is for dp-sgd and dp-trees, where what is learned from the data has a price.")
 
     blueprint = choose_blueprint(settings.model, settings, progress)
-    dataset = load_records(settings, settings.data, y, blueprint)
+    dataset = searched or load_records(settings, settings.data, y, blueprint)
     by = by_columns(dataset, settings.by)
     if plan and dataset.is_table and not blueprint.tuning:  # how a table is read must be learned privately too
         intake = Intake(dataset, encoded=True)
@@ -154,7 +169,7 @@ def _train(settings: TrainSettings, y: Any, progress: Progress) -> tuple[Bundle,
         recipe=recipe,
         train_fn=learner.train_fn is not None,
         defense=str(stack),
-        privacy=privacy_statement(recipe.privacy, known, stack, settings, declared),
+        privacy=privacy_statement(recipe.privacy, known, stack, settings, declared, searched is not None),
         versions=versions(),
     )
     tuning = replace(blueprint.tuning, extraction=Extraction(device)) if blueprint.tuning else None
@@ -179,6 +194,12 @@ def _one_stack(settings: TrainSettings) -> Stack:
     return stacks[0]
 
 
+def _with_its_model(settings: TrainSettings) -> TrainSettings:
+    """A defense may bring a model of its own."""
+    model = _one_stack(settings).model
+    return settings.for_built_in(model) if model else settings
+
+
 def _reads_outsiders(stack: Stack, recipe: Recipe) -> bool:
     """Whether the defenses read records that the model did not train on. No guarantee covers those."""
     readers = [defense.name for defense in stack.outputs if defense.reads_records]
@@ -198,7 +219,9 @@ def _statistics(
     progress: Progress,
 ) -> Statistics:
     if plan:
-        return learn_privately(intake, roles == "non-member", plan, declared, settings, progress)
+        return learn_privately(
+            intake, roles == "non-member", plan, declared, settings, progress, np.random.default_rng()
+        )
     member = roles == "member"
     if intake.centred:
         return learn_center(intake, member)
@@ -227,8 +250,7 @@ def _serve(predictor: Predictor, stack: Stack, corpus: Corpus, members: np.ndarr
     return Service(replies, corpus.task, stack, states, seed=0)
 
 
-def _write(bundle: Bundle, dataset: Dataset, roles: np.ndarray, folder: Path) -> None:
-    files = bundle.files()
+def write_bundle(files: dict[str, bytes], dataset: Dataset, roles: np.ndarray, folder: Path) -> None:
     private = split_files(dataset, roles, hashlib.sha256(files[MANIFEST]).hexdigest())
     shipped = {f"{BUNDLE}/{name}": content for name, content in files.items()}
     mark_unfinished(folder / AUDIT)  # an earlier bundle's

@@ -67,6 +67,12 @@ def _check_copies(dataset: Dataset, settings: TrainSettings) -> None:
     )
 
 
+def first_rows(dataset: Dataset) -> np.ndarray:
+    """Of each person or, where there are none, of each set of twins."""
+    persons = units(dataset) if dataset.groups is None else dataset.groups
+    return np.sort(np.unique(persons, return_index=True)[1])
+
+
 def assign_roles(
     dataset: Dataset,
     private: bool,
@@ -81,10 +87,7 @@ def assign_roles(
     if private:
         _check_persons(dataset, settings)
     compared = public_view(dataset, with_ids=False) if private else dataset
-    used = np.arange(len(dataset))
-    if settings.one_row_per_person:
-        persons = units(compared) if dataset.groups is None else dataset.groups
-        used = np.sort(np.unique(persons, return_index=True)[1])
+    used = first_rows(compared) if settings.one_row_per_person else np.arange(len(dataset))
     if private and not declared.distinct_people:
         _check_copies(dataset.take(used), settings)
     owners = units(compared.take(used))

@@ -25,7 +25,12 @@ _OUTPUT_DEFENSE = "The output defense guards answers only: whoever holds this bu
 
 
 def privacy_statement(
-    plan: PrivacyPlan | None, known: Statistics, stack: Stack, settings: TrainSettings, declared: Declared
+    plan: PrivacyPlan | None,
+    known: Statistics,
+    stack: Stack,
+    settings: TrainSettings,
+    declared: Declared,
+    searched: bool,
 ) -> PrivacyStatement:
     served = [_OUTPUT_DEFENSE] if stack.outputs else []
     if plan is None:
@@ -41,6 +46,8 @@ def privacy_statement(
         f"Everything in this bundle is ({math.ceil(epsilon * 1e3) / 1e3:.3f}, {delta:g})-differentially private "
         f"for adding or removing one {unit}."
     ]
+    if searched:
+        sentences.append("Its settings were chosen by a search on the same records, which this epsilon does not cover.")
     if settings.public_classes:
         sentences.append("The set of class names was declared public.")
     if declared.distinct_people:

@@ -127,7 +127,9 @@ def learn_privately(
     declared: Declared,
     settings: TrainSettings,
     progress: Progress,
+    rng: np.random.Generator,
 ) -> Statistics:
+    """For a bundle, `rng` must be seeded by the system."""
     from privguard.training.dp.encoder import Budget, private_classes, private_statistics  # Opacus is slow to import
 
     dataset = replace(intake.dataset, public_classes=intake.dataset.public_classes or settings.public_classes)
@@ -137,7 +139,7 @@ def learn_privately(
     delta = min(plan.delta, ENCODER_DELTA)
     # Copies may differ in their ids. The model must not see those, or it would show which copy came first.
     public = public_view(dataset, with_ids=not drops_copies(settings))
-    budget = Budget(epsilon, delta, np.random.default_rng())
+    budget = Budget(epsilon, delta, rng)
     sample = public.take(np.flatnonzero(held_out))
     if intake.encoded:
         text = None if settings.text is None else dataset.text
@@ -164,7 +166,7 @@ def learn_privately(
     dataset = replace(dataset, labels=labels, classes=found.classes)
     if intake.centred:
         features = intake.inputs(dataset.take(np.flatnonzero(held_out)))
-        center = noisy_center(features, max(found.records, 10), budget.spend(1, 1).sigma, np.random.default_rng())
+        center = noisy_center(features, max(found.records, 10), budget.spend(1, 1).sigma, rng)
         return Statistics(dataset, center, size, epsilon, delta, found.label)
     if not intake.front:
         dataset = replace(dataset, left_out=public.left_out, text=found.encoder.text if found.encoder else None)

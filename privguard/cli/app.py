@@ -12,12 +12,14 @@ from privguard.cli.gate import GateCommand, gate
 from privguard.cli.init import init
 from privguard.cli.listing import list_parts
 from privguard.cli.plot import plot
+from privguard.cli.release import release
 from privguard.cli.schema import schema
 from privguard.cli.strip import strip
 from privguard.cli.train import train
 from privguard.cli.updates import updates
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
+app.command()(guarded(release))
 app.command()(guarded(compare))
 app.command()(guarded(train))
 app.command()(guarded(audit))

@@ -5,6 +5,7 @@ from itertools import product
 
 from privguard.defenses.base import Defense, Insight, Masking, OutputDefense, Stack, State
 from privguard.defenses.dp_sgd import DpSgd
+from privguard.defenses.dp_trees import DpTrees
 from privguard.defenses.filters import LabelOnly, Rounding, Temperature, TopK
 from privguard.defenses.hamp import Hamp
 from privguard.defenses.memguard import MemGuard
@@ -20,7 +21,7 @@ __all__ = ["DEFENSES", "Defense", "Insight", "Masking", "OutputDefense", "Stack"
 
 _TRAINING: list[type[Defense]] = [DpSgd, WeightDecay, Dropout, LabelSmoothing, EarlyStopping, Hyperparameter, RelaxLoss]
 _ANSWERS: list[type[Defense]] = [Hamp, OutputNoise, MemGuard, TopK, Rounding, Temperature, LabelOnly]
-DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, Strip, *_ANSWERS])
+DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, DpTrees, Strip, *_ANSWERS])
 
 
 def parse_defenses(specs: Sequence[str]) -> list[Stack]:

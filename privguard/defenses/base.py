@@ -16,7 +16,7 @@ from privguard.training.recipe import PrivacyPlan, Recipe
 _MISFIT = "{defense} is for another family of models than {model}."
 _MISFITS = {
     "networks": "{defense} needs a torch model trained by gradient steps, and {model} is not one. "
-    "Use --model mlp, or regularize it with hyperparameter:NAME=VALUE.",
+    "Use dp-trees or --model mlp, or regularize it with hyperparameter:NAME=VALUE.",
     "estimators": "{defense} is for scikit-learn estimators, and {model} is not one. "
     "For a torch model, use weight-decay, dropout, label-smoothing or early-stopping.",
 }
@@ -38,6 +38,7 @@ class Defense(Part):
 
     suits: ClassVar[str] = "networks"  # a family of models, or "all"
     task: ClassVar[str | None] = None  # the name of the one task that it suits, if not all
+    model: ClassVar[str | None] = None  # a built-in model that it trains in place of the user's
     calls_for: ClassVar[tuple[str, ...]] = ()  # adaptive attacks, which then run by default
 
     def change_recipe(self, recipe: Recipe) -> Recipe:
@@ -97,6 +98,10 @@ class Stack:
     def outputs(self) -> list[OutputDefense]:
         return [defense for defense in self if isinstance(defense, OutputDefense)]
 
+    @property
+    def model(self) -> str | None:
+        return next((defense.model for defense in self if defense.model), None)
+
     def check(self, learner: Learner, task: Task) -> None:
         for defense in self:
             if defense.task not in (None, task.name):
@@ -109,6 +114,8 @@ class Stack:
             recipe = defense.change_recipe(recipe)
         if recipe.privacy and recipe.target_loss:
             raise InputError("relaxloss steers by the whole batch's loss, which would void dp-sgd's guarantee.")
+        if recipe.privacy and recipe.trees and not recipe.trees.is_covered_by(recipe.privacy):
+            raise InputError("Private trees read every record in every step, and this plan accounts for less.")
         return recipe.but(privacy=_priced(recipe.privacy)) if recipe.privacy else recipe
 
     def fit(self, insight: Insight) -> dict[str, State]:

@@ -19,7 +19,7 @@ class DpSgd(Defense):
     """It has a batch size and a learning rate of its own, since the plain recipe's would be unfair to it."""
 
     name = "dp-sgd"
-    summary = "Clips each record's gradient and adds Gaussian noise. The only defense with a guarantee."
+    summary = "Clips each record's gradient and adds Gaussian noise. It has a guarantee."
 
     epsilon: float | None = Field(None, ge=0.01, le=10_000, description="the privacy budget to spend")
     noise_multiplier: float | None = Field(None, ge=0.1, le=10_000, description="in place of epsilon")
@@ -29,10 +29,15 @@ class DpSgd(Defense):
     batch_size: int | None = Field(None, gt=0, description="expected; follows the data's size if unset")
     lr: float | None = Field(None, gt=0, description="of SGD with momentum 0.9, or a backbone's AdamW; chosen if unset")
 
+    sample_rate: float | None = Field(None, gt=0, le=1, description="the batch as a share of the records")
+    lr_factor: float = Field(1.0, gt=0, description="on the learning rate that is chosen")
+
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
         if (self.epsilon is None) == (self.noise_multiplier is None):
             raise ValueError("give either epsilon or noise_multiplier, such as dp-sgd:epsilon=8")
+        if self.batch_size and self.sample_rate:
+            raise ValueError("give either batch_size or sample_rate")
         return self
 
     def change_recipe(self, recipe: Recipe) -> Recipe:
@@ -41,22 +46,30 @@ class DpSgd(Defense):
         size = recipe.size
         is_head = recipe.tune == "head"
         clip = self.clip or (_HEAD_CLIP if is_head else 1.0)
-        batch_size = min(self.batch_size or (_HEAD_BATCH if is_head else min(max(size // 8, 64), 2048)), size)
+        usual = _HEAD_BATCH if is_head else min(max(size // 8, 64), 2048)
+        batch_size = min(self.batch_size or math.ceil((self.sample_rate or 0) * size) or usual, size)
         recipe = recipe.but(batch_size=batch_size, epochs=self.epochs or min(recipe.epochs, 40))
         rate = batch_size / size
         steps = recipe.epochs * recipe.steps_per_epoch
-        delta = self.delta or accountant.default_delta(size)
-        if delta > 1 / max(size, 100):
-            raise InputError(
-                f"A delta of {delta:g} would allow whole records to be published. Keep it under 1 / {max(size, 100):,}."
-            )
+        delta = checked_delta(self.delta, size)
         if self.noise_multiplier:
             plan = accountant.plan_for_noise(self.noise_multiplier, rate, steps, clip, delta)
         else:
             plan = accountant.plan_for_epsilon(self.epsilon, rate, steps, clip, delta)
         if recipe.tune in _TUNING_RATES:
-            return recipe.but(privacy=plan, lr=self.lr or _TUNING_RATES[recipe.tune])
-        return recipe.but(privacy=plan, optimizer="sgd", lr=self.lr or _sgd_rate(recipe, plan))
+            return recipe.but(privacy=plan, lr=self.lr or self.lr_factor * _TUNING_RATES[recipe.tune])
+        return recipe.but(privacy=plan, optimizer="sgd", lr=self.lr or self.lr_factor * _sgd_rate(recipe, plan))
+
+
+def checked_delta(given: float | None, size: int) -> float:
+    from privguard.training.dp.accountant import default_delta  # Opacus is slow to import
+
+    delta = given or default_delta(size)
+    if delta > 1 / max(size, 100):
+        raise InputError(
+            f"A delta of {delta:g} would allow whole records to be published. Keep it under 1 / {max(size, 100):,}."
+        )
+    return delta
 
 
 def _sgd_rate(recipe: Recipe, plan: PrivacyPlan) -> float:

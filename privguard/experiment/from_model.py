@@ -51,7 +51,7 @@ def from_model(
         replies = ask(target.model.predictor, asked_of_all(queries), corpus, int(target.member.sum()))
     learner.rehearse(corpus, recipe)
     if brokenness(game.task, [replies[Plain()]], corpus.labels):
-        game = game.without_references()
+        game = game.first(1)
     elif Sums() in queries and not solve:
         replies[Sums()] = {"unread": np.array("no attack can read it")}
     elif Sums() in queries:

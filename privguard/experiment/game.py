@@ -72,8 +72,8 @@ class Game:
         others = self.pair != self.pair[0]
         return self.member[others][:, ~self.aside], self.pair[others]
 
-    def without_references(self) -> "Game":
-        return replace(self, member=self.member[:1], pair=self.pair[:1], seeds=self.seeds[:1])
+    def first(self, models: int) -> "Game":
+        return replace(self, member=self.member[:models], pair=self.pair[:models], seeds=self.seeds[:models])
 
 
 def is_alone(units: np.ndarray) -> np.ndarray:

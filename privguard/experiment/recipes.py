@@ -1,7 +1,8 @@
 """From the user's options and a defense to a recipe that is known to work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,12 @@ def defended_recipe(stack: Stack, plain: Recipe, learner: Learner, corpus: Corpu
         raise InputError(f"{stack} changes the training, which is left to --train-fn. Give one or the other.")
     learner.rehearse(corpus, recipe)
     return recipe
+
+
+def pinned_options(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """What keeps a measured recipe as it was on more records, which the defaults follow. DP-SGD picks its batches."""
+    names = ["epochs"] if recorded.get("privacy") else ["epochs", "batch_size"]
+    return {name: recorded[name] for name in names if name in recorded}
 
 
 def sets_epochs(settings: RecipeSettings, corpus: Corpus) -> bool:

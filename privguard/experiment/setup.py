@@ -10,7 +10,7 @@ from privguard.data.load import check_encodable
 from privguard.errors import InputError
 from privguard.experiment.recipes import RECIPE_OPTIONS
 from privguard.experiment.size_limits import check_room_to_encode
-from privguard.experiment.workload import local_device
+from privguard.experiment.workload import cache_of, local_device
 from privguard.models import Blueprint, Learner
 from privguard.models.factories import find_function
 from privguard.models.pretrained.features import Extraction
@@ -18,12 +18,10 @@ from privguard.models.pretrained.tuning import Tuning, is_pretrained
 from privguard.progress import Progress
 from privguard.settings.run import AttackSettings
 from privguard.tasks import Task, task_of
-from privguard.training.run.cache import Cache
 
 
 def extraction_for(settings: AttackSettings, progress: Progress) -> Extraction:
-    cache = None if settings.no_cache else Cache.at(settings.cache_dir)
-    return Extraction(local_device(settings), cache, progress, remembers=True)
+    return Extraction(local_device(settings), cache_of(settings), progress, remembers=True)
 
 
 def choose_blueprint(model: Any, settings: AttackSettings, progress: Progress) -> Blueprint:

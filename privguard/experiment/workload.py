@@ -37,7 +37,7 @@ class LearnerWorkload:
 
     @property
     def device(self) -> torch.device:
-        return self.corpus.device
+        return self.corpus.device if self.learner.uses_gpu else torch.device("cpu")
 
     def on(self, device: torch.device) -> "LearnerWorkload":
         return LearnerWorkload(self.learner, replace(self.corpus, device=device))
@@ -68,8 +68,8 @@ class LearnerWorkload:
         held_out = [hashlib.sha256(rows.tobytes()).hexdigest() for rows in (corpus.validation, corpus.aside)]
         return f"{model} {content} {form} {corpus.task} {held_out}"
 
-    def stack_height(self, recipe: Recipe) -> int:
-        return self.learner.stack_height(self.corpus, recipe)
+    def stack_height(self, recipe: Recipe, gpu_bytes: int) -> int:
+        return self.learner.stack_height(self.corpus, recipe, gpu_bytes)
 
     def trains_in_threads(self, recipe: Recipe) -> bool:
         return self.learner.trains_in_threads(self.corpus, recipe)
@@ -80,8 +80,12 @@ def local_device(settings: AttackSettings) -> torch.device:
     return choose_device("cpu" if settings.scheduler else settings.device)
 
 
+def cache_of(settings: AttackSettings) -> Cache | None:
+    return None if settings.no_cache else Cache.at(settings.cache_dir, settings.cache_size)
+
+
 def start_runner(learner: Learner, corpus: Corpus, settings: AttackSettings, note: Callable[[str], None]) -> Runner:
-    store = None if settings.no_cache else Cache.at(settings.cache_dir)
+    store = cache_of(settings)
     runner = Runner(LearnerWorkload(learner, corpus), store, settings.scheduler, settings.device)
     if store and not runner.cacheable:
         note(

@@ -92,6 +92,7 @@ class Learner(ABC):
     suits: ClassVar[str]  # the family's name, which a defense that changes training must have as its `suits`
     bundle_file: ClassVar[str]  # what a bundle calls the model's file
     needs_factory: ClassVar[bool] = False  # whether that file holds only weights, and not the design
+    uses_gpu: ClassVar[bool] = False
     built_in: ClassVar[Mapping[str, tuple[Builder, str]]] = {}  # by name, with a line of help
 
     name: str
@@ -189,6 +190,10 @@ class Learner(ABC):
         """The defenses that `compare` tries by default."""
         return ["output-noise:scale=0.3"]
 
+    def ladders(self) -> list[list[str]]:
+        """For `release`: defenses with no guarantee, each as its settings from the mildest to the strongest."""
+        return []
+
     def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:  # noqa: B027
         """Refuse what cannot work, before any real training."""
 
@@ -205,8 +210,8 @@ class Learner(ABC):
     def fit_together(self, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance) -> list[Predictor]:
         return [self.fit(corpus, recipe, job, advance) for job in jobs]
 
-    def stack_height(self, corpus: Corpus, recipe: Recipe) -> int:
-        """How many models `fit_together` should be given at once."""
+    def stack_height(self, corpus: Corpus, recipe: Recipe, gpu_bytes: int = 0) -> int:
+        """How many models `fit_together` should be given at once. `gpu_bytes` are free where it will run on a GPU."""
         return 1
 
     def trains_in_threads(self, corpus: Corpus, recipe: Recipe) -> bool:

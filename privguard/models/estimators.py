@@ -56,6 +56,16 @@ _SWEEPS = {
     "alpha": "0.01,0.1,1",
 }
 _BOOSTING_SWEEPS = {"min_samples_leaf": "50,200", "max_depth": "4,2"}
+_PENALTIES = (10, 30, 100, 300, 1000)
+_DEPTHS = (6, 4, 3, 2, 1)
+_LADDERS: dict[str, Sequence[float]] = {
+    **dict.fromkeys(["l2_regularization", "reg_lambda", "l2_leaf_reg"], _PENALTIES),
+    **dict.fromkeys(["max_depth", "depth"], _DEPTHS),
+    "min_samples_leaf": (5, 20, 50, 100, 300),
+    "n_neighbors": (15, 30, 50, 100, 300),
+    "C": (0.3, 0.1, 0.01, 0.001, 0.0001),
+    "alpha": (0.01, 0.1, 1, 10, 100),
+}
 
 
 def _forest(shape: Shape, outputs: int, hidden: int) -> Estimator:
@@ -250,6 +260,17 @@ class EstimatorLearner(Learner):
         sweeps = _BOOSTING_SWEEPS if boosts else _SWEEPS
         specs = [f"hyperparameter:{name}={values}" for name, values in sweeps.items() if name in parameters]
         return [*specs[:2], *(["strip"] if can_strip(self.sample) else []), *super().sweep()]
+
+    def ladders(self) -> list[list[str]]:
+        """The first two parameters that it has, each alone and both together."""
+        parameters = {name.split("__")[-1] for name in self.sample.get_params()}
+        if hasattr(self.sample, "get_all_params"):  # CatBoost lists only those that are set
+            parameters = {"l2_leaf_reg", "depth"}
+        settings = [[f"{name}={value}" for value in values] for name, values in _LADDERS.items() if name in parameters]
+        ladders = settings[:2]
+        if len(ladders) == 2:
+            ladders.append([f"{first}:{second}" for first, second in zip(*ladders, strict=True)])
+        return [[f"hyperparameter:{setting}" for setting in ladder] for ladder in ladders]
 
     def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:
         if recipe.strip:

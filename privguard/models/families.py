@@ -12,8 +12,9 @@ from privguard.models.libraries import LIBRARIES
 from privguard.models.networks import NetworkLearner
 from privguard.models.onnx import OnnxModel
 from privguard.models.pickles import is_pickle, untrusted_pickle
+from privguard.models.random_trees import TreesLearner
 
-FAMILIES: list[type[Learner]] = [NetworkLearner, EstimatorLearner]
+FAMILIES: list[type[Learner]] = [NetworkLearner, EstimatorLearner, TreesLearner]
 _HEAD_BYTES = 64
 
 

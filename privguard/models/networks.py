@@ -5,7 +5,6 @@ import math
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,13 +30,16 @@ from privguard.models.sums.modules import read_module, trained_dense_layers
 from privguard.models.weights import beside_weights, load_weights, reinitialised, shared_weights, without_opacus
 from privguard.queries import Arrays
 from privguard.tasks import ScoreKind, Task
+from privguard.training.dp.calibration import calibrate
 from privguard.training.dp.canaries import Guesses, canary_network, run_canaries
 from privguard.training.dp.sensitivity import check_private
+from privguard.training.fast.dense import dense_steps
 from privguard.training.fast.layerwise import is_chain
-from privguard.training.fast.stacked import DenseLayer, dense_layers, train_stack
+from privguard.training.fast.stacked import train_stack
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.loop import train_module
 from privguard.training.modules import (
+    cudnn,
     draws_randomness,
     dropout_layers,
     is_stock,
@@ -82,6 +84,7 @@ class NetworkLearner(Learner):
     suits = "networks"
     bundle_file = "weights.safetensors"
     needs_factory = True
+    uses_gpu = True
     built_in = {
         "logistic": (architectures.logistic, "Multinomial logistic regression, in torch."),
         "mlp": (architectures.mlp, "One hidden ReLU layer of --hidden units."),
@@ -172,13 +175,22 @@ class NetworkLearner(Learner):
 
     def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
         inputs = math.prod(corpus.features.shape[1:])
-        return default_recipe(size, _is_convolutional(self.sample), inputs=inputs, **chosen)
+        return default_recipe(
+            size, _is_convolutional(self.sample), inputs=inputs, calibrated_classes=corpus.task.class_count, **chosen
+        )
 
     def recorded(self, recipe: Recipe) -> dict[str, Any]:
         return recipe.model_dump(mode="json", include={"size", "dropout"} if self.train_fn else None)
 
     def sweep(self) -> list[str]:
         return _SWEEP
+
+    def ladders(self) -> list[list[str]]:
+        return [
+            [f"weight-decay:strength={strength}" for strength in (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)],
+            [f"dropout:rate={rate}" for rate in (0.5, 0.8, 0.9)],
+            ["early-stopping"],
+        ]
 
     def build(self, recipe: Recipe, job: Job, device: torch.device) -> nn.Module:
         """Fresh weights, drawn on the CPU so that they are the same on every device."""
@@ -203,7 +215,8 @@ class NetworkLearner(Learner):
         if outputs != corpus.task.outputs:
             wanted = corpus.task.outputs if corpus.task.outputs > 1 else "a number to predict"
             raise InputError(f"{self.name} gives scores for {outputs} classes, but the data has {wanted}.")
-        if self.is_stacked(corpus, recipe) or is_chain(module) or self.train_fn:
+        is_known = is_stock(module) and (self.is_stacked(corpus, recipe) or is_chain(module))
+        if is_known or self.train_fn or (self.is_stacked(corpus, recipe) and not recipe.privacy):
             return
         plan = recipe.privacy
         if plan:
@@ -218,9 +231,7 @@ class NetworkLearner(Learner):
 
     def _fit_alone(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance, shortcuts: bool) -> Predictor:
         module = self.build(recipe, job, corpus.device)
-        on_gpu = corpus.device.type == "cuda"
-        repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True) if on_gpu else nullcontext()
-        with repeatable, torch.enable_grad(), blame(f"Training {self.name} failed"):
+        with cudnn(corpus.device, deterministic=True), torch.enable_grad(), blame(f"Training {self.name} failed"):
             if self.train_fn:
                 module = run_user_function(self.train_fn, module, corpus, job)
                 advance(1)
@@ -229,6 +240,7 @@ class NetworkLearner(Learner):
                 if _is_convolutional(module) and is_stock(module) and (layerwise or not recipe.privacy):
                     module.to(memory_format=torch.channels_last)
                 train_module(module, corpus, recipe, job, advance, layerwise)
+                calibrate(module, corpus, recipe, job)
         return self.predictor(module, corpus.task)
 
     def settled(self, corpus: Corpus, recipe: Recipe, pilot: Pilot) -> Recipe:
@@ -262,28 +274,28 @@ class NetworkLearner(Learner):
         return run_canaries(recipe, seed, corpus.device, train)
 
     def is_stacked(self, corpus: Corpus, recipe: Recipe) -> bool:
-        return not (recipe.augment or self.train_fn) and self._dense_layers(corpus) is not None
-
-    def _dense_layers(self, corpus: Corpus) -> list[DenseLayer] | None:
-        return dense_layers(self.sample, corpus.features.shape[1:], corpus.task.outputs)
+        if recipe.augment or self.train_fn or corpus.features.dtype in (np.int64, np.uint8):
+            return False
+        return dense_steps(self.sample, corpus.features.shape[1:], corpus.task.outputs) is not None
 
     def fit_together(self, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance) -> list[Predictor]:
         if not self.is_stacked(corpus, recipe):
             return [self._fit_alone(corpus, recipe, job, advance, shortcuts=True) for job in jobs]
         modules = [self.build(recipe, job, corpus.device) for job in jobs]
         train_stack(modules, corpus, recipe, jobs, advance)
+        for module, job in zip(modules, jobs, strict=True):
+            calibrate(module, corpus, recipe, job)
         return [self.predictor(module, corpus.task) for module in modules]
 
-    def stack_height(self, corpus: Corpus, recipe: Recipe) -> int:
-        """What fits the processor's cache, and a share of free memory."""
+    def stack_height(self, corpus: Corpus, recipe: Recipe, gpu_bytes: int = 0) -> int:
+        """What fits half of a GPU's free memory, or else the processor's cache."""
         if not self.is_stacked(corpus, recipe):
             return 1
-        units = corpus.x[0].numel() + sum(3 * layer.linear.out_features for layer in self._dense_layers(corpus) or ())
+        units = math.prod(corpus.features.shape[1:]) + sum(
+            3 * len(part) for part in self.sample.parameters() if part.ndim == 1
+        )
         bytes_each = 4 * (6 * self.parameters() + 2 * min(recipe.batch_size, recipe.size) * units) + 40 * recipe.size
-        if corpus.device.type == "cuda":
-            room = torch.cuda.mem_get_info(corpus.device)[0] // 2
-        else:
-            room = min(_CACHED_BYTES, psutil.virtual_memory().available // (4 * cpu_count()))
+        room = gpu_bytes // 2 or min(_CACHED_BYTES, psutil.virtual_memory().available // (4 * cpu_count()))
         return max(1, room // bytes_each)
 
     def trains_in_threads(self, corpus: Corpus, recipe: Recipe) -> bool:
@@ -302,7 +314,7 @@ class NetworkLearner(Learner):
             return super().identity(corpus)
         # What it computes is a second line of defense, behind reading its code.
         with seeded(0, _CPU), one_thread(), torch.no_grad():
-            behaviour = deepcopy(self.sample).float().train()(corpus.x[:4].cpu())
+            behaviour = deepcopy(self.sample).to(_CPU, torch.float32).train()(corpus.x[:4].cpu())
         return *super().identity(corpus), behaviour
 
     def weights(self, predictor: Predictor) -> Arrays | None:

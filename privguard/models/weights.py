@@ -91,7 +91,9 @@ def shared_weights(fresh: nn.Module, trained: nn.Module, name: str) -> tuple[str
     """The weights in which an untrained module equals a trained one, as with a pretrained backbone."""
     weights = {key: weight.float().cpu() for key, weight in trained.named_parameters() if weight.ndim > 1}
     shared = [
-        key for key, weight in fresh.named_parameters() if key in weights and torch.equal(weight.float(), weights[key])
+        key
+        for key, weight in fresh.named_parameters()
+        if key in weights and torch.equal(weight.float().cpu(), weights[key])
     ]
     trainable = [key for key, weight in fresh.named_parameters() if weight.requires_grad and key in weights]
     if trainable and trainable[-1] in shared:

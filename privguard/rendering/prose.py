@@ -161,6 +161,10 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         "What later updates of the model give away.",
         *(f"The {name} attack: {why}." for name, why in report.skipped.items()),
     ]
+    if any(point.dropped for point in report.points):
+        untested.append("Points that the search dropped met only LiRA, on a few models. They may leak more.")
+    if report.look > 1:
+        tested.append(f"This is audit {report.look} for one release, and its intervals are widened to pay for that.")
     if origin := report.backbone:
         tested.append(f"Models that start from {origin.name} at {origin.revision}, with --tune {origin.tune}.")
         untested.append("What the pretrained model knows of the data that it was trained on itself.")

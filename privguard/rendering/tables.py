@@ -63,7 +63,7 @@ def _tpr_cell(point: Point, view: str, fpr: float) -> Cell:
         return BROKEN
     leakage = dict(point.views()).get(view)
     if view == FILE and leakage is None:
-        return Cell("unread")
+        return Cell("dropped" if point.dropped else "unread")
     return percent_cell(leakage.tpr[fpr_key(fpr)] if leakage else None)
 
 

@@ -190,6 +190,8 @@ class Point(Node):
     breakdowns: list[Breakdown] = []
     secrets: list[Secret] = []
     recipe: dict[str, Any] = {}
+    model: str | None = Field(None, description="in a search, if it is not the report's")
+    dropped: bool = Field(False, description="a search dropped it after LiRA on a few models, so it may leak more")
 
     def exposures(self) -> list[Exposure]:
         return [
@@ -304,6 +306,7 @@ class MembershipReport(Report):
     route: Literal["hold-out", "recipe"] = Field(
         "hold-out", description="recipe: leakage is that of a stand-in, trained in the same way on most of the members"
     )
+    look: int = Field(1, ge=1, description="the audit's number among those for one release; later ones are widened")
     fpr: float = Field(description="the FPR of the headline figures")
     references: int = Field(description="reference models behind each target")
     has_file: bool = Field(True, description="false for saved predictions that came without their model")

@@ -60,6 +60,12 @@ class Options(BaseModel):
             raise InputError(f"Bad option: {explain(error)}") from None
 
     @classmethod
+    def of_valid(cls, values: Mapping[str, Any]) -> Self:
+        """From values that other settings have validated."""
+        construct: Any = cls.model_construct
+        return construct(**values)
+
+    @classmethod
     def _spelled(cls, given: Mapping[str, Any], where: str) -> dict[str, Any]:
         spelled: dict[str, Any] = {}
         for key, value in given.items():

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -15,7 +15,9 @@ from privguard.settings.options import Many, Options
 from privguard.settings.policy import MetricName
 from privguard.settings.rates import HEADLINE_FPR, STANDARD_FPRS, Fpr
 
-_PLACES = {"out", "progress", "cache_dir", "no_cache", "scheduler"}  # where a run happens does not change its result
+CACHE_GIGABYTES = 10.0
+# Where a run happens does not change its result.
+_PLACES = {"out", "progress", "cache_dir", "cache_size", "no_cache", "scheduler"}
 
 Column = str | int
 Source = Any  # a built-in name, a path, `file.py:name`, or in Python the object itself
@@ -103,6 +105,11 @@ class RunSettings(Options):
         """The keywords of the data loaders."""
         names = ("label", "task", "group", "drop", "text", "header", "decimal", "data_dir")
         return {name: getattr(self, name) for name in names}
+
+    def given(self, kind: type["RunSettings"], *left_out: str) -> dict[str, Any]:
+        """The options that were set, as far as that `kind` of settings has them."""
+        names = self.model_fields_set.intersection(kind.model_fields).difference(left_out)
+        return {name: getattr(self, name) for name in sorted(names)}
 
     def refuse(self, options: Iterable[str], why: str) -> None:
         if given := sorted(self.model_fields_set.intersection(options)):
@@ -221,10 +228,20 @@ class AttackSettings(RecipeSettings):
         ),
     ] = []
     cache_dir: CacheDir = None
+    cache_size: Annotated[
+        float,
+        Field(gt=0),
+        Flag(Panel.RUN, "GB", "Past this, the cache drops its oldest; {default:g} by default.", before="out"),
+    ] = CACHE_GIGABYTES
     no_cache: Annotated[bool, Flag(Panel.RUN, None, "Neither read nor write the cache.", before="out")] = False
     scheduler: Annotated[
         str | None, Flag(Panel.RUN, "ADDRESS", "Train on this Dask cluster, which is sent the data.", before="out")
     ] = None
+
+    def for_built_in(self, model: str) -> Self:
+        """With that model in place of the user's, and without what was said of theirs."""
+        theirs = ("epochs", "batch_size", "lr", "augment", "train_fn", "tune", "max_tokens")
+        return self.of_valid(self.given(type(self), *theirs) | {"model": model})
 
     @property
     def headline_fpr(self) -> float:

@@ -113,6 +113,26 @@ class Task(ABC):
     def mean_loss(self, scores: torch.Tensor, labels: torch.Tensor) -> float:
         """The plain loss, which early stopping watches."""
 
+    @property
+    def class_count(self) -> int:
+        return 0
+
+    @property
+    def free_scores(self) -> int:
+        """How many numbers it takes to move a record's scores."""
+        return self.outputs
+
+    @abstractmethod
+    def from_margins(self, margins: np.ndarray) -> np.ndarray:
+        """Scores, from [record, free score] on a scale in which 0 knows nothing and 1 is a large step."""
+
+    @abstractmethod
+    def newton_terms(self, scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each record's pull on the margins, of length 1 at most, and its curvature, of about a quarter at most.
+
+        The ratio of their sums is a step of Newton's method.
+        """
+
     # Attacking
 
     def bearings(self, each: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch.nn import functional
 
 from privguard.data import Dataset
@@ -84,6 +85,26 @@ class Classification(Task):
 
     def mean_loss(self, scores: torch.Tensor, labels: torch.Tensor) -> float:
         return functional.cross_entropy(scores, labels).item()
+
+    @property
+    def class_count(self) -> int:
+        return len(self.classes)
+
+    @property
+    def free_scores(self) -> int:
+        return 1 if self.outputs == 2 else self.outputs
+
+    def from_margins(self, margins: np.ndarray) -> np.ndarray:
+        return np.hstack([np.zeros_like(margins), margins]) if self.outputs == 2 else margins
+
+    def newton_terms(self, scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.outputs == 2:
+            chance = expit(scores[:, 1:] - scores[:, :1])
+            return labels[:, None] - chance, chance * (1 - chance)
+        chances = softmax(scores)
+        pulls = (labels[:, None] == np.arange(self.outputs)) - chances
+        # Every class moves at once, so each takes less than its own step (Friedman 2001).
+        return pulls / np.sqrt(2), chances * (1 - chances) * self.outputs / (self.outputs - 1) / np.sqrt(2)
 
     def signal(self, scores: np.ndarray, labels: np.ndarray, bearings: np.ndarray | None = None) -> np.ndarray:
         return log_odds(scores, labels)

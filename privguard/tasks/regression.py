@@ -14,6 +14,7 @@ from privguard.tasks.metrics import FOR_NUMBERS, Replicator
 from privguard.tasks.strata import ranges
 
 _OUTLYING = 3  # deviations by which a canary's label is moved
+_HUBER = 2.4  # deviations past which a residual pulls no harder, under DP
 _NEAR = 0.5  # deviations within which a prediction counts as right
 
 
@@ -89,6 +90,13 @@ class Regression(Task):
 
     def mean_loss(self, scores: torch.Tensor, labels: torch.Tensor) -> float:
         return self._error.errors(scores, labels).square().mean().item()
+
+    def from_margins(self, margins: np.ndarray) -> np.ndarray:
+        return self.from_answers(margins)
+
+    def newton_terms(self, scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        residuals = ((labels[:, None] - scores) / self.spread).clip(-_HUBER, _HUBER)
+        return residuals / 4, np.full_like(residuals, 1 / 4)
 
     def bearings(self, each: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
         return np.where(np.mean(each, axis=0)[:, 0] > labels, -1.0, 1.0)

@@ -15,7 +15,10 @@ def epochs(recipe: Recipe, job: Job) -> Iterator[list[np.ndarray]]:
         for _ in range(recipe.epochs):
             yield np.array_split(rng.permutation(job.members), recipe.steps_per_epoch)
         return
-    for steps in np.array_split(np.arange(recipe.privacy.steps), recipe.epochs):
-        # Poisson sampling: a binomial count, then a uniform subset, is a coin for each record.
-        sizes = rng.binomial(len(job.members), recipe.privacy.sample_rate, len(steps))
-        yield [rng.choice(job.members, size, replace=False) for size in sizes]
+    for steps in np.array_split(np.arange(recipe.steps), recipe.epochs):
+        yield poisson_batches(job.members, recipe.privacy.sample_rate, len(steps), rng)
+
+
+def poisson_batches(members: np.ndarray, rate: float, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """A binomial count, then a uniform subset, is a coin for each record."""
+    return [rng.choice(members, size, replace=False) for size in rng.binomial(len(members), rate, count)]

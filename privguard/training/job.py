@@ -26,6 +26,10 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name.lower())
 
 
+def free_gpu_bytes(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+
+
 @dataclass(frozen=True, eq=False)
 class Corpus:
     """Every record, encoded for the model. Networks' tensors move to the device once and stay there."""

@@ -110,6 +110,19 @@ def draws_randomness(module: nn.Module) -> bool:
 
 
 @contextmanager
+def cudnn(device: torch.device, **settings: bool) -> Iterator[None]:
+    """Change these of cuDNN's settings alone. torch's own `flags` would reset the user's choice of precision."""
+    before = {name: getattr(torch.backends.cudnn, name) for name in settings} if device.type == "cuda" else {}
+    try:
+        for name in before:
+            setattr(torch.backends.cudnn, name, settings[name])
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(torch.backends.cudnn, name, value)
+
+
+@contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's global generators, which initialisation and dropout draw on, and restore them after."""
     cuda = [device] if device.type == "cuda" else []

@@ -7,6 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from privguard.settings.run import Tune
 
+_CALIBRATION_SHARE = 0.1
+_FEWEST_CALIBRATION_STEPS = 8
+_MOST_CALIBRATION_NOISE = 0.03  # as a share of an even class's records
+
 
 class PrivacyPlan(BaseModel):
     """DP-SGD's parameters and their price. Trainers and the accountant both read this one value."""
@@ -30,6 +34,19 @@ class Rounds(BaseModel):
 
     stored: int = Field(gt=0)
     used: int = Field(gt=0)
+
+
+class TreePlan(BaseModel):
+    """Boosting with random splits. Under DP, each tree is one step of the `PrivacyPlan`, and the rest find the bins."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    count: int = Field(300, gt=0)
+    depth: int = Field(3, gt=0)
+    lr: float = Field(0.3, gt=0)
+
+    def is_covered_by(self, plan: PrivacyPlan) -> bool:
+        return plan.sample_rate == 1 and plan.steps > self.count and plan.clip == 1
 
 
 class Recipe(BaseModel):
@@ -57,6 +74,8 @@ class Recipe(BaseModel):
     patience: int | None = None  # epochs without a better validation loss before stopping
     augment: bool = False
     privacy: PrivacyPlan | None = None
+    calibrated_classes: int = 0  # if any, the last steps of DP-SGD put their predicted rates right
+    trees: TreePlan | None = None
     hyperparameters: tuple[tuple[str, bool | int | float | str | None], ...] = ()
     rounds: Rounds | None = None
     strip: bool = False  # remove a tree model's training statistics
@@ -65,11 +84,26 @@ class Recipe(BaseModel):
     def steps_per_epoch(self) -> int:
         return max(1, round(self.size / self.batch_size))
 
+    @property
+    def calibration_steps(self) -> int:
+        """None are spent where the noise would put the rates more wrong than it finds them."""
+        plan = self.privacy
+        if plan is None or not self.calibrated_classes or plan.steps < 4 * _FEWEST_CALIBRATION_STEPS:
+            return 0
+        steps = max(round(_CALIBRATION_SHARE * plan.steps), _FEWEST_CALIBRATION_STEPS)
+        each_class = plan.sample_rate * self.size / self.calibrated_classes
+        return steps if plan.noise_multiplier / each_class / math.sqrt(steps) < _MOST_CALIBRATION_NOISE else 0
+
+    @property
+    def steps(self) -> int:
+        """Those that follow a gradient."""
+        return self.privacy.steps - self.calibration_steps if self.privacy else self.epochs * self.steps_per_epoch
+
     def lr_at(self, step: int) -> float:
         """Steps count from 0."""
         if self.schedule == "constant":
             return self.lr
-        steps = self.privacy.steps if self.privacy else self.epochs * self.steps_per_epoch
+        steps = self.steps
         warm_up = math.ceil(steps / 10)
         return self.lr * min((step + 1) / warm_up, (steps - step) / max(steps - warm_up, 1))
 

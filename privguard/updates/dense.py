@@ -1,6 +1,7 @@
 """Many updates of one dense network at once, with the general trainer's batches, dropout masks and noise."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,12 +10,36 @@ from torch.nn import functional
 
 from privguard.training.batches import epochs
 from privguard.training.fast.clipping import clip_factors, linear_squared_norms
-from privguard.training.fast.stacked import DenseLayer
+from privguard.training.fast.dense import RELU, Dropout, Linear, dense_steps
 from privguard.training.job import Corpus, Job
 from privguard.training.optimizers import Optimizer
 from privguard.training.recipe import Recipe
 
 _VALUES = {"cpu": 2**21, "cuda": 2**27}  # held at once; on a CPU, speed falls once they leave the cache
+
+
+@dataclass(frozen=True)
+class DenseLayer:
+    """Dropout, then a linear map. A ReLU lies between one layer and the next."""
+
+    dropout: float
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+
+def dense_layers(module: nn.Module, shape: Sequence[int]) -> list[DenseLayer] | None:
+    """The module's layers if it is a ReLU perceptron on records of this shape."""
+    steps, parameters = dense_steps(module, shape) or [], list(module.parameters())
+    layers: list[DenseLayer] = []
+    while steps:
+        if layers and steps.pop(0) != RELU:
+            return None
+        step = steps.pop(0)
+        rate, step = (step.rate, steps.pop(0)) if isinstance(step, Dropout) else (0, step)
+        if type(step) is not Linear:
+            return None
+        layers.append(DenseLayer(rate, parameters[step.weight], parameters[step.bias]))
+    return layers or None
 
 
 class _LowRank:
@@ -23,12 +48,12 @@ class _LowRank:
     weight = scale * base + changes^T @ inputs, and the bias likewise with inputs of 1.
     """
 
-    def __init__(self, linear: nn.Linear, count: int) -> None:
+    def __init__(self, linear: DenseLayer, count: int) -> None:
         self._weight = linear.weight.detach()
         self._bias = linear.bias.detach()
         self._scale = 1.0
-        self._inputs = self._weight.new_zeros(count, 0, linear.in_features)
-        self._changes = self._weight.new_zeros(count, 0, linear.out_features)
+        self._inputs = self._weight.new_zeros(count, 0, linear.weight.shape[1])
+        self._changes = self._weight.new_zeros(count, 0, len(linear.bias))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """`x` is [update, record, feature], or [record, feature] if all updates share it."""
@@ -52,7 +77,7 @@ class _LowRank:
 class _Copied:
     """A layer with a copy of its weights per update, since Adam and DP-SGD's noise have full rank."""
 
-    def __init__(self, linear: nn.Linear, count: int) -> None:
+    def __init__(self, linear: DenseLayer, count: int) -> None:
         self.weight = linear.weight.detach().repeat(count, 1, 1)
         self.bias = linear.bias.detach().repeat(count, 1)
 
@@ -68,18 +93,18 @@ class _Copied:
 
 
 def _is_low_rank(layers: Sequence[DenseLayer], recipe: Recipe) -> bool:
-    narrowest = min(layers[0].linear.in_features, 4 * layers[0].linear.out_features)
+    narrowest = min(layers[0].weight.shape[1], 4 * len(layers[0].bias))
     plain = recipe.optimizer == "sgd" and not recipe.momentum and recipe.privacy is None
     return plain and recipe.size * recipe.epochs <= narrowest  # beyond that, the factors outgrow the weights
 
 
 def updates_at_once(layers: Sequence[DenseLayer], recipe: Recipe, queries: int, device: torch.device) -> int:
-    widths = [layer.linear.out_features for layer in layers]
+    widths = [len(layer.bias) for layer in layers]
     seen = recipe.size * recipe.epochs
     if _is_low_rank(layers, recipe):
-        held = seen * (sum(widths) + sum(layer.linear.in_features for layer in layers) + queries)
+        held = seen * (sum(widths) + sum(layer.weight.shape[1] for layer in layers) + queries)
     else:
-        held = sum(layer.linear.weight.numel() for layer in layers) + recipe.size * layers[0].linear.in_features
+        held = sum(layer.weight.numel() for layer in layers) + recipe.size * layers[0].weight.shape[1]
     return max(1, _VALUES[device.type] // (held + queries * max(widths)))
 
 
@@ -88,7 +113,7 @@ class DenseUpdates:
 
     def __init__(self, layers: Sequence[DenseLayer], corpus: Corpus, recipe: Recipe, jobs: Sequence[Job]) -> None:
         kind = _LowRank if _is_low_rank(layers, recipe) else _Copied
-        self._layers: list[_LowRank | _Copied] = [kind(layer.linear, len(jobs)) for layer in layers]
+        self._layers: list[_LowRank | _Copied] = [kind(layer, len(jobs)) for layer in layers]
         self._rates = [layer.dropout for layer in layers]
         self._masks = [job.generator("dropout", corpus.device) for job in jobs if any(self._rates)]
         noise = [job.generator("noise", corpus.device) for job in jobs if recipe.privacy]

@@ -13,12 +13,12 @@ from privguard.errors import InputError, blame
 from privguard.settings.updates import PAPER_BM_GAN, UPDATE_RECIPE, UpdatesSettings
 from privguard.spec import parse
 from privguard.training.dp.sensitivity import check_private
-from privguard.training.fast.stacked import dense_layers
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import dropout_layers
 from privguard.training.recipe import Recipe
 from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
+from privguard.updates.dense import dense_layers
 from privguard.updates.simulation import Updater
 
 _SWEEP = ["dp-sgd:epsilon=1,8", "output-noise:scale=0.01", "weight-decay:strength=0.01"]

@@ -10,13 +10,12 @@ import torch
 from torch import nn
 
 from privguard.errors import blame
-from privguard.training.fast.stacked import dense_layers
 from privguard.training.job import Corpus, Job
 from privguard.training.loop import train_module
-from privguard.training.modules import dropout_layers, network_scores
+from privguard.training.modules import cudnn, dropout_layers, network_scores
 from privguard.training.recipe import Recipe
 from privguard.training.user_function import UserFunction, run_user_function
-from privguard.updates.dense import DenseUpdates, updates_at_once
+from privguard.updates.dense import DenseUpdates, dense_layers, updates_at_once
 
 _GENERAL_CHUNK = 32
 
@@ -64,7 +63,7 @@ class Updater:
             name = getattr(self.function, "__name__", type(self.function).__name__)
             with blame(f"{name}(model, x, y) failed on an update of size {len(job.members)}"):
                 return run_user_function(self.function, module, self.corpus, job)
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        with cudnn(self.corpus.device, deterministic=True):
             train_module(module, self.corpus, self.recipe, job, lambda _: None)
         return module
 

@@ -11,7 +11,7 @@ from privguard.verdict.findings import FileCheck
 from privguard.verdict.formats import remove_record
 
 UNFINISHED = "UNFINISHED"
-_BUNDLE_FILES = ("bundle.json", "weights.safetensors", "estimator.skops")
+_BUNDLE_FILES = ("bundle.json", "weights.safetensors", "estimator.skops", "trees.safetensors")
 
 
 def bundle_folder(path: Path) -> Path:

@@ -15,7 +15,9 @@ def epsilon_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iter
     if not policy.max_epsilon:
         return
     if point.guarantee is None or point.epsilon is None:
-        yield Finding("epsilon", "fail", "the model has no differential privacy guarantee. Train it with dp-sgd.")
+        yield Finding(
+            "epsilon", "fail", "the model has no differential privacy guarantee. Train it with dp-sgd or dp-trees."
+        )
     elif objection := _wrong_unit(report, point):
         yield Finding("epsilon", "fail", objection)
     else:

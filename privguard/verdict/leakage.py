@@ -68,11 +68,19 @@ def _attack_surface(report: MembershipReport, policy: Policy) -> str:
 def _doubt_on_file(report: MembershipReport, point: Point, policy: Policy) -> str | None:
     if report.beyond_queries:
         return report.beyond_queries
-    if point.broken or point.guarantee or not policy.limits_membership:
+    if point.broken or _is_cleared(point, policy) or not policy.limits_membership:
         return None
     if point.file is None:
         return f"it was not attacked: {point.unread or 'the report is from an earlier privguard, so make it again'}"
     return point.unread
+
+
+def _is_cleared(point: Point, policy: Policy) -> bool:
+    """A guarantee speaks for a file that was not read, if the policy accepts its epsilon or its ceiling."""
+    if point.guarantee is None:
+        return False
+    ceiling = point.guarantee.ceiling.get(fpr_key(policy.fpr), 1)
+    return bool(policy.max_epsilon) or ceiling <= (_tpr_limit(FILE, policy) or 0)
 
 
 def _tpr_limit(view: str, policy: Policy) -> float | None:

@@ -61,6 +61,8 @@ class Extraction:
                 self.cache.put(key, f"features-{hashlib.sha256(joined).hexdigest()[:32]}", entry)
             found |= zip(digests, features, strict=True)
             self.progress.advance(len(rows))
+        if self.cache:
+            self.cache.prune()
         return found
 
 

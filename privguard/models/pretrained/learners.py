@@ -65,12 +65,21 @@ class TunedLearner(NetworkLearner):
         if self.origin.tune == "all":
             usual = {"epochs": 3, "batch_size": 16, "lr": 5e-5}
         if self.origin.tune != "head":
-            usual |= {"optimizer": "adamw", "schedule": "linear", "bfloat16": has_bfloat16(corpus.device)}
+            usual |= {
+                "optimizer": "adamw",
+                "schedule": "linear",
+                "calibrated_classes": corpus.task.class_count,
+                "bfloat16": has_bfloat16(corpus.device),
+            }
         given = {name: value for name, value in chosen.items() if value is not None}
         return Recipe(size=size, tune=self.origin.tune, holds_statistics=self.holds_statistics, **usual | given)
 
     def sweep(self) -> list[str]:
         return _HEAD_SWEEP if self.origin and self.origin.tune == "head" else _TUNED_SWEEP
+
+    def ladders(self) -> list[list[str]]:
+        decay = [f"weight-decay:strength={strength}" for strength in (0.0001, 0.001, 0.01, 0.1)]
+        return [decay] if self.origin and self.origin.tune == "head" else []
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
         """`source` says whatever else makes its modules differ from another learner's."""

@@ -13,7 +13,7 @@ from privguard.equations.systems import Reading, chunks
 from privguard.models.sums.dense import Layer, network_equations
 from privguard.tasks import ScoreKind, Task
 from privguard.training.dp.gradients import RecordGradients
-from privguard.training.modules import in_precision, network_scores, output_kind
+from privguard.training.modules import cudnn, in_precision, network_scores, output_kind
 from privguard.training.pieces import pieces, working_size
 
 _MOST_FACTORS = 2**28  # values held for the dense layers; those nearest the output come first
@@ -34,7 +34,8 @@ def read_module(module: nn.Module, task: Task, inputs: np.ndarray, labels: np.nd
     scores = task.from_network(network_scores(module, records, task).double().cpu().numpy())
     pulls = torch.from_numpy(task.signal_gradient(scores, labels))
     signal = _Signal(module, task, output_kind(module, records[:2]), records, pulls)
-    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's RNNs refuse gradients in eval mode
+    device = in_precision(records[:1], module).device
+    with torch.enable_grad(), cudnn(device, enabled=False):  # cuDNN's RNNs refuse gradients in eval mode
         dense = signal.dense_layers()
         for layer in dense:
             layer.requires_grad_(False)

@@ -10,7 +10,7 @@ from opacus.optimizers import DPOptimizer
 from torch import nn
 
 from privguard.training.dp.gradients import FROZEN, Loss, RecordGradients, read_only
-from privguard.training.job import Job
+from privguard.training.job import Job, free_gpu_bytes
 from privguard.training.modules import trained_parameters
 from privguard.training.optimizers import make_optimizer
 from privguard.training.pieces import pieces, working_size
@@ -22,6 +22,7 @@ PrivateStep = Callable[[torch.Tensor, torch.Tensor, Loss], None]
 
 _PER_RECORD_VALUES = 2**24  # per-record gradient entries held at once
 _INPUT_VALUES = 2**21
+_GPU_BYTES = 2**29  # a GPU takes that many again for each of these that it has free
 
 
 class _UnseededOptimizer(DPOptimizer):
@@ -38,7 +39,8 @@ class _UnseededOptimizer(DPOptimizer):
 def records_at_once(module: nn.Module, inputs: torch.Tensor) -> int:
     """How much of a batch to differentiate at a time. Each record holds a gradient of the weights that are trained."""
     trained = sum(parameter.numel() for parameter in trained_parameters(module).values())
-    return int(np.clip(min(_PER_RECORD_VALUES // trained, _INPUT_VALUES // working_size(inputs)), 1, 256))
+    room = max(free_gpu_bytes(inputs.device) // _GPU_BYTES, 1)
+    return int(np.clip(min(room * _PER_RECORD_VALUES // trained, room * _INPUT_VALUES // working_size(inputs)), 1, 256))
 
 
 @contextmanager

@@ -110,14 +110,14 @@ def _layer_outputs(module: nn.Module, batch: torch.Tensor) -> dict[str, torch.Te
             outputs[names[layer]] = output[_SHARED].clone()
 
     with seeded(0, batch.device), torch.no_grad(), read_only(module):
-        module.eval()(batch.clone())
+        served = module.eval()(batch.clone())[_SHARED]
         hold_statistics(module.train())
         module(batch.clone())
         hooks = [layer.register_forward_hook(keep) for layer in names]
         module(batch.clone())
     for hook in hooks:
         hook.remove()
-    return outputs
+    return outputs | {"": torch.stack([outputs[""], served])}  # calibration reads what the module serves
 
 
 def _gradients(module: nn.Module, batch: torch.Tensor) -> dict[str, torch.Tensor]:

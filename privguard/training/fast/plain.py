@@ -8,7 +8,7 @@ def is_plain_sequence(module: nn.Module) -> bool:
 
     That rules out hooks, a replaced forward(), a missing bias, and a weight that is frozen, shared or extra.
     """
-    if type(module) is not nn.Sequential or any(map(_is_altered, module.modules())):
+    if type(module) is not nn.Sequential or any(map(is_altered, module.modules())):
         return False
     weighted = [layer for layer in module if isinstance(layer, nn.Linear | nn.Conv2d)]
     expected = [id(parameter) for layer in weighted for parameter in (layer.weight, layer.bias)]
@@ -16,7 +16,7 @@ def is_plain_sequence(module: nn.Module) -> bool:
     return list(map(id, parameters)) == expected and all(parameter.requires_grad for parameter in parameters)
 
 
-def _is_altered(layer: nn.Module) -> bool:
+def is_altered(layer: nn.Module) -> bool:
     hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)
     return any(hooks) or "forward" in vars(layer)
 

@@ -3,8 +3,8 @@
 It takes the same steps as the general trainer, from the same batches, dropout masks and noise.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from torch import nn
 
 from privguard.tasks import Loss
 from privguard.training.batches import epochs
-from privguard.training.fast.clipping import clip_factors, linear_squared_norms
-from privguard.training.fast.plain import flattens_records, is_plain_sequence
+from privguard.training.fast.clipping import clip_factors, linear_squared_norms, squared_norms
+from privguard.training.fast.dense import RELU, Affine, Dropout, Linear, Step, dense_steps
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.optimizers import EarlyStopping, Optimizer
 from privguard.training.recipe import Recipe
@@ -23,47 +23,30 @@ from privguard.training.recipe import Recipe
 _SHORT_BATCH = 96
 
 
-@dataclass(frozen=True)
-class DenseLayer:
-    """Dropout, then a linear map. A ReLU lies between one layer and the next."""
-
-    dropout: float
-    linear: nn.Linear
+Backward = Callable[[torch.Tensor], torch.Tensor]
+"""From the errors at a step's outputs to those at its inputs."""
 
 
-def dense_layers(module: nn.Module, shape: Sequence[int], outputs: int = 2) -> list[DenseLayer] | None:
-    """The module's layers if it is a plain ReLU perceptron on records of this shape, and None otherwise.
+class _Weighted(NamedTuple):
+    """A step that has weights, with its inputs and the errors at its outputs. Both are [network, slot, value]."""
 
-    It must have the task's `outputs` at least: one that stands for two classes takes the general trainer.
-    """
-    if not (isinstance(module, nn.Sequential) and is_plain_sequence(module)):
-        return None
-    parts = list(module)
-    if parts and flattens_records(parts[0]):
-        parts.pop(0)
-    elif len(shape) != 1:  # it applies its layers to each token
-        return None
-    layers: list[DenseLayer] = []
-    while parts:
-        if layers and type(parts.pop(0)) is not nn.ReLU:
-            return None
-        dropout = parts.pop(0) if parts and type(parts[0]) is nn.Dropout else nn.Dropout(0)
-        linear = parts.pop(0) if parts else None
-        if type(linear) is not nn.Linear or not isinstance(dropout, nn.Dropout):
-            return None
-        layers.append(DenseLayer(dropout.p, linear))
-    return layers if layers and layers[-1].linear.out_features >= outputs else None
+    step: Linear
+    inputs: torch.Tensor
+    errors: torch.Tensor
+
+    def squared_norms(self) -> torch.Tensor:
+        if isinstance(self.step, Affine):
+            return squared_norms(self.inputs * self.errors).add_(squared_norms(self.errors))
+        return linear_squared_norms(self.inputs, self.errors)
 
 
 class StackedNetworks:
     """The networks' weights as views of one flat tensor, so that one optimizer step updates them all."""
 
-    def __init__(self, networks: Sequence[list[DenseLayer]], jobs: Sequence[Job]) -> None:
-        self._dropout = [layer.dropout for layer in networks[0]]
-        # [weight or bias of each layer][network]
-        self._sources = list(
-            zip(*([p for layer in net for p in layer.linear.parameters()] for net in networks), strict=True)
-        )
+    def __init__(self, modules: Sequence[nn.Module], steps: Sequence[Step], jobs: Sequence[Job]) -> None:
+        self._steps = steps
+        # [parameter][network]
+        self._sources = list(zip(*(module.parameters() for module in modules), strict=True))
         # Each network's block starts on a cache line, so that it is rounded alike wherever it stands.
         self._blocks = [-(-same[0].numel() // 16) * 16 for same in self._sources]
         self.flat = self._sources[0][0].new_zeros(len(jobs) * sum(self._blocks))
@@ -74,7 +57,7 @@ class StackedNetworks:
             values.copy_(torch.stack(same).detach())
         self._masks = [job.generator("dropout", self.flat.device) for job in jobs]
         self._noise = [job.generator("noise", self.flat.device) for job in jobs]
-        # [network][weight or bias of each layer], the order in which Opacus draws its noise
+        # [network][parameter], the order in which Opacus draws its noise
         self._network_gradients = list(zip(*(gradient.unbind() for gradient in self._gradients), strict=True))
 
     def _views(self, flat: torch.Tensor) -> list[torch.Tensor]:
@@ -89,11 +72,28 @@ class StackedNetworks:
             for parameter, value in zip(same, values, strict=True):
                 parameter.data.copy_(value)
 
-    def _drop(self, inputs: torch.Tensor, rate: float, sizes: Sequence[int]) -> torch.Tensor:
+    def _kept(self, inputs: torch.Tensor, rate: float, sizes: Sequence[int]) -> torch.Tensor:
         keep = torch.zeros_like(inputs)
         for mask, size, generator in zip(keep, sizes, self._masks, strict=True):
             mask[:size].bernoulli_(1 - rate, generator=generator)
-        return keep.mul_(inputs).div_(1 - rate)
+        return keep.div_(1 - rate)
+
+    def _forward(self, step: Step, x: torch.Tensor, sizes: Sequence[int]) -> tuple[torch.Tensor, Backward]:
+        if isinstance(step, Linear):
+            weight, bias = self._values[step.weight], self._values[step.bias][:, None]
+            if isinstance(step, Affine):
+                return torch.addcmul(bias, x, weight[:, None]), weight[:, None].mul
+            return torch.bmm(x, weight.transpose(1, 2)).add_(bias), lambda errors: torch.bmm(errors, weight)
+        if isinstance(step, Dropout):
+            keep = self._kept(x, step.rate, sizes)
+            return x * keep, keep.mul
+        if step == RELU:
+            active = x.relu()
+            return active, lambda errors: torch.ops.aten.threshold_backward(errors, active, 0)
+        with torch.enable_grad():
+            given = x.detach().requires_grad_()
+            result = step.function(given)
+        return result.detach(), lambda errors: torch.autograd.grad(result, given, errors)[0]
 
     def differentiate(
         self,
@@ -111,33 +111,47 @@ class StackedNetworks:
         A network's batch fills its first `sizes` slots, and the rest have weight 0. Under DP-SGD, each
         record's gradient is clipped first, and noise is added.
         """
-        weights, biases = self._values[::2], self._values[1::2]
         plan = recipe.privacy
-        inputs: list[torch.Tensor] = []
-        for rate, w, b in zip(self._dropout, weights, biases, strict=True):
-            x = x.relu_() if inputs else x
-            inputs.append(self._drop(x, rate, sizes) if rate else x)
-            x = torch.bmm(inputs[-1], w.transpose(1, 2)).add_(b[:, None])
-        errors = [loss.gradient(x, labels, weight, epoch)]
+        taken: list[tuple[Step, torch.Tensor, Backward]] = []
+        for step in self._steps:
+            inputs = x
+            x, backward = self._forward(step, inputs, sizes)
+            if taken or isinstance(step, Linear):  # no error is needed before the first weights
+                taken.append((step, inputs, backward))
+
+        errors = loss.gradient(x, labels, weight, epoch)
         if plan is None:
-            errors[0].mul_(weight)
-        for rate, w, activations in zip(self._dropout[:0:-1], weights[:0:-1], inputs[:0:-1], strict=True):
-            error = torch.ops.aten.threshold_backward(torch.bmm(errors[0], w), activations, 0)
-            errors.insert(0, error.div_(1 - rate) if rate else error)
+            errors.mul_(weight)
+        layers: list[_Weighted] = []
+        while taken:
+            step, inputs, backward = taken.pop()
+            if isinstance(step, Linear):
+                layers.insert(0, _Weighted(step, inputs, errors))
+            if taken:
+                errors = backward(errors)
+
         if plan:
-            factor = clip_factors(list(map(linear_squared_norms, inputs, errors)), plan.clip).mul_(weight)
-            for error in errors:
-                error.mul_(factor)
+            factor = clip_factors([layer.squared_norms() for layer in layers], plan.clip).mul_(weight)
+            layers = [layer._replace(errors=layer.errors * factor) for layer in layers]
             for gradients, generator in zip(self._network_gradients, self._noise, strict=True):
                 for gradient in gradients:
                     gradient.normal_(0, plan.noise_multiplier * plan.clip, generator=generator)
-        for a, e, w_grad, b_grad in zip(inputs, errors, self._gradients[::2], self._gradients[1::2], strict=True):
-            if recipe.batch_size > _SHORT_BATCH and not a.is_cuda:
-                for gradient, error, activations, size in zip(w_grad, e.transpose(1, 2), a, sizes, strict=True):
-                    gradient.addmm_(error[:, :size], activations[:size], beta=1 if plan else 0)
-            else:
-                w_grad.baddbmm_(e.transpose(1, 2), a, beta=1 if plan else 0)
-            (b_grad.add_ if plan else b_grad.copy_)(e.sum(dim=1))
+        for layer in layers:
+            self._sum_over_records(layer, sizes, recipe)
+
+    def _sum_over_records(self, layer: _Weighted, sizes: Sequence[int], recipe: Recipe) -> None:
+        """Under DP-SGD it is added to the noise."""
+        step, inputs, errors = layer
+        weights, biases = self._gradients[step.weight], self._gradients[step.bias]
+        kept = 1 if recipe.privacy else 0
+        (biases.add_ if kept else biases.copy_)(errors.sum(dim=1))
+        if isinstance(step, Affine):
+            (weights.add_ if kept else weights.copy_)((errors * inputs).sum(dim=1))
+        elif recipe.batch_size > _SHORT_BATCH and not inputs.is_cuda:
+            for gradient, error, given, size in zip(weights, errors.transpose(1, 2), inputs, sizes, strict=True):
+                gradient.addmm_(error[:, :size], given[:size], beta=kept)
+        else:
+            weights.baddbmm_(errors.transpose(1, 2), inputs, beta=kept)
 
 
 def _slots(records: int) -> int:
@@ -157,8 +171,8 @@ def _pad(batches: Sequence[list[np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
 def train_stack(
     modules: Sequence[nn.Module], corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance
 ) -> None:
-    """Train the modules in place. `dense_layers` must accept them, and they must be alike in shape."""
-    stack = StackedNetworks([dense_layers(module, corpus.x.shape[1:], outputs=1) or [] for module in modules], jobs)
+    """Train the modules in place. `dense_steps` must accept them, and they must be alike in shape."""
+    stack = StackedNetworks(modules, dense_steps(modules[0], corpus.x.shape[1:], outputs=1) or [], jobs)
     plan = recipe.privacy
     optimizer = Optimizer([stack.flat], recipe)
     stoppers = [EarlyStopping(module, corpus, recipe.patience) for module in modules] if recipe.patience else []

@@ -3,8 +3,10 @@
 import os
 import re
 import secrets
+import time
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +14,9 @@ import numpy as np
 
 from privguard.errors import InputError
 from privguard.files import make_private
+from privguard.settings.run import CACHE_GIGABYTES
 
+_ABANDONED = 3600  # seconds after which no run is still writing a file
 _OURS = re.compile(r"[0-9a-f]{64}\.[a-z0-9-]+\.(npz|\w+\.tmp)")
 
 
@@ -21,12 +25,13 @@ class Cache:
     """An entry appears whole or not at all, so runs can be killed at any time and can share a cache."""
 
     folder: Path
+    gigabytes: float = CACHE_GIGABYTES
 
     @classmethod
-    def at(cls, folder: Path | None) -> "Cache":
+    def at(cls, folder: Path | None, gigabytes: float = CACHE_GIGABYTES) -> "Cache":
         """Entries go in a subfolder, whose permissions are privguard's to set."""
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "privguard"
-        return cls(Path(folder or os.environ.get("PRIVGUARD_CACHE_DIR") or home).expanduser() / "answers")
+        return cls(Path(folder or os.environ.get("PRIVGUARD_CACHE_DIR") or home).expanduser() / "answers", gigabytes)
 
     def prepare(self) -> None:
         try:
@@ -49,6 +54,7 @@ class Cache:
     def get(self, key: str, name: str) -> dict[str, np.ndarray] | None:
         """None if the entry is missing or damaged."""
         try:
+            os.utime(self.folder / f"{key}.{name}.npz")  # it has been used
             with zipfile.ZipFile(self.folder / f"{key}.{name}.npz") as entry:
                 if entry.comment != f"{key}.{name} {len(entry.namelist())}".encode() or entry.testzip():
                     return None
@@ -73,6 +79,18 @@ class Cache:
 
     def files(self) -> list[Path]:
         return [file for file in self.folder.glob("*") if _OURS.fullmatch(file.name)]
+
+    def prune(self) -> None:
+        """Drop the entries that were used longest ago, until the rest are within the size."""
+        found = []
+        for file in self.files():
+            with suppress(FileNotFoundError):  # another run may be at work
+                found.append((file.stat(), file))
+        kept = 0
+        for status, file in sorted(found, key=lambda pair: -pair[0].st_mtime_ns):
+            kept += status.st_size
+            if kept > self.gigabytes * 1e9 and (file.suffix == ".npz" or time.time() - status.st_mtime > _ABANDONED):
+                file.unlink(missing_ok=True)
 
     def clear(self) -> None:
         for file in self.files():

@@ -4,13 +4,13 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Collection, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from privguard.errors import InputError, blame
-from privguard.training.job import Advance, choose_device
+from privguard.training.job import Advance, choose_device, free_gpu_bytes
 from privguard.training.run.orders import Order, Outcome, Workload, pack, unpack
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class _Setup:
 
     device: str
     versions: tuple[str, ...]
+    gpu_bytes: int = field(default=0, compare=False)  # that are free
 
     def __str__(self) -> str:
         return ", ".join((self.device, *self.versions))
@@ -38,7 +39,8 @@ def _versions() -> tuple[str, ...]:
 
 
 def _find_setup(device: str) -> _Setup:
-    return _Setup(choose_device(device).type, _versions())
+    chosen = choose_device(device)
+    return _Setup(chosen.type, _versions(), free_gpu_bytes(chosen))
 
 
 def _check_setup(found: _Setup, expected: _Setup) -> None:
@@ -92,6 +94,7 @@ class Cluster:
             self._client.close()
             raise
         self.device = setup.device
+        self.gpu_bytes = first.gpu_bytes
 
     @property
     def lanes(self) -> int:

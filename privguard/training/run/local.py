@@ -16,7 +16,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from privguard.memory import available_memory
-from privguard.training.job import Advance
+from privguard.training.job import Advance, free_gpu_bytes
 from privguard.training.run import worker
 from privguard.training.run.orders import Order, Outcome, Workload, one_thread, pack
 from privguard.training.run.threads import stop
@@ -100,6 +100,7 @@ class Local:
         self._others = other_devices(workload.device)
         self._processes: list[ProcessPoolExecutor] | None = None
         self.device = workload.device.type
+        self.gpu_bytes = free_gpu_bytes(workload.device)
         self.lanes = 1 + len(self._others)
 
     def _new_processes(self, most: int) -> list[ProcessPoolExecutor]:

@@ -31,7 +31,7 @@ class Plannable(Workload, Protocol):
     def fingerprint(self) -> str | None:
         """Of the model and its records, or None if what it trains must not be cached."""
 
-    def stack_height(self, recipe: Recipe) -> int: ...
+    def stack_height(self, recipe: Recipe, gpu_bytes: int) -> int: ...
 
     def trains_in_threads(self, recipe: Recipe) -> bool: ...
 
@@ -69,10 +69,12 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         self._place.close()
+        if self._store:
+            self._store.prune()
 
     def stacks(self, recipe: Recipe) -> bool:
         """Whether several models train at little more than the cost of one."""
-        return self._workload.stack_height(recipe) > 1
+        return self._workload.stack_height(recipe, self._place.gpu_bytes) > 1
 
     def _key(self, recipe: Recipe, job: Job) -> str:
         text = f"{self._common} {recipe!r} {job.seed} "
@@ -110,7 +112,9 @@ class Runner:
                 models_of_order.append([index])
             elif lacking:
                 untrained.append(index)
-        height = min(self._workload.stack_height(recipe), math.ceil(len(untrained) / self._place.lanes))
+        height = min(
+            self._workload.stack_height(recipe, self._place.gpu_bytes), math.ceil(len(untrained) / self._place.lanes)
+        )
         for start in range(0, len(untrained), max(height, 1)):
             stack = untrained[start : start + height]
             orders.append(Order(recipe, [jobs[index] for index in stack], list(queries)))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -9,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import psutil
+from joblib.externals.loky import process_executor
 from threadpoolctl import threadpool_limits
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ def start(parent: int, packed: bytes, device: str) -> None:
     global _packed, _device
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    # loky takes a worker that grows by 300 MB for one that leaks, and replaces it. A large model does that.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     _packed = packed
     _device = device
 

@@ -1,0 +1,205 @@
+"""`release`: the most useful model that passes."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from privguard.api.audit import RISK_TABLE
+from privguard.api.compare import sweep_report
+from privguard.api.results import MembershipResult
+from privguard.api.train import AUDIT, audit_bundle, check_bundle_folder, gate_bundle, train_bundle, write_bundle
+from privguard.bundle.bundle import Bundle
+from privguard.bundle.holdout import first_rows
+from privguard.data import Dataset
+from privguard.errors import InputError
+from privguard.experiment.game import check_models
+from privguard.experiment.recipes import pinned_options
+from privguard.experiment.setup import choose_blueprint, load_records
+from privguard.files import PRIVATE, check_folder, claim
+from privguard.paths import shareable
+from privguard.progress import Progress
+from privguard.rendering.folder import REPORT_FILES, write_report
+from privguard.report.metrics import Metric
+from privguard.report.schema import MembershipReport
+from privguard.search.arenas import Arenas
+from privguard.search.candidates import Candidate
+from privguard.search.looks import MOST_LOOKS, Look, looks
+from privguard.search.prospects import holdout_for, leakage_findings
+from privguard.search.search import Search
+from privguard.settings.policy import Limits, Policy
+from privguard.settings.release import ReleaseSettings
+from privguard.settings.train import TrainSettings
+from privguard.verdict.artifact import describe_artifact
+from privguard.verdict.findings import Finding, Verdict
+
+SEARCH = "search"
+_MANY_RECORDS = 16_000  # with these, 8 models give the search enough trials
+_FEW_RECORDS = 6000  # with these, 16 references leave the most exposed records undecided
+
+
+@dataclass(frozen=True)
+class Release:
+    """True only if a model passed. Otherwise `verdict` and `audit` are those of the candidate that came nearest."""
+
+    verdict: Verdict
+    summary: str
+    search: MembershipResult
+    audit: MembershipReport | None
+    bundle: Bundle | None
+
+    def __bool__(self) -> bool:
+        return self.verdict.passed
+
+
+@dataclass(frozen=True, eq=False)
+class _Trained:
+    candidate: Candidate
+    bundle: Bundle
+    files: dict[str, bytes]  # as they were audited; writing a model twice may not give the same bytes
+    records: Dataset
+    roles: np.ndarray
+    private: dict[str, bytes]  # its audit's
+
+
+def release(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None = None, **options: Any) -> Release:
+    """Search the defenses, train the most useful candidate that should pass, audit it afresh, and gate it.
+
+    `data` and `options` are as for `train`, with at least one of the gate's limits, such as `max_tpr="10%"`. With
+    `out=`, the search is written there and, only on a pass, the bundle with its audit and its verdict.
+    """
+    settings = ReleaseSettings.gather(config, {"data": data, **options})
+    policy = settings.limits()
+    if policy is None:
+        raise InputError("release needs a limit to meet, such as --max-tpr 10% or --max-epsilon 8.")
+    if policy.defense:
+        raise InputError("The policy picks a defense, which is release's job. Give --defense to narrow its choice.")
+    check_models(settings.models, least=6)
+    settings = settings.measuring_for(policy)
+    if out := settings.out:
+        check_bundle_folder(out)
+        check_folder(out / AUDIT, [*REPORT_FILES, f"{PRIVATE}/{RISK_TABLE}"])
+        check_folder(out / SEARCH, REPORT_FILES)
+    with claim(settings.out):
+        return _release(settings, y, policy)
+
+
+def _release(settings: ReleaseSettings, y: Any, policy: Policy) -> Release:
+    progress = Progress(settings.progress)
+    blueprint = choose_blueprint(settings.model, settings, progress)
+    dataset = load_records(settings, settings.data, y, blueprint)
+    used = dataset.take(first_rows(dataset)) if settings.one_row_per_person else dataset
+    searching = settings.model_copy(update={"models": min(settings.models, 8 if len(used) > _MANY_RECORDS else 16)})
+    with Arenas(used, blueprint, searching, progress) as arenas:
+        report_of = partial(sweep_report, arenas.first, used, settings=settings, command="release")
+        search = Search(arenas, searching, policy, report_of, progress)
+
+        def audit_next(look: int) -> tuple[_Trained, MembershipReport] | None:
+            candidate = search.next(is_last=look == MOST_LOOKS)
+            if candidate is None:
+                return None
+            progress.note(f"Training {candidate} for release, and auditing it on a fresh split.")
+            return _train_and_audit(candidate, _settings_of(candidate, settings, len(used), policy, look), dataset)
+
+        taken = []
+        for look in looks(audit_next, policy):
+            taken.append(look)
+            if not look.verdict.passed:
+                progress.note(f"It did not pass. {_objection(look.verdict)}")
+                search.reject(look.subject.candidate, "its audit did not pass")
+        report = report_of(search.points())
+        found = _from_looks(taken, report) if taken else _from_search(search, report, policy)
+    summary = found.summary + (" The search ran out of time; run it again to go on." if search.ran_out_of_time else "")
+    chosen = str(taken[-1].subject.candidate.stack) if found else None
+    recommended = chosen if any(point.defense == chosen for point in report.points) else None
+    report = report.model_copy(update={"summary": summary, "recommended": recommended})
+    found = replace(found, summary=summary, search=report)
+    if settings.out:
+        report.save(settings.out / SEARCH)
+    if not found:
+        return found
+    with TemporaryDirectory() as scratch:
+        return _publish(found, taken[-1], settings.out or Path(scratch), policy)
+
+
+def _settings_of(
+    candidate: Candidate, settings: ReleaseSettings, records: int, policy: Policy, look: int
+) -> TrainSettings:
+    """Each look has coins of its own, which the search never saw."""
+    given = (settings.for_built_in(candidate.model) if candidate.model else settings).given(
+        TrainSettings, *Limits.model_fields
+    )
+    point = candidate.point
+    chosen: dict[str, Any] = {
+        "holdout": holdout_for(point, records, policy),
+        "models": 32 if records < _FEW_RECORDS else 16,
+    }
+    if point and not given.get("train_fn"):
+        chosen |= pinned_options(point.recipe)
+    seed = int(np.random.default_rng([settings.seed, 7, look]).integers(2**32))
+    fixed = {"defense": [str(candidate.stack)], "seed": seed, "metric": settings.metric}
+    if not any(defense.name.startswith("dp-") for defense in candidate.stack):
+        fixed["schema_file"] = None
+    return TrainSettings.of_valid(chosen | given | fixed)
+
+
+def _train_and_audit(
+    candidate: Candidate, settings: TrainSettings, dataset: Dataset
+) -> tuple[_Trained, MembershipReport]:
+    """Nothing is written under --out, where an earlier release may be."""
+    quiet = settings.model_copy(update={"progress": False})
+    bundle, records, roles = train_bundle(quiet, None, Progress(shown=False), searched=dataset)
+    files = bundle.files()
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_bundle(files, records, roles, folder)
+        report = audit_bundle(folder, quiet)
+        private = {file.name: file.read_bytes() for file in (folder / AUDIT / PRIVATE).glob(RISK_TABLE)}
+    return _Trained(candidate, bundle, files, records, roles, private), report
+
+
+def _objection(verdict: Verdict) -> str:
+    finding = min(verdict.findings, key=lambda one: ("fail", "undecided", "pass").index(one.outcome))
+    return f"{finding.name}: {finding.detail}".removesuffix(".") + "."
+
+
+def _from_looks(taken: list[Look[_Trained]], search: MembershipResult) -> Release:
+    look = min(reversed(taken), key=lambda one: ("pass", "undecided", "fail").index(one.verdict.outcome))
+    trained, metric = look.subject, Metric(look.report.metric)
+    utility = f"{metric.estimate(look.report.utility(look.report.point()))} {metric.words}"
+    if not look.verdict.passed:
+        summary = f"No model passed. The nearest was {trained.candidate}, at {utility}. {_objection(look.verdict)}"
+        return Release(look.verdict, summary, search, look.report, None)
+    held_out = int((trained.roles == "non-member").sum())
+    summary = f"{trained.candidate} passed, at {utility} on {held_out:,} held-out records."
+    return Release(look.verdict, summary, search, look.report, trained.bundle)
+
+
+def _from_search(search: Search, report: MembershipResult, policy: Policy) -> Release:
+    """No candidate was worth an audit."""
+    nearest = min(report.points, key=search.strain)
+    findings = [Finding("search", "fail", "no candidate is likely to meet the limits.")]
+    findings += leakage_findings(report, nearest, policy)
+    nearest_verdict = Verdict(f"{nearest.model or report.model} with {nearest.defense}", tuple(findings[1:]))
+    summary = f"No candidate meets the limits. The nearest was {nearest.defense}."
+    if not nearest_verdict.passed and findings[1:]:
+        summary += f" {_objection(nearest_verdict)}"
+    return Release(replace(nearest_verdict, findings=tuple(findings)), summary, report, None, None)
+
+
+def _publish(found: Release, look: Look[_Trained], folder: Path, policy: Policy) -> Release:
+    """The gate judges the files once more where they will stay, and writes its record there."""
+    trained = look.subject
+    write_bundle(trained.files, trained.records, trained.roles, folder)
+    artifact = describe_artifact(folder)
+    if look.report.artifact is None or artifact.sha256 != look.report.artifact.sha256:
+        raise InputError(f"{artifact.place} holds other files than the audited bundle's. Move them, and run again.")
+    config = look.report.config | {"target": shareable(folder)}
+    report = look.report.model_copy(update={"artifact": artifact, "config": config, "command": found.search.command})
+    write_report(report, folder / AUDIT, trained.private)
+    verdict = gate_bundle(folder, policy)
+    return replace(found, verdict=verdict, audit=report, bundle=replace(trained.bundle, verdict=verdict))

@@ -1,0 +1,35 @@
+"""Differentially private boosted trees (Maddock et al. 2022)."""
+
+import math
+
+from pydantic import Field
+
+from privguard.defenses.base import Defense
+from privguard.defenses.dp_sgd import checked_delta
+from privguard.models.random_trees import NAME, TreesLearner
+from privguard.training.recipe import Recipe, TreePlan
+
+_BINS_SHARE = 0.06  # of the trees' budget
+
+
+class DpTrees(Defense):
+    name = "dp-trees"
+    summary = "For tables: boosted trees with random splits and noisy leaves, in place of the model. A guarantee."
+    suits = TreesLearner.suits
+    model = NAME
+
+    epsilon: float = Field(ge=0.01, le=10_000, description="the privacy budget to spend")
+    delta: float | None = Field(None, gt=0, lt=1, description="1e-5, or below 1 / records if that is less")
+    trees: int | None = Field(None, gt=0, le=10_000, description="follows the data's size and epsilon if unset")
+    depth: int = Field(3, gt=0, le=8, description="of each tree")
+    lr: float = Field(0.3, gt=0, le=1, description="the share of each tree's step that is taken")
+
+    def change_recipe(self, recipe: Recipe) -> Recipe:
+        from privguard.training.dp import accountant  # Opacus is slow to import
+
+        delta = checked_delta(self.delta, recipe.size)
+        signal = recipe.size * accountant.gaussian_mu(self.epsilon, delta)
+        count = self.trees or min(max(round(3.5 * math.sqrt(signal)), 10), 600)
+        steps = count + math.ceil(_BINS_SHARE * count)
+        plan = accountant.plan_for_epsilon(self.epsilon, 1.0, steps, 1.0, delta)
+        return recipe.but(privacy=plan, trees=TreePlan(count=count, depth=self.depth, lr=self.lr))

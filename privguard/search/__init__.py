@@ -1,0 +1,1 @@
+"""Finding the most useful model that is likely to pass, for `release`."""

@@ -1,0 +1,64 @@
+"""What a search may try: ladders of defenses, each from its mildest setting to its strongest."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from privguard.defenses import Stack, parse_defenses
+from privguard.report.schema import Point
+from privguard.settings.policy import Policy
+from privguard.stats.estimate import Estimate
+
+_EPSILONS = (8, 6, 4, 3, 2, 1, 0.5, 0.25)
+_USUAL_DELTA = 1e-5
+# Each is tried on top of the best so far. The first of a group that helps ends that group.
+DP_SGD_KNOBS = (("lr_factor=2", "lr_factor=0.5"), ("clip=4", "clip=0.25"), ("sample_rate=0.4", "sample_rate=0.04"))
+
+
+@dataclass(eq=False)
+class Candidate:
+    model: str | None  # a built-in one, in place of the user's
+    stack: Stack
+    utility: Estimate | None = None  # on two models
+    point: Point | None = None
+    fate: str | None = None  # why it is no longer open
+
+    def __str__(self) -> str:
+        return f"{self.model} with {self.stack}" if self.model and not self.stack.model else str(self.stack)
+
+
+@dataclass(eq=False)
+class Ladder:
+    """Under a guarantee, each rung is less useful than the last. Otherwise utility may rise at first."""
+
+    rungs: list[Candidate]
+    is_private: bool = False
+    is_tuned: bool = field(default=False, init=False)
+
+    @classmethod
+    def of(cls, specs: Sequence[str], model: str | None = None, is_private: bool = False) -> "Ladder":
+        return cls([Candidate(stack.model or model, stack) for stack in parse_defenses(specs)], is_private)
+
+    def hopes(self) -> Iterator[tuple[float, Candidate]]:
+        """Each open rung with its utility or, until that is measured, the most that it could have."""
+        measured: list[float] = []
+        for rung in self.rungs:
+            if rung.utility:
+                measured.append(rung.utility.value)
+            is_falling = bool(measured) and (self.is_private or measured[-1] < max(measured))
+            if rung.fate is None:
+                yield measured[-1] if rung.utility or is_falling else math.inf, rung
+                if not rung.utility:
+                    return
+
+    def close_up_to(self, candidate: Candidate, fate: str) -> None:
+        """A milder setting would leak no less."""
+        for rung in self.rungs[: self.rungs.index(candidate)]:
+            rung.fate = rung.fate or "milder than one that leaks too much"
+        candidate.fate = fate
+
+
+def private_specs(defense: str, policy: Policy) -> list[str]:
+    most = policy.max_epsilon or max(_EPSILONS)
+    delta = f":delta={policy.max_delta}" if policy.max_delta < _USUAL_DELTA else ""
+    return [f"{defense}:epsilon={epsilon}{delta}" for epsilon in (most, *(one for one in _EPSILONS if one < most))]

@@ -1,0 +1,66 @@
+"""Whether an audit is likely to pass a point, and how many held-out records it takes to show that."""
+
+import math
+from typing import Any
+
+from privguard.report.schema import Guarantee, MembershipReport, Point, fpr_key
+from privguard.settings.policy import Policy
+from privguard.verdict.findings import Finding
+from privguard.verdict.gate import judge
+
+_DEVIATIONS = 2.7  # of an interval's upper end, with the luck of the strongest of several attacks
+_HOLDOUTS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
+
+
+def is_cleared(claim: Guarantee | None, policy: Policy) -> bool:
+    """Whether the guarantee alone meets the limits on leakage."""
+    if claim is None or policy.max_auc or policy.max_subgroup_tpr or policy.max_gain or policy.baseline:
+        return False
+    return all(claim.ceiling[fpr_key(policy.fpr)] <= limit for limit in _tpr_limits(policy))
+
+
+def _tpr_limits(policy: Policy) -> list[float]:
+    return [limit for limit in (policy.max_tpr, policy.max_exposed_tpr, policy.max_subgroup_tpr) if limit]
+
+
+def leakage_findings(report: MembershipReport, point: Point, policy: Policy) -> list[Finding]:
+    """A search's models have fewer records than the release, so their utility is not held to a limit."""
+    ignored: dict[str, Any] = dict.fromkeys(["min_accuracy", "min_utility", "baseline"])
+    if not point.secrets:
+        ignored["max_gain"] = {}
+    alone = report.model_copy(update={"points": [point]})
+    return list(judge(alone, policy.model_copy(update=ignored)).findings)
+
+
+def strain(findings: list[Finding]) -> float:
+    """The worst figure as a share of its limit, taken halfway up its interval. Above 1, a pass is unlikely."""
+    strains = [0.0]
+    for finding in findings:
+        if finding.name == "epsilon" and finding.outcome == "pass":
+            continue
+        if figure := finding.figure:
+            strains.append((figure.value + figure.high) / 2 / figure.limit)
+        elif finding.outcome != "pass":
+            strains.append(math.inf)
+    return max(strains)
+
+
+def holdout_for(point: Point | None, records: int, policy: Policy) -> float:
+    """The least share at which the upper ends of the point's intervals should come within the limits."""
+    if point is None or is_cleared(point.guarantee, policy):
+        return _HOLDOUTS[0]
+    return next((share for share in _HOLDOUTS if _can_decide(point, share * records, records, policy)), _HOLDOUTS[-1])
+
+
+def _can_decide(point: Point, outside: float, records: int, policy: Policy) -> bool:
+    views = [point.typical, *([point.file] if point.file and not policy.queries_only else [])]
+    if limits := _tpr_limits(policy):
+        found = max([policy.fpr, *(tpr.value for view in views if (tpr := view.tpr[fpr_key(policy.fpr)]))])
+        alarms = policy.fpr * outside
+        at_lenient_threshold = found * (1 + (_DEVIATIONS * math.sqrt(alarms) + 3) / alarms)
+        high = at_lenient_threshold + _DEVIATIONS * math.sqrt(at_lenient_threshold / (records - outside))
+        if alarms < 3.5 or high > (policy.max_tpr or min(limits)):  # three false alarms are the least, and coins vary
+            return False
+    auc = max((view.auc.value for view in views if view.auc), default=0.5)
+    error = math.sqrt((1 / outside + 1 / (records - outside)) / 12)
+    return not policy.max_auc or auc + _DEVIATIONS * error <= policy.max_auc

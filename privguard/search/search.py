@@ -1,0 +1,221 @@
+"""A best-first search. Two models show a candidate's utility, and only the most useful one that is open is attacked."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from privguard.defenses import Stack, parse_defenses
+from privguard.errors import InputError
+from privguard.experiment.arena import Arena
+from privguard.experiment.brokenness import brokenness
+from privguard.experiment.claims import guarantee
+from privguard.experiment.fleet import Fleet
+from privguard.experiment.serving import defender_queries
+from privguard.experiment.sweep import Sweep
+from privguard.models.networks import NetworkLearner
+from privguard.progress import Progress
+from privguard.queries import Plain
+from privguard.report.metrics import Metric
+from privguard.report.schema import Guarantee, MembershipReport, Point
+from privguard.report.text import percents
+from privguard.search import prospects
+from privguard.search.arenas import Arenas
+from privguard.search.candidates import DP_SGD_KNOBS, Candidate, Ladder, private_specs
+from privguard.settings.policy import Policy
+from privguard.settings.release import ReleaseSettings
+from privguard.stats.estimate import Estimate
+
+_SAFER = 0.85  # of the strain of a candidate that its audit did not pass
+_MORE_POINTS = 3  # that are attacked only to fill the curve
+
+
+class Search:
+    """`report` makes a report of any points, for the gate to judge."""
+
+    def __init__(
+        self,
+        arenas: Arenas,
+        settings: ReleaseSettings,
+        policy: Policy,
+        report: Callable[[list[Point]], MembershipReport],
+        progress: Progress,
+    ) -> None:
+        self._arenas = arenas
+        self._settings = settings
+        self._policy = policy
+        self._report = report
+        self._progress = progress
+        self._seconds_left = settings.time
+        self._bar = 1.0
+        self._refusals: set[str] = set()
+        self.undefended = Candidate(None, Stack())
+        self._ladders = list(self._plan())
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return list(dict.fromkeys([self.undefended, *(rung for ladder in self._ladders for rung in ladder.rungs)]))
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self._seconds_left <= 0
+
+    def _plan(self) -> Iterator[Ladder]:
+        settings, policy, first = self._settings, self._policy, self._arenas.first
+        if settings.defense:
+            yield from (Ladder.of([str(stack)]) for stack in parse_defenses(settings.defense))
+            return
+        dataset = first.intake.dataset
+        is_table = not (dataset.is_images or dataset.is_sparse or dataset.text)
+        is_open = "model" not in settings.model_fields_set and not settings.train_fn
+        is_network = isinstance(first.learner, NetworkLearner)
+        if is_table and (is_open or not is_network):
+            yield Ladder.of(private_specs("dp-trees", policy), is_private=True)
+        if not (is_network and settings.train_fn):
+            yield Ladder.of(private_specs("dp-sgd", policy), None if is_network else "mlp", is_private=True)
+        if policy.max_epsilon:
+            return
+        yield Ladder([self.undefended])
+        for model in [None, *(["boosting"] if is_open and is_table else [])]:
+            learner = self._arenas.of(model, Stack()).learner
+            strip = "+strip" if "strip" in learner.sweep() and not policy.queries_only else ""
+            if strip and not model:
+                yield Ladder.of(["strip"])
+            yield from (Ladder.of([spec + strip for spec in specs], model) for specs in learner.ladders())
+
+    def next(self, is_last: bool) -> Candidate | None:
+        """The most useful candidate that is likely to pass. The last look goes to one that a guarantee clears."""
+        while chosen := self._most_hopeful(is_last):
+            ladder, candidate = chosen
+            if self.ran_out_of_time:
+                return candidate
+            started = time.monotonic()
+            holds = self._advance(ladder, candidate)
+            self._seconds_left -= time.monotonic() - started
+            if holds:
+                return candidate
+        return None
+
+    def reject(self, candidate: Candidate, fate: str) -> None:
+        """Its audit did not pass it, so the next must be safer."""
+        next(ladder for ladder in self._ladders if candidate in ladder.rungs).close_up_to(candidate, fate)
+        if candidate.point and not prospects.is_cleared(candidate.point.guarantee, self._policy):
+            self._bar = min(self._bar, _SAFER * self.strain(candidate.point))
+
+    def strain(self, point: Point) -> float:
+        return prospects.strain(prospects.leakage_findings(self._report([point]), point, self._policy))
+
+    def points(self) -> list[Point]:
+        """For the curve: the undefended model, all that were attacked, and the best of a few other ladders."""
+        best = [max(measured, key=_usefulness) for ladder in self._ladders if (measured := _measured(ladder))]
+        others = [] if self.ran_out_of_time else [one for one in best if not one.point][:_MORE_POINTS]
+        for candidate in (self.undefended, *others):
+            candidate.point = candidate.point or self._attack(candidate, thoroughly=False)
+        return [candidate.point for candidate in self.candidates if candidate.point]
+
+    def _most_hopeful(self, is_last: bool) -> tuple[Ladder, Candidate] | None:
+        if is_last or self.ran_out_of_time:
+            cleared = [(ladder, rung) for ladder in self._ladders if (rung := self._first_cleared(ladder))]
+            if cleared:
+                return max(cleared, key=lambda pair: max(map(_usefulness, _measured(pair[0])), default=-math.inf))
+        hopes = [(hope, ladder, rung) for ladder in self._ladders for hope, rung in ladder.hopes()]
+        if self.ran_out_of_time:  # with no evidence, the strongest setting is the likeliest to pass
+            hopes = [(0, ladder, ladder.rungs[-1]) for _, ladder, _ in reversed(hopes) if not ladder.rungs[-1].fate]
+        return max(hopes, key=lambda entry: entry[0])[1:] if hopes else None
+
+    def _first_cleared(self, ladder: Ladder) -> Candidate | None:
+        for rung in ladder.rungs if ladder.is_private else ():
+            with suppress(InputError):
+                if not rung.fate and prospects.is_cleared(self._claim(rung), self._policy):
+                    return rung
+        return None
+
+    def _advance(self, ladder: Ladder, candidate: Candidate) -> bool:
+        """Learn the next thing about it. True once it has stood up to every attack."""
+        try:
+            if candidate.utility is None:
+                self._measure(ladder, candidate)
+                return False
+            thoroughly = candidate.point is not None or prospects.is_cleared(self._claim(candidate), self._policy)
+            candidate.point = point = self._attack(candidate, thoroughly)
+        except InputError as error:
+            if self._settings.defense or candidate is self.undefended:
+                raise
+            if str(error) not in self._refusals:
+                self._progress.note(f"Leaving {candidate} out of the search. {error}")
+            self._refusals.add(str(error))
+            candidate.fate = "cannot be trained"
+            return False
+        findings = prospects.leakage_findings(self._report([point]), point, self._policy)
+        if not thoroughly:
+            if any(finding.figure and finding.figure.value > finding.figure.limit for finding in findings):
+                ladder.close_up_to(candidate, "dropped after a few models")
+            return False
+        is_cleared = prospects.is_cleared(point.guarantee, self._policy) and all(
+            one.outcome == "pass" for one in findings
+        )
+        if is_cleared or prospects.strain(findings) <= self._bar:
+            return True
+        ladder.close_up_to(candidate, "leaks too much, or too nearly so")
+        return False
+
+    def _claim(self, candidate: Candidate) -> Guarantee | None:
+        plan = candidate.stack.change_recipe(self._arenas.of(candidate.model, candidate.stack).plain).privacy
+        return guarantee(plan, [self._policy.fpr])
+
+    def _measure(self, ladder: Ladder, candidate: Candidate) -> None:
+        candidate.utility = self._utility(candidate.model, candidate.stack)
+        if candidate.utility is None:
+            candidate.fate = "its models are of no use"
+            return
+        if ladder.is_private and not (ladder.is_tuned or candidate.stack.model):
+            ladder.is_tuned = True
+            self._tune(ladder, candidate)
+        metric = Metric(self._arenas.first.yardstick.metric)
+        self._progress.note(f"{candidate}: {metric.value(_usefulness(candidate))} {metric.words}")
+
+    def _tune(self, ladder: Ladder, candidate: Candidate) -> None:
+        """DP-SGD's learning rate, clip and batch, one after the other. What helps holds for the whole ladder."""
+        started = time.monotonic()
+        for group in DP_SGD_KNOBS:
+            for knob in group if time.monotonic() - started < self._seconds_left / 3 else ():
+                utility = self._utility(candidate.model, parse_defenses([f"{candidate.stack}:{knob}"])[0])
+                if utility and utility.value > _usefulness(candidate):
+                    candidate.utility = utility
+                    for rung in ladder.rungs:
+                        [rung.stack] = parse_defenses([f"{rung.stack}:{knob}"])
+                    break
+
+    def _utility(self, model: str | None, stack: Stack) -> Estimate | None:
+        whole = self._arenas.of(model, stack)
+        arena = whole.with_models(2)
+        game, recipe = arena.game, arena.settled(arena.defended(stack))
+        replies = self._arenas.runner(whole).replies(recipe, game.jobs(), defender_queries(stack), lambda _: None)
+        if brokenness(game.task, [reply[Plain()] for reply in replies], game.dataset.labels):
+            return None
+        services = Fleet(replies).services(game, stack)
+        measured = arena.yardstick.measure(services, game.dataset.labels, game.trained, game.unseen, game.units)
+        return measured["utility"].get(arena.yardstick.metric)
+
+    def _attack(self, candidate: Candidate, thoroughly: bool) -> Point:
+        whole = self._arenas.of(candidate.model, candidate.stack)
+        arena: Arena = whole if thoroughly else replace(whole.with_models(_few(len(whole.game.member))), secrets=())
+        sweep = Sweep(arena, [candidate.stack], self._settings.attack if thoroughly else ["lira"])
+        [point] = sweep.run(self._arenas.runner(whole), Progress(shown=False))
+        if worst := point.worst_view(self._policy.fpr, self._policy.queries_only):
+            by = "every attack" if thoroughly else "LiRA on a few models"
+            self._progress.note(f"{candidate}: {percents(worst[1])} found among {worst[0]}, by {by}")
+        return point.model_copy(update={"model": candidate.model, "dropped": not thoroughly})
+
+
+def _few(models: int) -> int:
+    return min(max(models // 4 * 2, 6), models)
+
+
+def _measured(ladder: Ladder) -> list[Candidate]:
+    return [rung for rung in ladder.rungs if rung.utility]
+
+
+def _usefulness(candidate: Candidate) -> float:
+    return candidate.utility.value if candidate.utility else -math.inf

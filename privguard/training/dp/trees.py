@@ -1,0 +1,105 @@
+"""Boosted trees whose splits are drawn at random, and whose leaves hold noisy sums (Maddock et al. 2022).
+
+The records are read only by `noisy_histogram` and by `released`, once for each tree. One record moves each of those
+by at most 1, so together they are the plan's steps of one Gaussian mechanism.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from privguard.tasks import Task
+from privguard.training.dp.newton import NewtonSums, released
+from privguard.training.job import Advance
+from privguard.training.recipe import PrivacyPlan, TreePlan
+
+# Encoded columns are in deviations, or 0 and 1. The grid owes nothing to the data, and is finest near 0.
+_UPPER_EDGES = np.sinh(np.linspace(0.05, 3.65, 37))
+EDGES = np.r_[-_UPPER_EDGES[::-1], _UPPER_EDGES].astype(np.float32)
+_ZERO = len(_UPPER_EDGES)  # the cell that holds 0
+_CLEARLY = 3  # deviations of noise that are taken off each count
+_COMMON = 0.01  # of the records; a fuller cell is no likelier, so that a long tail gets its splits too
+_BLIND = 0.03  # the weight of edges that the noisy counts do not show
+_CAUTION = 5  # deviations of noise that are added to a leaf's curvature
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Node n has the children 2n + 1 and 2n + 2, and a record goes to the second if it is above the threshold."""
+
+    columns: np.ndarray  # [tree, node]
+    thresholds: np.ndarray  # [tree, node]
+    values: np.ndarray  # [tree, leaf, free score], added to the margins
+    settings: np.ndarray  # the learning rate, and the noise's deviation
+
+    def leaves(self, inputs: np.ndarray) -> Iterator[np.ndarray]:
+        """For each tree, the leaf that each record reaches."""
+        by_column = np.ascontiguousarray(inputs.T)
+        for columns, thresholds in zip(self.columns, self.thresholds, strict=True):
+            above = by_column[columns] > thresholds[:, None]
+            node, records = np.zeros(len(inputs), np.intp), np.arange(len(inputs))
+            for _ in range(len(columns).bit_length()):
+                node = 2 * node + 1 + above.ravel()[node * len(inputs) + records]
+            yield node - len(columns)
+
+    def margins(self, inputs: np.ndarray) -> np.ndarray:
+        margins = np.zeros((len(inputs), self.values.shape[2]))
+        for values, leaves in zip(self.values, self.leaves(inputs), strict=True):
+            margins += values.take(leaves, axis=0)
+        return margins
+
+
+def ridge(sigma: float) -> float:
+    return 1 + _CAUTION * sigma
+
+
+def noisy_histogram(inputs: np.ndarray, sigma: float, rng: np.random.Generator) -> np.ndarray:
+    """[column + 1, cell]. Zeros are not counted, so one-hot columns cost little. The last row counts every record.
+
+    A record's cells share one unit of length.
+    """
+    cells = np.searchsorted(EDGES, np.column_stack([inputs, np.ones(len(inputs), inputs.dtype)]))
+    counted = cells != _ZERO
+    weights = counted / np.sqrt(counted.sum(axis=1, keepdims=True))
+    counts = np.stack([np.bincount(*pair, len(EDGES) + 1) for pair in zip(cells.T, weights.T, strict=True)])
+    return counts + rng.normal(0, sigma, counts.shape)
+
+
+def split_chances(histogram: np.ndarray, sigma: float) -> np.ndarray:
+    """[column, edge]. An edge is likely if it has records below it, and a cell of records just above."""
+    counts = (histogram - _CLEARLY * sigma).clip(min=0)
+    total = max(counts[-1].sum(), 1)
+    shares = counts[:-1] / total
+    shares[:, _ZERO] = (1 - np.delete(shares, _ZERO, axis=1).sum(axis=1)).clip(min=0)
+    shares /= shares.sum(axis=1, keepdims=True)
+    parts_them = (shares.cumsum(axis=1)[:, :-1] > 0) & (shares[:, 1:] > 0)
+    chances = parts_them * np.minimum(shares[:, 1:], _COMMON) ** 0.3
+    chances += _BLIND * (np.abs(EDGES) < 1) * (chances.sum() or 1) / chances.size
+    return chances / chances.sum()
+
+
+def grow(
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    task: Task,
+    plan: TreePlan,
+    privacy: PrivacyPlan | None,
+    rng: np.random.Generator,
+    advance: Advance,
+) -> Trees:
+    sigma = privacy.noise_multiplier if privacy else 0
+    sigma_of_bins = sigma / np.sqrt(privacy.steps - plan.count) if privacy else 0
+    chances = split_chances(noisy_histogram(inputs, sigma_of_bins, rng), sigma_of_bins)
+    leaves_each = 2**plan.depth
+    drawn = rng.choice(chances.size, (plan.count, leaves_each - 1), p=chances.ravel())
+    columns, edges = np.divmod(drawn, len(EDGES))
+    values = np.zeros((plan.count, leaves_each, task.free_scores))
+    trees = Trees(columns, EDGES[edges], values, np.array([plan.lr, sigma]))
+    margins = np.zeros((len(labels), task.free_scores))
+    for own, leaves in zip(values, trees.leaves(inputs), strict=True):
+        terms = NewtonSums(*task.newton_terms(task.from_margins(margins), labels))
+        own[:] = plan.lr * released(terms, leaves, leaves_each, sigma, rng).step(ridge(sigma))
+        margins += own.take(leaves, axis=0)
+        advance(1 / plan.count)
+    return trees
