@@ -164,7 +164,7 @@ def _train_and_audit(
 
 def _objection(verdict: Verdict) -> str:
     finding = min(verdict.findings, key=lambda one: ("fail", "undecided", "pass").index(one.outcome))
-    return f"{finding.name}: {finding.detail}".removesuffix(".") + "."
+    return f"{finding.name}: {finding.detail}" + ("" if finding.detail.endswith((".", "?")) else ".")
 
 
 def _from_looks(taken: list[Look[_Trained]], search: MembershipResult) -> Release:

@@ -9,6 +9,7 @@ from privguard.verdict.findings import Finding
 from privguard.verdict.gate import judge
 
 _DEVIATIONS = 2.7  # of an interval's upper end, with the luck of the strongest of several attacks
+_HOPELESS = 0.4  # of the way from chance to the limit
 _HOLDOUTS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
 
 
@@ -33,7 +34,7 @@ def leakage_findings(report: MembershipReport, point: Point, policy: Policy) -> 
 
 
 def strain(findings: list[Finding]) -> float:
-    """The worst figure as a share of its limit, taken halfway up its interval. Above 1, a pass is unlikely."""
+    """The worst figure as a share of its limit, taken halfway up its interval."""
     strains = [0.0]
     for finding in findings:
         if finding.name == "epsilon" and finding.outcome == "pass":
@@ -43,6 +44,17 @@ def strain(findings: list[Finding]) -> float:
         elif finding.outcome != "pass":
             strains.append(math.inf)
     return max(strains)
+
+
+def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
+    """From LiRA on a few models. All attacks on all models find about twice as much."""
+    for finding in findings:
+        if (figure := finding.figure) and finding.name != "epsilon":
+            chance = 0.5 if finding.name.startswith("AUC") else policy.fpr
+            is_clear = figure.low > chance and figure.value - chance > _HOPELESS * (figure.limit - chance)
+            if is_clear or figure.value > figure.limit:
+                return True
+    return False
 
 
 def holdout_for(point: Point | None, records: int, policy: Policy) -> float:

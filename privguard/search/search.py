@@ -27,6 +27,7 @@ from privguard.settings.policy import Policy
 from privguard.settings.release import ReleaseSettings
 from privguard.stats.estimate import Estimate
 
+_FIRST_BAR = 0.85  # on the strain. An audit has one target, and so wider intervals.
 _SAFER = 0.85  # of the strain of a candidate that its audit did not pass
 _MORE_POINTS = 3  # that are attacked only to fill the curve
 
@@ -48,7 +49,7 @@ class Search:
         self._report = report
         self._progress = progress
         self._seconds_left = settings.time
-        self._bar = 1.0
+        self._bar = _FIRST_BAR
         self._refusals: set[str] = set()
         self.undefended = Candidate(None, Stack())
         self._ladders = list(self._plan())
@@ -149,7 +150,7 @@ class Search:
             return False
         findings = prospects.leakage_findings(self._report([point]), point, self._policy)
         if not thoroughly:
-            if any(finding.figure and finding.figure.value > finding.figure.limit for finding in findings):
+            if prospects.is_hopeless(findings, self._policy):
                 ladder.close_up_to(candidate, "dropped after a few models")
             return False
         is_cleared = prospects.is_cleared(point.guarantee, self._policy) and all(

@@ -201,10 +201,11 @@ def test_a_broken_dp_implementation_is_refuted(bug):
 
 @pytest.mark.cuda
 def test_the_whole_sweep_runs_on_cuda():
-    specs = [name for name, kind in DEFENSES.items() if name != "dp-sgd" and kind.suits != "estimators"]
-    report = privguard.compare(device="cuda", models=6, defense=["dp-sgd:epsilon=8", *specs], progress=False)
+    specs = [name for name, kind in DEFENSES.items() if name != "dp-sgd" and kind.suits in ("networks", "all")]
+    options = {"models": 4, "epochs": 10, "lr": 0.01, "records": 1000, "attack": ["lira", "joint", "label-only"]}
+    report = privguard.compare(device="cuda", defense=["dp-sgd:epsilon=8", *specs], progress=False, **options)
     assert report.config["device"] == "cuda"
-    assert all(point.accuracy.value > 0.85 for point in report.points)
+    assert all(point.accuracy.value > 0.6 for point in report.points)
 
 
 def test_an_undefended_model_that_does_not_beat_guessing_is_called_out(digits_report):

@@ -9,6 +9,7 @@ from privguard.training.recipe import Recipe
 
 RECIPE = Recipe(size=500, epochs=2, batch_size=50, lr=0.001)
 SPECS = {name: name for name in DEFENSES} | {
+    "dp-trees": "dp-trees:epsilon=3",
     "dp-sgd": "dp-sgd:noise_multiplier=2",
     "hyperparameter": "hyperparameter:C=1.0",
 }

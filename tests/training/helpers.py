@@ -10,6 +10,7 @@ from privguard.models import Blueprint
 from privguard.tasks import Classification
 from privguard.training.fast.layerwise import is_chain
 from privguard.training.job import Job
+from privguard.training.modules import dropout_layers
 from privguard.training.recipe import PrivacyPlan, Recipe
 
 SHAPE = (2, 6, 6)
@@ -65,9 +66,9 @@ def trained(source, corpus, recipe, members, fast=False, seed=0):
 
 
 def assert_fast_path_agrees(source, spec, corpus):
-    if "dropout" in spec and corpus.device.type == "cuda":
-        pytest.skip("CUDA's fused dropout draws its masks in another order")
     model, recipe = learner_of(source, (2, 6, 6), 3, 8), defended(spec)
+    if corpus.device.type == "cuda" and (recipe.dropout or any(layer.p for layer in dropout_layers(model.sample))):
+        pytest.skip("CUDA's fused dropout draws its masks in another order")
     assert model.is_stacked(corpus, recipe) or is_chain(model.sample)
     for job, fast in zip(JOBS, model.fit_together(corpus, recipe, JOBS, quiet), strict=True):
         general = weights(model.fit(corpus, recipe, job, quiet))

@@ -126,7 +126,7 @@ def dense_steps(module: nn.Module, shape: Sequence[int], outputs: int = 2) -> li
         steps = watcher.steps
         used = sorted(place for step in steps if isinstance(step, Linear) for place in (step.weight, step.bias))
         is_chain = result is watcher.latest and used == list(range(len(parameters))) and type(steps[-1]) is Linear
-        if is_chain and result.shape[-1] >= outputs and _settings(copy) == settings:
+        if is_chain and result.ndim == 2 and result.shape[1] >= outputs and _settings(copy) == settings:
             return steps
     return None
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from privguard.defenses import parse_defenses
-from privguard.training.fast.stacked import dense_layers
+from privguard.training.fast.dense import dense_steps
 from privguard.training.job import Corpus, Job
 from privguard.training.run.orders import one_thread
 from tests.training.helpers import (
@@ -27,7 +28,38 @@ def deep(num_classes):
     )
 
 
-@pytest.mark.parametrize("source", ["logistic", "mlp", deep])
+class Own(nn.Module):
+    """Its layers are declared in another order than they are used in."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.out = nn.Linear(7, num_classes)
+        self.norm = nn.LayerNorm(9)
+        self.drop = nn.Dropout(0.2)
+        self.first, self.second = nn.Linear(72, 9), nn.Linear(9, 7)
+
+    def forward(self, x):
+        x = self.drop(torch.tanh(self.norm(self.first(x.view(x.size(0), -1) * 2))))
+        x = functional.leaky_relu(self.second(x), 0.3, inplace=True)
+        return functional.log_softmax(self.out(functional.gelu(x)), dim=1)
+
+
+class Changed(nn.Module):
+    def __init__(self, change):
+        super().__init__()
+        self.change = change
+        self.first, self.last = nn.Linear(4, 4), nn.Linear(4, 2)
+
+    def forward(self, x):
+        return self.last(self.change(self, self.first(x)))
+
+
+def counting(self, x):
+    self.calls = getattr(self, "calls", 0) + 1
+    return x if self.calls < 5 else -x
+
+
+@pytest.mark.parametrize("source", ["logistic", "mlp", deep, Own])
 @pytest.mark.parametrize("spec", SPECS)
 def test_it_agrees_with_the_general_trainer(source, spec, corpus):
     assert_fast_path_agrees(source, spec, corpus)
@@ -50,8 +82,17 @@ def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, hidden
 @pytest.mark.parametrize(
     "layers",
     [
-        [nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2)],
-        [nn.Linear(4, 4), nn.Linear(4, 2)],
+        [nn.Linear(4, 4), nn.Softmax(dim=0), nn.Linear(4, 2)],
+        [nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 2)],
+        [nn.Linear(4, 4), nn.PReLU(), nn.Linear(4, 2)],
+        [Changed(lambda _, x: x + x.relu())],
+        [Changed(lambda _, x: x - x.mean())],
+        [Changed(lambda _, x: x.detach())],
+        [Changed(lambda _, x: x if x.sum() > 0 else x * 2)],
+        [Changed(lambda _, x: x + torch.randn_like(x))],
+        [Changed(lambda _, x: x.view(4, -1).view(-1, 4))],
+        [Changed(counting)],
+        [nn.Linear(4, 1), nn.Flatten(0)],
         [nn.Linear(4, 2, bias=False)],
         [nn.Linear(4, 2), nn.ReLU()],
         [nn.Linear(4, 1)],
@@ -59,13 +100,13 @@ def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, hidden
         [shared := nn.Linear(4, 4), nn.ReLU(), shared],
     ],
 )
-def test_only_plain_perceptrons_are_stacked(layers):
-    assert dense_layers(nn.Sequential(*layers), (4,)) is None
+def test_only_dense_chains_are_stacked(layers):
+    assert dense_steps(nn.Sequential(*layers), (4,)) is None
 
 
 def test_a_perceptron_with_no_flatten_is_stacked_only_on_flat_records():
     model = learner_of(lambda: nn.Sequential(nn.Linear(3, 5), nn.ReLU(), nn.Linear(5, 2)), (2, 3), 4)
-    assert len(dense_layers(model.sample, (3,))) == 2
+    assert len(dense_steps(model.sample, (3,))) == 3
     tokens = np.random.default_rng(0).normal(size=(130, 2, 3)).astype(np.float32)
     corpus = Corpus(tokens, np.arange(130) % 4, classes(4), np.arange(0), torch.device("cpu"))
     (together,) = model.fit_together(corpus, defended(DP), JOBS[:1], quiet)

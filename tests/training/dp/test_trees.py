@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+from scipy.stats import norm
+from sklearn.metrics import r2_score, roc_auc_score
+
+import privguard
+from privguard.defenses import parse_defenses
+from privguard.errors import InputError
+from privguard.tasks import Regression
+from privguard.training.dp import newton, trees
+from privguard.training.dp.newton import NewtonSums, released
+from privguard.training.recipe import Recipe
+from tests.training.helpers import classes, quiet
+
+RNG = np.random.default_rng
+
+
+def recipe_for(spec, size):
+    return parse_defenses([spec])[0].change_recipe(Recipe(size=size, epochs=1, batch_size=1, lr=1))
+
+
+def as_released(sums):
+    """In the units that get noise of one deviation."""
+    return np.r_[sums.pulls.ravel(), newton._CURVATURE_WEIGHT * sums.curvatures.ravel()]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_one_record_moves_each_release_by_at_most_one(seed):
+    rng = RNG(seed)
+    scale, width = 10 ** rng.uniform(-1, 4), rng.integers(1, 9)
+    terms = NewtonSums(*scale * rng.standard_cauchy((2, 30, width)))
+    terms.pulls[0, 0] = np.nan
+    leaves = rng.integers(4, size=30)
+    inputs = (scale * rng.standard_cauchy((30, width)) * (rng.random((30, width)) < 0.7)).astype(np.float32)
+    for row in range(5):
+        kept = np.arange(30) != row
+        fewer = released(NewtonSums(*(part[kept] for part in terms)), leaves[kept], 4, 0, rng)
+        assert np.linalg.norm(as_released(released(terms, leaves, 4, 0, rng)) - as_released(fewer)) <= 1 + 1e-9
+        moved = trees.noisy_histogram(inputs, 0, rng) - trees.noisy_histogram(inputs[kept], 0, rng)
+        assert np.linalg.norm(moved) == pytest.approx(1)
+
+
+def test_the_noise_is_as_large_as_it_is_said_to_be():
+    nothing = NewtonSums(*np.zeros((2, 0, 2)))
+    assert as_released(released(nothing, np.zeros(0, int), 2000, 7, RNG(0))).std() == pytest.approx(7, rel=0.03)
+    assert trees.noisy_histogram(np.zeros((0, 80), np.float32), 7, RNG(0)).std() == pytest.approx(7, rel=0.03)
+
+
+@pytest.mark.parametrize("epsilon", [0.5, 8])
+def test_what_training_releases_has_the_stated_epsilon_in_closed_form(epsilon, monkeypatch):
+    """Gaussian mechanisms compose into one, whose curve is Balle and Wang's."""
+    sigmas = []
+    leaf_sums, histogram = trees.released, trees.noisy_histogram
+    monkeypatch.setattr(trees, "released", lambda *given: sigmas.append(given[3]) or leaf_sums(*given))
+    monkeypatch.setattr(trees, "noisy_histogram", lambda *given: sigmas.append(given[1]) or histogram(*given))
+    recipe = recipe_for(f"dp-trees:epsilon={epsilon}", 500)
+    x = RNG(0).normal(size=(500, 3)).astype(np.float32)
+    trees.grow(x, (x[:, 0] > 0).astype(int), classes(2), recipe.trees, recipe.privacy, RNG(0), quiet)
+    mu = np.sqrt(np.sum(1 / np.square(sigmas)))
+    exact = brentq(lambda e: norm.cdf(mu / 2 - e / mu) - np.exp(e) * norm.cdf(-mu / 2 - e / mu) - 1e-5, 0, 50)
+    assert exact <= recipe.privacy.epsilon <= min(exact + 0.03, epsilon)
+
+
+def test_the_records_reach_the_trees_through_the_releases_alone(monkeypatch):
+    monkeypatch.setattr(trees, "released", lambda terms, leaves, count, *_: NewtonSums(*np.ones((2, count, 1))))
+    monkeypatch.setattr(trees, "noisy_histogram", lambda *_: RNG(0).random((4, len(trees.EDGES) + 1)) * 1e3)
+    recipe = recipe_for("dp-trees:epsilon=1", 500)
+    first, second = (
+        trees.grow(x, (x[:, 0] > 0).astype(int), classes(2), recipe.trees, recipe.privacy, RNG(0), quiet)
+        for x in (RNG(1).normal(size=(500, 3)), RNG(2).normal(size=(90, 3)) * 9)
+    )
+    np.testing.assert_equal(vars(first), vars(second))
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 4])
+def test_it_learns_classes_and_numbers(outputs):
+    x = RNG(0).normal(size=(6000, 4)).astype(np.float32)
+    signal = np.abs(x[:, 0]) + x[:, 1]
+    task = classes(outputs) if outputs > 1 else Regression.of(100 + 20 * signal)
+    y = np.digitize(signal, np.quantile(signal, np.arange(1, outputs) / outputs)) if outputs > 1 else 100 + 20 * signal
+    recipe = recipe_for("dp-trees:epsilon=3", 5000)
+    grown = trees.grow(x[:5000], y[:5000], task, recipe.trees, recipe.privacy, RNG(0), quiet)
+    decisions = task.decide(task.from_margins(grown.margins(x[5000:])))
+    assert (r2_score(y[5000:], decisions) if outputs == 1 else (decisions == y[5000:]).mean()) > 0.8
+
+
+def test_attacks_find_the_members_of_trees_with_little_noise_and_stay_under_the_ceiling(people):
+    specs = ["dp-trees:epsilon=1", "dp-trees:epsilon=5000:trees=150:depth=5"]
+    options = {"model": "logistic", "epochs": 2, "models": 6, "attack": ["lira", "joint"], "progress": False}
+    _, private, loose = privguard.compare(people(900), label="income", defense=specs, **options).points
+    assert all(check.passed for check in private.checks)
+    assert all(leak.tpr["0.1"].low < private.guarantee.ceiling["0.1"] for _, leak in private.views() if leak.tpr["0.1"])
+    assert loose.file.auc.low > loose.typical.auc.high > 0.55
+
+
+def test_a_bundle_of_trees_opens_and_is_never_seeded(people, tmp_path):
+    options = {"label": "income", "model": "forest", "defense": "dp-trees:epsilon=8", "progress": False}
+    first, second = (privguard.train(people(3000), out=tmp_path, **options) for _ in range(2))
+    fresh = people(500, seed=1)
+    answers = privguard.load(tmp_path).predict_proba(fresh)
+    np.testing.assert_array_equal(answers, second.predict_proba(fresh))
+    assert not np.allclose(answers, first.predict_proba(fresh))
+    assert roc_auc_score(fresh.income == "high", answers[:, 0]) > 0.8
+    assert second.manifest.privacy.epsilon <= 8
+    with pytest.raises(InputError, match="for tables"):
+        privguard.train("digits", defense="dp-trees:epsilon=8", progress=False)
