@@ -1,4 +1,4 @@
-"""`release --max-tpr 10%` from an empty cache, beside the best point of the default sweep that passes the same limit."""
+"""`release --max-tpr 10%` from an empty cache, beside the default sweep's best point within that limit."""
 
 import tempfile
 import time

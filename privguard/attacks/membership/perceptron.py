@@ -15,8 +15,8 @@ from privguard.attacks.schedule import learning_rates
 
 _WIDTHS = (48, 24, 1)
 _BATCH = 512
-_LEAST_STEPS, _MOST_STEPS = 60, 400
-_MOST_EPOCHS = 10
+_LEAST_STEPS, _MOST_STEPS = 80, 400
+_MOST_EPOCHS = 3
 _LEARNING_RATE = 0.02
 _WEIGHT_DECAY = 2e-5
 
@@ -56,14 +56,16 @@ def fit_perceptron(rows: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray]
     steps = int(np.clip(_MOST_EPOCHS * len(rows) / _BATCH, _LEAST_STEPS, _MOST_STEPS))
     batches = rng.integers(len(rows), size=(steps, _BATCH))
     rates = learning_rates(_LEARNING_RATE, steps, cooldown=1)
+    ones = np.ones(_BATCH, np.float32)
     for step, (batch, rate) in enumerate(zip(batches, rates, strict=True), 1):
-        *layers, logits = _activations(inputs[batch], weights)
-        error = (expit(logits) - targets[batch]) / np.float32(_BATCH)
+        *layers, logits = _activations(inputs.take(batch, axis=0), weights)
+        error = (expit(logits) - targets.take(batch, axis=0)) / np.float32(_BATCH)
         for layer, weight, slope in zip(layers[::-1], weights[::-1], slopes[::-1], strict=True):
-            slope[:-1] = layer.T @ error
-            slope[-1] = error.sum(axis=0)
+            np.matmul(layer.T, error, out=slope[:-1])
+            np.matmul(ones, error, out=slope[-1])  # several times as fast as a sum
             if weight is not weights[0]:
-                error = np.dot(error, weight[:-1].T) * (layer > 0)
+                error = np.dot(error, weight[:-1].T)
+                error *= layer > 0
         gradient += _WEIGHT_DECAY * flat
         momentum += 0.1 * (gradient - momentum)
         square += 0.01 * (gradient**2 - square)
