@@ -1,6 +1,7 @@
 """`audit_updates`: what a model's online updates give away, and which defense stops it."""
 
 from contextlib import nullcontext
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -10,10 +11,12 @@ import torch
 from privguard.api.results import UpdatesResult
 from privguard.attacks.updates import UPDATE_ATTACKS
 from privguard.data import Encoder, load_dataset, units
+from privguard.data.intake import Intake
 from privguard.defenses import parse_defenses
 from privguard.errors import InputError
 from privguard.experiment.description import describe
 from privguard.experiment.setup import choose_intake
+from privguard.experiment.workload import local_device, runner_for
 from privguard.files import check_folder, claim
 from privguard.models import Blueprint
 from privguard.models.factories import find_function
@@ -25,13 +28,14 @@ from privguard.report.schema import FORMAT
 from privguard.report.versions import versions
 from privguard.settings.updates import UpdatesSettings
 from privguard.tasks import task_of
-from privguard.training.job import Corpus, choose_device
+from privguard.training.job import Corpus
 from privguard.training.run.orders import one_thread
 from privguard.updates.bases import Bases, base_intake, open_base
 from privguard.updates.checks import point_checks, run_checks
 from privguard.updates.experiment import Experiment
 from privguard.updates.planning import choose_attacks, plan_points
 from privguard.updates.split import divide
+from privguard.updates.workload import UpdateWorkload
 from privguard.verdict.artifact import mark_unfinished
 
 _MOST_ANSWERS = 4 * 10**8  # updates x probes x classes
@@ -57,7 +61,7 @@ def _audit_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
     attacks = choose_attacks(settings)
     stacks = parse_defenses(settings.defense)
     function = find_function(settings.update_fn, "update-fn")
-    device = choose_device(settings.device)
+    device = local_device(settings)
     if settings.out:
         check_folder(settings.out, [*REPORT_FILES, *(f"{name}.{kind}" for name in CAPTIONS for kind in ("png", "svg"))])
     with Progress(settings.progress) as progress:
@@ -102,10 +106,16 @@ def _audit_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
             mark_unfinished(settings.out)
         progress.expect(len(plans) + 2 * count)
         records = torch.from_numpy(encoded).to(device)
-        experiment = Experiment(settings, bases, function, attacks, encoder, records.flatten(1), unit, progress)
+        encode = partial(_as_encoded, intake, encoder, inputs.shape[1:])
         small = bases.learner.parameters() < _SMALL_MODEL and not settings.preset
         # Tiny operations gain little from threads, and on a busy machine their waiting costs far more.
-        with one_thread() if small else nullcontext():
+        with (
+            runner_for(UpdateWorkload(bases, function, unit), settings, progress.note) as runner,
+            one_thread() if small else nullcontext(),
+        ):
+            experiment = Experiment(
+                settings, bases, function, attacks, encoder, records.flatten(1), encode, unit, runner, progress
+            )
             points = [point for plan, sharing in plans.items() for point in experiment.points(plan, sharing)]
 
     points.sort(key=lambda point: (point.update_size, order.index(point.defense)))
@@ -121,7 +131,7 @@ def _audit_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
         model=bases.learner.name,
         summary=summarise(points),
         seed=settings.seed,
-        config=settings.recorded() | {"device": device.type},
+        config=settings.recorded() | {"device": runner.device},
         versions=versions(),
         command=settings.command("updates", "data"),
         checks=run_checks(settings, ran),
@@ -138,6 +148,14 @@ def _audit_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
     return report
 
 
+def _as_encoded(intake: Intake, encoder: Encoder, shape: tuple[int, ...], guesses: np.ndarray) -> np.ndarray:
+    """From a model's own flattened inputs [..., value] to the encoding in which reconstructions are graded."""
+    if intake.encoded or intake.layout is None:
+        return guesses
+    records = intake.layout.undo(guesses.reshape(-1, *shape), intake.dataset.features)
+    return encoder.transform(records).reshape(*guesses.shape[:-1], -1)
+
+
 def _blueprint(settings: UpdatesSettings) -> Blueprint | None:
     """None if the shadow models are to be like the user's base model."""
     if settings.model is None:
@@ -147,7 +165,7 @@ def _blueprint(settings: UpdatesSettings) -> Blueprint | None:
 
 def _check_answers(settings: UpdatesSettings, classes: int) -> None:
     updates = settings.target_updates + 7 * settings.shadow_updates // 6
-    probes = settings.probes * (2 if settings.probe_choice == "auto" else 1)
+    probes = 2 * settings.probes
     if updates * probes * classes > _MOST_ANSWERS:
         raise InputError(
             f"{updates:,} updates x {probes:,} probes x {classes:,} classes is past the limit of "

@@ -41,6 +41,16 @@ class Layout(BaseModel):
             array = array / np.float32(self.divisor)
         return np.ascontiguousarray(array.reshape(len(array), *self.shape), self.dtype)
 
+    def undo(self, arranged: np.ndarray, like: Features) -> Features:
+        """Records in the form of `like`, from any that a model might take. Other columns of a table are empty."""
+        if isinstance(like, pd.DataFrame):
+            return pd.DataFrame(arranged, columns=self.columns).reindex(columns=like.columns)
+        if like.ndim == 4:
+            channels, *sides = like.shape[1:]
+            arranged = np.moveaxis(arranged.reshape(-1, *sides, channels), -1, 1) if self.channels_last else arranged
+            arranged = arranged * np.float32(self.divisor / 255) if like.dtype == np.uint8 else arranged
+        return arranged.reshape(-1, *like.shape[1:])
+
     def _numbers(self, table: pd.DataFrame) -> np.ndarray:
         if self.columns is not None:
             places = match_names(self.columns, table.columns)

@@ -13,8 +13,11 @@ from privguard.spec import Part
 from privguard.tasks import Task
 from privguard.training.recipe import PrivacyPlan, Recipe
 
+UPDATES = "updates"
+
 _MISFIT = "{defense} is for another family of models than {model}."
 _MISFITS = {
+    UPDATES: "{defense} acts on one update of a model. Use it with privguard updates.",
     "networks": "{defense} needs a torch model trained by gradient steps, and {model} is not one. "
     "Use dp-trees or --model mlp, or regularize it with hyperparameter:NAME=VALUE.",
     "estimators": "{defense} is for scikit-learn estimators, and {model} is not one. "
@@ -36,7 +39,7 @@ class Insight:
 class Defense(Part):
     """Changes the recipe, or the answers, or both."""
 
-    suits: ClassVar[str] = "networks"  # a family of models, or "all"
+    suits: ClassVar[str] = "networks"  # a family of models, "all", or UPDATES
     task: ClassVar[str | None] = None  # the name of the one task that it suits, if not all
     model: ClassVar[str | None] = None  # a built-in model that it trains in place of the user's
     calls_for: ClassVar[tuple[str, ...]] = ()  # adaptive attacks, which then run by default
@@ -102,11 +105,15 @@ class Stack:
     def model(self) -> str | None:
         return next((defense.model for defense in self if defense.model), None)
 
-    def check(self, learner: Learner, task: Task) -> None:
+    @property
+    def is_fitted_to_a_model(self) -> bool:
+        return any(defense.reads_noise or defense.reads_records for defense in self.outputs)
+
+    def check(self, learner: Learner, task: Task, updating: bool = False) -> None:
         for defense in self:
             if defense.task not in (None, task.name):
                 raise InputError(f"{defense.name} is for {defense.task}, and this is {task.name}.")
-            if defense.suits not in ("all", learner.suits):
+            if defense.suits not in ("all", learner.suits, UPDATES if updating else "all"):
                 raise InputError(_MISFITS.get(defense.suits, _MISFIT).format(defense=defense.name, model=learner.name))
 
     def change_recipe(self, recipe: Recipe) -> Recipe:

@@ -15,7 +15,7 @@ from privguard.settings.run import RecipeSettings
 from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
 
-RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "optimizer", "weight_decay")
+RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "optimizer", "schedule", "weight_decay")
 _WATCHED_SHARE = 0.2
 _AROUND_A_FUNCTION = {"hyperparameters", "dropout", "strip"}  # what is done to the model before or after it trains
 

@@ -11,13 +11,13 @@ from privguard.data import Dataset
 from privguard.data import fingerprint as data_fingerprint
 from privguard.models import Learner, Predictor
 from privguard.queries import Candidates, Query, Replies
-from privguard.settings.run import AttackSettings
+from privguard.settings.run import CachedSettings
 from privguard.training.job import Advance, Corpus, choose_device
 from privguard.training.recipe import Recipe
 from privguard.training.run.cache import Cache
 from privguard.training.run.fingerprint import fingerprint
 from privguard.training.run.orders import Order, Outcome
-from privguard.training.run.runner import Runner
+from privguard.training.run.runner import Plannable, Runner
 
 
 def ask(predictor: Predictor, queries: list[Query], corpus: Corpus, members: int) -> Replies:
@@ -75,21 +75,25 @@ class LearnerWorkload:
         return self.learner.trains_in_threads(self.corpus, recipe)
 
 
-def local_device(settings: AttackSettings) -> torch.device:
+def local_device(settings: CachedSettings) -> torch.device:
     """On a cluster, --device is for the workers."""
     return choose_device("cpu" if settings.scheduler else settings.device)
 
 
-def cache_of(settings: AttackSettings) -> Cache | None:
+def cache_of(settings: CachedSettings) -> Cache | None:
     return None if settings.no_cache else Cache.at(settings.cache_dir, settings.cache_size)
 
 
-def start_runner(learner: Learner, corpus: Corpus, settings: AttackSettings, note: Callable[[str], None]) -> Runner:
+def start_runner(learner: Learner, corpus: Corpus, settings: CachedSettings, note: Callable[[str], None]) -> Runner:
+    return runner_for(LearnerWorkload(learner, corpus), settings, note)
+
+
+def runner_for(workload: Plannable, settings: CachedSettings, note: Callable[[str], None]) -> Runner:
     store = cache_of(settings)
-    runner = Runner(LearnerWorkload(learner, corpus), store, settings.scheduler, settings.device)
+    runner = Runner(workload, store, settings.scheduler, settings.device)
     if store and not runner.cacheable:
         note(
-            f"{learner.name} or its training depends on something that cannot be fingerprinted, "
+            f"{workload.name} or its training depends on something that cannot be fingerprinted, "
             "so its models are not cached."
         )
     return runner

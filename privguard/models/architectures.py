@@ -44,6 +44,15 @@ def tanh_cnn(shape: Shape, classes: int, hidden: int) -> nn.Module:
     return nn.Sequential(*first, *second, *head)
 
 
+def lenet(shape: Shape, classes: int, hidden: int) -> nn.Module:
+    """The network that Salem et al. (2020) update on MNIST."""
+    if _image_shape("lenet", shape)[1:] != (28, 28):
+        raise InputError("The lenet model takes images of 28 x 28. Use cnn.")
+    first = nn.Conv2d(shape[0], 10, 5), nn.MaxPool2d(2), nn.ReLU()
+    second = nn.Conv2d(10, 20, 5), nn.MaxPool2d(2), nn.ReLU()
+    return nn.Sequential(*first, *second, nn.Flatten(), *_dense_head(320, 50, classes))
+
+
 def resnet(shape: Shape, classes: int, hidden: int) -> nn.Module:
     """ResNet-20 for CIFAR (He et al. 2016), with GroupNorm in place of BatchNorm."""
     from torchvision.models.resnet import conv3x3  # slow to import, and only this model needs it

@@ -90,6 +90,7 @@ class NetworkLearner(Learner):
         "mlp": (architectures.mlp, "One hidden ReLU layer of --hidden units."),
         "cnn": (architectures.cnn, "A small convolutional network for images."),
         "tanh-cnn": (architectures.tanh_cnn, "Tramèr and Boneh's network for DP-SGD on 28 x 28 images."),
+        "lenet": (architectures.lenet, "The small network of the Updates-Leak paper, for 28 x 28 images."),
         "resnet": (architectures.resnet, "ResNet-20 with GroupNorm, for images of about 32 x 32."),
     }
 

@@ -39,6 +39,8 @@ def _update_row(point: UpdatePoint) -> dict[str, Any]:
         row |= _flat(attack, figures.attack)
         row |= _flat(f"{attack}_baseline", figures.baseline)
         row |= _flat(f"{attack}_gain", figures.gain)
+        if figures.recovered:
+            row |= _flat(f"{attack}_recovered", figures.recovered)
     return row
 
 

@@ -28,6 +28,12 @@ KINDS = (
     Kind("Records", "reconstruction", "bm-gan"),
     Kind("Membership", "membership", "membership"),
 )
+WEIGHT_KINDS = (
+    Kind("Labels", "label-weights", "label-distribution-weights"),
+    Kind("Records", "inversion", "inversion"),
+    Kind("Membership", "membership-weights", "membership-weights"),
+)
+ON_WEIGHTS = {name for kind in WEIGHT_KINDS for name in (kind.single, kind.several)}
 
 
 class Comparison(Node):
@@ -63,6 +69,9 @@ class UpdateFigures(Node):
     queries: int | None = Field(1, description="how often each query was repeated; null for without limit")
     leakage: Figures | None = Field(None, description="for membership: AUC and TPR at low FPR")
     columns: list[ColumnRecovery] = []
+    recovered: Share | None = Field(None, description="of the records, those nearer their guess than 1,000 others are")
+    recovered_baseline: Share | None = Field(None, description="the same for the baseline that recovers most")
+    recovered_gain: Estimate | None = Field(None, description="of the records that this baseline misses")
 
     @property
     def found(self) -> bool:
@@ -96,6 +105,9 @@ class UpdatePoint(Node):
     checks: list[Check] = []
     recipe: dict[str, Any] = {}
 
+    def on_answers(self) -> dict[str, UpdateFigures]:
+        return {name: figures for name, figures in self.attacks.items() if name not in ON_WEIGHTS}
+
     def strongest(self) -> tuple[str, Estimate] | None:
         """The attack with the largest gain."""
         gains = [(name, figures.gain) for name, figures in self.attacks.items() if figures.gain]
@@ -106,6 +118,10 @@ class UpdatesReport(Report):
     kind: Literal["updates"]
     points: list[UpdatePoint] = Field(min_length=1)
     split: dict[str, int] = Field({}, description="records in each of the disjoint parts of the data")
+
+    @property
+    def reads_weights(self) -> bool:
+        return any(ON_WEIGHTS & point.attacks.keys() for point in self.points)
 
     def sizes(self) -> list[int]:
         return sorted({point.update_size for point in self.points})

@@ -64,6 +64,10 @@ class AuditSettings(AttackSettings):
         Literal["adam", "adamw", "sgd"] | None,
         Flag(Panel.REFERENCES, "NAME", "adam (the default), adamw, or sgd with momentum 0.9.", before="augment"),
     ] = None
+    schedule: Annotated[
+        Literal["constant", "linear"] | None,
+        Flag(Panel.REFERENCES, "NAME", "constant, or linear (the default for a fine-tuned folder).", before="augment"),
+    ] = None
     weight_decay: Annotated[
         float | None, Field(ge=0), Flag(Panel.REFERENCES, "STRENGTH", _AS_TRAINED, before="augment")
     ] = None

@@ -180,7 +180,20 @@ class RecipeSettings(RunSettings):
     augment: Annotated[bool, Flag(Panel.MODEL, None, "Flip and shift images in training.")] = False
 
 
-class AttackSettings(RecipeSettings):
+class CachedSettings(RecipeSettings):
+    cache_dir: CacheDir = None
+    cache_size: Annotated[
+        float,
+        Field(gt=0),
+        Flag(Panel.RUN, "GB", "Past this, the cache drops its oldest; {default:g} by default.", before="out"),
+    ] = CACHE_GIGABYTES
+    no_cache: Annotated[bool, Flag(Panel.RUN, None, "Neither read nor write the cache.", before="out")] = False
+    scheduler: Annotated[
+        str | None, Flag(Panel.RUN, "ADDRESS", "Train on this Dask cluster, which is sent the data.", before="out")
+    ] = None
+
+
+class AttackSettings(CachedSettings):
     train_fn: Annotated[
         Source,
         Flag(
@@ -227,16 +240,6 @@ class AttackSettings(RecipeSettings):
             repeatable=True,
         ),
     ] = []
-    cache_dir: CacheDir = None
-    cache_size: Annotated[
-        float,
-        Field(gt=0),
-        Flag(Panel.RUN, "GB", "Past this, the cache drops its oldest; {default:g} by default.", before="out"),
-    ] = CACHE_GIGABYTES
-    no_cache: Annotated[bool, Flag(Panel.RUN, None, "Neither read nor write the cache.", before="out")] = False
-    scheduler: Annotated[
-        str | None, Flag(Panel.RUN, "ADDRESS", "Train on this Dask cluster, which is sent the data.", before="out")
-    ] = None
 
     def for_built_in(self, model: str) -> Self:
         """With that model in place of the user's, and without what was said of theirs."""

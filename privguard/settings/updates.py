@@ -6,11 +6,13 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from privguard.settings.flag import Flag, Panel
 from privguard.settings.options import as_list
-from privguard.settings.run import Attacks, Data, Defenses, RecipeSettings, Records, Source
+from privguard.settings.run import Attacks, CachedSettings, Data, Defenses, Records, Source
 
-PAPER = {"base_records": 10_000, "shadow_updates": 10_000, "update_size": [1, 10, 100]}
-PAPER_BM_GAN = "bm-gan:steps=20000:hidden=2048:layers=3:samples=20000:components=1000000:one_to_one=false"
-UPDATE_RECIPE = ("update_optimizer", "update_lr", "update_epochs", "update_batch_size")
+PAPER: dict[str, Any] = {"model": "lenet", "optimizer": "sgd", "lr": 0.001, "epochs": 50, "batch_size": 64}
+PAPER |= {"base_records": 10_000, "shadows": "independent", "shadow_models": 2, "shadow_updates": 10_000}
+PAPER |= {"update_size": [1, 10, 100], "update_lr": 0.001, "update_momentum": 0.9, "defense": ["none"]}
+PAPER_BM_GAN = "bm-gan:steps=1500:hidden=256:layers=3:samples=400:one_to_one=false"
+UPDATE_RECIPE = ("update_optimizer", "update_lr", "update_momentum", "update_epochs", "update_batch_size")
 
 
 def _sizes(given: Any) -> Any:
@@ -20,7 +22,7 @@ def _sizes(given: Any) -> Any:
     return [size for item in items for size in (item.split(",") if isinstance(item, str) else [item])]
 
 
-class UpdatesSettings(RecipeSettings):
+class UpdatesSettings(CachedSettings):
     default_out = "privguard-updates"
     reworded = {"task": None, "text": None}
 
@@ -48,6 +50,10 @@ class UpdatesSettings(RecipeSettings):
         Source,
         Flag(Panel.MODEL, "FILE:NAME", "Your own training, a function of (model, x, y)."),
     ] = None
+    optimizer: Annotated[
+        Literal["adam", "sgd"] | None,
+        Flag(Panel.MODEL, "NAME", "Of base models: adam (the default), or sgd with momentum."),
+    ] = None
     update_size: Annotated[
         list[PositiveInt],
         BeforeValidator(_sizes),
@@ -61,6 +67,9 @@ class UpdatesSettings(RecipeSettings):
     update_lr: Annotated[
         float | None, Field(gt=0), Flag(Panel.UPDATE, "RATE", "0.01 for sgd and 0.001 for adam by default.")
     ] = None
+    update_momentum: Annotated[
+        float, Field(ge=0, lt=1), Flag(Panel.UPDATE, "RATE", "Of sgd, within one update; {default:g} by default.")
+    ] = 0.0
     update_epochs: Annotated[
         int, Field(gt=0), Flag(Panel.UPDATE, "N", "Passes over the update's records; {default} by default.")
     ] = 1
@@ -80,9 +89,19 @@ class UpdatesSettings(RecipeSettings):
         Literal["auto", "random", "boundary"], Flag(Panel.ATTACKS, "NAME", "random, boundary, or auto (the default).")
     ] = "auto"
     input: Annotated[
-        Literal["auto", "raw", "scaled", "log", "residual", "whitened"],
-        Flag(Panel.ATTACKS, "NAME", "raw (the paper's), scaled, log, residual, whitened, or auto (the default)."),
+        Literal["auto", "raw", "scaled", "log", "residual", "whitened", "factored"],
+        Flag(
+            Panel.ATTACKS,
+            "NAME",
+            "raw (the paper's), scaled, log, residual, whitened, factored, or auto (the default).",
+        ),
     ] = "auto"
+    shadows: Annotated[
+        Literal["copies", "independent"],
+        Flag(
+            Panel.ATTACKS, "NAME", "copies (the default) are fitted to the target's answers; independent ones are not."
+        ),
+    ] = "copies"
     shadow_models: Annotated[
         int, Field(ge=2, le=256), Flag(Panel.ATTACKS, "K", "One of them is held out; {default} by default.")
     ] = 8
@@ -92,9 +111,12 @@ class UpdatesSettings(RecipeSettings):
     target_updates: Annotated[
         int, Field(ge=50), Flag(Panel.ATTACKS, "N", "Updates to attack; {default:,} by default.")
     ] = 1000
+    weight_updates: Annotated[
+        int, Field(ge=24), Flag(Panel.ATTACKS, "N", "Those of them whose weights are attacked; {default} by default.")
+    ] = 400
     shuffle_deltas: Annotated[bool, Flag(Panel.ATTACKS, None, "A control: give each update another's delta.")] = False
     preset: Annotated[
-        Literal["paper"] | None, Flag(Panel.ATTACKS, "NAME", "paper: the sizes of Salem et al. Its bm-gan needs a GPU.")
+        Literal["paper"] | None, Flag(Panel.ATTACKS, "NAME", "paper: the set-up of Salem et al., for 28 x 28 images.")
     ] = None
 
     @property

@@ -48,6 +48,14 @@ class Updates:
         margin = max(self._margin(errors, TAIL), self._least_margin(errors, value, TAIL))
         return Estimate.around(value, max(value - margin, 0), value + margin)
 
+    def share(self, shares: np.ndarray) -> Estimate:
+        """Of the records, from each update's own."""
+        if self._size == 1 and (exact := self.accuracy(1 - shares)):
+            return exact
+        value = shares.mean()
+        margin = max(self._margin(shares, TAIL), unseen_share(self._holds.shape[1]))
+        return Estimate.around(value, max(value - margin, 0), min(value + margin, 1))
+
     def accuracy(self, errors: np.ndarray) -> Estimate | None:
         """For updates of one record, each guessed right (0) or wrong (1)."""
         return proportion(errors[None] == 0, np.ones((1, len(errors)), bool), self._units[:, 0])

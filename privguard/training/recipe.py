@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from privguard.settings.run import Tune
+from privguard.training.compression import Compression
 
 _CALIBRATION_SHARE = 0.1
 _FEWEST_CALIBRATION_STEPS = 8
@@ -50,7 +51,7 @@ class TreePlan(BaseModel):
 
 
 class Recipe(BaseModel):
-    """Targets and references are trained from the same recipe. Estimators use only the last three fields."""
+    """Targets and references are trained from the same recipe. Each family reads the fields that it can use."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -76,6 +77,7 @@ class Recipe(BaseModel):
     privacy: PrivacyPlan | None = None
     calibrated_classes: int = 0  # if any, the last steps of DP-SGD put their predicted rates right
     trees: TreePlan | None = None
+    compression: Compression | None = None  # of an update
     hyperparameters: tuple[tuple[str, bool | int | float | str | None], ...] = ()
     rounds: Rounds | None = None
     strip: bool = False  # remove a tree model's training statistics

@@ -1,5 +1,6 @@
 """The models that get updated: the target, which may be the user's own, and the attacker's shadows."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,11 +17,12 @@ from privguard.models import Learner
 from privguard.models.factories import call_factory, find_function, import_object
 from privguard.models.families import family_of
 from privguard.models.networks import NetworkLearner
+from privguard.queries import Arrays
 from privguard.settings.updates import UpdatesSettings
 from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
-from privguard.updates.split import Split
+from privguard.updates.split import Side, Split
 
 
 def open_base(source: Any, dataset: Dataset) -> Any:
@@ -60,7 +62,7 @@ class Bases:
     split: Split
     given: nn.Module | None  # the user's target
     seed: int
-    _trained: dict[Recipe, list[nn.Module]] = field(default_factory=dict)
+    _trained: dict[tuple[int, Recipe], nn.Module] = field(default_factory=dict)
 
     @classmethod
     def prepare(
@@ -95,12 +97,28 @@ class Bases:
         fresh = self.learner.build(self.recipe, Job(np.arange(0), 0), self.corpus.device)
         return [fresh] if self.given is None else [self.given, fresh]
 
-    def train(self, recipe: Recipe) -> list[nn.Module]:
-        """The target, the held-out shadow, and then the other shadows."""
-        if recipe not in self._trained:
-            sides = [self.split.target, self.split.held, *self.split.shadows]
-            jobs = [Job(side.base, seed) for side, seed in zip(sides, model_seeds(len(sides), self.seed), strict=True)]
-            given = [] if self.given is None else [self.given]
-            trained = self.learner.fit_together(self.corpus, recipe, jobs[len(given) :], lambda _: None)
-            self._trained[recipe] = [*given, *(each.model.eval() for each in trained)]
-        return self._trained[recipe]
+    @property
+    def sides(self) -> list[Side]:
+        """The target's, the held-out shadow's, and then the other shadows'."""
+        return [self.split.target, self.split.held, *self.split.shadows]
+
+    def jobs(self) -> list[Job]:
+        seeds = model_seeds(len(self.sides), self.seed)
+        return [Job(side.base, seed) for side, seed in zip(self.sides, seeds, strict=True)]
+
+    def on(self, device: torch.device) -> "Bases":
+        given = None if self.given is None else deepcopy(self.given).to(device)
+        return replace(self, corpus=replace(self.corpus, device=device), given=given, _trained={})
+
+    def model(self, index: int, recipe: Recipe, weights: Arrays | None) -> tuple[nn.Module, Arrays | None]:
+        """That side's model, from its cached `weights` if there are any, and else with those to cache."""
+        if index == 0 and self.given is not None:
+            return self.given, None
+        job = self.jobs()[index]
+        if weights:
+            return self.learner.rebuild(self.corpus, recipe, job, weights).model.eval(), None
+        if (index, recipe) not in self._trained:
+            [trained] = self.learner.fit_together(self.corpus, recipe, [job], lambda _: None)
+            self._trained[index, recipe] = trained.model.eval()
+        module = self._trained[index, recipe]
+        return module, self.learner.weights(self.learner.predictor(module, self.corpus.task))

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from privguard.attacks.updates import UPDATE_ATTACKS, UpdateAttack
+from privguard.attacks.updates import UpdateAttack
 from privguard.experiment.claims import Bound, check_claim
 from privguard.report.schema import Check
 from privguard.report.text import percent
-from privguard.report.updates import UpdatePoint
+from privguard.report.updates import KINDS, UpdatePoint
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
 from privguard.updates.rounds import Round
@@ -34,6 +34,7 @@ def run_checks(settings: UpdatesSettings, attacks: Sequence[UpdateAttack]) -> li
         for name in ("input", "probe_choice")
         if getattr(settings, name) != "auto"
     ]
+    limits += ["--shadows are independent"] if settings.shadows != "copies" else []
     limits += [f"{attack} is set below its defaults" for attack in dict.fromkeys(attacks) if attack.is_weakened()]
     detail = f"The attacker was held back: {'; '.join(limits)}." if limits else "No setting holds the attacker back."
     checks = [Check(name="attacker at full strength", passed=not limits, detail=detail)]
@@ -74,13 +75,15 @@ def simulation_checks(target: Round, shadows: Sequence[Round]) -> list[Check]:
 
 def point_checks(point: UpdatePoint, points: Sequence[UpdatePoint]) -> Iterator[Check]:
     size = point.update_size
-    missing = [name for name, attack in UPDATE_ATTACKS.items() if attack.fits(size) and name not in point.attacks]
-    detail = f"Left out at size {size}: {', '.join(missing)}." if missing else f"All that fit size {size} ran."
+    missing = [name for kind in KINDS if (name := kind.attack(size)) not in point.attacks]
+    detail = (
+        f"Left out at size {size}: {', '.join(missing)}." if missing else f"All on answers that fit size {size} ran."
+    )
     yield Check(name="every attack ran", passed=not missing, detail=detail)
 
     # A larger update is itself a defense, so a finding at a smaller size shows that the attacker works.
     plain = [other for other in points if other.defense == "none" and other.update_size <= size]
-    works = any(beyond_luck(figures.gain) for other in plain for figures in other.attacks.values())
+    works = any(beyond_luck(figures.gain) for other in plain for figures in other.on_answers().values())
     yield _check(
         "attacker finds the undefended leak",
         works,
@@ -102,6 +105,8 @@ def point_checks(point: UpdatePoint, points: Sequence[UpdatePoint]) -> Iterator[
         else "No attack is much weaker on the target than on a shadow.",
     )
 
-    label, claim = point.attacks.get("label"), point.guarantee
-    if label and label.attack and claim and claim.label_ceiling:
-        yield check_claim(claim.epsilon, [Bound("label accuracy", label.attack.low, claim.label_ceiling, percent)])
+    named = [
+        figures.attack.low for figures in point.attacks.values() if figures.metric == "accuracy" and figures.attack
+    ]
+    if named and (claim := point.guarantee) and claim.label_ceiling:
+        yield check_claim(claim.epsilon, [Bound("label accuracy", max(named), claim.label_ceiling, percent)])

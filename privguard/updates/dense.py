@@ -73,6 +73,10 @@ class _LowRank:
         self._inputs = torch.cat([self._inputs, x], 1) if self._inputs.shape[1] else x
         self._changes = torch.cat([decay * self._changes, change], 1)
 
+    def weights(self) -> tuple[torch.Tensor, torch.Tensor]:
+        weight = (self._changes.mT @ self._inputs).add_(self._scale * self._weight)
+        return weight, self._scale * self._bias + self._changes.sum(dim=1)
+
 
 class _Copied:
     """A layer with a copy of its weights per update, since Adam and DP-SGD's noise have full rank."""
@@ -91,10 +95,13 @@ class _Copied:
         self.weight.grad = gradient.mT @ x
         self.bias.grad = gradient.sum(1)
 
+    def weights(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.weight, self.bias
+
 
 def _is_low_rank(layers: Sequence[DenseLayer], recipe: Recipe) -> bool:
     narrowest = min(layers[0].weight.shape[1], 4 * len(layers[0].bias))
-    plain = recipe.optimizer == "sgd" and not recipe.momentum and recipe.privacy is None
+    plain = recipe.optimizer == "sgd" and not recipe.momentum and not (recipe.privacy or recipe.compression)
     return plain and recipe.size * recipe.epochs <= narrowest  # beyond that, the factors outgrow the weights
 
 
@@ -130,6 +137,12 @@ class DenseUpdates:
                     gradient /= plan.sample_rate * recipe.size
             if optimizer:
                 optimizer.step()
+        if recipe.compression:
+            before = [weights.detach() for layer in layers for weights in (layer.weight, layer.bias)]
+            generators = [job.generator("compression", corpus.device) for job in jobs]
+            changes = recipe.compression.apply(list(map(torch.sub, copies, before)), generators)
+            for after, start, change in zip(copies, before, changes, strict=True):
+                torch.add(start, change, out=after)
 
     def _differentiate(self, corpus: Corpus, recipe: Recipe, rows: torch.Tensor, epoch: int) -> None:
         """One step's gradients for `rows` [update, slot], in which -1 is an empty slot."""
@@ -159,6 +172,10 @@ class DenseUpdates:
         for of_update, count, generator in zip(mask, filled.sum(1).tolist(), self._masks, strict=True):
             of_update[:count].bernoulli_(1 - rate, generator=generator)
         return mask / (1 - rate)
+
+    def weights(self) -> list[torch.Tensor]:
+        """Each layer's weight and bias [update, ...], as they would be stored."""
+        return [part for layer in self._layers for part in layer.weights()]
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
         """[update, record, class], for `x` [record, feature] or [update, record, feature]."""

@@ -1,41 +1,46 @@
 """From a plan to its points: simulate the updates, train the attacker against each defense, and grade it."""
 
+import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 
 import numpy as np
 import torch
 
 from privguard.attacks.updates import UpdateAttack
-from privguard.attacks.updates.evidence import Attacker, Contents, Records, Shadows
+from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Delta, Records, Seen, Shadows
+from privguard.attacks.updates.inversion import Inversion
 from privguard.data import Encoder
-from privguard.defenses import Stack
+from privguard.defenses import Insight, Stack
 from privguard.experiment.brokenness import NOT_FINITE, brokenness
-from privguard.experiment.serving import repeat_counts, served_decisions, shows_true_answers
+from privguard.experiment.serving import States, repeat_counts, served_decisions, shows_true_answers
 from privguard.progress import Progress
+from privguard.queries import Arrays
 from privguard.report.updates import UpdateGuarantee, UpdatePoint
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
 from privguard.stats.proportions import proportion
 from privguard.tasks import Task
 from privguard.tasks.classification import majority_share
-from privguard.training.job import Job
 from privguard.training.modules import seeded
 from privguard.training.recipe import Recipe
+from privguard.training.run.runner import Runner
 from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
 from privguard.updates.checks import simulation_checks
 from privguard.updates.examples import example_file
-from privguard.updates.grading import Graded, Truth, grade
+from privguard.updates.grading import STRANGERS, Graded, Truth, grade
 from privguard.updates.planning import Plan
-from privguard.updates.probes import choose_probes
-from privguard.updates.rounds import Round, aside_logits, hardest_first, observe
-from privguard.updates.simulation import Updater
-from privguard.updates.split import Draw, draw
+from privguard.updates.probes import probe_sets
+from privguard.updates.rounds import Round, observe, served
+from privguard.updates.split import Draw
+from privguard.updates.workload import FIRST_SHADOW, HELD, TARGET, Play, Transfer
 
 _COMPOSED = (1, 10, 100)
+_FEW_RECORDS = 10  # past this size, the weights of fewer updates are read
+_FEWEST_WEIGHED = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +48,18 @@ class _Played:
     target: Round
     held: Round
     shadows: list[Round]
-    probes: dict[str, int]
-    aside: list[np.ndarray]  # as `aside_logits` gives them
+    replies: list[Arrays]  # by base model
+
+    @property
+    def aside(self) -> list[np.ndarray]:
+        """As `aside_logits` gives them."""
+        return [self.replies[TARGET][f"aside {at}"] for at in range(3)]
+
+    def states(self, stack: Stack, task: Task) -> list[States]:
+        if not stack.is_fitted_to_a_model:
+            return [{}] * len(self.replies)
+        known = ([reply[name] for name in ("members", "outsiders", "noise")] for reply in self.replies)
+        return [stack.fit(Insight(*map(task.answers, scores))) for scores in known]
 
     def brokenness(self, task: Task, labels: np.ndarray) -> str | None:
         """`labels` are those of the records set aside. A few updates may ruin a model, but not most."""
@@ -64,7 +79,9 @@ class Experiment:
     attacks: Mapping[int, Sequence[UpdateAttack]]
     encoder: Encoder
     encoded: torch.Tensor
+    encode: Callable[[np.ndarray], np.ndarray]  # from the model's flattened inputs [..., value] to such records
     units: np.ndarray
+    runner: Runner
     progress: Progress
     private: dict[str, bytes] = field(default_factory=dict)
 
@@ -79,28 +96,39 @@ class Experiment:
         """The same for every defense, so that points differ by their defense alone."""
         return np.random.default_rng([self.settings.seed, 7, *purpose])
 
+    def _answers_to_copy(self, plan: Plan) -> np.ndarray | None:
+        """The target's log-probabilities before the update, if its defense lets the attacker have them."""
+        if self.settings.shadows != "copies" or plan.filters.is_fitted_to_a_model:
+            return None
+        [reply] = self.runner.replies(plan.base, self.bases.jobs()[:1], [Transfer()], lambda _: None)
+        exact, seen = (served(reply[Transfer()]["scores"], one, 1, self._rng(3), {}) for one in (Stack(), plan.filters))
+        return seen.numpy() if exact.isfinite().all() and torch.allclose(seen, exact, atol=0.01) else None
+
     def _play(self, plan: Plan) -> _Played:
-        settings, split, size = self.settings, self.bases.split, plan.update.size
-        updater = Updater(self.bases.corpus, plan.update, self.function)
-        models = self.bases.train(plan.base)
+        settings, size, shadows = self.settings, plan.update.size, len(self.bases.split.shadows)
         counts = [settings.target_updates, max(50, settings.shadow_updates // 6)]
-        counts += [-(-settings.shadow_updates // len(split.shadows))] * len(split.shadows)
-        rounds = []
-        for index, side in enumerate([split.target, split.held, *split.shadows]):
-            rng = self._rng(0, size, index)
-            drawn = draw(side.pool, self.units, counts[index], size, rng)
-            applied = draw(side.pool, self.units, counts[index], size, rng) if settings.shuffle_deltas else drawn
-            jobs = [Job(rows, int(rng.integers(2**63))) for rows in applied.rows]
-            if index > 1:  # the attacker can see into their own models
-                drawn = hardest_first(drawn, models[index], updater.corpus)
-            probes = choose_probes(
-                settings.probe_choice, settings.probes, split.aside, models[index], plan.filters, updater.corpus
-            )
-            rounds.append(Round.play(updater, models[index], drawn, jobs, torch.cat(list(probes.values()))))
-            if index == 0:
-                aside = aside_logits(updater, models[0], jobs, split.aside)
-            self.progress.advance(counts[index] / sum(counts))
-        return _Played(rounds[0], rounds[1], rounds[2:], dict.fromkeys(probes, settings.probes), aside)
+        counts += [-(-settings.shadow_updates // shadows)] * shadows
+        on_weights = [attack for attack in self.attacks[size] if attack.reads_weights]
+        weighed = [0] * len(counts)
+        if on_weights:
+            most = max(settings.weight_updates * min(size, _FEW_RECORDS) // size, _FEWEST_WEIGHED)
+            weighed[:3] = map(min, counts, (most, max(most // 4, _FEWEST_WEIGHED), max(most // 3, _FEWEST_WEIGHED)))
+        answers = self._answers_to_copy(plan)
+        query = Play(
+            update=plan.update,
+            filters=str(plan.filters),
+            probes=settings.probes,
+            counts=tuple(counts),
+            weighed=tuple(weighed),
+            matching_steps=next((attack.steps for attack in on_weights if isinstance(attack, Inversion)), 1),
+            shuffles=settings.shuffle_deltas,
+            copied=None if answers is None else hashlib.sha256(answers.tobytes()).hexdigest(),
+            answers=answers,
+        )
+        replies = [reply[query] for reply in self.runner.replies(plan.base, self.bases.jobs(), [query], lambda _: None)]
+        self.progress.advance(1)
+        target, held, *others = map(Round.of, replies)
+        return _Played(target, held, others, replies)
 
     def _contents(self, draws: Sequence[Draw], records: Records, held_rows: np.ndarray) -> Contents:
         """`records` are the dataset's `held_rows`."""
@@ -115,26 +143,59 @@ class Experiment:
         contents = self._contents([drawn], Records(self.encoded[rows], corpus.y[rows], corpus.task.outputs), rows)
         return Truth(contents, self.units[drawn.rows], self.units[drawn.suspects])
 
-    def _attack(self, played: _Played, stack: Stack, repeats: int) -> dict[str, Graded]:
-        corpus, attacker, size = self.bases.corpus, self._attacker, played.target.draw.rows.shape[1]
-        seen, held_seen, shadow_seen = (
-            observe(rounds, played.probes, stack, repeats, corpus, self._rng(1, size, index))
-            for index, rounds in enumerate([[played.target], [played.held], played.shadows])
-        )
-        truth, held = self._truth(played.target.draw), self._truth(played.held.draw)
-        contents = self._contents(
-            [shadow.draw for shadow in played.shadows], attacker.records, self.bases.split.attacker
-        )
-        shadows = Shadows(attacker, shadow_seen, contents, held_seen, held.contents)
+    def _attack_answers(self, played: _Played, stack: Stack, repeats: int) -> dict[str, Graded]:
+        corpus, size = self.bases.corpus, played.target.draw.rows.shape[1]
+        attacks = [attack for attack in self.attacks[size] if not attack.reads_weights]
+        if not attacks:
+            return {}
+        states = played.states(stack, corpus.task)
+        probes = probe_sets(self.settings.probe_choice, self.settings.probes)
+        sides = [([played.target], states[:1]), ([played.held], states[1:2]), (played.shadows, states[2:])]
+        seen = [
+            observe(rounds, own, probes, stack, repeats, corpus, self._rng(1, size, index))
+            for index, (rounds, own) in enumerate(sides)
+        ]
+        return self._grade(attacks, seen, [[one.draw for one in rounds] for rounds, _ in sides])
+
+    def _attack_weights(self, played: _Played) -> dict[str, Graded]:
+        """No output defense stands between the weights and their holder."""
+        attacks = [attack for attack in self.attacks[played.target.draw.rows.shape[1]] if attack.reads_weights]
+        if not attacks:
+            return {}
+        device, seen, draws = self.encoded.device, [], []
+        for reply in played.replies[: FIRST_SHADOW + 1]:
+            parts = {part.name: reply[f"weights {part.name}"] for part in fields(Clues)}
+            parts["records"] = self.encode(parts["records"])
+            clues = Clues(**{name: torch.as_tensor(values, device=device) for name, values in parts.items()})
+            draws.append([Draw(*(reply[name][: len(clues)] for name in ("rows", "suspects", "member")))])
+            nothing = torch.zeros(len(clues), 0, device=device)
+            seen.append(Seen({}, Delta(nothing, nothing), nothing, clues))
+        return self._grade(attacks, seen, draws)
+
+    def _grade(
+        self, attacks: Sequence[UpdateAttack], seen: Sequence[Seen], draws: Sequence[Sequence[Draw]]
+    ) -> dict[str, Graded]:
+        """`seen` and `draws` are the target's, the held-out shadow's, and the other shadows'."""
+        attacker, (on_target, on_held, on_shadows) = self._attacker, seen
+        truth, held = self._truth(*draws[TARGET]), self._truth(*draws[HELD])
+        contents = self._contents(draws[FIRST_SHADOW], attacker.records, self.bases.split.attacker)
+        shadows = Shadows(attacker, on_shadows, contents, on_held, held.contents)
         graded = {}
-        for attack in self.attacks[size]:
-            with seeded(self.settings.seed, corpus.device), torch.no_grad():
+        for attack in attacks:
+            with seeded(self.settings.seed, self.encoded.device), torch.no_grad():
                 fitted = attack.fit(shadows)
-                on_target = grade(attack, fitted, seen, truth, attacker, self.encoder)
-                gain = grade(attack, fitted, held_seen, held, attacker, None).figures.gain
+                own = grade(attack, fitted, on_target, truth, attacker, self.encoder, self._strangers)
+                gain = grade(attack, fitted, on_held, held, attacker, None).figures.gain
             extra = {"choice": fitted.choice, "shadow_gain": gain}
-            graded[attack.name] = Graded(on_target.figures.model_copy(update=extra), on_target.examples)
+            graded[attack.name] = Graded(own.figures.model_copy(update=extra), own.examples)
         return graded
+
+    @cached_property
+    def _strangers(self) -> torch.Tensor:
+        """The records that a reconstruction must not be nearer to. The attacker's own come last."""
+        split = self.bases.split
+        rows = np.concatenate([split.aside, split.held.pool, split.target.pool, split.target.base, split.attacker])
+        return self.encoded[rows[:STRANGERS]]
 
     def points(self, plan: Plan, stacks: Sequence[Stack]) -> Iterator[UpdatePoint]:
         corpus, size = self.bases.corpus, plan.update.size
@@ -142,22 +203,26 @@ class Experiment:
         played = self._play(plan)
         broken = played.brokenness(corpus.task, corpus.labels[self.bases.split.aside])
         checks = [] if broken else simulation_checks(played.target, played.shadows)
-        on_true_answers = cache(lambda: self._attack(played, Stack(), 1))
+        on_true_answers = cache(lambda: self._attack_answers(played, Stack(), 1))
+        on_weights = {} if broken else self._attack_weights(played)
         for stack in stacks:
             self.progress.stage(f"Attacking {stack}, size {size}")
             tries: dict[str, list[Graded]] = {}
             for repeats in [] if broken else repeat_counts(stack):
                 exact = shows_true_answers(stack, repeats)
-                for name, graded in (on_true_answers() if exact else self._attack(played, stack, int(repeats))).items():
+                for name, graded in (
+                    on_true_answers() if exact else self._attack_answers(played, stack, int(repeats))
+                ).items():
                     figures = graded.figures.model_copy(
                         update={"queries": None if repeats == math.inf else int(repeats)}
                     )
                     tries.setdefault(name, []).append(Graded(figures, graded.examples))
             ranked = {name: sorted(graded, key=_shadow_gain)[::-1] for name, graded in tries.items()}
+            ranked |= {name: [graded] for name, graded in on_weights.items()}
             for name, (best, *_) in ranked.items():
-                if best.examples and self.settings.out:
+                if best.examples and self.settings.out and not (name in on_weights and stack.outputs):
                     self.private |= example_file(name, str(stack), best.examples, self.encoder)
-            before, after, later = (self._accuracy(scores, stack) for scores in played.aside)
+            before, after, later = (self._accuracy(scores, stack, played) for scores in played.aside)
             yield UpdatePoint(
                 defense=str(stack),
                 update_size=size,
@@ -177,11 +242,13 @@ class Experiment:
             )
             self.progress.advance(2)
 
-    def _accuracy(self, scores: np.ndarray, stack: Stack) -> Estimate | None:
+    def _accuracy(self, scores: np.ndarray, stack: Stack, played: _Played) -> Estimate | None:
         if not np.isfinite(scores).all():
             return None
         corpus, aside = self.bases.corpus, self.bases.split.aside
-        decisions = served_decisions(scores, corpus.task, stack, self._rng(2))
+        decisions = served_decisions(
+            scores, corpus.task, stack, self._rng(2), played.states(stack, corpus.task)[TARGET]
+        )
         right = corpus.task.right(decisions, corpus.labels[aside])
         return proportion(right, np.ones_like(right), self.units[aside])
 

@@ -17,6 +17,7 @@ from privguard.stats.leakage import Trials
 from privguard.stats.updates import Updates
 
 CONTROL = "another update's delta"
+STRANGERS = 1000
 _GUESSED_VALUES = 2**23  # held at once
 _SHOWN = 12  # updates
 
@@ -39,15 +40,22 @@ class Graded:
 
 
 def grade(
-    attack: UpdateAttack, fitted: Fitted, seen: Seen, truth: Truth, attacker: Attacker, encoder: Encoder | None
+    attack: UpdateAttack,
+    fitted: Fitted,
+    seen: Seen,
+    truth: Truth,
+    attacker: Attacker,
+    encoder: Encoder | None,
+    strangers: torch.Tensor | None = None,
 ) -> Graded:
-    """With the `encoder` of a table, reconstructions are graded column by column too."""
+    """With the `encoder` of a table, reconstructions are graded column by column too. With `strangers`, one by one."""
     if not isinstance(attack, DecodingAttack):
         return Graded(_membership(fitted.guess(seen).cpu().numpy(), truth), {})
     columns = encoder.columns if encoder and isinstance(attack, RecordAttack) else []
     contents = truth.contents
-    values = len(contents) * contents.size * contents.records.x.shape[1]
+    values = len(contents) * contents.size * max(contents.records.x.shape[1], 2 * STRANGERS)
     parts: dict[str, list[torch.Tensor]] = {}
+    missed: dict[str, list[torch.Tensor]] = {}
     examples: dict[str, np.ndarray] = {}
     for rows in np.array_split(np.arange(len(contents)), min(1 + values // _GUESSED_VALUES, len(contents) // 4)):
         chunk = slice(rows[0], rows[-1] + 1)
@@ -55,8 +63,12 @@ def grade(
         guesses = {"attack": guessed, **attack.baselines(attacker, held), CONTROL: guessed.roll(1, 0)}
         for name, guess in guesses.items():
             errors = attack.errors(guess, held)[:, None]
+            if isinstance(attack, RecordAttack) and (columns or strangers is not None):
+                guess = matched(guess, held.x())
             if encoder and columns:
-                errors = torch.cat([errors, _column_errors(matched(guess, held.x()), held.x(), encoder)], 1)
+                errors = torch.cat([errors, _column_errors(guess, held.x(), encoder)], 1)
+            if isinstance(attack, RecordAttack) and strangers is not None:
+                missed.setdefault(name, []).append(1 - is_recovered(guess, held.x(), strangers).float().mean(dim=1))
             parts.setdefault(name, []).append(errors)
         if isinstance(attack, RecordAttack) and not examples:
             real = held[:_SHOWN].x()
@@ -68,6 +80,8 @@ def grade(
     figures = _figures(
         attack.metric, updates, mine[:, 0], {name: baseline[:, 0] for name, baseline in baselines.items()}
     )
+    if missed:
+        figures = figures.model_copy(update=_recovery(updates, missed))
     recovered = [
         _column(
             column.name,
@@ -80,6 +94,23 @@ def grade(
         for at, column in enumerate(columns, 1)
     ]
     return Graded(figures.model_copy(update={"columns": recovered}), examples)
+
+
+def is_recovered(guesses: torch.Tensor, real: torch.Tensor, strangers: torch.Tensor) -> torch.Tensor:
+    """Whether each guess [update, size, feature] is nearer to its record than to any stranger who differs from that."""
+    own = (guesses - real).square().sum(dim=-1)
+    others, apart = (torch.cdist(part.flatten(0, 1).double(), strangers.double()).square() for part in (guesses, real))
+    return own < others.masked_fill_(apart < 1e-6, torch.inf).amin(dim=1).view_as(own)
+
+
+def _recovery(updates: Updates, missed: dict[str, list[torch.Tensor]]) -> dict[str, Estimate | None]:
+    baselines = {name: torch.cat(chunks).double().cpu().numpy() for name, chunks in missed.items()}
+    mine = baselines.pop("attack")
+    return {
+        "recovered": updates.share(1 - mine),
+        "recovered_baseline": updates.share(1 - min(baselines.values(), key=np.mean)),
+        "recovered_gain": updates.least_gain(mine, list(baselines.values())),
+    }
 
 
 def _figures(metric: str, updates: Updates, errors: np.ndarray, baselines: dict[str, np.ndarray]) -> UpdateFigures:

@@ -25,7 +25,7 @@ _SWEEP = ["dp-sgd:epsilon=1,8", "output-noise:scale=0.01", "weight-decay:strengt
 _LEARNING_RATES = {"sgd": 0.01, "adam": 0.001}
 # The fields of a recipe that the simulation honours. Regularizers also shape the base models that we train.
 _REGULARIZERS = {"weight_decay", "dropout", "label_smoothing", "label_entropy", "entropy_bonus", "target_loss"}
-_UPDATE_ONLY = {"privacy", "optimizer", "lr", "batch_size", "epochs"}
+_UPDATE_ONLY = {"privacy", "optimizer", "lr", "batch_size", "epochs", "compression"}
 
 
 def choose_attacks(settings: UpdatesSettings) -> dict[int, list[UpdateAttack]]:
@@ -63,14 +63,15 @@ def _plain_update(settings: UpdatesSettings, size: int, corpus: Corpus) -> Recip
         batch_size=settings.update_batch_size,
         lr=settings.update_lr or _LEARNING_RATES[settings.update_optimizer],
         optimizer=settings.update_optimizer,
-        momentum=0.0,
+        momentum=settings.update_momentum,
     )
 
 
 def _plan(stack: Stack, size: int, settings: UpdatesSettings, bases: Bases, function: UserFunction | None) -> Plan:
     corpus = bases.corpus
-    stack.check(bases.learner, corpus.task)
-    stack.answer(corpus.task.answers(np.zeros((1, corpus.task.outputs))), np.random.default_rng(0))
+    stack.check(bases.learner, corpus.task, updating=True)
+    if bases.given is not None and (readers := [one.name for one in stack.outputs if one.reads_records]):
+        raise InputError(f"{readers[0]} is fitted on the base model's training records, which --base does not give.")
     plain = _plain_update(settings, size, corpus)
     update = stack.change_recipe(plain)
     changed = {name: value for name, value in update if value != getattr(plain, name)}

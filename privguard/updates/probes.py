@@ -12,16 +12,15 @@ from privguard.training.modules import network_scores
 _HALVINGS = 16  # closer to the boundary than this, rounding would flip the label
 
 
-def choose_probes(
-    choice: str, count: int, aside: np.ndarray, model: nn.Module, filters: Stack, corpus: Corpus
-) -> dict[str, torch.Tensor]:
-    """Sets of `count` queries [probe, ...] for one model, by name."""
-    probes = {}
-    if choice in ("auto", "random"):
-        probes["random"] = corpus.x[aside[:count]]
-    if choice in ("auto", "boundary"):
-        probes["boundary"] = _on_boundary(count, aside, model, filters, corpus)
-    return probes
+def choose_probes(count: int, aside: np.ndarray, model: nn.Module, filters: Stack, corpus: Corpus) -> torch.Tensor:
+    """`count` random queries for one model, and then as many on its boundary."""
+    return torch.cat([corpus.x[aside[:count]], _on_boundary(count, aside, model, filters, corpus)])
+
+
+def probe_sets(choice: str, count: int) -> dict[str, slice]:
+    """Those among `choose_probes` that the attacker may use, by name."""
+    sets = {"random": slice(count), "boundary": slice(count, 2 * count), "all": slice(2 * count)}
+    return sets if choice == "auto" else {choice: sets[choice]}
 
 
 def _on_boundary(count: int, aside: np.ndarray, model: nn.Module, filters: Stack, corpus: Corpus) -> torch.Tensor:

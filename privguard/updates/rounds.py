@@ -10,7 +10,8 @@ from torch import nn
 
 from privguard.attacks.updates.evidence import FLOOR, Delta, Seen
 from privguard.defenses import Stack
-from privguard.experiment.serving import averaged
+from privguard.experiment.serving import States, averaged
+from privguard.queries import Arrays
 from privguard.report.updates import STREAM
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import network_scores
@@ -44,6 +45,14 @@ class Round:
             done += len(part)
         return cls(draw, probes_before, suspects_before, after)
 
+    def arrays(self) -> Arrays:
+        return vars(self.draw) | {name: value for name, value in vars(self).items() if name != "draw"}
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> "Round":
+        drawn = Draw(arrays["rows"], arrays["suspects"], arrays["member"])
+        return cls(drawn, arrays["probes_before"], arrays["suspects_before"], arrays["after"])
+
     def movement(self) -> np.ndarray:
         """[update]: how far the probes' logits moved, as a root mean square."""
         change = self.after[:, : len(self.probes_before)] - self.probes_before
@@ -53,42 +62,40 @@ class Round:
         return all(np.isfinite(logits).all() for logits in (self.probes_before, self.suspects_before, self.after))
 
 
-def served(logits: np.ndarray, stack: Stack, repeats: int, rng: np.random.Generator) -> torch.Tensor:
+def served(logits: np.ndarray, stack: Stack, repeats: int, rng: np.random.Generator, states: States) -> torch.Tensor:
     """Float64 log-probabilities as an attacker has them: the mean of `repeats` defended answers."""
     exact = torch.from_numpy(logits).double()
     if not stack.outputs:
         return exact.log_softmax(-1).clamp_(min=FLOOR)
-    answers = averaged(exact.softmax(-1).numpy(), stack, repeats, rng)
+    answers = averaged(exact.softmax(-1).numpy(), stack, repeats, rng, states)
     return torch.from_numpy(answers).log_().clamp_(min=FLOOR)
 
 
 def observe(
     rounds: Sequence[Round],
-    probes: Mapping[str, int],
+    states: Sequence[States],
+    probes: Mapping[str, slice],
     stack: Stack,
     repeats: int,
     corpus: Corpus,
     rng: np.random.Generator,
 ) -> Seen:
-    """All `rounds` together; `probes` counts each set. Every query around every update gets fresh noise."""
+    """All `rounds` together; `states` are their output defenses'. Every query around every update gets fresh noise."""
     shape = sum(len(played.after) for played in rounds), *rounds[0].after.shape[1:]
     delta = Delta(*torch.empty(2, *shape, device=corpus.device))
     done = 0
     step = max(1, _CHUNK_VALUES // rounds[0].after[0].size)
-    for played in rounds:
+    for played, state in zip(rounds, states, strict=True):
         for start in range(0, len(played.after), step):
             after, suspects = played.after[start : start + step], played.suspects_before[start : start + step]
             shared = np.broadcast_to(played.probes_before, (len(after), *played.probes_before.shape))
-            before = served(np.concatenate([shared, suspects], axis=1), stack, repeats, rng)
+            before = served(np.concatenate([shared, suspects], axis=1), stack, repeats, rng, state)
             delta.before[done : done + len(after)] = before
-            delta.change[done : done + len(after)] = served(after, stack, repeats, rng) - before
+            delta.change[done : done + len(after)] = served(after, stack, repeats, rng, state) - before
             done += len(after)
-    sets = {}
-    start = 0
-    for name, count in probes.items():
-        sets[name] = delta[:, start : start + count]
-        start += count
-    return Seen(sets, delta[:, start:], corpus.y[np.concatenate([played.draw.suspects for played in rounds])])
+    sets = {name: delta[:, places] for name, places in probes.items()}
+    labels = corpus.y[np.concatenate([played.draw.suspects for played in rounds])]
+    return Seen(sets, delta[:, len(rounds[0].probes_before) :], labels)
 
 
 def hardest_first(drawn: Draw, base: nn.Module, corpus: Corpus) -> Draw:

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from privguard.errors import blame
+from privguard.errors import InputError, blame
 from privguard.training.job import Corpus, Job
 from privguard.training.loop import train_module
-from privguard.training.modules import cudnn, dropout_layers, network_scores
+from privguard.training.modules import cudnn, dropout_layers, network_scores, trained_parameters
 from privguard.training.recipe import Recipe
 from privguard.training.user_function import UserFunction, run_user_function
 from privguard.updates.dense import DenseUpdates, dense_layers, updates_at_once
 
 _GENERAL_CHUNK = 32
+_CHANGED_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,24 @@ class Updater:
                 ]
                 yield torch.stack(each).cpu().numpy()
 
+    def changes(self, base: nn.Module, jobs: Sequence[Job]) -> Iterator[dict[str, torch.Tensor]]:
+        """For each trained weight, its value after each job's update less that before, a few updates at a time."""
+        base = self._with_dropout(base)
+        before = {name: weight.detach() for name, weight in trained_parameters(base).items()}
+        layers = None if self.function else dense_layers(base, self.corpus.x.shape[1:])
+        step = max(_CHANGED_VALUES // sum(map(torch.numel, before.values())), 1)
+        for chunk in (jobs[start : start + step] for start in range(0, len(jobs), step)):
+            if layers:
+                names: dict[torch.Tensor, str] = {weight: name for name, weight in base.named_parameters()}
+                order = [names[weight] for layer in layers for weight in (layer.weight, layer.bias)]
+                after = dict(zip(order, DenseUpdates(layers, self.corpus, self.recipe, chunk).weights(), strict=True))
+            else:
+                updated = [dict(self.update(base, job).named_parameters()) for job in chunk]
+                if any(before.keys() - own.keys() for own in updated):
+                    raise InputError("The update must return a model with the same weights, by name, as it was given.")
+                after = {name: torch.stack([own[name].detach() for own in updated]) for name in before}
+            yield {name: after[name] - weight for name, weight in before.items()}
+
     def scores(self, module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
         return network_scores(module, inputs, self.corpus.task)
 
@@ -65,6 +84,12 @@ class Updater:
                 return run_user_function(self.function, module, self.corpus, job)
         with cudnn(self.corpus.device, deterministic=True):
             train_module(module, self.corpus, self.recipe, job, lambda _: None)
+        if compression := self.recipe.compression:
+            pairs = list(zip(trained_parameters(module).values(), trained_parameters(base).values(), strict=True))
+            changes = [(after - before).detach()[None] for after, before in pairs]
+            kept = compression.apply(changes, [job.generator("compression", self.corpus.device)])
+            for (after, before), change in zip(pairs, kept, strict=True):
+                after.data.copy_(before.detach() + change[0])
         return module
 
     def in_a_row(self, base: nn.Module, jobs: Sequence[Job]) -> Iterator[nn.Module]:

@@ -4,22 +4,40 @@ from collections.abc import Iterator, Sequence
 
 from privguard.report.reading import AnyPoint
 from privguard.report.schema import Point
-from privguard.report.updates import UpdatePoint
+from privguard.report.updates import KINDS, ON_WEIGHTS, WEIGHT_KINDS, UpdatePoint
 from privguard.settings.policy import EVERY_ATTACK, Policy
 from privguard.verdict.bounds import Bound, more
 from privguard.verdict.findings import Finding
 
 
+def _limit(attack: str, size: int, policy: Policy) -> float | None:
+    """A limit on an attack on answers holds for its twin on the weights too."""
+    twins = {ours.attack(size): theirs.attack(size) for ours, theirs in zip(WEIGHT_KINDS, KINDS, strict=True)}
+    limits = policy.max_gain
+    return limits.get(attack) or limits.get(twins.get(attack, attack)) or limits.get(EVERY_ATTACK)
+
+
+def _unread_weights(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:
+    names = [kind.attack(point.update_size) for kind in WEIGHT_KINDS]
+    if missing := [name for name in names if name not in point.attacks and _limit(name, point.update_size, policy)]:
+        detail = f"{', '.join(missing)} did not run. Run updates again with no --attack or, if nobody receives the "
+        yield Finding("the weights", "undecided", f"{detail}model's versions, add --queries-only.")
+
+
 def gain_findings(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:
-    for attack, figures in point.attacks.items():
-        limit = policy.max_gain.get(attack, policy.max_gain.get(EVERY_ATTACK))
+    if policy.max_gain and not (policy.queries_only or point.broken):
+        yield from _unread_weights(point, policy)
+    for attack, figures in (point.on_answers() if policy.queries_only else point.attacks).items():
+        limit = _limit(attack, point.update_size, policy)
         if not limit:
             continue
-        bound = Bound(limit, more("target updates"))
+        bound = Bound(limit, more("updates (--weight-updates)" if attack in ON_WEIGHTS else "target updates"))
         if figures.gain:
             yield bound.finding(f"gain of {attack}", figures.gain)
         else:
             yield Finding(f"gain of {attack}", "undecided", "too few target updates to measure it.")
+        if figures.recovered_gain:  # one record may come back whole while the mean error hardly falls
+            yield bound.finding(f"records recovered by {attack}, beyond its baselines", figures.recovered_gain)
         # One column can be given away while the mean over all of them is low.
         gains = {recovery.column: recovery.gain for recovery in figures.columns if recovery.gain}
         if gains:
@@ -53,6 +71,7 @@ def _key(column: str) -> str:
 def missing_attacks(points: Sequence[AnyPoint], policy: Policy) -> Iterator[Finding]:
     """A limit on an attack that ran at none of the points cannot pass."""
     ran = {attack for point in points if isinstance(point, UpdatePoint) for attack in point.attacks}
+    ran -= ON_WEIGHTS if policy.queries_only else set()
     for attack in policy.max_gain:
         if attack != EVERY_ATTACK and attack not in ran:
             yield Finding(f"gain of {attack}", "undecided", "no such attack ran at these update sizes.")

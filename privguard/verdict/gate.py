@@ -38,7 +38,11 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
         findings += [_at_point(finding, point) for finding in (*faults, *limits)]
         if isinstance(point, Point):
             remarks += subgroup_remarks(point, policy)
-    covers = "the answers before and after each update."
+    covers = "the answers and the weights, before and after each update."
+    if policy.queries_only:
+        covers = (
+            "the answers before and after each update. The model's versions are not cleared, and must not be shared."
+        )
     if isinstance(report, MembershipReport):
         covers = coverage(report, policy)
     return Verdict(_subject(report, points[0].defense), tuple(findings), tuple(remarks), covers)

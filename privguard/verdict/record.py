@@ -16,7 +16,7 @@ MEMBERSHIP = "Membership inference"
 ATTRIBUTES = "Attribute inference"
 STORED = "Stored records"
 RECONSTRUCTION = "Reconstruction"
-_REBUILDING = ("reconstruction", "bm-gan")
+_REBUILDING = ("reconstruction", "bm-gan", "inversion")
 
 
 def record(report: AnyReport, policy: Policy, report_sha256: str | None) -> Record:

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from privguard.attacks.updates.evidence import Attacker, Contents, Seen, Shadows
+from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Seen, Shadows
 from privguard.attacks.updates.inputs import Option, ranked
 from privguard.spec import Part
 
@@ -27,6 +27,7 @@ class Fitted:
 class UpdateAttack(Part):
     metric: ClassVar[str]
     sizes: ClassVar[Sizes]
+    reads_weights: ClassVar[bool] = False
 
     @classmethod
     def fits(cls, size: int) -> bool:
@@ -58,9 +59,9 @@ class DecodingAttack(UpdateAttack):
         """[update, value]: an input is as good as it predicts these."""
         return contents.shares()
 
-    @abstractmethod
     def train(self, option: Option, shadows: Shadows) -> tuple[Decoder, float]:
         """A function from inputs [update, feature] to guesses [update, ...], and its held-out loss."""
+        raise NotImplementedError("An attack that has no `fit` of its own must train a decoder.")
 
     @abstractmethod
     def errors(self, guesses: torch.Tensor, truth: Contents) -> torch.Tensor:
@@ -82,6 +83,17 @@ class RecordAttack(DecodingAttack):
     def errors(self, guesses: torch.Tensor, truth: Contents) -> torch.Tensor:
         real = truth.x()
         return (matched(guesses, real) - real).square().mean((1, 2))
+
+
+class OnWeights:
+    """Mixed into an attack that reads the change of the weights, and no answer."""
+
+    reads_weights: ClassVar[bool] = True
+
+    @staticmethod
+    def clues(seen: Seen) -> Clues:
+        assert seen.weights
+        return seen.weights
 
 
 def assignment(costs: torch.Tensor) -> torch.Tensor:

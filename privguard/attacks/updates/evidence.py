@@ -1,4 +1,4 @@
-"""What an attacker holds. Nothing here has a field for the target's weights or records."""
+"""What an attacker holds. Nothing here has a field for the target's records."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -46,16 +46,35 @@ class Delta:
 
 
 @dataclass(frozen=True, eq=False)
+class Clues:
+    """What was read from each update's change of the weights."""
+
+    records: torch.Tensor  # [update, record, feature], the surest first
+    misfits: torch.Tensor  # [update, record]; lower is surer
+    classes: torch.Tensor  # [update, class, clue]
+    suspects: torch.Tensor  # [update, suspect, clue]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, updates: slice) -> "Clues":
+        return Clues(**{name: values[updates] for name, values in vars(self).items()})
+
+
+@dataclass(frozen=True, eq=False)
 class Seen:
     """The answers around each update: on each set of probes, and on the records suspected of being in it."""
 
     probes: Mapping[str, Delta]
     suspects: Delta
     suspect_labels: torch.Tensor  # [update, suspect]
+    weights: Clues | None = None  # of the first updates, for the attacks on weights alone
 
     def __getitem__(self, updates: slice) -> "Seen":
         probes = {name: delta[updates] for name, delta in self.probes.items()}
-        return Seen(probes, self.suspects[updates], self.suspect_labels[updates])
+        return Seen(
+            probes, self.suspects[updates], self.suspect_labels[updates], self.weights and self.weights[updates]
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ scaled    that difference at unit length
 log       the centred difference of log-probabilities, at unit length
 residual  log, less its part along the logits before the update
 whitened  residual, with its weak directions amplified
+factored  log, as its strongest direction among the classes and how far each probe moved along that
 """
 
 from dataclasses import dataclass
@@ -16,11 +17,26 @@ from privguard.attacks.updates.evidence import Delta, Seen, Shadows
 from privguard.training.modules import seeded
 
 _COMPONENTS = 192
+_POWER_STEPS = 4
 _MOST_FOR_AXES = 3000  # updates; more hardly move the principal axes
+
+
+def _factored(change: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """One record moves all probes in about one direction, each as far as it is like that record."""
+    length = change.flatten(1).norm(dim=1, keepdim=True) + 1e-18
+    change = change / length[..., None]
+    direction = functional.normalize(change.sum(dim=1), dim=1)[..., None]
+    for _ in range(_POWER_STEPS):
+        direction = functional.normalize(change.mT @ (change @ direction), dim=1)
+    likeness = (change @ direction)[..., 0]
+    centred = likeness - likeness.mean(dim=1, keepdim=True)
+    return torch.cat([centred, 0.2 * direction[..., 0]], dim=1), length.clamp(min=1e-9).log()
 
 
 def _direction(kind: str, delta: Delta) -> tuple[torch.Tensor, torch.Tensor]:
     """A vector [update, probe x class] and the logarithm of its length [update, 1]."""
+    if kind == "factored":
+        return _factored(delta.logits())
     vector = (delta.probabilities() if kind in ("raw", "scaled") else delta.logits()).flatten(1)
     if kind in ("residual", "whitened"):
         # Weight decay shrinks every logit alike, which would drown a record that the model already fits.
@@ -63,7 +79,7 @@ class Option:
 
 def _options(shadows: Shadows, probes: str) -> list[Option]:
     wanted, options = shadows.attacker.input, []
-    for family in (["raw"], ["scaled"], ["log"], ["residual", "whitened"]):
+    for family in (["raw"], ["scaled"], ["log"], ["residual", "whitened"], ["factored"]):
         if not (kinds := [kind for kind in family if wanted in (kind, "auto")]):
             continue
         vector, length = _direction(family[0], shadows.seen.probes[probes])

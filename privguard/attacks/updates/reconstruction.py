@@ -18,6 +18,7 @@ class Reconstruction(RecordAttack):
     name = "reconstruction"
     summary = "Rebuilds an update's single record with an autoencoder's decoder."
     sizes = "single"
+    finalists = 2
 
     steps: int = Field(800, gt=0, description="of training, for the autoencoder and again for the attack")
     hidden: int = Field(128, gt=0, le=8192, description="width of the autoencoder's hidden layers")
@@ -53,16 +54,20 @@ class Reconstruction(RecordAttack):
         return decode, train(network, loss, lambda: functional.mse_loss(decode(option.held_x), held), self.steps)
 
     def baselines(self, attacker: Attacker, truth: Contents) -> dict[str, torch.Tensor]:
-        records = attacker.records
-        if "means" not in attacker.memo:
-            members = functional.one_hot(records.y, records.classes).float()
-            mean = records.x.mean(0)
-            offsets = members.T @ (records.x - mean) / members.sum(0).clamp(min=1)[:, None]
-            attacker.memo["means"] = mean, mean + offsets
-        mean, class_means = attacker.memo["means"]
-        return {
-            "random record": records.x[batch(len(records.x), len(truth), records.x)][:, None],
-            "mean record": mean.expand(len(truth), 1, -1),
-            # This one is told the label, so beating it shows that more than the label leaks.
-            "true class's mean": class_means[truth.shares().argmax(1)][:, None],
-        }
+        return single_baselines(attacker, truth)
+
+
+def single_baselines(attacker: Attacker, truth: Contents) -> dict[str, torch.Tensor]:
+    records = attacker.records
+    if "means" not in attacker.memo:
+        members = functional.one_hot(records.y, records.classes).float()
+        mean = records.x.mean(0)
+        offsets = members.T @ (records.x - mean) / members.sum(0).clamp(min=1)[:, None]
+        attacker.memo["means"] = mean, mean + offsets
+    mean, class_means = attacker.memo["means"]
+    return {
+        "random record": records.x[batch(len(records.x), len(truth), records.x)][:, None],
+        "mean record": mean.expand(len(truth), 1, -1),
+        # This one is told the label, so beating it shows that more than the label leaks.
+        "true class's mean": class_means[truth.shares().argmax(1)][:, None],
+    }

@@ -43,6 +43,7 @@ class TunedLearner(NetworkLearner):
     """Its modules hold the backbone, or only a head if the backbone has already made the inputs."""
 
     holds_statistics: bool = True  # of BatchNorm
+    is_ours: bool = True  # false for references, which follow the usual habits of fine-tuning
 
     @classmethod
     def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
@@ -64,6 +65,8 @@ class TunedLearner(NetworkLearner):
             usual = {"epochs": 5, "batch_size": 16 if size < 5000 else 32, "lr": 2e-3}
         if self.origin.tune == "all":
             usual = {"epochs": 3, "batch_size": 16, "lr": 5e-5}
+        if self.origin.tune == "head" and not self.is_ours:
+            usual = {"epochs": 3, "batch_size": 16, "lr": 1e-3, "optimizer": "adamw", "schedule": "linear"}
         if self.origin.tune != "head":
             usual |= {
                 "optimizer": "adamw",

@@ -49,6 +49,7 @@ def references_of(tuned: FineTuned, dataset: Dataset, extraction: Extraction) ->
         source=tuned.start.describe(),
         inherited=(name,) if is_suspect else (),
         origin=tuned.origin,
+        is_ours=False,
         holds_statistics=tuned.holds_statistics,
     )
     return intake, learner, target

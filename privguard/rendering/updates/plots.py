@@ -19,9 +19,11 @@ from privguard.rendering.plots.style import (
     whiskers,
 )
 from privguard.rendering.plots.tradeoff import Mark, draw_marks
-from privguard.report.updates import KINDS, STREAM, Kind, UpdatePoint, UpdatesReport
+from privguard.report.updates import KINDS, STREAM, WEIGHT_KINDS, Kind, UpdatePoint, UpdatesReport
+from privguard.spec import family
 from privguard.stats.estimate import Estimate
 
+_LINES = ("-", "--", ":", "-.")  # for the settings of one defense
 CAPTIONS = {
     "tradeoff": "Accuracy after one update against each attack's gain: the share of its strongest "
     "baseline's error that it removes. Up and to the left is better. An attack that does no better than its "
@@ -41,6 +43,10 @@ def figures(report: UpdatesReport) -> dict[str, Figure | None]:
     }
 
 
+def _kinds(reads_weights: bool) -> tuple[Kind, ...]:
+    return (*KINDS, *WEIGHT_KINDS) if reads_weights else KINDS
+
+
 def _gain(point: UpdatePoint, kind: Kind) -> Estimate | None:
     """Never below zero: doing worse than a baseline is not more private than matching it."""
     figures = point.attacks.get(kind.attack(point.update_size))
@@ -55,10 +61,12 @@ def tradeoff_figure(named_reports: Sequence[tuple[str, UpdatesReport]], later: b
     several = len(named_reports) > 1
     points = [(name if several else "", point) for name, report in named_reports for point in report.points]
     sizes = sorted({point.update_size for _, point in points})
-    figure, all_axes = panels(len(sizes), len(KINDS), (13, 1.2 + 3.6 * len(sizes)))
+    kinds = _kinds(any(report.reads_weights for _, report in named_reports))
+    rows = len(sizes) * len(kinds) // len(KINDS)
+    figure, all_axes = panels(rows, len(KINDS), (13, 1.2 + 3.6 * rows))
     labelled = []
     legend: dict[str, Artist] = {}
-    for axes, (size, kind) in zip(all_axes, product(sizes, KINDS), strict=True):
+    for axes, (size, kind) in zip(all_axes, product(sizes, kinds), strict=True):
         marks = []
         for source, point in points:
             gain = _gain(point, kind)
@@ -77,7 +85,7 @@ def tradeoff_figure(named_reports: Sequence[tuple[str, UpdatesReport]], later: b
         axes.set_xlim(-0.08 * widest, 1.12 * widest)
         axes.margins(y=0.12)
         as_percent(axes.xaxis)
-        if kind is KINDS[0]:
+        if kind.title == KINDS[0].title:
             axes.set_ylabel(f"Accuracy after {STREAM} updates" if later else "Accuracy after one update")
     _, first = named_reports[0]
     subject = "" if several else f"{first.model} on {first.data.name}: "
@@ -94,10 +102,13 @@ def sizes_figure(report: UpdatesReport) -> Figure | None:
     sizes = report.sizes()
     if len(sizes) < 2 or not any(point.attacks for point in report.points):
         return None
-    figure, all_axes = panels(1, len(KINDS), (13, 4.8))
+    kinds = _kinds(report.reads_weights)
+    rows = len(kinds) // len(KINDS)
+    figure, all_axes = panels(rows, len(KINDS), (13, 1.4 + 3.4 * rows))
     legend: dict[str, Artist] = {}
-    for axes, kind in zip(all_axes, KINDS, strict=True):
+    for axes, kind in zip(all_axes, kinds, strict=True):
         for index, defense in enumerate(report.defenses()):
+            setting = sum(family(other) == family(defense) for other in report.defenses()[:index])
             points = [point for point in report.points if point.defense == defense]
             gains = {point.update_size: gain for point in points if (gain := _gain(point, kind))}
             if gains:
@@ -105,18 +116,21 @@ def sizes_figure(report: UpdatesReport) -> Figure | None:
                     list(gains),
                     *whiskers(list(gains.values())),
                     elinewidth=0.9,
+                    ls=_LINES[setting % len(_LINES)],
+                    mfc="white" if setting % 2 else look(defense)[0],
                     color=look(defense)[0],
                     marker="*" if defense == "none" else MARKERS[index % len(MARKERS)],
                     ms=15 if defense == "none" else 6,
                 )
                 legend[legend_name(defense)] = drawn.lines[0]
-        attacks = "" if kind.single == kind.several else f" ({kind.single}, then {kind.several})"
-        axes.set(xscale="log", title=kind.title + attacks, xlabel="Records in the update")
+        source = "answers" if kind in KINDS else "weights"
+        axes.set(xscale="log", title=f"{kind.title}, from the {source}", xlabel="Records in the update")
         axes.set_xticks(sizes, [str(size) for size in sizes])
         axes.minorticks_off()
         axes.axhline(0, color=GREY, lw=1, ls="--")
         as_percent(axes.yaxis)
-    all_axes[0].set_ylabel("Gain over the baseline (lower is safer)")
+    for axes in all_axes[:: len(KINDS)]:
+        axes.set_ylabel("Gain over the baseline (lower is safer)")
     set_title(figure, f"{report.model} on {report.data.name}: gain by update size, with 95% intervals")
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4)
     return figure

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from privguard.report.schema import Check
 from privguard.report.text import percent
-from privguard.report.updates import UpdateFigures, UpdatePoint, UpdatesReport
+from privguard.report.updates import ON_WEIGHTS, UpdateFigures, UpdatePoint, UpdatesReport
 from privguard.verdict.tradeoff import best_update_tradeoff
 
 _OPENING = "Someone queries the model just before and just after it learns from new records, with no defense."
@@ -21,19 +21,26 @@ def _finding(name: str, figures: UpdateFigures) -> str:
         "reconstruction": f"rebuild it with {gain} less error than the best guess from its class alone",
         "label-distribution": f"estimate its mix of classes with {gain} less error than guessing",
         "bm-gan": f"rebuild its records with {gain} less error than guessing",
+        "inversion": f"recover {percent(figures.recovered.value if figures.recovered else 0)} of its records",
         "membership": f"tell used records from unused ones {attack} of the time (guessing gets {baseline})",
-    }[name]
+    }[name.removesuffix("-weights")]
+
+
+def _listed(findings: list[str]) -> str:
+    return findings[0] if len(findings) == 1 else f"{', '.join(findings[:-1])} and {findings[-1]}"
 
 
 def _undefended(point: UpdatePoint) -> str:
     update = "an update on " + ("one record" if point.update_size == 1 else f"{point.update_size} records")
     if point.broken:
         return f"After {update} the model is broken ({point.broken}), so nothing was measured."
-    found = [_finding(name, figures) for name, figures in point.attacks.items() if figures.found]
-    if not found:
-        return f"After {update} no attack beat guessing. {_NOTHING_SHOWN}"
-    listed = found[0] if len(found) == 1 else f"{', '.join(found[:-1])} and {found[-1]}"
-    return f"After {update} they can {listed}."
+    found = {name: _finding(name, figures) for name, figures in point.attacks.items() if figures.found}
+    on_answers = [finding for name, finding in found.items() if name not in ON_WEIGHTS]
+    on_weights = [finding for name, finding in found.items() if name in ON_WEIGHTS]
+    sentence = f"After {update} no attack on the answers beat guessing. {_NOTHING_SHOWN}"
+    if on_answers:
+        sentence = f"After {update} they can {_listed(on_answers)}."
+    return f"{sentence} With the weights they can {_listed(on_weights)}." if on_weights else sentence
 
 
 def answer(points: Sequence[UpdatePoint]) -> list[str]:
@@ -66,11 +73,13 @@ def scope(report: UpdatesReport) -> tuple[list[str], list[str]]:
         f"Updates of size {', '.join(map(str, report.sizes()))}, each made to the same {report.model} model.",
         f"An attacker who can make {report.config.get('probes', 'some')} queries before and after each "
         "update, knows the architecture and the defense, and has other records from the same source.",
+        *(["An attacker who holds the weights before and after each update."] if report.reads_weights else []),
         f"The attacks {', '.join(attacks) or '(none)'}, trained again against each defense.",
         f"The defenses {', '.join(report.defenses())}.",
     ]
     untested = [
-        "An attacker who sees weights or gradients, or who can place records in an update.",
+        "An attacker who can place records in an update, or choose the weights that it starts from.",
+        *([] if report.reads_weights else ["An attacker who sees the weights."]),
         "What the base model leaks about its own training records. `privguard audit` measures that.",
         "Attacks on a record that is in many updates, or on all the rows of one person.",
         "Queries that are tailored to one suspected record. They matter most where only labels are served.",

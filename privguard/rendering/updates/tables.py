@@ -5,7 +5,16 @@ from collections.abc import Iterator
 
 from privguard.rendering.cells import BROKEN, EMPTY, UNMEASURED, Cell, Table, decimal_cell, percent_cell, spec_cell
 from privguard.report.text import percent, rate
-from privguard.report.updates import KINDS, STREAM, ColumnRecovery, Kind, UpdateFigures, UpdatePoint, UpdatesReport
+from privguard.report.updates import (
+    KINDS,
+    STREAM,
+    WEIGHT_KINDS,
+    ColumnRecovery,
+    Kind,
+    UpdateFigures,
+    UpdatePoint,
+    UpdatesReport,
+)
 from privguard.stats.estimate import Estimate
 
 _METRICS = {"accuracy": "accuracy", "mse": "MSE", "kl": "KL", "auc": "AUC"}
@@ -59,7 +68,32 @@ def main_table(report: UpdatesReport) -> Table:
         if point.broken:
             notes.append(f"{point.defense} at size {point.update_size} is broken, not private: {point.broken}.")
     notes += [f"{attack} did not run: {reason}." for attack, reason in report.skipped.items()]
-    return Table("What an update gives away", header, rows, tuple(notes))
+    return Table("What an update's answers give away", header, rows, tuple(notes))
+
+
+def _recovered(figures: UpdateFigures | None) -> Cell:
+    return percent_cell(figures.recovered) if figures and figures.recovered else EMPTY
+
+
+def _weights(report: UpdatesReport) -> Iterator[Table]:
+    if report.reads_weights:
+        rows = [[*_named(point), *(_gain_of_kind(point, kind) for kind in WEIGHT_KINDS)] for point in report.points]
+        notes = ("These are gains, for whoever receives each version of the model. Records is inversion.",)
+        header = ["Defense", "Size", *(kind.title for kind in WEIGHT_KINDS)]
+        yield Table("What an update's weights give away", header, rows, notes)
+
+
+def _recovery(report: UpdatesReport) -> Iterator[Table]:
+    rows = []
+    for point in report.points:
+        attacks = [point.attacks.get(kinds[1].attack(point.update_size)) for kinds in (KINDS, WEIGHT_KINDS)]
+        if guessed := [figures.recovered_baseline for figures in attacks if figures and figures.recovered_baseline]:
+            rows.append(
+                [*_named(point), *map(_recovered, attacks), percent_cell(max(guessed, key=lambda one: one.value))]
+            )
+    if rows:
+        notes = ("A record is recovered if its reconstruction is nearer to it than to any of 1,000 others.",)
+        yield Table("Records recovered", ["Defense", "Size", "From answers", "From weights", "Baseline"], rows, notes)
 
 
 def _baselines(report: UpdatesReport, size: int) -> Iterator[Table]:
@@ -80,12 +114,17 @@ def _baselines(report: UpdatesReport, size: int) -> Iterator[Table]:
 
 def _low_fpr(report: UpdatesReport) -> Iterator[Table]:
     measured = [
-        (point, figures.leakage) for point in report.points for figures in point.attacks.values() if figures.leakage
+        (point, name, figures.leakage)
+        for point in report.points
+        for name, figures in point.attacks.items()
+        if figures.leakage
     ]
     if measured:
-        _, first = measured[0]
-        header = ["Defense", "Size", *(f"TPR at {rate(float(key))} FPR" for key in first.tpr)]
-        rows = [[*_named(point), *map(percent_cell, leakage.tpr.values())] for point, leakage in measured]
+        first = measured[0][-1]
+        header = ["Defense", "Size", "Attack", *(f"TPR at {rate(float(key))} FPR" for key in first.tpr)]
+        rows = [
+            [*_named(point), Cell(name), *map(percent_cell, leakage.tpr.values())] for point, name, leakage in measured
+        ]
         yield Table("Members of an update that are found", header, rows)
 
 
@@ -144,7 +183,14 @@ def _column_row(recovery: ColumnRecovery) -> list[Cell]:
 
 
 def headline_tables(report: UpdatesReport) -> list[Table]:
-    return [main_table(report), *_queries(report), *_guarantees(report), *_columns(report)]
+    return [
+        main_table(report),
+        *_weights(report),
+        *_recovery(report),
+        *_queries(report),
+        *_guarantees(report),
+        *_columns(report),
+    ]
 
 
 def tables(report: UpdatesReport) -> list[Table]:

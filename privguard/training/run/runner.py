@@ -37,15 +37,17 @@ class Plannable(Workload, Protocol):
 
 
 @cache
-def _software() -> str:
-    """The libraries' versions, and privguard's own training code, which can change within one version."""
+def source_digest(*patterns: str) -> str:
+    """Of privguard's own files, which can change within one version."""
     package = Path(__file__).parents[2]
-    digest = hashlib.sha256(platform.python_version().encode())
-    for name in ("torch", "torchvision", "opacus", "scikit-learn", "numpy", "scipy"):
-        digest.update(version(name).encode())
-    for file in sorted(file for pattern in _TRAINING_CODE for file in package.glob(pattern)):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
+    files = sorted(file for pattern in patterns for file in package.glob(pattern))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+@cache
+def _software() -> str:
+    libraries = [version(name) for name in ("torch", "torchvision", "opacus", "scikit-learn", "numpy", "scipy")]
+    return f"{platform.python_version()} {libraries} {source_digest(*_TRAINING_CODE)}"
 
 
 class Runner:

@@ -1,0 +1,50 @@
+"""Shadows that are copies of the target, fitted to its answers before the update.
+
+A delta depends on how the target itself relates records to each other. A shadow that was merely trained like it
+relates them in another way, and what an attack learns there carries over only in part.
+"""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import nn
+
+from privguard.attacks.schedule import learning_rates
+from privguard.training.job import Corpus, Job
+from privguard.training.modules import output_kind, trained_parameters
+
+QUERIES = 10_000
+_STEPS = 600
+_BATCH = 128
+_RATE = 3e-3
+
+
+def transfer_set(corpus: Corpus, own: np.ndarray) -> torch.Tensor:
+    """The attacker's records and, where those are few, blends of them."""
+    records = corpus.x[own[:QUERIES]]
+    if not records.is_floating_point():
+        return records
+    rng = np.random.default_rng(0)
+    first, second = records[rng.integers(len(records), size=(2, min(QUERIES - len(records), 4 * len(records))))]
+    shares = torch.as_tensor(rng.random(len(first)) / 2).to(first).view(-1, *[1] * (first.ndim - 1))
+    return torch.cat([records, first.lerp(second, shares)])
+
+
+def copy_of_target(
+    shadow: nn.Module, queries: torch.Tensor, answers: np.ndarray, corpus: Corpus, job: Job
+) -> nn.Module:
+    """`answers` are log-probabilities [query, class]. The shadow is left as it was."""
+    copy = deepcopy(shadow).eval()
+    wanted = torch.as_tensor(answers).to(queries.device, torch.float32)
+    kind, batches = output_kind(copy, queries[:8]), job.rng("copy").integers(len(queries), size=(_STEPS, _BATCH))
+    optimizer = torch.optim.Adam(trained_parameters(copy).values(), fused=True)
+    with torch.enable_grad():
+        for rows, rate in zip(batches, learning_rates(_RATE, _STEPS, cooldown=0.5), strict=True):
+            errors = corpus.task.network_scores(copy(queries[rows]).reshape(len(rows), -1), kind) - wanted[rows]
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.zero_grad()
+            errors.var(dim=1).mean().backward()  # logits are known but for a constant
+            optimizer.step()
+    copy.zero_grad()
+    return copy

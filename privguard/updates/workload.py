@@ -1,0 +1,170 @@
+"""The update game in the form that the runner takes: each base model is a job, and its updates are a query."""
+
+import hashlib
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+import numpy as np
+import torch
+from torch import nn
+
+from privguard.attacks.updates.weights.reading import read_records, read_suspects
+from privguard.attacks.updates.weights.view import View
+from privguard.defenses import Stack, parse_defenses
+from privguard.errors import blame
+from privguard.experiment.workload import LearnerWorkload
+from privguard.queries import Arrays, Candidates, Noise, Query, Respondent
+from privguard.training.job import Advance, Corpus, Job
+from privguard.training.modules import network_scores
+from privguard.training.recipe import Recipe
+from privguard.training.run.fingerprint import fingerprint
+from privguard.training.run.orders import Order, Outcome
+from privguard.training.run.runner import source_digest
+from privguard.training.user_function import UserFunction
+from privguard.updates.bases import Bases
+from privguard.updates.copies import copy_of_target, transfer_set
+from privguard.updates.probes import choose_probes
+from privguard.updates.rounds import Round, aside_logits, hardest_first
+from privguard.updates.simulation import Updater
+from privguard.updates.split import Draw, draw
+
+TARGET, HELD, FIRST_SHADOW = range(3)
+_INSIGHT = 1000  # records of each kind that a defender looks at
+_OWN = 500  # records that tell an attacker of the weights what records are like
+
+
+@dataclass(frozen=True)
+class _OfUpdates(Query):
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+        raise NotImplementedError("Only the workload of the update game can answer this.")
+
+
+@dataclass(frozen=True)
+class Transfer(_OfUpdates):
+    """`scores` on the records with which the attacker copies the target."""
+
+
+@dataclass(frozen=True)
+class Play(_OfUpdates):
+    """A `Round` as arrays. `counts` are the updates of each base model, and `weighed` those whose weights are read."""
+
+    update: Recipe
+    filters: str
+    probes: int
+    counts: tuple[int, ...]
+    weighed: tuple[int, ...]
+    matching_steps: int
+    shuffles: bool
+    copied: str | None  # the digest of `answers`
+    answers: np.ndarray | None = field(default=None, compare=False, repr=False)  # the target's, for its copies
+
+    @property
+    def name(self) -> str:
+        return f"play-{hashlib.sha256(repr(self).encode()).hexdigest()[:32]}"
+
+
+@dataclass(frozen=True, eq=False)
+class UpdateWorkload:
+    bases: Bases
+    function: UserFunction | None
+    units: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return self.bases.learner.name
+
+    @property
+    def device(self) -> torch.device:
+        return self.bases.corpus.device
+
+    def on(self, device: torch.device) -> "UpdateWorkload":
+        return replace(self, bases=self.bases.on(device))
+
+    def stack_height(self, recipe: Recipe, gpu_bytes: int) -> int:
+        return 1
+
+    def trains_in_threads(self, recipe: Recipe) -> bool:
+        """Whatever draws on torch's global generator waits for its turn, so threads are always safe."""
+        return True
+
+    def fingerprint(self) -> str | None:
+        bases = self.bases
+        shadows = None if self.function else LearnerWorkload(bases.learner, bases.corpus).fingerprint()
+        rest = shadows and fingerprint(bases.given, self.units, [vars(side) for side in bases.sides], bases.seed)
+        return rest and f"{shadows} {rest} {_software()}"
+
+    def carry_out(self, order: Order, advance: Advance = lambda _: None) -> list[Outcome]:
+        outcomes = []
+        for job, weights in zip_longest(order.jobs, order.weights or ()):
+            index = [one.seed for one in self.bases.jobs()].index(job.seed)
+            base, kept = self.bases.model(index, order.recipe, weights)
+            outcomes.append(Outcome({query: self._reply(query, base, index) for query in order.queries}, kept))
+            advance(1)
+        return outcomes
+
+    def _reply(self, query: Query, base: nn.Module, index: int) -> Arrays:
+        corpus, split = self.bases.corpus, self.bases.split
+        if not isinstance(query, Play):
+            return {"scores": _scores(base, transfer_set(corpus, split.attacker), corpus)}
+        base, side = deepcopy(base), self.bases.sides[index]  # threads must not share a module
+        if index != TARGET and query.answers is not None:
+            queries = transfer_set(corpus, split.attacker)
+            base = copy_of_target(base, queries, query.answers, corpus, self.bases.jobs()[index])
+        updater = Updater(corpus, query.update, self.function)
+        # The same for every defense, so that points differ by their defense alone.
+        rng = np.random.default_rng([self.bases.seed, 7, 0, query.update.size, index])
+        drawn = draw(side.pool, self.units, query.counts[index], query.update.size, rng)
+        applied = draw(side.pool, self.units, query.counts[index], query.update.size, rng) if query.shuffles else drawn
+        jobs = [Job(rows, int(rng.integers(2**63))) for rows in applied.rows]
+        if index >= FIRST_SHADOW:  # the attacker can see into their own models
+            drawn = hardest_first(drawn, base, corpus)
+        [filters] = parse_defenses([query.filters])
+        probes = choose_probes(query.probes, split.aside, base, _keeping_labels(filters), corpus)
+        reply = Round.play(updater, base, drawn, jobs, probes).arrays() | self._insight(base, index)
+        if index == TARGET:
+            reply |= {f"aside {at}": scores for at, scores in enumerate(aside_logits(updater, base, jobs, split.aside))}
+        if weighed := query.weighed[index]:
+            reply |= self._clues(updater, base, drawn, jobs[:weighed], query.matching_steps)
+        return reply
+
+    def _insight(self, base: nn.Module, index: int) -> Arrays:
+        """What an output defense is fitted on."""
+        corpus, members = self.bases.corpus, self.bases.sides[index].base[:_INSIGHT]
+        outsiders = corpus.x[self.bases.split.aside[:_INSIGHT]]
+        predictor = self.bases.learner.predictor(base, corpus.task)
+        return {
+            "members": _scores(base, corpus.x[members] if len(members) else outsiders, corpus),
+            "outsiders": _scores(base, outsiders, corpus),
+            "noise": Noise().ask(predictor, Candidates(corpus.features, corpus.labels, 0))["scores"],
+        }
+
+    def _clues(self, updater: Updater, base: nn.Module, drawn: Draw, jobs: Sequence[Job], steps: int) -> Arrays:
+        corpus = self.bases.corpus
+        view = View(base.eval(), corpus.task, corpus.x[self.bases.split.attacker[:_OWN]], updater.recipe.size)
+        generator = torch.Generator(corpus.device).manual_seed(0)
+        parts: list[dict[str, torch.Tensor]] = []
+        done = 0
+        for changes in updater.changes(base, jobs):
+            count = len(next(iter(changes.values())))
+            suspects = drawn.suspects[done : done + count]
+            done += count
+            with torch.no_grad(), blame(f"Reading the change of {self.name}'s weights failed"):
+                on_suspects = read_suspects(view, changes, corpus.x[suspects], corpus.y[suspects])
+                parts.append(read_records(view, changes, steps, generator) | {"suspects": on_suspects})
+        return {f"weights {name}": torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+
+def _scores(module: nn.Module, records: torch.Tensor, corpus: Corpus) -> np.ndarray:
+    return network_scores(module, records, corpus.task).cpu().numpy()
+
+
+def _keeping_labels(filters: Stack) -> Stack:
+    """A defense that is fitted to one model keeps its labels, so the search for probes can do without it."""
+    return Stack(tuple(defense for defense in filters if not Stack((defense,)).is_fitted_to_a_model))
+
+
+def _software() -> str:
+    """The runner knows of the code that trains. These also decide what is stored."""
+    return source_digest("updates/*.py", "attacks/updates/weights/*.py", "defenses/*.py")
