@@ -91,6 +91,16 @@ def digits_report(digits_folder):
 
 
 @pytest.fixture(scope="session")
+def updates_folder(tmp_path_factory):
+    """Full-strength attacks on updates of one record, with and without DP-SGD."""
+    folder = tmp_path_factory.mktemp("updates")
+    base = {"epochs": 15, "lr": 0.01, "hidden": 32}
+    attacker = {"probes": 50, "shadow_models": 4, "shadow_updates": 3000, "target_updates": 300, "weight_updates": 300}
+    privguard.audit_updates(**base, **attacker, update_size=1, defense="dp-sgd:epsilon=1", out=folder, progress=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def stored():
     """Opens the stored format-1 report of compare, audit or updates."""
     return lambda kind: privguard.read_report(Path(__file__).parent / "format-1" / f"{kind}.json")

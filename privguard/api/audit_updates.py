@@ -34,7 +34,7 @@ from privguard.updates.bases import Bases, base_intake, open_base
 from privguard.updates.checks import point_checks, run_checks
 from privguard.updates.experiment import Experiment
 from privguard.updates.planning import choose_attacks, plan_points
-from privguard.updates.split import divide
+from privguard.updates.split import MOST_MEMBERS, divide
 from privguard.updates.workload import UpdateWorkload
 from privguard.verdict.artifact import mark_unfinished
 
@@ -165,9 +165,9 @@ def _blueprint(settings: UpdatesSettings) -> Blueprint | None:
 
 def _check_answers(settings: UpdatesSettings, classes: int) -> None:
     updates = settings.target_updates + 7 * settings.shadow_updates // 6
-    probes = 2 * settings.probes
+    probes = 2 * settings.probes + 2 * min(settings.sizes[-1], MOST_MEMBERS)
     if updates * probes * classes > _MOST_ANSWERS:
         raise InputError(
-            f"{updates:,} updates x {probes:,} probes x {classes:,} classes is past the limit of "
+            f"{updates:,} updates x {probes:,} queries x {classes:,} classes is past the limit of "
             f"{_MOST_ANSWERS:,} answers. Lower --probes or --shadow-updates."
         )

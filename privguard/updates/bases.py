@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from privguard.attacks.updates.view import View
 from privguard.data import Dataset
 from privguard.data.intake import Intake
 from privguard.errors import InputError
@@ -23,6 +24,8 @@ from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
 from privguard.updates.split import Side, Split
+
+_OWN = 500  # records that tell the attacker what records are like
 
 
 def open_base(source: Any, dataset: Dataset) -> Any:
@@ -105,6 +108,9 @@ class Bases:
     def jobs(self) -> list[Job]:
         seeds = model_seeds(len(self.sides), self.seed)
         return [Job(side.base, seed) for side, seed in zip(self.sides, seeds, strict=True)]
+
+    def view(self, module: nn.Module, size: int) -> View:
+        return View(module.eval(), self.corpus.task, self.corpus.x[self.split.attacker[:_OWN]], size)
 
     def on(self, device: torch.device) -> "Bases":
         given = None if self.given is None else deepcopy(self.given).to(device)

@@ -3,14 +3,14 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 
 import numpy as np
 import torch
 
 from privguard.attacks.updates import UpdateAttack
-from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Delta, Records, Seen, Shadows
+from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Delta, Kernel, Records, Seen, Shadows
 from privguard.attacks.updates.inversion import Inversion
 from privguard.data import Encoder
 from privguard.defenses import Insight, Stack
@@ -36,7 +36,7 @@ from privguard.updates.planning import Plan
 from privguard.updates.probes import probe_sets
 from privguard.updates.rounds import Round, observe, served
 from privguard.updates.split import Draw
-from privguard.updates.workload import FIRST_SHADOW, HELD, TARGET, Play, Transfer
+from privguard.updates.workload import FIRST_SHADOW, HELD, STATE, TARGET, Play, Transfer
 
 _COMPOSED = (1, 10, 100)
 _FEW_RECORDS = 10  # past this size, the weights of fewer updates are read
@@ -155,7 +155,18 @@ class Experiment:
             observe(rounds, own, probes, stack, repeats, corpus, self._rng(1, size, index))
             for index, (rounds, own) in enumerate(sides)
         ]
-        return self._grade(attacks, seen, [[one.draw for one in rounds] for rounds, _ in sides])
+        draws = [[one.draw for one in rounds] for rounds, _ in sides]
+        # No shadow is solved with its own kernel, which is exact as the target's never is.
+        for side, like in enumerate((HELD, FIRST_SHADOW, HELD)):
+            seen[side] = replace(seen[side], kernel=self._kernel(played.replies[like], draws[side]))
+        return self._grade(attacks, seen, draws)
+
+    def _kernel(self, reply: Arrays, draws: Sequence[Draw]) -> Kernel:
+        state = {name.removeprefix(STATE): torch.tensor(reply[name]) for name in reply if name.startswith(STATE)}
+        shadow = self.bases.samples()[-1]
+        shadow.load_state_dict(state)
+        view = self.bases.view(shadow, draws[0].rows.shape[1])
+        return Kernel(view, self.bases.corpus.x, np.concatenate([drawn.suspects for drawn in draws]))
 
     def _attack_weights(self, played: _Played) -> dict[str, Graded]:
         """No output defense stands between the weights and their holder."""

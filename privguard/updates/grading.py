@@ -98,9 +98,10 @@ def grade(
 
 def is_recovered(guesses: torch.Tensor, real: torch.Tensor, strangers: torch.Tensor) -> torch.Tensor:
     """Whether each guess [update, size, feature] is nearer to its record than to any stranger who differs from that."""
-    own = (guesses - real).square().sum(dim=-1)
-    others, apart = (torch.cdist(part.flatten(0, 1).double(), strangers.double()).square() for part in (guesses, real))
-    return own < others.masked_fill_(apart < 1e-6, torch.inf).amin(dim=1).view_as(own)
+    centre = strangers.mean(dim=0)
+    nearest = strangers[torch.cdist(guesses.flatten(0, 1) - centre, strangers - centre).argmin(dim=1)].view_as(real)
+    is_nearer = (guesses - real).norm(dim=-1) < (guesses - nearest).norm(dim=-1)
+    return is_nearer | (nearest == real).all(dim=-1)
 
 
 def _recovery(updates: Updates, missed: dict[str, list[torch.Tensor]]) -> dict[str, Estimate | None]:

@@ -18,7 +18,7 @@ from privguard.training.user_function import UserFunction, run_user_function
 from privguard.updates.dense import DenseUpdates, dense_layers, updates_at_once
 
 _GENERAL_CHUNK = 32
-_CHANGED_VALUES = 2**22
+_CHANGED_VALUES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Updater:
         base = self._with_dropout(base)
         before = {name: weight.detach() for name, weight in trained_parameters(base).items()}
         layers = None if self.function else dense_layers(base, self.corpus.x.shape[1:])
-        step = max(_CHANGED_VALUES // sum(map(torch.numel, before.values())), 1)
+        step = min(max(_CHANGED_VALUES // sum(map(torch.numel, before.values())), 1), _GENERAL_CHUNK)
         for chunk in (jobs[start : start + step] for start in range(0, len(jobs), step)):
             if layers:
                 names: dict[torch.Tensor, str] = {weight: name for name, weight in base.named_parameters()}

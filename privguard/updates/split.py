@@ -7,8 +7,8 @@ import numpy as np
 
 from privguard.errors import InputError
 
-NON_MEMBERS = 10  # suspects per update that are not in it
-_MOST_MEMBERS = 10  # suspects per update that are
+NON_MEMBERS = 10  # suspects per update that are not in it, at least
+MOST_MEMBERS = 100  # suspects per update that are
 _LEAST_BASE, _MOST_BASE = 50, 10_000
 _LEAST_POOL = 30
 _MOST_ASIDE = 3000
@@ -31,6 +31,11 @@ class Split:
     shadows: list[Side]
     held: Side  # the held-out shadow, whose pool no other shadow sees
     attacker: np.ndarray  # every record of `shadows`, in random order
+    smallest_pool: int  # in units
+
+    def non_members(self, size: int) -> int:
+        """Suspects of an update that are not in it: as many as are, where the pools have them to spare."""
+        return max(NON_MEMBERS, min(size, MOST_MEMBERS, (self.smallest_pool - size) // 2))
 
     def counts(self) -> dict[str, int]:
         parts = {"set aside": self.aside, "target base": self.target.base, "target pool": self.target.pool}
@@ -74,8 +79,8 @@ def divide(
     sizes = [aside, 0 if own_base else size, pool, held]
     aside_rows, target_base, target_pool, held_pool, attacker = _cut(np.arange(records), units, sizes, rng)
     sides = [Side(*_cut(attacker, units, [size], rng)) for _ in range(shadows)]
-    split = Split(aside_rows, Side(target_base, target_pool), sides[1:], Side(sides[0].base, held_pool), attacker)
-    smallest = min(len(np.unique(units[side.pool])) for side in (split.target, split.held, *split.shadows))
+    target, held_out = Side(target_base, target_pool), Side(sides[0].base, held_pool)
+    smallest = min(len(np.unique(units[side.pool])) for side in (target, held_out, *sides[1:]))
     if smallest < largest + NON_MEMBERS:
         wanted = max(needed(largest + NON_MEMBERS) * records // (units.max() + 1), records + 10)
         raise InputError(
@@ -83,7 +88,7 @@ def divide(
             f"distinct records (identical rows, and rows of one person, count once), and {NON_MEMBERS} must "
             f"stay out of each update. Lower --update-size, or use about {wanted:,} records."
         )
-    return split
+    return Split(aside_rows, target, sides[1:], held_out, attacker, smallest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,14 +100,30 @@ class Draw:
     member: np.ndarray
 
 
-def draw(pool: np.ndarray, units: np.ndarray, updates: int, size: int, rng: np.random.Generator) -> Draw:
+def draw(
+    pool: np.ndarray,
+    units: np.ndarray,
+    updates: int,
+    size: int,
+    rng: np.random.Generator,
+    non_members: int = NON_MEMBERS,
+) -> Draw:
     """Updates share no record until the pool is used up. A non-member shares no unit with its update."""
     per_pass = len(pool) // size
     passes = [rng.permutation(pool)[: per_pass * size] for _ in range(-(-updates // per_pass))]
     rows = np.concatenate(passes).reshape(-1, size)[:updates]
-    others = rng.choice(pool, (updates, NON_MEMBERS))
-    while (clash := (units[others][:, :, None] == units[rows][:, None]).any(-1)).any():
-        others[clash] = rng.choice(pool, clash.sum())
-    suspects = np.hstack([rows[:, :_MOST_MEMBERS], others])
-    member = np.arange(suspects.shape[1]) < min(size, _MOST_MEMBERS)
+    others = np.stack([_others(pool, units, own, non_members, rng) for own in rows])
+    suspects = np.hstack([rows[:, :MOST_MEMBERS], others])
+    member = np.arange(suspects.shape[1]) < min(size, MOST_MEMBERS)
     return Draw(rows, suspects, np.tile(member, (updates, 1)))
+
+
+def _others(pool: np.ndarray, units: np.ndarray, own: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """None is drawn twice, which would tell a joint attack that it is no member."""
+    taken = set(units[own].tolist())
+    for tried in (min(2 * count + len(own), len(pool)), len(pool)):
+        drawn = rng.choice(pool, tried, replace=False)
+        free = drawn[[unit not in taken for unit in units[drawn].tolist()]]
+        if len(free) >= count:
+            break
+    return free[:count]

@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from privguard.attacks.updates.weights.reading import read_records, read_suspects
-from privguard.attacks.updates.weights.view import View
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import blame
 from privguard.experiment.workload import LearnerWorkload
@@ -31,8 +30,8 @@ from privguard.updates.simulation import Updater
 from privguard.updates.split import Draw, draw
 
 TARGET, HELD, FIRST_SHADOW = range(3)
+STATE = "state "  # before the name of each of a shadow's weights
 _INSIGHT = 1000  # records of each kind that a defender looks at
-_OWN = 500  # records that tell an attacker of the weights what records are like
 
 
 @dataclass(frozen=True)
@@ -70,6 +69,7 @@ class UpdateWorkload:
     bases: Bases
     function: UserFunction | None
     units: np.ndarray
+    _copies: dict[tuple[int, Recipe, str | None], nn.Module] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -80,7 +80,7 @@ class UpdateWorkload:
         return self.bases.corpus.device
 
     def on(self, device: torch.device) -> "UpdateWorkload":
-        return replace(self, bases=self.bases.on(device))
+        return replace(self, bases=self.bases.on(device), _copies={})
 
     def stack_height(self, recipe: Recipe, gpu_bytes: int) -> int:
         return 1
@@ -100,23 +100,29 @@ class UpdateWorkload:
         for job, weights in zip_longest(order.jobs, order.weights or ()):
             index = [one.seed for one in self.bases.jobs()].index(job.seed)
             base, kept = self.bases.model(index, order.recipe, weights)
-            outcomes.append(Outcome({query: self._reply(query, base, index) for query in order.queries}, kept))
+            replies = {query: self._reply(query, base, order.recipe, index) for query in order.queries}
+            outcomes.append(Outcome(replies, kept))
             advance(1)
         return outcomes
 
-    def _reply(self, query: Query, base: nn.Module, index: int) -> Arrays:
+    def _reply(self, query: Query, base: nn.Module, recipe: Recipe, index: int) -> Arrays:
         corpus, split = self.bases.corpus, self.bases.split
         if not isinstance(query, Play):
             return {"scores": _scores(base, transfer_set(corpus, split.attacker), corpus)}
-        base, side = deepcopy(base), self.bases.sides[index]  # threads must not share a module
         if index != TARGET and query.answers is not None:
-            queries = transfer_set(corpus, split.attacker)
-            base = copy_of_target(base, queries, query.answers, corpus, self.bases.jobs()[index])
+            key = index, recipe, query.copied
+            if key not in self._copies:
+                queries = transfer_set(corpus, split.attacker)
+                self._copies[key] = copy_of_target(base, queries, query.answers, corpus, self.bases.jobs()[index])
+            base = self._copies[key]
+        base = deepcopy(base)  # threads must not share a module
+        side = self.bases.sides[index]
         updater = Updater(corpus, query.update, self.function)
         # The same for every defense, so that points differ by their defense alone.
         rng = np.random.default_rng([self.bases.seed, 7, 0, query.update.size, index])
-        drawn = draw(side.pool, self.units, query.counts[index], query.update.size, rng)
-        applied = draw(side.pool, self.units, query.counts[index], query.update.size, rng) if query.shuffles else drawn
+        wanted = side.pool, self.units, query.counts[index], query.update.size, rng
+        drawn = draw(*wanted, split.non_members(query.update.size))
+        applied = draw(*wanted) if query.shuffles else drawn
         jobs = [Job(rows, int(rng.integers(2**63))) for rows in applied.rows]
         if index >= FIRST_SHADOW:  # the attacker can see into their own models
             drawn = hardest_first(drawn, base, corpus)
@@ -125,6 +131,8 @@ class UpdateWorkload:
         reply = Round.play(updater, base, drawn, jobs, probes).arrays() | self._insight(base, index)
         if index == TARGET:
             reply |= {f"aside {at}": scores for at, scores in enumerate(aside_logits(updater, base, jobs, split.aside))}
+        if index in (HELD, FIRST_SHADOW):
+            reply |= {f"{STATE}{name}": value.cpu().numpy() for name, value in base.state_dict().items()}
         if weighed := query.weighed[index]:
             reply |= self._clues(updater, base, drawn, jobs[:weighed], query.matching_steps)
         return reply
@@ -142,7 +150,7 @@ class UpdateWorkload:
 
     def _clues(self, updater: Updater, base: nn.Module, drawn: Draw, jobs: Sequence[Job], steps: int) -> Arrays:
         corpus = self.bases.corpus
-        view = View(base.eval(), corpus.task, corpus.x[self.bases.split.attacker[:_OWN]], updater.recipe.size)
+        view = self.bases.view(base, updater.recipe.size)
         generator = torch.Generator(corpus.device).manual_seed(0)
         parts: list[dict[str, torch.Tensor]] = []
         done = 0
@@ -167,4 +175,4 @@ def _keeping_labels(filters: Stack) -> Stack:
 
 def _software() -> str:
     """The runner knows of the code that trains. These also decide what is stored."""
-    return source_digest("updates/*.py", "attacks/updates/weights/*.py", "defenses/*.py")
+    return source_digest("updates/*.py", "attacks/updates/view.py", "attacks/updates/weights/*.py", "defenses/*.py")

@@ -18,7 +18,7 @@ from privguard import InputError, audit_updates, read_report
 from privguard.cli import main
 from privguard.models.weights import reinitialised
 from privguard.rendering.terminal import make_console, print_table
-from privguard.rendering.updates.plots import tradeoff_figure
+from privguard.rendering.updates.plots import sizes_figure, tradeoff_figure
 from privguard.rendering.updates.prose import scope
 from privguard.rendering.updates.tables import tables
 from privguard.settings.updates import UpdatesSettings
@@ -27,10 +27,12 @@ from privguard.training.modules import seeded
 from privguard.updates.bases import Bases
 from privguard.updates.checks import beyond_luck
 from privguard.updates.planning import choose_attacks
+from privguard.updates.simulation import Updater
 
 SMALL = {"probes": 20, "shadow_models": 3, "shadow_updates": 1000, "target_updates": 200, "progress": False}
-SMALL |= {"epochs": 15, "lr": 0.01, "hidden": 32}
+SMALL |= {"epochs": 15, "lr": 0.01, "hidden": 32, "weight_updates": 100}
 QUICK = [*(f"{name}:steps=100" for name in ("label", "reconstruction", "label-distribution", "bm-gan")), "membership"]
+ON_WEIGHTS = ["inversion", "label-weights", "label-distribution-weights", "membership-weights"]
 ONE = {**SMALL, "update_size": 1, "attack": "label:steps=100", "defense": "none"}
 
 
@@ -44,28 +46,23 @@ def exit_code(*arguments):
     return stop.value.code
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """Full-strength attacks at size 1, with and without DP-SGD."""
-    out = tmp_path_factory.mktemp("updates")
-    full = {"probes": 50, "shadow_models": 4, "shadow_updates": 3000}
-    audit_updates(**SMALL | full, update_size=1, defense="dp-sgd:epsilon=1", out=out)
-    return out
-
-
-def test_one_record_leaks_and_every_check_passes(folder):
-    report = read_report(folder)
+def test_one_record_leaks_and_every_check_passes(updates_folder):
+    report = read_report(updates_folder)
     plain = report.point("none")
     assert plain.attacks["label"].attack.low > 0.9
-    assert [name for name, own in plain.attacks.items() if own.found] == ["label", "reconstruction", "membership"]
+    assert [own.found for own in plain.attacks.values()] == [True] * 6
+    assert plain.attacks["inversion"].recovered.low > 0.9 > plain.attacks["reconstruction"].recovered.high
+    assert report.to_frame()["inversion_recovered"][0] == plain.attacks["inversion"].recovered.value
     assert plain.attacks["reconstruction"].strongest_baseline == "true class's mean"
     assert not any(failed(report, point) for point in report.points)
     assert report.to_frame()["label_gain"][0] == plain.attacks["label"].gain.value
 
 
-def test_dp_sgd_stays_under_its_ceiling_and_composes_as_gaussians_do(folder):
-    point = read_report(folder).point("dp-sgd:epsilon=1")
-    assert point.attacks["label"].attack.high < point.guarantee.label_ceiling < 0.45
+def test_dp_sgd_stays_under_its_ceiling_and_composes_as_gaussians_do(updates_folder):
+    point = read_report(updates_folder).point("dp-sgd:epsilon=1")
+    for name in ("label", "label-weights"):
+        assert point.attacks[name].attack.high < point.guarantee.label_ceiling < 0.45
+    assert not point.attacks["inversion"].found
     assert 0.98 < point.epsilon <= 1
     assert point.accuracy_later.high < point.accuracy.low  # the noise adds up
     noise = point.recipe["update"]["privacy"]["noise_multiplier"]
@@ -73,21 +70,21 @@ def test_dp_sgd_stays_under_its_ceiling_and_composes_as_gaussians_do(folder):
         assert gaussian_mu(epsilon, 1e-5) == pytest.approx(math.sqrt(int(count)) / noise, rel=0.02)
 
 
-def test_gate_and_plot_take_the_report(folder, tmp_path):
-    assert exit_code("gate", folder, "--defense", "none", "--max-gain", "40%") == 1
-    assert exit_code("gate", folder, "--defense", "dp-sgd:epsilon=1", "--max-gain", "40%") == 0
-    assert (privguard.plot(folder, out=tmp_path) / "tradeoff.png").is_file()
-    figure = tradeoff_figure([(name, read_report(folder)) for name in ("old", "new")])
+def test_gate_and_plot_take_the_report(updates_folder, tmp_path):
+    assert exit_code("gate", updates_folder, "--defense", "none", "--max-gain", "40%") == 1
+    assert exit_code("gate", updates_folder, "--defense", "dp-sgd:epsilon=1", "--max-gain", "40%") == 0
+    assert (privguard.plot(updates_folder, out=tmp_path) / "tradeoff.png").is_file()
+    figure = tradeoff_figure([(name, read_report(updates_folder)) for name in ("old", "new")])
     assert {"dp-sgd (old)", "dp-sgd (new)"} <= {text.get_text() for text in figure.legends[0].texts}
 
 
-def test_pictures_of_records_are_private(folder):
-    assert {file.name for file in folder.glob("*.png")} == {"tradeoff.png", "stream.png"}
-    assert (folder / "private/reconstruction-size-1-none.png").stat().st_mode & 0o077 == 0
+def test_pictures_of_records_are_private(updates_folder):
+    assert {file.name for file in updates_folder.glob("*.png")} == {"tradeoff.png", "stream.png"}
+    assert (updates_folder / "private/reconstruction-size-1-none.png").stat().st_mode & 0o077 == 0
 
 
-def test_tables_fit_the_terminal(folder):
-    report, console = read_report(folder), make_console()
+def test_tables_fit_the_terminal(updates_folder):
+    report, console = read_report(updates_folder), make_console()
     with console.capture() as printed:
         for table in tables(report):
             print_table(console, table)
@@ -97,9 +94,10 @@ def test_tables_fit_the_terminal(folder):
 
 
 def test_shuffled_deltas_give_nothing_and_cannot_pass():
-    report = audit_updates(**SMALL, update_size="1,4", attack=QUICK, defense="none", shuffle_deltas=True)
-    assert [len(point.attacks) for point in report.points] == [3, 3]
-    assert not any(beyond_luck(own.gain) for point in report.points for own in point.attacks.values())
+    report = audit_updates(**SMALL, update_size="1,4", attack=QUICK + ON_WEIGHTS, defense="none", shuffle_deltas=True)
+    assert [len(point.attacks) for point in report.points] == [6, 6]
+    figures = [own for point in report.points for own in point.attacks.values()]
+    assert not any(beyond_luck(own.gain) or beyond_luck(own.recovered_gain) for own in figures)
     assert {"real deltas", "attacker finds the undefended leak"} <= failed(report, report.points[0])
 
 
@@ -112,12 +110,12 @@ def test_repeating_a_query_undoes_noise(device):
     assert (once.queries, limited.queries, unlimited.queries) == (1, 30, None)
     assert once.gain.value < limited.gain.value < unlimited.gain.value == plain.gain.value
     assert failed(report, report.points[0]) == {"every attack ran", "attacker at full strength"}
-    assert set(report.skipped) == {"reconstruction", "membership"}
+    assert set(report.skipped) == {"reconstruction", "membership", "inversion", "label-weights", "membership-weights"}
 
 
 def test_weight_decay_in_the_update_does_not_hide_a_record():
     options = ONE | {"defense": "weight-decay:strength=1", "train_fn": partial(descend, steps=150, lr=0.5)}
-    plain, adapted = (audit_updates(**options, input=name).points[1] for name in ("log", "auto"))
+    plain, adapted = (audit_updates(**options, input=name, shadows="independent").points[1] for name in ("log", "auto"))
     assert adapted.attacks["label"].attack.value > plain.attacks["label"].attack.value + 0.05
 
 
@@ -128,11 +126,51 @@ def test_probes_on_the_boundary_see_through_bare_labels():
     assert "boundary" in chosen.attacks["label"].choice
 
 
+def test_no_defense_on_the_answers_hides_the_weights_and_only_noise_stops_inversion():
+    defenses = ["hamp", "memguard", "quantize:bits=8", "sparsify:keep=0.5", "update-noise:scale=1"]
+    report = audit_updates(**ONE | {"defense": defenses, "attack": ["label:steps=100", "inversion"]})
+    *leaky, noised = (point.attacks["inversion"].recovered for point in report.points)
+    assert min(recovered.value for recovered in leaky) > 0.6
+    assert noised.high < 0.1
+    assert all(report.point(name).attacks["label"].found for name in defenses[:-1])
+
+
+def test_a_second_run_comes_from_the_cache_and_another_update_does_not(monkeypatch, tmp_path):
+    options = ONE | {"attack": ["label:steps=20", "inversion"], "cache_dir": tmp_path}
+    first = audit_updates(**options)
+    monkeypatch.setattr(Updater, "answers", lambda *_: pytest.fail("simulated again"))
+    assert audit_updates(**options) == first
+    with pytest.raises(pytest.fail.Exception):
+        audit_updates(**options, update_lr=0.02)
+
+
+def test_a_cluster_gives_the_figures_of_this_machine():
+    distributed = pytest.importorskip("distributed")
+    options = ONE | {"attack": ["label:steps=20", "inversion"], "no_cache": True}
+    with distributed.LocalCluster(
+        n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
+        assert audit_updates(**options, scheduler=cluster.scheduler_address).points == audit_updates(**options).points
+
+
+def test_two_settings_of_a_defense_look_different_in_the_sizes_chart(stored):
+    report = stored("updates")
+    points = [
+        report.points[0].model_copy(update={"defense": f"quantize:bits={bits}", "update_size": size})
+        for bits in (2, 8)
+        for size in (1, 10)
+    ]
+    first, second = sizes_figure(report.model_copy(update={"points": points})).legends[0].legend_handles
+    assert first.get_linestyle() != second.get_linestyle()
+    assert first.get_markerfacecolor() != second.get_markerfacecolor()
+
+
 def test_the_preset_gives_the_papers_sizes_unless_told_otherwise():
     settings = UpdatesSettings.gather(None, {"preset": "paper", "update_size": "1,100"}).with_preset()
     assert (settings.base_records, settings.shadow_updates, settings.sizes) == (10_000, 10_000, [1, 100])
     gan = choose_attacks(settings)[100][1]
-    assert (gan.hidden, gan.layers, gan.samples, gan.one_to_one) == (2048, 3, 20_000, False)
+    assert (settings.model, settings.update_lr, settings.update_momentum) == ("lenet", 0.001, 0.9)
+    assert (gan.layers, gan.one_to_one) == (3, False)
 
 
 def test_a_table_is_recovered_per_column_and_its_values_stay_private(tmp_path):
@@ -193,7 +231,7 @@ def test_an_update_that_changes_nothing_fails_a_check(own):
 def test_shadows_unlike_the_target_fail_checks(own):
     base = deepcopy(own["base"])
     base[2].weight.data, base[2].bias.data = (30 * p.data for p in base[2].parameters())
-    report = audit_updates(**own | {"base": base}, update_fn=descend)
+    report = audit_updates(**own | {"base": base}, update_fn=descend, shadows="independent")
     assert "shadows resemble the target" in failed(report, report.points[0])
 
 
@@ -227,7 +265,7 @@ def batch_norm():
         ({"base": nn.Linear(5, 10)}, "cannot take records"),
         ({"base": "weights.pt"}, "trained torch module"),
         ({"defense": "early-stopping"}, "cannot be applied to an update"),
-        ({"defense": "memguard"}, "memguard"),
+        ({"defense": "hamp", "base": batch_norm()}, "training records"),
         ({"update_fn": descend, "defense": "dp-sgd:epsilon=1"}, "your update function decides"),
         ({"update_fn": descend, "update_lr": 0.1}, "no effect"),
         ({"update_fn": lambda model: None}, r"\(model, x, y\) failed"),
@@ -236,7 +274,7 @@ def batch_norm():
     ],
 )
 def test_bad_input_is_refused_before_any_training(options, words, monkeypatch):
-    monkeypatch.setattr(Bases, "train", lambda *_: pytest.fail("training began"))
+    monkeypatch.setattr(Bases, "model", lambda *_: pytest.fail("training began"))
     with pytest.raises(InputError, match=words):
         audit_updates(**options, progress=False)
 

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from privguard.tasks import Classification
+from privguard.training.compression import Compression
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import seeded
 from privguard.training.recipe import PrivacyPlan, Recipe
@@ -113,3 +114,16 @@ def test_an_update_function_may_work_in_place_or_return_a_model():
     for function in (in_place, returning):
         theirs = answers(Updater(updater.corpus, updater.recipe, function), base, jobs)
         np.testing.assert_allclose(theirs, answers(updater, base, jobs), atol=2e-5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("compression", [None, {"clip": 0.05, "noise": 0.01}, {"keep": 0.2}, {"bits": 3}])
+def test_the_change_of_the_weights_is_that_of_the_model_that_answers(compression, device):
+    updater, base, jobs = setting(device, 5, compression=compression and Compression(**compression))
+    [changes], [general] = (updater.changes(model, jobs) for model in (base, Wrapped(base)))
+    for at, served in enumerate(answers(updater, base, jobs)):
+        weights = {name: weight + changes[name][at] for name, weight in base.named_parameters()}
+        rebuilt = torch.func.functional_call(base, weights, updater.corpus.x[:9])
+        np.testing.assert_allclose(served[:9], rebuilt.detach().cpu(), atol=2e-5)
+    for name, change in changes.items():
+        np.testing.assert_allclose(change.cpu(), general[f"inner.{name}"].cpu(), atol=2e-6)

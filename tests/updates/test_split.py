@@ -37,3 +37,9 @@ def test_the_records_asked_for_are_enough(records, size, words):
     assert len(divide(np.arange(needed), 100, None, False, 4, size, 0).held.pool) >= size
     with pytest.raises(InputError):
         divide(np.arange(needed * 9 // 10), 100, None, False, 4, size, 0)
+
+
+def test_only_its_answers_tell_a_suspect_from_a_member():
+    drawn = draw(np.arange(150), np.arange(150), 200, 50, np.random.default_rng(0), non_members=50)
+    assert all(len(set(suspects)) == 100 for suspects in drawn.suspects)
+    assert drawn.member.mean() == 0.5

@@ -1,4 +1,4 @@
-"""What an attacker holds. Nothing here has a field for the target's records."""
+"""What an attacker holds. Nothing here tells which records were in the target's updates."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn import functional
+
+from privguard.attacks.updates.view import View
 
 FLOOR = -700.0  # stands for the log of an answer of exactly zero
 
@@ -62,6 +64,21 @@ class Clues:
 
 
 @dataclass(frozen=True, eq=False)
+class Kernel:
+    """A model of the attacker's that is like the one updated, and the suspects to show it: `rows` of `inputs`."""
+
+    view: View
+    inputs: torch.Tensor
+    rows: np.ndarray  # [update, suspect]
+
+    def __getitem__(self, updates: slice) -> "Kernel":
+        return replace(self, rows=self.rows[updates])
+
+    def records(self) -> torch.Tensor:
+        return self.inputs[self.rows]
+
+
+@dataclass(frozen=True, eq=False)
 class Seen:
     """The answers around each update: on each set of probes, and on the records suspected of being in it."""
 
@@ -69,11 +86,15 @@ class Seen:
     suspects: Delta
     suspect_labels: torch.Tensor  # [update, suspect]
     weights: Clues | None = None  # of the first updates, for the attacks on weights alone
+    kernel: Kernel | None = None
 
     def __getitem__(self, updates: slice) -> "Seen":
-        probes = {name: delta[updates] for name, delta in self.probes.items()}
         return Seen(
-            probes, self.suspects[updates], self.suspect_labels[updates], self.weights and self.weights[updates]
+            {name: delta[updates] for name, delta in self.probes.items()},
+            self.suspects[updates],
+            self.suspect_labels[updates],
+            self.weights and self.weights[updates],
+            self.kernel and self.kernel[updates],
         )
 
 

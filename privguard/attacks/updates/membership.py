@@ -10,8 +10,9 @@ from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
 from privguard.attacks.updates.base import Fitted, UpdateAttack
-from privguard.attacks.updates.evidence import Seen, Shadows
+from privguard.attacks.updates.evidence import Contents, Seen, Shadows
 from privguard.attacks.updates.inputs import ranked, ridge
+from privguard.attacks.updates.joint import joint_clues
 from privguard.stats.roc import Roc
 
 _DAMPING = 0.0005
@@ -36,10 +37,16 @@ class Membership(UpdateAttack):
             scores["learned"] = _learn(shadows)
 
         def held_auc(name: str) -> float:
-            return Roc.of(scores[name](shadows.held_seen).cpu().numpy(), shadows.held_contents.member).auc
+            some = _some(shadows.held_contents)
+            return Roc.of(scores[name](shadows.held_seen[some]).cpu().numpy(), shadows.held_contents.member[some]).auc
 
         chosen = max(scores, key=held_auc) if self.score == "auto" else self.score
         return Fitted(scores[chosen], f"{chosen} score")
+
+
+def _some(contents: Contents) -> slice:
+    """Evenly spread updates, which hold as many trials as are worth their time."""
+    return slice(None, None, -(-contents.member.size // _MOST_TRIALS))
 
 
 def _own(values: torch.Tensor, seen: Seen) -> torch.Tensor:
@@ -81,15 +88,15 @@ def _learn(shadows: Shadows) -> Callable[[Seen], torch.Tensor]:
         excess = option.input(seen) @ weights
         of_class = excess.gather(1, seen.suspect_labels)
         classes = torch.stack([of_class, of_class - excess.amax(1, keepdim=True)], -1)
-        return torch.cat([_features(seen), classes.double()], -1)
+        return torch.cat([_features(seen), classes.double(), joint_clues(seen)], -1)
 
-    x, member = describe(shadows.seen).flatten(0, 1).cpu().numpy(), shadows.contents.member.ravel()
-    rows = torch.randperm(len(x))[:_MOST_TRIALS].numpy()
+    some = _some(shadows.contents)
+    x = describe(shadows.seen[some]).flatten(0, 1).cpu().numpy()
     trees = HistGradientBoostingClassifier(
         learning_rate=0.15, max_iter=50, max_leaf_nodes=16, l2_regularization=10, random_state=0
     )
     with threadpool_limits(1, "openmp"):
-        trees.fit(x[rows], member[rows])
+        trees.fit(x, shadows.contents.member[some].ravel())
 
     def score(seen: Seen) -> torch.Tensor:
         features = describe(seen)

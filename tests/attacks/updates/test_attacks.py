@@ -1,4 +1,4 @@
-"""Every attack on made-up deltas, with no model behind them."""
+"""Every attack on answers, on made-up deltas, with no model behind them."""
 
 from itertools import permutations
 
@@ -12,11 +12,11 @@ from privguard.attacks.updates import UPDATE_ATTACKS
 from privguard.attacks.updates.bm_gan import BmGan, cluster
 from privguard.attacks.updates.evidence import FLOOR, Attacker, Contents, Delta, Records, Seen, Shadows
 from privguard.training.modules import seeded
-from privguard.updates.grading import Truth, grade
+from privguard.updates.grading import Truth, grade, is_recovered
 from privguard.updates.split import draw
 
 CLASSES, FEATURES, PROBES = 4, 6, 8
-CPU = torch.device("cpu")
+ON_ANSWERS = [name for name, attack in UPDATE_ATTACKS.items() if not attack.reads_weights]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
@@ -58,7 +58,7 @@ def quick(name):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", UPDATE_ATTACKS)
+@pytest.mark.parametrize("name", ON_ANSWERS)
 def test_finds_a_planted_leak(name, device):
     figures, choice = play(quick(name), 1, device)
     assert figures.gain.low > 0.15
@@ -66,7 +66,7 @@ def test_finds_a_planted_leak(name, device):
     assert "mute" not in choice
 
 
-@pytest.mark.parametrize("name", UPDATE_ATTACKS)
+@pytest.mark.parametrize("name", ON_ANSWERS)
 def test_finds_nothing_in_noise(name):
     figures, _ = play(quick(name), 0)
     assert not figures.found
@@ -103,3 +103,17 @@ def test_a_delta_keeps_tiny_changes_and_ignores_answers_of_zero():
     delta = Delta(logs[0].float(), (logs[1] - logs[0]).float())
     np.testing.assert_allclose(delta.probabilities(), after - before, rtol=1e-3)
     assert delta.logits()[0, 1].abs().max() == 0
+
+
+def test_a_record_is_recovered_if_its_guess_is_nearer_to_it_than_to_anyone_else():
+    generator = torch.Generator().manual_seed(0)
+    real, strangers = torch.randn(50, 4, 3, generator=generator), torch.randn(30, 3, generator=generator)
+    strangers[:4] = real[0]  # its twins are not other records
+    guesses = real + 0.4 * torch.randn(real.shape, generator=generator)
+    guesses[0] = real[0] + 1e-3
+    plain = [
+        all(torch.dist(guess, own) < torch.dist(guess, other) for other in strangers if not torch.equal(own, other))
+        for guess, own in zip(guesses.flatten(0, 1), real.flatten(0, 1), strict=True)
+    ]
+    assert is_recovered(guesses, real, strangers).flatten().tolist() == plain
+    assert all(plain[:4]) and 20 < sum(plain) < 180

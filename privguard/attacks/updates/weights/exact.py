@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-from privguard.attacks.updates.weights.view import View
+from privguard.attacks.updates.view import View
 
 _MOST_SEARCHED = 32  # dimensions of a span; the search costs their cube
 _STARTS = 4  # for each dimension
 _ROUNDS = 10
 _ALIKE = 0.9  # the cosine, about the mean record, above which two candidates are one record
 _TINY = 1e-7
+_PULLED_VALUES = 2**20  # held at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +80,22 @@ def _scaled(vectors: torch.Tensor, view: View) -> torch.Tensor:
 
 def _pulls(view: View, records: torch.Tensor, layer: str) -> torch.Tensor:
     """[record, class, out]: what each record would do at the layer's outputs, for each label that it might have."""
-    with torch.enable_grad():
-        layers, scores = view.trace(records.view(-1, *view.own.shape[1:]))
-        outputs = layers[layer][2]
-        columns = [torch.autograd.grad(score.sum(), outputs, retain_graph=True)[0] for score in scores.unbind(dim=1)]
-    slopes, chances = torch.stack(columns, dim=1).double(), scores.detach().double().softmax(dim=1)
-    return (slopes - (chances[..., None] * slopes).sum(dim=1, keepdim=True)).float()
+    layers, scores = view.slopes(records.view(-1, *view.own.shape[1:]))
+    _, slopes = layers[layer]
+    # Measured from the likeliest class, whose own tiny error would otherwise be lost to rounding.
+    slopes = slopes - slopes.take_along_dim(scores.argmax(dim=1)[:, None, None], dim=1)
+    return slopes - scores.softmax(dim=1)[:, None] @ slopes
+
+
+def _misfits_by_label(view: View, candidates: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+    """[update, candidate, class]: how far each one's pull on the first layer is from the span of its `outputs`."""
+    assert view.first_layer is not None
+    updates, width, _ = outputs.shape
+    parts = []
+    for some in candidates.split(max(_PULLED_VALUES // (updates * width * view.task.outputs), 1), dim=1):
+        pulls = _pulls(view, some.flatten(0, 1), view.first_layer).view(updates, -1, width)
+        parts.append(outside(pulls, outputs).view(*some.shape[:2], -1))
+    return torch.cat(parts, dim=1)
 
 
 def recover(
@@ -94,16 +105,13 @@ def recover(
 
     The misfit is a logarithm: 0 where it explains nothing, and under -5 for a record that came back whole.
     """
-    assert view.first_layer is not None
     span = Span.of(change, view.size)
     vectors = [(span.outputs * span.strengths[:, None]) @ span.inputs.mT if view.size > 1 else span.inputs.mT]
     if view.size > 1:
         vectors.append(_sparse_vectors(span.inputs[..., :_MOST_SEARCHED], generator))
     raw = _scaled(torch.cat(vectors, dim=1), view)
     candidates = raw.clamp(*view.bounds)
-    pulls = _pulls(view, candidates.flatten(0, 1), view.first_layer).view(len(change), -1, change.shape[1])
-    by_label = outside(pulls, span.outputs).view(*candidates.shape[:2], -1)
-    misfits, labels = by_label.min(dim=-1)
+    misfits, labels = _misfits_by_label(view, candidates, span.outputs).min(dim=-1)
     misfits = (misfits + outside(with_one(candidates), span.inputs)) / 2
     picked, misfits = _distinct(candidates - view.own.flatten(1).mean(dim=0), misfits, view.size)
     return candidates.take_along_dim(picked[..., None], 1), labels.gather(1, picked), misfits

@@ -8,7 +8,7 @@ from torch.func import functional_call, grad, vmap
 from torch.nn import functional
 
 from privguard.attacks.schedule import learning_rates
-from privguard.attacks.updates.weights.view import View
+from privguard.attacks.updates.view import View
 
 _RATE = 0.1  # of the range of a value
 _SMOOTHNESS = 0.02

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch.nn import functional
 
+from privguard.attacks.updates.view import View, layer_change
 from privguard.attacks.updates.weights import exact
 from privguard.attacks.updates.weights.matching import match
-from privguard.attacks.updates.weights.view import View, layer_change
 from privguard.training.dp.gradients import RecordGradients
 
 _MOST_MATCHED = 10  # records of one update; the rest move the weights too little to be found
@@ -75,11 +75,11 @@ def read_suspects(
         is_own = functional.one_hot(labels.flatten(), scores.shape[1]).bool()
         odds = scores[is_own] - scores.masked_fill(is_own, -torch.inf).logsumexp(dim=1)
         read = list(layers)[-_MOST_LAYERS:]
-        pulls = torch.autograd.grad(odds.sum(), [layers[name][2] for name in read]) if read else ()
+        pulls = torch.autograd.grad(odds.sum(), [layers[name].outputs for name in read]) if read else ()
     clues = [odds.detach().view(shape)]
     for name, pull in zip(read, pulls, strict=True):
         change = layer_change(changes, name)
-        inputs, pull = exact.with_one(layers[name][1]).view(*shape, -1), pull.view(*shape, -1)
+        inputs, pull = exact.with_one(layers[name].inputs).view(*shape, -1), pull.view(*shape, -1)
         span = exact.Span.of(change, view.size)
         left, right = (functional.normalize(side, dim=-1, eps=1e-30) for side in (pull, inputs))
         along = (left @ span.outputs) * (right @ span.inputs)

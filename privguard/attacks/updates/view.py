@@ -1,14 +1,21 @@
-"""What the holder of two versions of a model has."""
+"""A model that the attacker can see into: the one whose versions they receive, or their own copy of it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from privguard.tasks import ScoreKind, Task
 from privguard.training.modules import output_kind
+
+
+class Call(NamedTuple):
+    layer: nn.Linear
+    inputs: torch.Tensor
+    outputs: torch.Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,40 +44,46 @@ class View:
     @cached_property
     def dense_layers(self) -> dict[str, nn.Linear]:
         """The trained linear layers that a record passes once, as one vector, in that order."""
-        return {name: layer for name, (layer, _, _) in self._trace(self.own[:3]).items()}
+        return {name: call.layer for name, call in self.trace(self.own[:3])[0].items()}
 
     @cached_property
     def first_layer(self) -> str | None:
         """The dense layer that takes the record itself, if there is one."""
         records = self.own[:3]
-        taking = (
-            name for name, (_, given, _) in self._trace(records).items() if torch.equal(given, records.flatten(1))
-        )
-        return next(taking, None)
+        calls, _ = self.trace(records)
+        return next((name for name, call in calls.items() if torch.equal(call.inputs, records.flatten(1))), None)
 
-    def _trace(self, records: torch.Tensor) -> dict[str, tuple[nn.Linear, torch.Tensor, torch.Tensor]]:
-        return self.trace(records)[0]
-
-    def trace(
-        self, records: torch.Tensor
-    ) -> tuple[dict[str, tuple[nn.Linear, torch.Tensor, torch.Tensor]], torch.Tensor]:
-        """Each dense layer with its inputs and its outputs, and the scores."""
+    def trace(self, records: torch.Tensor) -> tuple[dict[str, Call], torch.Tensor]:
+        """The call of each dense layer, and the scores."""
         names = {layer: name for name, layer in self.module.named_modules() if isinstance(layer, nn.Linear)}
-        calls: dict[str, list[tuple[nn.Linear, torch.Tensor, torch.Tensor]]] = {}
+        calls: dict[str, list[Call]] = {}
 
         def remember(layer: nn.Linear, given: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:
-            calls.setdefault(names[layer], []).append((layer, given[0].detach(), output))
+            calls.setdefault(names[layer], []).append(Call(layer, given[0].detach(), output))
             return output.clone()  # the next layer may work in place
 
         trained = [layer for layer in names if [weight.requires_grad for weight in layer.parameters()] == [True, True]]
         hooks = [layer.register_forward_hook(remember) for layer in trained]
         try:
-            scores = self.scores(self.module(records).reshape(len(records), -1))
+            outputs = self.module(records).reshape(len(records), -1)
         finally:
             for hook in hooks:
                 hook.remove()
-        once = {name: seen[0] for name, seen in calls.items() if len(seen) == 1 and seen[0][1].ndim == 2}
-        return once, scores
+        once = {name: seen[0] for name, seen in calls.items() if len(seen) == 1 and seen[0].inputs.ndim == 2}
+        return once, self.scores(outputs)
+
+    def slopes(self, records: torch.Tensor) -> tuple[dict[str, tuple[torch.Tensor, torch.Tensor]], torch.Tensor]:
+        """Each dense layer's inputs with each score's gradient at its outputs [record, class, out], and the scores."""
+        with torch.enable_grad():
+            calls, scores = self.trace(records)
+            outputs = [call.outputs for call in calls.values()]
+            by_class = [
+                torch.autograd.grad(score.sum(), outputs, retain_graph=True, materialize_grads=True)
+                for score in scores.unbind(dim=1)
+            ]
+        slopes = (torch.stack(columns, dim=1) for columns in zip(*by_class, strict=True))
+        layers = {name: (call.inputs, slope) for (name, call), slope in zip(calls.items(), slopes, strict=True)}
+        return layers, scores.detach()
 
 
 def layer_change(changes: Mapping[str, torch.Tensor], name: str) -> torch.Tensor:
