@@ -20,6 +20,7 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -p tests.pretend_gpu -m cuda
 
 bench: install
 	$(BIN)/python -m benchmarks.training --data $(DATA)

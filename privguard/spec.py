@@ -32,7 +32,7 @@ class Part(BaseModel):
         """The summary, then a line for each parameter."""
         lines = [cls.summary]
         for name, field in cls.model_fields.items():
-            default = "" if field.default is None else f"={_spell(field.default)}"
+            default = "" if field.is_required() or field.default is None else f"={_spell(field.default)}"
             lines.append(f"  {name}{default}: {field.description}")
         return "\n".join(lines)
 

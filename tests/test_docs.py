@@ -24,7 +24,7 @@ from privguard.data.declared import Declared
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("reports/**/*.md")]
 RUN_PAGES = ["README.md", "docs/choosing.md", "docs/auditing.md", "docs/models.md", "docs/utility.md"]
-RUN_PAGES += ["docs/gating.md", "docs/training.md", "docs/reference.md"]
+RUN_PAGES += ["docs/gating.md", "docs/training.md", "docs/reference.md", "docs/releasing.md"]
 SMALLER = {"compare": ["--models", 4, "--records", 400, "--attack", "rmia"], "audit": ["--models", 4]}
 
 

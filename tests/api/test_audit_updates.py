@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import norm
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn import functional
@@ -133,6 +134,12 @@ def test_no_defense_on_the_answers_hides_the_weights_and_only_noise_stops_invers
     assert min(recovered.value for recovered in leaky) > 0.6
     assert noised.high < 0.1
     assert all(report.point(name).attacks["label"].found for name in defenses[:-1])
+
+
+def test_the_weights_show_members_through_dp_sgds_noise_as_far_as_its_epsilon_allows():
+    point = audit_updates(**ONE | {"defense": "dp-sgd:epsilon=8", "attack": "membership-weights"}).points[1]
+    most = norm.cdf(1 / point.recipe["update"]["privacy"]["noise_multiplier"])  # for a score that moves by 1.4 clips
+    assert 0.55 < point.attacks["membership-weights"].attack.value < most
 
 
 def test_a_second_run_comes_from_the_cache_and_another_update_does_not(monkeypatch, tmp_path):
@@ -265,7 +272,7 @@ def batch_norm():
         ({"base": nn.Linear(5, 10)}, "cannot take records"),
         ({"base": "weights.pt"}, "trained torch module"),
         ({"defense": "early-stopping"}, "cannot be applied to an update"),
-        ({"defense": "hamp", "base": batch_norm()}, "training records"),
+        ({"defense": "hamp", "base": batch_norm(), "update_size": 4}, "training records"),
         ({"update_fn": descend, "defense": "dp-sgd:epsilon=1"}, "your update function decides"),
         ({"update_fn": descend, "update_lr": 0.1}, "no effect"),
         ({"update_fn": lambda model: None}, r"\(model, x, y\) failed"),

@@ -78,7 +78,10 @@ def _recovered(figures: UpdateFigures | None) -> Cell:
 def _weights(report: UpdatesReport) -> Iterator[Table]:
     if report.reads_weights:
         rows = [[*_named(point), *(_gain_of_kind(point, kind) for kind in WEIGHT_KINDS)] for point in report.points]
-        notes = ("These are gains, for whoever receives each version of the model. Records is inversion.",)
+        notes = (
+            "These are gains, for whoever receives each version of the model. They can attack its answers too.",
+            "Records is inversion.",
+        )
         header = ["Defense", "Size", *(kind.title for kind in WEIGHT_KINDS)]
         yield Table("What an update's weights give away", header, rows, notes)
 

@@ -77,6 +77,7 @@ def read_suspects(
         read = list(layers)[-_MOST_LAYERS:]
         pulls = torch.autograd.grad(odds.sum(), [layers[name].outputs for name in read]) if read else ()
     clues = [odds.detach().view(shape)]
+    products, lengths = [], []
     for name, pull in zip(read, pulls, strict=True):
         change = layer_change(changes, name)
         inputs, pull = exact.with_one(layers[name].inputs).view(*shape, -1), pull.view(*shape, -1)
@@ -86,7 +87,13 @@ def read_suspects(
         share = span.strengths / span.strengths[:, :1].clamp(min=1e-30)
         clues += [exact.outside(inputs, span.inputs), exact.outside(pull, span.outputs)]
         clues += [(along * (share**power * (share > 0))[:, None]).sum(dim=-1) for power in (1, 0.5, 0)]
-    if not read:
+        products.append(((pull @ change) * inputs).sum(dim=-1))
+        lengths.append(pull.norm(dim=-1) * inputs.norm(dim=-1))
+    # Under noise the span says little, and the cosine between a record's gradient and the change says most.
+    if read:
+        moved = torch.cat([layer_change(changes, name).flatten(1) for name in read], dim=1).norm(dim=1, keepdim=True)
+        clues.append(torch.stack(products).sum(dim=0) / torch.stack(lengths).norm(dim=0) / moved)
+    else:
         clues.append(_cosines(view, changes, records, labels))
     return torch.stack(clues, dim=-1).nan_to_num(0, 0, 0)
 
