@@ -74,9 +74,14 @@ class UpdateFigures(Node):
     recovered_gain: Estimate | None = Field(None, description="of the records that this baseline misses")
 
     @property
+    def larger_gain(self) -> Estimate | None:
+        """In the mean error, or in the records recovered."""
+        return max(filter(None, [self.gain, self.recovered_gain]), key=lambda gain: gain.value, default=None)
+
+    @property
     def found(self) -> bool:
         """Whether the attack beat every baseline, with intervals that exclude zero."""
-        return self.gain is not None and self.gain.low > 0
+        return any(gain.low > 0 for gain in (self.gain, self.recovered_gain) if gain)
 
 
 class UpdateGuarantee(Node):
@@ -110,7 +115,7 @@ class UpdatePoint(Node):
 
     def strongest(self) -> tuple[str, Estimate] | None:
         """The attack with the largest gain."""
-        gains = [(name, figures.gain) for name, figures in self.attacks.items() if figures.gain]
+        gains = [(name, gain) for name, figures in self.attacks.items() if (gain := figures.larger_gain)]
         return max(gains, key=lambda entry: entry[1].value, default=None)
 
 

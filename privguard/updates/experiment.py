@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from privguard.attacks.updates import UpdateAttack
+from privguard.attacks.updates.base import STRANGERS
 from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Delta, Kernel, Records, Seen, Shadows
 from privguard.attacks.updates.inversion import Inversion
 from privguard.data import Encoder
@@ -31,7 +32,7 @@ from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
 from privguard.updates.checks import simulation_checks
 from privguard.updates.examples import example_file
-from privguard.updates.grading import STRANGERS, Graded, Truth, grade
+from privguard.updates.grading import Graded, Truth, grade
 from privguard.updates.planning import Plan
 from privguard.updates.probes import probe_sets
 from privguard.updates.rounds import Round, observe, served

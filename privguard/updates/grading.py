@@ -6,7 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from privguard.attacks.updates.base import DecodingAttack, Fitted, RecordAttack, UpdateAttack, matched
+from privguard.attacks.updates.base import (
+    STRANGERS,
+    DecodingAttack,
+    Fitted,
+    RecordAttack,
+    UpdateAttack,
+    is_recovered,
+    matched,
+)
 from privguard.attacks.updates.evidence import Attacker, Contents, Seen
 from privguard.data import Categorical, Encoder
 from privguard.report.schema import Figures, fpr_key
@@ -17,7 +25,6 @@ from privguard.stats.leakage import Trials
 from privguard.stats.updates import Updates
 
 CONTROL = "another update's delta"
-STRANGERS = 1000
 _GUESSED_VALUES = 2**23  # held at once
 _SHOWN = 12  # updates
 
@@ -94,14 +101,6 @@ def grade(
         for at, column in enumerate(columns, 1)
     ]
     return Graded(figures.model_copy(update={"columns": recovered}), examples)
-
-
-def is_recovered(guesses: torch.Tensor, real: torch.Tensor, strangers: torch.Tensor) -> torch.Tensor:
-    """Whether each guess [update, size, feature] is nearer to its record than to any stranger who differs from that."""
-    centre = strangers.mean(dim=0)
-    nearest = strangers[torch.cdist(guesses.flatten(0, 1) - centre, strangers - centre).argmin(dim=1)].view_as(real)
-    is_nearer = (guesses - real).norm(dim=-1) < (guesses - nearest).norm(dim=-1)
-    return is_nearer | (nearest == real).all(dim=-1)
 
 
 def _recovery(updates: Updates, missed: dict[str, list[torch.Tensor]]) -> dict[str, Estimate | None]:

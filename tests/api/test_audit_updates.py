@@ -272,7 +272,7 @@ def batch_norm():
         ({"base": nn.Linear(5, 10)}, "cannot take records"),
         ({"base": "weights.pt"}, "trained torch module"),
         ({"defense": "early-stopping"}, "cannot be applied to an update"),
-        ({"defense": "hamp", "base": batch_norm(), "update_size": 4}, "training records"),
+        ({"defense": "memguard", "base": batch_norm(), "update_size": 4}, "training records"),
         ({"update_fn": descend, "defense": "dp-sgd:epsilon=1"}, "your update function decides"),
         ({"update_fn": descend, "update_lr": 0.1}, "no effect"),
         ({"update_fn": lambda model: None}, r"\(model, x, y\) failed"),

@@ -12,6 +12,7 @@ from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Seen, 
 from privguard.attacks.updates.inputs import Option, ranked
 from privguard.spec import Part
 
+STRANGERS = 1000  # records that a reconstruction must not be nearer to
 Sizes = Literal["single", "several", "any"]
 Decoder = Callable[[torch.Tensor], torch.Tensor]
 
@@ -114,3 +115,11 @@ def matched(guesses: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
         return guesses
     updates = torch.arange(len(real), device=real.device)[:, None]
     return guesses[updates, assignment(squared_distances(real, guesses))]
+
+
+def is_recovered(guesses: torch.Tensor, real: torch.Tensor, strangers: torch.Tensor) -> torch.Tensor:
+    """Whether each guess [update, size, feature] is nearer to its record than to any stranger who differs from that."""
+    centre = strangers.mean(dim=0)
+    nearest = strangers[torch.cdist(guesses.flatten(0, 1) - centre, strangers - centre).argmin(dim=1)].view_as(real)
+    is_nearer = (guesses - real).norm(dim=-1) < (guesses - nearest).norm(dim=-1)
+    return is_nearer | (nearest == real).all(dim=-1)

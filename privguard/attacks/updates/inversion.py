@@ -3,12 +3,20 @@
 import torch
 from pydantic import Field
 
-from privguard.attacks.updates.base import Fitted, OnWeights, RecordAttack, squared_distances
+from privguard.attacks.updates.base import (
+    STRANGERS,
+    Fitted,
+    OnWeights,
+    RecordAttack,
+    is_recovered,
+    matched,
+    squared_distances,
+)
 from privguard.attacks.updates.bm_gan import BmGan, shadow_centres
 from privguard.attacks.updates.evidence import Attacker, Contents, Seen, Shadows
 from privguard.attacks.updates.reconstruction import single_baselines
 
-_SURENESS = (0.0, -0.1, -0.3, -0.6, -1.0, -2.0, -4.0, -8.0, -torch.inf)
+_SURENESS = (-torch.inf, -8.0, -4.0, -2.0, -1.0, -0.6, -0.3, -0.1, 0.0)
 
 
 class Inversion(OnWeights, RecordAttack):
@@ -36,10 +44,17 @@ class Inversion(OnWeights, RecordAttack):
                 guesses[updates, slots], taken[updates, slots] = record[updates], True
             return guesses
 
-        def error(bar: float) -> float:
-            return self.errors(guess(shadows.seen, bar), shadows.contents).mean().item()
+        real, strangers = shadows.contents.x(), shadows.attacker.records.x[:STRANGERS]
 
-        bar = min(_SURENESS, key=error)
+        def faults(bar: float) -> torch.Tensor:
+            """The mean error, and the share of records that are not recovered."""
+            guesses = matched(guess(shadows.seen, bar), real)
+            missed = ~is_recovered(guesses, real, strangers)
+            return torch.stack([(guesses - real).square().mean(), missed.float().mean()])
+
+        # A noisy picture of the right record has a larger error than a blur has, and still gives that record away.
+        blind = faults(-torch.inf).clamp(min=1e-12)
+        bar = min(_SURENESS, key=lambda bar: (faults(bar) / blind).min().item())
         return Fitted(lambda seen: guess(seen, bar), f"records with a misfit under {bar:g}")
 
     def baselines(self, attacker: Attacker, truth: Contents) -> dict[str, torch.Tensor]:

@@ -26,7 +26,8 @@ from privguard.stats.estimate import Estimate
 _LINES = ("-", "--", ":", "-.")  # for the settings of one defense
 CAPTIONS = {
     "tradeoff": "Accuracy after one update against each attack's gain: the share of its strongest "
-    "baseline's error that it removes. Up and to the left is better. An attack that does no better than its "
+    "baseline's error that it removes, or of the records missed by that baseline that it recovers, if that is more. "
+    "Up and to the left is better. An attack that does no better than its "
     "baseline is drawn at zero.",
     "stream": f"Accuracy after {STREAM} updates in a row, where a defense's cost shows, against each attack's gain "
     "over guessing. Up and to the left is better.",
@@ -50,9 +51,9 @@ def _kinds(reads_weights: bool) -> tuple[Kind, ...]:
 def _gain(point: UpdatePoint, kind: Kind) -> Estimate | None:
     """Never below zero: doing worse than a baseline is not more private than matching it."""
     figures = point.attacks.get(kind.attack(point.update_size))
-    if not (figures and figures.gain):
+    gain = figures.larger_gain if figures else None
+    if gain is None:
         return None
-    gain = figures.gain
     return Estimate.around(max(gain.value, 0), max(gain.low, 0), max(gain.high, 0))
 
 

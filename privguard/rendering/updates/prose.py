@@ -16,12 +16,13 @@ def _finding(name: str, figures: UpdateFigures) -> str:
     attack = percent(figures.attack.value)
     baseline = percent(figures.baseline.value)
     gain = percent(figures.gain.value)
+    if figures.recovered and (name == "inversion" or figures.gain.low <= 0):
+        return f"recover {percent(figures.recovered.value)} of its records"
     return {
         "label": f"name its class {attack} of the time (guessing gets {baseline})",
         "reconstruction": f"rebuild it with {gain} less error than the best guess from its class alone",
         "label-distribution": f"estimate its mix of classes with {gain} less error than guessing",
         "bm-gan": f"rebuild its records with {gain} less error than guessing",
-        "inversion": f"recover {percent(figures.recovered.value if figures.recovered else 0)} of its records",
         "membership": f"tell used records from unused ones {attack} of the time (guessing gets {baseline})",
     }[name.removesuffix("-weights")]
 

@@ -9,10 +9,11 @@ from sklearn.cluster import KMeans
 from torch.nn import functional
 
 from privguard.attacks.updates import UPDATE_ATTACKS
+from privguard.attacks.updates.base import is_recovered
 from privguard.attacks.updates.bm_gan import BmGan, cluster
 from privguard.attacks.updates.evidence import FLOOR, Attacker, Contents, Delta, Records, Seen, Shadows
 from privguard.training.modules import seeded
-from privguard.updates.grading import Truth, grade, is_recovered
+from privguard.updates.grading import Truth, grade
 from privguard.updates.split import draw
 
 CLASSES, FEATURES, PROBES = 4, 6, 8

@@ -10,13 +10,14 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn import functional
 
-from privguard.attacks.updates.evidence import Delta, Kernel, Seen
+from privguard.attacks.updates.base import is_recovered, matched
+from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Delta, Kernel, Records, Seen, Shadows
+from privguard.attacks.updates.inversion import Inversion
 from privguard.attacks.updates.joint import joint_clues
 from privguard.attacks.updates.view import View
 from privguard.attacks.updates.weights.reading import read_records, read_suspects
 from privguard.tasks import Classification
 from privguard.training.modules import seeded
-from privguard.updates.grading import is_recovered
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 PIXELS, LABELS = load_digits(return_X_y=True)
@@ -106,3 +107,14 @@ def test_the_joint_solve_names_members_whose_own_losses_do_not():
         assert auc(1e-3 * torch.randn(change.shape, generator=torch.Generator().manual_seed(0))) == pytest.approx(
             0.5, abs=0.08
         )
+
+
+def test_noisy_pictures_of_the_right_records_are_not_given_up_for_a_blur():
+    generator = torch.Generator().manual_seed(0)
+    records = Records(torch.randn(400, 300, generator=generator), torch.arange(400) % 2, 2)
+    contents = Contents(records, torch.arange(100).view(50, 2), np.zeros((50, 0), bool))
+    noisy = contents.x() + 1.5 * torch.randn(50, 2, 300, generator=generator)
+    seen = Seen({}, None, None, Clues(noisy, torch.full((50, 2), -1.5), None, None))
+    fitted = Inversion().fit(Shadows(Attacker(records, 0), seen, contents, seen, contents))
+    assert Inversion().errors(noisy, contents).mean() > 2 * records.x.var()
+    assert torch.equal(matched(fitted.guess(seen), contents.x()), noisy)

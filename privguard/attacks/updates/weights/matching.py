@@ -14,10 +14,13 @@ _RATE = 0.1  # of the range of a value
 _SMOOTHNESS = 0.02
 
 
-def match(view: View, changes: Mapping[str, torch.Tensor], pulls: torch.Tensor, steps: int) -> torch.Tensor:
-    """[update, record, value]. `pulls` [update, record, class] are where the search for each record's errors starts.
+def match(
+    view: View, changes: Mapping[str, torch.Tensor], pulls: torch.Tensor, steps: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Records [update, record, value] with the size of their errors, the largest first.
 
-    The errors at the scores are free, so a record that the model fits well is as easy to find as any.
+    `pulls` [update, record, class] are where the search for those starts. They are free, so a record that the model
+    fits well is as easy to find as any.
     """
     low, high = (end.view(view.own.shape[1:]) for end in view.bounds)
     weights = {name: view.module.get_parameter(name).detach() for name in changes}
@@ -52,7 +55,8 @@ def match(view: View, changes: Mapping[str, torch.Tensor], pulls: torch.Tensor, 
         shares.grad, errors.grad = (part.nan_to_num(0, 0, 0) for part in slopes(shares, errors))
         optimizer.step()
         shares.clamp_(0, 1)
-    return (low + shares * (high - low)).flatten(2)
+    sizes, order = errors.std(dim=-1).sort(dim=1, descending=True)
+    return (low + shares * (high - low)).flatten(2).take_along_dim(order[..., None], dim=1), sizes
 
 
 def _cosine(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:

@@ -28,8 +28,8 @@ def read_records(
     elif view.own.is_floating_point():
         likeliest = pull.argsort(dim=1, descending=True)[:, torch.arange(count) % pull.shape[1]]
         starts = functional.one_hot(likeliest, pull.shape[1]) * 0.5 ** torch.arange(count).to(pull)[:, None]
-        records = match(view, changes, pull[:, None] if count == 1 else starts + pull[:, None] / 4, steps)
-        misfits = -torch.arange(count, 0, -1).to(pull).expand(len(pull), -1)
+        records, sizes = match(view, changes, pull[:, None] if count == 1 else starts + pull[:, None] / 4, steps)
+        misfits = 2 * _WHOLE * sizes / sizes[:, :1].clamp(min=1e-30)
     else:  # token ids cannot be searched for by their gradient
         records, misfits = view.own[:1].flatten(1).expand(len(pull), 1, -1).float(), torch.zeros_like(pull[:, :1])
     classes = torch.stack([found, pull, (pull > 0).to(pull), (pull.abs() + 1e-6).log()], dim=-1)
