@@ -10,6 +10,7 @@ from privguard.report.reading import AnyReport, load_report, report_file
 from privguard.report.schema import Report
 from privguard.settings.policy import Policy
 from privguard.verdict.artifact import UNFINISHED, check_artifact, content_hash
+from privguard.verdict.baseline import check_is_earlier
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.formats import RECORD_FILES, record_files, withdraw_verdicts, write_verdict
 from privguard.verdict.gate import judge
@@ -39,6 +40,7 @@ def gate(
     stored = None
     if not isinstance(report, Report):
         stored = report_file(report)
+        check_is_earlier(rules, stored)
         report = load_report(stored)
     file = check_artifact(report, None if artifact is None else Path(artifact))
     verdict = judge(report, rules)

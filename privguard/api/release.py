@@ -51,6 +51,7 @@ class Release:
     search: MembershipResult
     audit: MembershipReport | None
     bundle: Bundle | None
+    is_served_only: bool = False  # its file is not cleared
 
     def __bool__(self) -> bool:
         return self.verdict.passed
@@ -74,14 +75,14 @@ def release(data: Any = None, y: Any = None, *, config: str | PathLike[str] | No
     """
     settings = ReleaseSettings.gather(config, {"data": data, **options})
     policy = settings.limits()
-    if policy is None:
-        raise InputError("release needs a limit to meet, such as --max-tpr 10% or --max-epsilon 8.")
+    if policy is None or not policy.limits_leakage:
+        raise InputError("release needs a limit on leakage, such as --max-tpr 10% or --max-epsilon 8.")
     if policy.defense:
         raise InputError("The policy picks a defense, which is release's job. Give --defense to narrow its choice.")
     check_models(settings.models, least=6)
     settings = settings.measuring_for(policy)
     if out := settings.out:
-        check_bundle_folder(out)
+        check_bundle_folder(out, policy)
         check_folder(out / AUDIT, [*REPORT_FILES, f"{PRIVATE}/{RISK_TABLE}"])
         check_folder(out / SEARCH, REPORT_FILES)
     with claim(settings.out):
@@ -93,7 +94,7 @@ def _release(settings: ReleaseSettings, y: Any, policy: Policy) -> Release:
     blueprint = choose_blueprint(settings.model, settings, progress)
     dataset = load_records(settings, settings.data, y, blueprint)
     used = dataset.take(first_rows(dataset)) if settings.one_row_per_person else dataset
-    searching = settings.model_copy(update={"models": min(settings.models, 8 if len(used) > _MANY_RECORDS else 16)})
+    searching = settings.model_copy(update={"models": _search_models(settings, len(used))})
     with Arenas(used, blueprint, searching, progress) as arenas:
         report_of = partial(sweep_report, arenas.first, used, settings=settings, command="release")
         search = Search(arenas, searching, policy, report_of, progress)
@@ -111,19 +112,26 @@ def _release(settings: ReleaseSettings, y: Any, policy: Policy) -> Release:
             if not look.verdict.passed:
                 progress.note(f"It did not pass. {_objection(look.verdict)}")
                 search.reject(look.subject.candidate, "its audit did not pass")
+        if not taken:
+            search.raise_if_none_trains()
         report = report_of(search.points())
         found = _from_looks(taken, report) if taken else _from_search(search, report, policy)
     summary = found.summary + (" The search ran out of time; run it again to go on." if search.ran_out_of_time else "")
     chosen = str(taken[-1].subject.candidate.stack) if found else None
     recommended = chosen if any(point.defense == chosen for point in report.points) else None
     report = report.model_copy(update={"summary": summary, "recommended": recommended})
-    found = replace(found, summary=summary, search=report)
+    found = replace(found, summary=summary, search=report, is_served_only=policy.queries_only)
     if settings.out:
         report.save(settings.out / SEARCH)
     if not found:
         return found
     with TemporaryDirectory() as scratch:
         return _publish(found, taken[-1], settings.out or Path(scratch), policy)
+
+
+def _search_models(settings: ReleaseSettings, records: int) -> int:
+    """With fewer than 8, the canaries cannot be measured."""
+    return 8 if records > _MANY_RECORDS else min(max(settings.models, 8), 16)
 
 
 def _settings_of(
@@ -175,20 +183,23 @@ def _from_looks(taken: list[Look[_Trained]], search: MembershipResult) -> Releas
         summary = f"No model passed. The nearest was {trained.candidate}, at {utility}. {_objection(look.verdict)}"
         return Release(look.verdict, summary, search, look.report, None)
     held_out = int((trained.roles == "non-member").sum())
-    summary = f"{trained.candidate} passed, at {utility} on {held_out:,} held-out records."
+    summary = f"{trained.candidate.title} passed, at {utility} on {held_out:,} held-out records."
     return Release(look.verdict, summary, search, look.report, trained.bundle)
 
 
 def _from_search(search: Search, report: MembershipResult, policy: Policy) -> Release:
     """No candidate was worth an audit."""
+    if search.ran_out_of_time:
+        verdict = Verdict(report.model, (Finding("search", "undecided", "no candidate was found in time."),))
+        return Release(verdict, "No candidate has met the limits yet.", report, None, None)
     nearest = min(report.points, key=search.strain)
-    findings = [Finding("search", "fail", "no candidate is likely to meet the limits.")]
-    findings += leakage_findings(report, nearest, policy)
-    nearest_verdict = Verdict(f"{nearest.model or report.model} with {nearest.defense}", tuple(findings[1:]))
+    findings = [one for one in leakage_findings(report, nearest, policy) if one.figure or not nearest.dropped]
+    opening = Finding("search", "fail", "no candidate is likely to meet the limits.")
+    verdict = Verdict(f"{nearest.model or report.model} with {nearest.defense}", (opening, *findings))
     summary = f"No candidate meets the limits. The nearest was {nearest.defense}."
-    if not nearest_verdict.passed and findings[1:]:
-        summary += f" {_objection(nearest_verdict)}"
-    return Release(replace(nearest_verdict, findings=tuple(findings)), summary, report, None, None)
+    if objections := tuple(one for one in findings if one.outcome != "pass"):
+        summary += f" {_objection(replace(verdict, findings=objections))}"
+    return Release(verdict, summary, report, None, None)
 
 
 def _publish(found: Release, look: Look[_Trained], folder: Path, policy: Policy) -> Release:

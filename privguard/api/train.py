@@ -50,6 +50,7 @@ from privguard.tasks import Regression, task_of
 from privguard.training.job import Corpus, Job, choose_device
 from privguard.training.recipe import PrivacyPlan, Recipe
 from privguard.verdict.artifact import mark_unfinished
+from privguard.verdict.baseline import check_is_earlier
 from privguard.verdict.findings import Verdict
 
 AUDIT = "audit"  # the folder beside the bundle
@@ -66,9 +67,9 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
     Given any of the gate's limits, it audits and gates the bundle too, and sets its `verdict`.
     """
     settings = TrainSettings.gather(config, {"data": data, **options})
-    if settings.out:
-        check_bundle_folder(settings.out)
     policy = settings.limits()
+    if settings.out:
+        check_bundle_folder(settings.out, policy)
     if settings.secret and not policy:
         raise InputError("train audits only when it is given limits. Add --max-gain for the --secret.")
     settings = settings.measuring_for(policy)
@@ -84,7 +85,9 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
         return replace(bundle, verdict=gate_bundle(folder, policy))
 
 
-def check_bundle_folder(folder: Path) -> None:
+def check_bundle_folder(folder: Path, policy: Policy | None) -> None:
+    if policy:
+        check_is_earlier(policy, folder / AUDIT / "report.json")
     check_folder(folder, [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in bundle_files())], BUNDLE_MANIFEST)
 
 

@@ -38,7 +38,7 @@ def _check_persons(dataset: Dataset, settings: TrainSettings) -> None:
     # Without --group the column was guessed from its repeats, so one person could decide whether there is one.
     if settings.group is None or (most > 1 and not settings.one_row_per_person):
         raise InputError(
-            f"dp-sgd protects one row, and people have up to {most} rows by '{dataset.group}', "
+            f"An epsilon protects one row, and people have up to {most} rows by '{dataset.group}', "
             f"so it gives no guarantee per person. Give --group {dataset.group} with --one-row-per-person, "
             f"or --drop {dataset.group} for a guarantee per row."
         )
@@ -60,7 +60,7 @@ def _check_copies(dataset: Dataset, settings: TrainSettings) -> None:
         remedy += f", and --drop {listed(ids)},"
     part = "the data" if dataset.is_continuous else f"the class '{dataset.classes[label]}'"
     raise InputError(
-        f"dp-sgd protects one row, and {part} has {sizes.sum():,} rows but only "
+        f"An epsilon protects one row, and {part} has {sizes.sum():,} rows but only "
         f"{len(sizes):,} different ones. Chance does not explain that: they look like copies, as oversampling leaves "
         f"them, so there is no guarantee per person. {remedy} to keep the first of each set of copies. "
         "If identical rows are different people, write distinct_people = true in a --schema-file."

@@ -27,10 +27,12 @@ def release(config: ConfigFile = None, **options: Any) -> int:
     echo(as_text(found.verdict))
     if found.bundle:
         echo(found.bundle.manifest.privacy.text)
-        echo(f"Ship {folder / 'bundle'}. Keep {folder / 'private'} to yourself: it holds the records.")
+        use = "Serve {}, and do not share it." if found.is_served_only else "Ship {}."
+        echo(f"{use.format(folder / 'bundle')} Keep {folder / 'private'} to yourself: it holds the records.")
         echo(f"The record to sign is {folder / AUDIT / 'verdict.html'}.")
     else:
-        echo("No bundle was written.")
+        earlier = " The one that is there, and its audit, are from an earlier run." * (folder / "bundle").exists()
+        echo(f"No bundle was written.{earlier}")
     echo(f"The trade-off curve is in {folder / SEARCH / 'report.html'}.")
     echo(printable(found.summary))
     return found.verdict.exit_code

@@ -36,6 +36,13 @@ WEIGHT_KINDS = (
 ON_WEIGHTS = {name for kind in WEIGHT_KINDS for name in (kind.single, kind.several)}
 
 
+def twins(update_size: int) -> dict[str, str]:
+    """For each attack on the weights, the one on answers that asks the same."""
+    return {
+        ours.attack(update_size): theirs.attack(update_size) for ours, theirs in zip(WEIGHT_KINDS, KINDS, strict=True)
+    }
+
+
 class Comparison(Node):
     """An attack beside one baseline, paired by update."""
 
@@ -108,6 +115,7 @@ class UpdatePoint(Node):
     accuracy_later: Share | None = Field(None, description=f"over the last fifth of one run of {STREAM} updates")
     guarantee: UpdateGuarantee | None = None
     checks: list[Check] = []
+    unread: str | None = Field(None, description="why the attacks on the weights may miss what those give away")
     recipe: dict[str, Any] = {}
 
     def on_answers(self) -> dict[str, UpdateFigures]:

@@ -26,6 +26,10 @@ class Candidate:
     def __str__(self) -> str:
         return f"{self.model} with {self.stack}" if self.model and not self.stack.model else str(self.stack)
 
+    @property
+    def title(self) -> str:
+        return str(self) if self.model or self.stack.defenses else "The undefended model"
+
 
 @dataclass(eq=False)
 class Ladder:

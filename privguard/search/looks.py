@@ -14,6 +14,7 @@ from privguard.verdict.findings import Verdict
 from privguard.verdict.gate import judge
 
 MOST_LOOKS = 4
+_UTILITY = ("accuracy", "utility", "by_group")
 Subject = TypeVar("Subject")
 
 
@@ -25,18 +26,23 @@ class Look(Generic[Subject]):
 
 
 def at_look(report: MembershipReport, look: int) -> MembershipReport:
-    """The widened intervals are the report's own, so that a later gate comes to the same verdict."""
+    """The widened intervals are the report's own, so that a later gate comes to the same verdict.
 
-    def rewritten(part: Any) -> Any:
+    Only the end that a pass needs is moved. A lower low end of leakage would help it past a baseline.
+    """
+
+    def rewritten(part: Any, end: str) -> Any:
         if isinstance(part, Estimate):
-            return widened(part, look, is_share=part.low >= 0 and part.high <= 1)
+            wide = widened(part, look, is_share=part.low >= 0 and part.high <= 1)
+            return part.model_copy(update={end: getattr(wide, end)})
         if isinstance(part, BaseModel):
-            return part.model_copy(update={name: rewritten(value) for name, value in part})
+            update = {name: rewritten(value, "low" if name in _UTILITY else end) for name, value in part}
+            return part.model_copy(update=update)
         if isinstance(part, dict):
-            return {key: rewritten(value) for key, value in part.items()}
-        return list(map(rewritten, part)) if isinstance(part, list) else part
+            return {key: rewritten(value, end) for key, value in part.items()}
+        return [rewritten(value, end) for value in part] if isinstance(part, list) else part
 
-    return report if look == 1 else report.model_copy(update={"look": look, "points": rewritten(report.points)})
+    return report if look == 1 else report.model_copy(update={"look": look, "points": rewritten(report.points, "high")})
 
 
 def looks(
@@ -52,5 +58,5 @@ def looks(
         report = at_look(report, number)
         verdict = judge(report, policy)
         yield Look(subject, report, verdict)
-        if verdict.passed or not policy.limits_leakage or judge(report, on_privacy).passed:
+        if verdict.passed or judge(report, on_privacy).passed:
             return

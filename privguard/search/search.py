@@ -30,6 +30,7 @@ from privguard.stats.estimate import Estimate
 _FIRST_BAR = 0.85  # on the strain. An audit has one target, and so wider intervals.
 _SAFER = 0.85  # of the strain of a candidate that its audit did not pass
 _MORE_POINTS = 3  # that are attacked only to fill the curve
+_UNTRAINABLE = "cannot be trained"
 
 
 class Search:
@@ -50,7 +51,7 @@ class Search:
         self._progress = progress
         self._seconds_left = settings.time
         self._bar = _FIRST_BAR
-        self._refusals: set[str] = set()
+        self._refusals: list[str] = []
         self.undefended = Candidate(None, Stack())
         self._ladders = list(self._plan())
 
@@ -65,7 +66,8 @@ class Search:
     def _plan(self) -> Iterator[Ladder]:
         settings, policy, first = self._settings, self._policy, self._arenas.first
         if settings.defense:
-            yield from (Ladder.of([str(stack)]) for stack in parse_defenses(settings.defense))
+            for stack in parse_defenses(settings.defense):
+                yield Ladder.of([str(stack)]) if stack.defenses else Ladder([self.undefended])
             return
         dataset = first.intake.dataset
         is_table = not (dataset.is_images or dataset.is_sparse or dataset.text)
@@ -75,6 +77,8 @@ class Search:
             yield Ladder.of(private_specs("dp-trees", policy), is_private=True)
         if not (is_network and settings.train_fn):
             yield Ladder.of(private_specs("dp-sgd", policy), None if is_network else "mlp", is_private=True)
+        elif policy.max_epsilon:
+            raise InputError("--max-epsilon needs training that can be accounted for. Leave --train-fn out.")
         if policy.max_epsilon:
             return
         yield Ladder([self.undefended])
@@ -86,17 +90,27 @@ class Search:
             yield from (Ladder.of([spec + strip for spec in specs], model) for specs in learner.ladders())
 
     def next(self, is_last: bool) -> Candidate | None:
-        """The most useful candidate that is likely to pass. The last look goes to one that a guarantee clears."""
+        """The most useful candidate that is likely to pass. The last look goes to one that a guarantee clears.
+
+        Any other must face the attacks, even once the time is up: an audit plants no canaries.
+        """
         while chosen := self._most_hopeful(is_last):
             ladder, candidate = chosen
-            if self.ran_out_of_time:
+            was_late = self.ran_out_of_time
+            if was_late and candidate is self._first_cleared(ladder):
                 return candidate
             started = time.monotonic()
             holds = self._advance(ladder, candidate)
             self._seconds_left -= time.monotonic() - started
             if holds:
                 return candidate
+            if was_late and candidate.point and candidate.fate:
+                break
         return None
+
+    def raise_if_none_trains(self) -> None:
+        if all(rung.fate == _UNTRAINABLE for ladder in self._ladders for rung in ladder.rungs):
+            raise InputError(f"No candidate can be trained. {self._refusals[0]}")
 
     def reject(self, candidate: Candidate, fate: str) -> None:
         """Its audit did not pass it, so the next must be safer."""
@@ -126,7 +140,7 @@ class Search:
         return max(hopes, key=lambda entry: entry[0])[1:] if hopes else None
 
     def _first_cleared(self, ladder: Ladder) -> Candidate | None:
-        for rung in ladder.rungs if ladder.is_private else ():
+        for rung in ladder.rungs:
             with suppress(InputError):
                 if not rung.fate and prospects.is_cleared(self._claim(rung), self._policy):
                     return rung
@@ -145,8 +159,8 @@ class Search:
                 raise
             if str(error) not in self._refusals:
                 self._progress.note(f"Leaving {candidate} out of the search. {error}")
-            self._refusals.add(str(error))
-            candidate.fate = "cannot be trained"
+            self._refusals.append(str(error))
+            candidate.fate = _UNTRAINABLE
             return False
         findings = prospects.leakage_findings(self._report([point]), point, self._policy)
         if not thoroughly:

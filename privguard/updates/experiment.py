@@ -14,12 +14,13 @@ from privguard.attacks.updates.base import STRANGERS
 from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Delta, Kernel, Records, Seen, Shadows
 from privguard.attacks.updates.inversion import Inversion
 from privguard.data import Encoder
+from privguard.data.names import listed
 from privguard.defenses import Insight, Stack
 from privguard.experiment.brokenness import NOT_FINITE, brokenness
 from privguard.experiment.serving import States, repeat_counts, served_decisions, shows_true_answers
 from privguard.progress import Progress
 from privguard.queries import Arrays
-from privguard.report.updates import UpdateGuarantee, UpdatePoint
+from privguard.report.updates import UpdateGuarantee, UpdatePoint, twins
 from privguard.settings.updates import UpdatesSettings
 from privguard.stats.estimate import Estimate
 from privguard.stats.proportions import proportion
@@ -197,9 +198,10 @@ class Experiment:
             with seeded(self.settings.seed, self.encoded.device), torch.no_grad():
                 fitted = attack.fit(shadows)
                 own = grade(attack, fitted, on_target, truth, attacker, self.encoder, self._strangers)
-                gain = grade(attack, fitted, on_held, held, attacker, None).figures.gain
-            extra = {"choice": fitted.choice, "shadow_gain": gain}
-            graded[attack.name] = Graded(own.figures.model_copy(update=extra), own.examples)
+                rehearsed = grade(attack, fitted, on_held, held, attacker, None, self._strangers).figures
+            figures = own.figures.model_copy(update={"choice": fitted.choice, "shadow_gain": rehearsed.gain})
+            gain = rehearsed.larger_gain
+            graded[attack.name] = Graded(figures, own.examples, gain.value if gain else -math.inf)
         return graded
 
     @cached_property
@@ -217,6 +219,9 @@ class Experiment:
         checks = [] if broken else simulation_checks(played.target, played.shadows)
         on_true_answers = cache(lambda: self._attack_answers(played, Stack(), 1))
         on_weights = {} if broken else self._attack_weights(played)
+        for ours, theirs in twins(size).items():
+            if ours in on_weights and theirs in on_true_answers():  # the weights' holder can compute those
+                on_weights[ours] = max(on_weights[ours], _by_answers(on_true_answers()[theirs]), key=_shadow_gain)
         for stack in stacks:
             self.progress.stage(f"Attacking {stack}, size {size}")
             tries: dict[str, list[Graded]] = {}
@@ -228,7 +233,7 @@ class Experiment:
                     figures = graded.figures.model_copy(
                         update={"queries": None if repeats == math.inf else int(repeats)}
                     )
-                    tries.setdefault(name, []).append(Graded(figures, graded.examples))
+                    tries.setdefault(name, []).append(replace(graded, figures=figures))
             ranked = {name: sorted(graded, key=_shadow_gain)[::-1] for name, graded in tries.items()}
             ranked |= {name: [graded] for name, graded in on_weights.items()}
             for name, (best, *_) in ranked.items():
@@ -247,12 +252,18 @@ class Experiment:
                 attacks={name: graded[0].figures for name, graded in ranked.items()},
                 other_queries={name: graded[1].figures for name, graded in ranked.items() if len(graded) > 1},
                 checks=checks,
+                unread=self._unread(played),
                 recipe={
                     "base": plan.base.model_dump(mode="json"),
                     "update": None if self.function else plan.update.model_dump(mode="json"),
                 },
             )
             self.progress.advance(2)
+
+    def _unread(self, played: _Played) -> str | None:
+        if statistics := played.replies[TARGET].get("unread", np.zeros(0)).tolist():
+            return f"no attack reads the change of {listed(statistics, 3)}. Freeze that layer, or use GroupNorm"
+        return None if self.bases.corpus.x.is_floating_point() else "inversion cannot search for token ids"
 
     def _accuracy(self, scores: np.ndarray, stack: Stack, played: _Played) -> Estimate | None:
         if not np.isfinite(scores).all():
@@ -266,8 +277,13 @@ class Experiment:
 
 
 def _shadow_gain(graded: Graded) -> float:
-    """How often to repeat queries is decided on shadow data too, so that the intervals need no correction."""
-    return graded.figures.shadow_gain.value if graded.figures.shadow_gain else -math.inf
+    """Every choice between attempts is made on shadow data too, so that the intervals need no correction."""
+    return graded.on_shadow
+
+
+def _by_answers(graded: Graded) -> Graded:
+    choice = f"the true answers, {graded.figures.choice}"
+    return replace(graded, figures=graded.figures.model_copy(update={"choice": choice}))
 
 
 def _guarantee(recipe: Recipe, commonest: float) -> UpdateGuarantee | None:

@@ -1,5 +1,6 @@
 """Grading an attack's guesses against the truth and against its baselines."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -44,6 +45,7 @@ class Graded:
 
     figures: UpdateFigures
     examples: dict[str, np.ndarray]
+    on_shadow: float = -math.inf  # the larger gain on the held-out shadow
 
 
 def grade(

@@ -55,9 +55,13 @@ class Updater:
                 yield torch.stack(each).cpu().numpy()
 
     def changes(self, base: nn.Module, jobs: Sequence[Job]) -> Iterator[dict[str, torch.Tensor]]:
-        """For each trained weight, its value after each job's update less that before, a few updates at a time."""
+        """For each weight and statistic, its value after each job's update less that before, a few updates at a time.
+
+        The part that the recipe's weight decay explains is taken off.
+        """
         base = self._with_dropout(base)
-        before = {name: weight.detach() for name, weight in trained_parameters(base).items()}
+        before = _stored(base)
+        shrunk = {name: self._decay() * before[name] for name in trained_parameters(base)}
         layers = None if self.function else dense_layers(base, self.corpus.x.shape[1:])
         step = min(max(_CHANGED_VALUES // sum(map(torch.numel, before.values())), 1), _GENERAL_CHUNK)
         for chunk in (jobs[start : start + step] for start in range(0, len(jobs), step)):
@@ -66,11 +70,16 @@ class Updater:
                 order = [names[weight] for layer in layers for weight in (layer.weight, layer.bias)]
                 after = dict(zip(order, DenseUpdates(layers, self.corpus, self.recipe, chunk).weights(), strict=True))
             else:
-                updated = [dict(self.update(base, job).named_parameters()) for job in chunk]
+                updated = [_stored(self.update(base, job)) for job in chunk]
                 if any(before.keys() - own.keys() for own in updated):
                     raise InputError("The update must return a model with the same weights, by name, as it was given.")
-                after = {name: torch.stack([own[name].detach() for own in updated]) for name in before}
-            yield {name: after[name] - weight for name, weight in before.items()}
+                after = {name: torch.stack([own[name] for own in updated]) for name in before}
+            yield {name: value - shrunk.get(name, before[name]) for name, value in after.items()}
+
+    def _decay(self) -> float:
+        recipe = self.recipe
+        is_plain = recipe.optimizer == "sgd" and not (self.function or recipe.momentum or recipe.compression)
+        return (1 - recipe.lr * recipe.weight_decay) ** (recipe.epochs * recipe.steps_per_epoch) if is_plain else 1
 
     def scores(self, module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
         return network_scores(module, inputs, self.corpus.task)
@@ -103,3 +112,8 @@ class Updater:
         for layer in dropout_layers(base):
             layer.p = self.recipe.dropout
         return base
+
+
+def _stored(module: nn.Module) -> dict[str, torch.Tensor]:
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    return {name: tensor.detach() for name, tensor in tensors if tensor.is_floating_point()}

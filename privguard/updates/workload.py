@@ -1,7 +1,7 @@
 """The update game in the form that the runner takes: each base model is a job, and its updates are a query."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -16,7 +16,7 @@ from privguard.errors import blame
 from privguard.experiment.workload import LearnerWorkload
 from privguard.queries import Arrays, Candidates, Noise, Query, Respondent
 from privguard.training.job import Advance, Corpus, Job
-from privguard.training.modules import network_scores
+from privguard.training.modules import network_scores, trained_parameters
 from privguard.training.recipe import Recipe
 from privguard.training.run.fingerprint import fingerprint
 from privguard.training.run.orders import Order, Outcome
@@ -31,6 +31,7 @@ from privguard.updates.split import Draw, draw
 
 TARGET, HELD, FIRST_SHADOW = range(3)
 STATE = "state "  # before the name of each of a shadow's weights
+_TRIED = 24  # updates that show which weights change
 _INSIGHT = 1000  # records of each kind that a defender looks at
 
 
@@ -150,18 +151,31 @@ class UpdateWorkload:
 
     def _clues(self, updater: Updater, base: nn.Module, drawn: Draw, jobs: Sequence[Job], steps: int) -> Arrays:
         corpus = self.bases.corpus
-        view = self.bases.view(base, updater.recipe.size)
+        changed = _changed(updater.changes(base, jobs[:_TRIED]))
+        if not changed & dict(base.named_parameters()).keys():
+            changed |= trained_parameters(base).keys()
+        module = deepcopy(base)
+        for name, weight in module.named_parameters():
+            weight.requires_grad_(name in changed)
+        view, weights = self.bases.view(module, updater.recipe.size), trained_parameters(module)
         generator = torch.Generator(corpus.device).manual_seed(0)
         parts: list[dict[str, torch.Tensor]] = []
         done = 0
-        for changes in updater.changes(base, jobs):
-            count = len(next(iter(changes.values())))
+        for every in updater.changes(base, jobs):
+            changes = {name: every[name] for name in weights}
+            count = len(next(iter(every.values())))
             suspects = drawn.suspects[done : done + count]
             done += count
             with torch.no_grad(), blame(f"Reading the change of {self.name}'s weights failed"):
                 on_suspects = read_suspects(view, changes, corpus.x[suspects], corpus.y[suspects])
                 parts.append(read_records(view, changes, steps, generator) | {"suspects": on_suspects})
-        return {f"weights {name}": torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+        clues = {f"weights {name}": torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+        return clues | {"unread": np.array(sorted(changed - weights.keys()), str)}
+
+
+def _changed(chunks: Iterable[Mapping[str, torch.Tensor]]) -> set[str]:
+    """An update function need not train what the model marks as trainable."""
+    return {name for changes in chunks for name, change in changes.items() if change.any()}
 
 
 def _scores(module: nn.Module, records: torch.Tensor, corpus: Corpus) -> np.ndarray:
@@ -175,4 +189,4 @@ def _keeping_labels(filters: Stack) -> Stack:
 
 def _software() -> str:
     """The runner knows of the code that trains. These also decide what is stored."""
-    return source_digest("updates/*.py", "attacks/updates/view.py", "attacks/updates/weights/*.py", "defenses/*.py")
+    return source_digest("updates/*.py", "attacks/updates/**/*.py", "defenses/*.py")

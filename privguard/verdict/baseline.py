@@ -1,14 +1,24 @@
 """Holding a release to the one before."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from privguard.errors import InputError
-from privguard.report.reading import load_report
+from privguard.report.reading import load_report, report_file
 from privguard.report.schema import FILE, MembershipReport, Point, fpr_key
 from privguard.report.text import percents, rate
 from privguard.settings.policy import Policy
 from privguard.verdict.evidence import evidence_findings
 from privguard.verdict.findings import Figure, Finding
+
+
+def check_is_earlier(policy: Policy, report: Path) -> None:
+    """`report` is this release's file, which may not be written yet."""
+    if policy.baseline and report_file(policy.baseline).resolve() == report.resolve():
+        raise InputError(
+            "--baseline is where this release's own report goes, so the model would be held to itself. "
+            "Keep a copy of the earlier report elsewhere, and name that."
+        )
 
 
 def baseline_findings(report: MembershipReport, point: Point, policy: Policy) -> Iterator[Finding]:

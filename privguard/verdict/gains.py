@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from privguard.report.reading import AnyPoint
 from privguard.report.schema import Point
-from privguard.report.updates import KINDS, ON_WEIGHTS, WEIGHT_KINDS, UpdatePoint
+from privguard.report.updates import ON_WEIGHTS, UpdatePoint, twins
 from privguard.settings.policy import EVERY_ATTACK, Policy
 from privguard.verdict.bounds import Bound, more
 from privguard.verdict.findings import Finding
@@ -12,16 +12,18 @@ from privguard.verdict.findings import Finding
 
 def _limit(attack: str, size: int, policy: Policy) -> float | None:
     """A limit on an attack on answers holds for its twin on the weights too."""
-    twins = {ours.attack(size): theirs.attack(size) for ours, theirs in zip(WEIGHT_KINDS, KINDS, strict=True)}
     limits = policy.max_gain
-    return limits.get(attack) or limits.get(twins.get(attack, attack)) or limits.get(EVERY_ATTACK)
+    return limits.get(attack) or limits.get(twins(size).get(attack, attack)) or limits.get(EVERY_ATTACK)
 
 
 def _unread_weights(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:
-    names = [kind.attack(point.update_size) for kind in WEIGHT_KINDS]
-    if missing := [name for name in names if name not in point.attacks and _limit(name, point.update_size, policy)]:
-        detail = f"{', '.join(missing)} did not run. Run updates again with no --attack or, if nobody receives the "
-        yield Finding("the weights", "undecided", f"{detail}model's versions, add --queries-only.")
+    limited = [name for name in twins(point.update_size) if _limit(name, point.update_size, policy)]
+    served = "If nobody receives the model's versions, add --queries-only."
+    if missing := [name for name in limited if name not in point.attacks]:
+        detail = f"{', '.join(missing)} did not run. Run updates again with no --attack. {served}"
+        yield Finding("the weights", "undecided", detail)
+    elif limited and point.unread:
+        yield Finding("the weights", "undecided", f"{point.unread}. {served}")
 
 
 def gain_findings(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:

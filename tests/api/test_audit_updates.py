@@ -230,6 +230,65 @@ def test_a_users_own_model_and_update(own):
     assert audit_updates(**own, update_fn=descend) == report
 
 
+class Scaled(nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x):
+        return self.layers((x - 5) / 6)
+
+
+def only(place):
+    """An update of one layer, in a model that marks all of them as trainable."""
+
+    def update(model, x, y):
+        functional.cross_entropy(model(x), y).backward()
+        torch.optim.SGD(model.layers[place].parameters(), 0.05).step()
+
+    return update
+
+
+@pytest.mark.parametrize("place", [0, 2, -1], ids=["first", "no bias", "head"])
+def test_the_weights_are_read_whichever_layer_is_updated(own, place):
+    with seeded(0, torch.device("cpu")):
+        hidden = [part for bias in (True, False, True, True) for part in (nn.Linear(64, 64, bias), nn.LeakyReLU(0.7))]
+        base = Scaled(*hidden, nn.Linear(64, 10))
+    few = {"shadow_updates": 100, "weight_updates": 40, "attack": ["inversion", "membership-weights"]}
+    attacks = audit_updates(**own | few | {"base": base}, update_fn=only(place)).points[0].attacks
+    assert attacks["inversion"].recovered.value > 0.6
+    assert attacks["membership-weights"].attack.value > 0.95
+
+
+class Bag(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Embedding(300, 4), nn.Linear(4, 2)])
+
+    def forward(self, tokens):
+        return self.layers[1](self.layers[0](tokens).mean(dim=1))
+
+
+def test_an_embedding_shows_an_updates_tokens_and_is_not_cleared():
+    tokens = np.random.default_rng(0).integers(300, size=(1500, 6))
+    options = ONE | {"update_size": 8, "shadow_updates": 100, "target_updates": 50, "attack": "membership-weights"}
+    point = audit_updates(tokens, tokens[:, 0] % 2, model=Bag, **options | {"hidden": None}).points[0]
+    assert point.attacks["membership-weights"].attack.value > 0.98
+    assert "token ids" in point.unread
+
+
+def test_statistics_that_no_attack_reads_are_named():
+    options = ONE | {"update_size": 4, "shadow_updates": 100, "target_updates": 50, "attack": "membership-weights"}
+    assert "running_mean" in audit_updates(model=batch_norm, **options | {"hidden": None}).points[0].unread
+
+
+def test_whoever_holds_the_weights_has_the_true_answers_too():
+    options = ONE | {"defense": "dp-sgd:epsilon=50+label-only", "attack": ["label:steps=100", "label-weights:steps=2"]}
+    attacks = audit_updates(**options).points[1].attacks
+    assert attacks["label-weights"].choice.startswith("the true answers")
+    assert attacks["label-weights"].gain.low > attacks["label"].gain.value
+
+
 def test_an_update_that_changes_nothing_fails_a_check(own):
     report = audit_updates(**own, update_fn=lambda model, x, y: None)
     assert {"updates change the model", "attacker finds the undefended leak"} <= failed(report, report.points[0])

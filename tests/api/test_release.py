@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier
 
@@ -69,7 +70,38 @@ def test_out_of_time_it_takes_a_candidate_that_a_guarantee_clears(people):
     assert found and "ran out of time" in found.summary
 
 
-@pytest.mark.parametrize(("options", "cause"), [({}, "needs a limit"), ({"max_tpr": 0.1, "time": "5"}, "90s, 5m")])
+def test_out_of_time_no_other_candidate_skips_the_attacks(people):
+    found = privguard.release(
+        people(1500), model=DecisionTreeClassifier(), defense="none", time=1e-9, max_tpr="20%", **QUICK
+    )
+    assert (found.verdict.outcome, found.audit, found.bundle) == ("undecided", None, None)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "needs a limit"),
+        ({"min_accuracy": "80%"}, "needs a limit on leakage"),
+        ({"max_tpr": 0.1, "time": "5"}, "90s, 5m"),
+        ({"max_epsilon": 3, "train_fn": lambda model, x, y: None}, "Leave --train-fn out"),
+    ],
+)
 def test_bad_input(options, cause):
     with pytest.raises(InputError, match=cause):
-        privguard.release("digits", **options)
+        privguard.release("digits", **options, progress=False)
+
+
+def test_the_reason_is_given_if_no_candidate_can_be_trained(people):
+    table = people(1500).assign(patient_id=np.arange(1500) // 3)
+    with pytest.raises(InputError, match=r"No candidate can be trained.*patient_id"):
+        privguard.release(table, max_epsilon=3, **QUICK)
+
+
+@pytest.mark.parametrize("command", [privguard.release, privguard.train])
+def test_a_baseline_that_the_run_would_overwrite_is_refused(command, stored, tmp_path):
+    (tmp_path / "audit").mkdir()
+    (tmp_path / "audit/report.json").write_text(stored("audit").model_dump_json())
+    with pytest.raises(InputError, match="held to itself"):
+        command("digits", baseline=tmp_path / "audit", out=tmp_path)
+    with pytest.raises(InputError, match="held to itself"):
+        privguard.gate(tmp_path / "audit", baseline=tmp_path / "audit/report.json")

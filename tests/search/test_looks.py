@@ -62,3 +62,5 @@ def test_the_widened_intervals_are_stored_with_the_report(stored):
     assert reread.look == 3
     assert reread.point().typical.auc.value == report.point().typical.auc.value
     assert reread.point().typical.auc.high > report.point().typical.auc.high
+    assert reread.point().typical.auc.low == report.point().typical.auc.low
+    assert reread.point().accuracy.low < report.point().accuracy.low

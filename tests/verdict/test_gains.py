@@ -46,3 +46,10 @@ def test_records_that_come_back_whole_fail_however_little_the_mean_error_falls(u
     quiet = report.point("dp-sgd:epsilon=1").attacks["inversion"]
     recovering = quiet.model_copy(update={"recovered_gain": Estimate(value=0.4, low=0.35, high=0.45)})
     assert "FAIL       records recovered" in str(privguard.gate(changed(report, inversion=recovering), max_gain="30%"))
+
+
+def test_weights_that_were_not_wholly_read_do_not_pass(updates_folder):
+    report = changed(privguard.read_report(updates_folder))
+    report.points[0] = report.points[0].model_copy(update={"unread": "inversion cannot search for token ids"})
+    assert privguard.gate(report, max_gain="30%").outcome == "undecided"
+    assert privguard.gate(report, max_gain="30%", queries_only=True).passed

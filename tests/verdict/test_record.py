@@ -64,7 +64,7 @@ def test_a_release_fails_beside_its_baseline_only_if_it_clearly_leaks_more(audit
     safe, leaky = audits
     assert privguard.gate(leaky, baseline=safe).outcome == "fail"
     assert privguard.gate(safe, baseline=leaky)
-    same = privguard.gate(leaky, baseline=leaky)
+    same = privguard.gate(privguard.read_report(leaky), baseline=leaky)
     assert same
     assert "no limit of its own" in same.remarks[0]
     assert privguard.gate(leaky, baseline=leaky, max_tpr="10%").outcome == "fail"

@@ -41,7 +41,7 @@ def _system(seen: Seen) -> tuple[torch.Tensor, torch.Tensor]:
     for inputs, slopes in layers.values():
         inputs, slopes = inputs.unflatten(0, shape), slopes.unflatten(0, shape)
         pulls = (errors[:, :, None] @ slopes)[:, :, 0]
-        terms += (pulls @ slopes.flatten(1, 2).mT).view_as(terms) * (inputs @ inputs.mT + 1)[..., None]
+        terms += (pulls @ slopes.flatten(1, 2).mT).view_as(terms) * (inputs @ inputs.mT)[..., None]
     terms -= terms.mean(dim=-1, keepdim=True)
     return terms.flatten(2).double().nan_to_num(0, 0, 0), seen.suspects.logits().flatten(1).double()
 

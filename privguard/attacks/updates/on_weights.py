@@ -25,10 +25,12 @@ class LabelDistributionWeights(OnWeights, LabelDistribution):
         size, prior = shadows.contents.size, shadows.attacker.prior().log()
 
         def describe(seen: Seen) -> torch.Tensor:
-            found, pull, is_pulled, strength = self.clues(seen).classes.unbind(-1)
+            found, pull, is_pulled, strength, surest = self.clues(seen).classes.unbind(-1)
             rest = (size - found.sum(dim=1, keepdim=True)).expand_as(found) / size
             counted = ((found + 0.02) / size + rest * prior.exp()).log()
-            return torch.stack([counted, 3 * pull, is_pulled, strength / 4, rest, (found > 0).float()], dim=-1)
+            return torch.stack(
+                [counted, 3 * pull, is_pulled, strength / 4, rest, (found > 0).float(), 3 * surest], dim=-1
+            )
 
         x, held = describe(shadows.seen), describe(shadows.held_seen)
         network = perceptron(x.shape[-1], 16, 1).to(x.device)

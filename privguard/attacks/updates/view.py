@@ -1,12 +1,13 @@
 """A model that the attacker can see into: the one whose versions they receive, or their own copy of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from privguard.tasks import ScoreKind, Task
 from privguard.training.modules import output_kind
@@ -14,7 +15,7 @@ from privguard.training.modules import output_kind
 
 class Call(NamedTuple):
     layer: nn.Linear
-    inputs: torch.Tensor
+    inputs: torch.Tensor  # [record, in + 1]. The last is the bias's input: 1, or 0 if no bias is trained
     outputs: torch.Tensor
 
 
@@ -26,6 +27,7 @@ class View:
     task: Task
     own: torch.Tensor
     size: int  # of an update
+    memo: dict[str, bool] = field(default_factory=dict)
 
     @cached_property
     def bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
@@ -47,11 +49,14 @@ class View:
         return {name: call.layer for name, call in self.trace(self.own[:3])[0].items()}
 
     @cached_property
-    def first_layer(self) -> str | None:
-        """The dense layer that takes the record itself, if there is one."""
-        records = self.own[:3]
-        calls, _ = self.trace(records)
-        return next((name for name, call in calls.items() if torch.equal(call.inputs, records.flatten(1))), None)
+    def own_features(self) -> torch.Tensor:
+        """What the first dense layer takes from each of the attacker's records."""
+        return next(iter(self.trace(self.own)[0].values())).inputs.detach()
+
+    @cached_property
+    def takes_records(self) -> bool:
+        """Whether the first dense layer takes the record itself."""
+        return torch.equal(self.own_features[:, :-1], self.own.flatten(1).to(self.own_features))
 
     def trace(self, records: torch.Tensor) -> tuple[dict[str, Call], torch.Tensor]:
         """The call of each dense layer, and the scores."""
@@ -59,11 +64,11 @@ class View:
         calls: dict[str, list[Call]] = {}
 
         def remember(layer: nn.Linear, given: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:
-            calls.setdefault(names[layer], []).append(Call(layer, given[0].detach(), output))
+            inputs = functional.pad(given[0], (0, 1), value=layer.bias is not None and layer.bias.requires_grad)
+            calls.setdefault(names[layer], []).append(Call(layer, inputs, output))
             return output.clone()  # the next layer may work in place
 
-        trained = [layer for layer in names if [weight.requires_grad for weight in layer.parameters()] == [True, True]]
-        hooks = [layer.register_forward_hook(remember) for layer in trained]
+        hooks = [layer.register_forward_hook(remember) for layer in names if layer.weight.requires_grad]
         try:
             outputs = self.module(records).reshape(len(records), -1)
         finally:
@@ -82,11 +87,14 @@ class View:
                 for score in scores.unbind(dim=1)
             ]
         slopes = (torch.stack(columns, dim=1) for columns in zip(*by_class, strict=True))
-        layers = {name: (call.inputs, slope) for (name, call), slope in zip(calls.items(), slopes, strict=True)}
+        layers = {
+            name: (call.inputs.detach(), slope) for (name, call), slope in zip(calls.items(), slopes, strict=True)
+        }
         return layers, scores.detach()
 
 
 def layer_change(changes: Mapping[str, torch.Tensor], name: str) -> torch.Tensor:
     """[update, out, in + 1]: the bias is the weight of an input of 1."""
     prefix = f"{name}." if name else ""
-    return torch.cat([changes[f"{prefix}weight"], changes[f"{prefix}bias"][..., None]], dim=-1)
+    weight = changes[f"{prefix}weight"]
+    return torch.cat([weight, changes.get(f"{prefix}bias", 0 * weight[..., 0])[..., None]], dim=-1)

@@ -79,8 +79,9 @@ def _weights(report: UpdatesReport) -> Iterator[Table]:
     if report.reads_weights:
         rows = [[*_named(point), *(_gain_of_kind(point, kind) for kind in WEIGHT_KINDS)] for point in report.points]
         notes = (
-            "These are gains, for whoever receives each version of the model. They can attack its answers too.",
+            "These are gains, for whoever receives each version of the model.",
             "Records is inversion.",
+            *dict.fromkeys(f"They may miss a leak: {point.unread}." for point in report.points if point.unread),
         )
         header = ["Defense", "Size", *(kind.title for kind in WEIGHT_KINDS)]
         yield Table("What an update's weights give away", header, rows, notes)

@@ -31,6 +31,10 @@ def convolutional():
     return nn.Sequential(nn.Conv2d(1, 8, 3), nn.Tanh(), nn.Flatten(), nn.Linear(288, 10))
 
 
+def pooled():
+    return nn.Sequential(nn.Conv2d(1, 8, 5), nn.Tanh(), nn.Conv2d(8, 4, 4), nn.Flatten(), nn.Linear(4, 10))
+
+
 def with_no_dense_layer():
     return nn.Sequential(nn.Conv2d(1, 8, 3), nn.Tanh(), nn.Conv2d(8, 10, 6), nn.Flatten())
 
@@ -75,8 +79,8 @@ def test_a_dense_first_layer_gives_records_whole_with_their_labels(size, device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("make", [convolutional, with_no_dense_layer])
-def test_gradient_matching_recovers_a_record_from_any_module(make, device):
+@pytest.mark.parametrize("make", [convolutional, pooled, with_no_dense_layer])
+def test_a_record_is_recovered_from_any_module(make, device):
     game = Game(make, 1, device)
     found, real, strangers = game.read(), game.x[game.members].flatten(2), game.x[-500:].flatten(1)
     assert is_recovered(found["records"], real, strangers).all()

@@ -1,4 +1,4 @@
-"""Records from a dense first layer. Its change is a sum of outer products, one for each record.
+"""The inputs of the first dense layer that changed. Its change is a sum of outer products, one for each record.
 
 So its rows lie in the span of the records, whatever each record's share of the change. A row is one record where only
 that one is active in its unit (Boenisch et al. 2023). And a record with many zeros is a sparse vector of the span,
@@ -48,10 +48,6 @@ def outside(vectors: torch.Tensor, basis: torch.Tensor) -> torch.Tensor:
     return (1 - (unit @ basis).square().sum(dim=-1)).clamp(min=_TINY).log()
 
 
-def with_one(records: torch.Tensor) -> torch.Tensor:
-    return functional.pad(records, (0, 1), value=1)
-
-
 def _sparse_vectors(basis: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """[update, start, value], by iteratively reweighted least squares on the sphere."""
     rank = basis.shape[-1]
@@ -68,32 +64,32 @@ def _sparse_vectors(basis: torch.Tensor, generator: torch.Generator) -> torch.Te
     return mixtures @ basis.mT
 
 
-def _scaled(vectors: torch.Tensor, view: View) -> torch.Tensor:
-    """As records. The last value should be 1. Where it was dropped or rounded away, a usual length serves."""
-    records = (vectors[..., :-1] / vectors[..., -1:]).nan_to_num(0, 0, 0)
-    own = view.own.flatten(1)
+def _scaled(vectors: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
+    """So that the last value, the bias's input, is 1. Where that is missing or rounded away, a usual length serves."""
+    exact = (vectors[..., :-1] / vectors[..., -1:]).nan_to_num(0, 0, 0)
     usual = functional.normalize(vectors[..., :-1], dim=-1, eps=1e-30) * own.norm(dim=1).mean()
     usual = usual * torch.where(usual @ own.mean(dim=0) < 0, -1, 1)[..., None]
-    lengths = records.norm(dim=-1, keepdim=True)
-    return torch.where((lengths > 0) & (lengths < 2 * own.norm(dim=1).max()), records, usual)
+    lengths = exact.norm(dim=-1, keepdim=True)
+    return torch.where((lengths > 0) & (lengths < 2 * own.norm(dim=1).max()), exact, usual)
 
 
-def _pulls(view: View, records: torch.Tensor, layer: str) -> torch.Tensor:
+def _pulls(view: View, features: torch.Tensor) -> torch.Tensor:
     """[record, class, out]: what each record would do at the layer's outputs, for each label that it might have."""
-    layers, scores = view.slopes(records.view(-1, *view.own.shape[1:]))
-    _, slopes = layers[layer]
+    name, layer = next(iter(view.dense_layers.items()))
+    with layer.register_forward_pre_hook(lambda *_: features):
+        layers, scores = view.slopes(view.own[:1].expand(len(features), *view.own.shape[1:]))
+    _, slopes = layers[name]
     # Measured from the likeliest class, whose own tiny error would otherwise be lost to rounding.
     slopes = slopes - slopes.take_along_dim(scores.argmax(dim=1)[:, None, None], dim=1)
     return slopes - scores.softmax(dim=1)[:, None] @ slopes
 
 
 def _misfits_by_label(view: View, candidates: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
-    """[update, candidate, class]: how far each one's pull on the first layer is from the span of its `outputs`."""
-    assert view.first_layer is not None
+    """[update, candidate, class]: how far each one's pull on the layer is from the span of its `outputs`."""
     updates, width, _ = outputs.shape
     parts = []
     for some in candidates.split(max(_PULLED_VALUES // (updates * width * view.task.outputs), 1), dim=1):
-        pulls = _pulls(view, some.flatten(0, 1), view.first_layer).view(updates, -1, width)
+        pulls = _pulls(view, some.flatten(0, 1)).view(updates, -1, width)
         parts.append(outside(pulls, outputs).view(*some.shape[:2], -1))
     return torch.cat(parts, dim=1)
 
@@ -101,19 +97,19 @@ def _misfits_by_label(view: View, candidates: torch.Tensor, outputs: torch.Tenso
 def recover(
     view: View, change: torch.Tensor, generator: torch.Generator
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The likeliest records [update, size, value] with their labels, and how far each is from fitting the change.
+    """The likeliest inputs [update, size, value] with their labels, and how far each is from fitting the change.
 
     The misfit is a logarithm: 0 where it explains nothing, and under -5 for a record that came back whole.
     """
+    own, one = view.own_features[:, :-1], view.own_features[0, -1].item()
     span = Span.of(change, view.size)
     vectors = [(span.outputs * span.strengths[:, None]) @ span.inputs.mT if view.size > 1 else span.inputs.mT]
     if view.size > 1:
         vectors.append(_sparse_vectors(span.inputs[..., :_MOST_SEARCHED], generator))
-    raw = _scaled(torch.cat(vectors, dim=1), view)
-    candidates = raw.clamp(*view.bounds)
+    candidates = _scaled(torch.cat(vectors, dim=1), own).clamp(*(view.bounds if view.takes_records else own.aminmax()))
     misfits, labels = _misfits_by_label(view, candidates, span.outputs).min(dim=-1)
-    misfits = (misfits + outside(with_one(candidates), span.inputs)) / 2
-    picked, misfits = _distinct(candidates - view.own.flatten(1).mean(dim=0), misfits, view.size)
+    misfits = (misfits + outside(functional.pad(candidates, (0, 1), value=one), span.inputs)) / 2
+    picked, misfits = _distinct(candidates - own.mean(dim=0), misfits, view.size)
     return candidates.take_along_dim(picked[..., None], 1), labels.gather(1, picked), misfits
 
 

@@ -3,15 +3,20 @@
 from collections.abc import Mapping
 
 import torch
+from torch import nn
 from torch.nn import functional
 
+from privguard.attacks.updates.base import is_recovered
 from privguard.attacks.updates.view import View, layer_change
 from privguard.attacks.updates.weights import exact
-from privguard.attacks.updates.weights.matching import match
+from privguard.attacks.updates.weights.matching import match, with_features
 from privguard.training.dp.gradients import RecordGradients
+from privguard.training.modules import module_outputs
 
 _MOST_MATCHED = 10  # records of one update; the rest move the weights too little to be found
-_MOST_LAYERS = 3
+_MOST_LAYERS = 3  # the first, and the last two
+_SPAN_CLUES = 5
+_TRIED = 16  # records
 _WHOLE = -2.5  # a misfit below which a record counts as found
 
 
@@ -20,20 +25,46 @@ def read_records(
 ) -> dict[str, torch.Tensor]:
     """`records` [update, record, value] with their `misfits`, the surest first, and `classes` [update, class, clue]."""
     pull = _class_pull(view, changes)
-    count = min(view.size, _MOST_MATCHED)
     found = torch.zeros_like(pull)
-    if view.first_layer is not None and view.own.is_floating_point():
-        records, labels, misfits = exact.recover(view, layer_change(changes, view.first_layer), generator)
+    records = view.own[:1].flatten(1).expand(len(pull), 1, -1)
+    misfits = torch.zeros_like(pull[:, :1])
+    if view.own.is_floating_point() and view.dense_layers:  # token ids cannot be searched for by their gradient
+        records, labels, misfits = exact.recover(view, layer_change(changes, next(iter(view.dense_layers))), generator)
         found.scatter_add_(1, labels, (misfits < _WHOLE).to(found))
-    elif view.own.is_floating_point():
-        likeliest = pull.argsort(dim=1, descending=True)[:, torch.arange(count) % pull.shape[1]]
-        starts = functional.one_hot(likeliest, pull.shape[1]) * 0.5 ** torch.arange(count).to(pull)[:, None]
-        records, sizes = match(view, changes, pull[:, None] if count == 1 else starts + pull[:, None] / 4, steps)
-        misfits = 2 * _WHOLE * sizes / sizes[:, :1].clamp(min=1e-30)
-    else:  # token ids cannot be searched for by their gradient
-        records, misfits = view.own[:1].flatten(1).expand(len(pull), 1, -1).float(), torch.zeros_like(pull[:, :1])
-    classes = torch.stack([found, pull, (pull > 0).to(pull), (pull.abs() + 1e-6).log()], dim=-1)
-    return {"records": records, "misfits": misfits, "classes": classes}
+        if not view.takes_records:
+            records, misfits = with_features(view, records[:, :_MOST_MATCHED], steps), misfits[:, :_MOST_MATCHED]
+    if view.own.is_floating_point() and not _features_suffice(view, steps):
+        records, misfits = _matched(view, changes, pull, records if view.dense_layers else None, steps)
+    surest = view.scores(module_outputs(view.module, records[:, 0].reshape(-1, *view.own.shape[1:]))).softmax(dim=1)
+    classes = torch.stack([found, pull, (pull > 0).to(pull), (pull.abs() + 1e-6).log(), surest], dim=-1)
+    return {"records": records.float(), "misfits": misfits, "classes": classes.nan_to_num(0, 0, 0)}
+
+
+def _features_suffice(view: View, steps: int) -> bool:
+    """Whether a record can be rebuilt from what the first dense layer takes of it. The attacker tries their own."""
+    if not view.dense_layers or view.takes_records:
+        return bool(view.dense_layers)
+    if "features suffice" not in view.memo:
+        own = view.own.flatten(1)
+        rebuilt = with_features(view, view.own_features[None, :_TRIED, :-1], steps)
+        view.memo["features suffice"] = is_recovered(rebuilt, own[None, :_TRIED], own).float().mean().item() > 0.75
+    return view.memo["features suffice"]
+
+
+def _owner(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _matched(
+    view: View, changes: Mapping[str, torch.Tensor], pull: torch.Tensor, starts: torch.Tensor | None, steps: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    count = min(view.size, _MOST_MATCHED)
+    likeliest = pull.argsort(dim=1, descending=True)[:, torch.arange(count) % pull.shape[1]]
+    pulls = functional.one_hot(likeliest, pull.shape[1]) * 0.5 ** torch.arange(count).to(pull)[:, None]
+    if starts is None:
+        starts = ((view.own[:count] + view.own.mean(dim=0)) / 2).flatten(1).expand(len(pull), -1, -1)
+    records, sizes = match(view, changes, starts, pull[:, None] if count == 1 else pulls + pull[:, None] / 4, steps)
+    return records, 2 * _WHOLE * sizes / sizes[:, :1].clamp(min=1e-30)
 
 
 def _class_pull(view: View, changes: Mapping[str, torch.Tensor]) -> torch.Tensor:
@@ -74,21 +105,18 @@ def read_suspects(
         layers, scores = view.trace(records.flatten(0, 1))
         is_own = functional.one_hot(labels.flatten(), scores.shape[1]).bool()
         odds = scores[is_own] - scores.masked_fill(is_own, -torch.inf).logsumexp(dim=1)
-        read = list(layers)[-_MOST_LAYERS:]
+        read = list(dict.fromkeys([*list(layers)[:1], *list(layers)[1 - _MOST_LAYERS :]]))
         pulls = torch.autograd.grad(odds.sum(), [layers[name].outputs for name in read]) if read else ()
     clues = [odds.detach().view(shape)]
     products, lengths = [], []
     for name, pull in zip(read, pulls, strict=True):
         change = layer_change(changes, name)
-        inputs, pull = exact.with_one(layers[name].inputs).view(*shape, -1), pull.view(*shape, -1)
-        span = exact.Span.of(change, view.size)
-        left, right = (functional.normalize(side, dim=-1, eps=1e-30) for side in (pull, inputs))
-        along = (left @ span.outputs) * (right @ span.inputs)
-        share = span.strengths / span.strengths[:, :1].clamp(min=1e-30)
-        clues += [exact.outside(inputs, span.inputs), exact.outside(pull, span.outputs)]
-        clues += [(along * (share**power * (share > 0))[:, None]).sum(dim=-1) for power in (1, 0.5, 0)]
+        inputs, pull = layers[name].inputs.detach().view(*shape, -1), pull.view(*shape, -1)
+        clues += _span_clues(exact.Span.of(change, view.size), inputs, pull)
         products.append(((pull @ change) * inputs).sum(dim=-1))
         lengths.append(pull.norm(dim=-1) * inputs.norm(dim=-1))
+    clues += [torch.zeros_like(clues[0])] * (1 + _SPAN_CLUES * _MOST_LAYERS - len(clues))
+    clues += _token_clues(view, changes, records)
     # Under noise the span says little, and the cosine between a record's gradient and the change says most.
     if read:
         moved = torch.cat([layer_change(changes, name).flatten(1) for name in read], dim=1).norm(dim=1, keepdim=True)
@@ -96,6 +124,31 @@ def read_suspects(
     else:
         clues.append(_cosines(view, changes, records, labels))
     return torch.stack(clues, dim=-1).nan_to_num(0, 0, 0)
+
+
+def _span_clues(span: exact.Span, inputs: torch.Tensor, pull: torch.Tensor) -> list[torch.Tensor]:
+    left, right = (functional.normalize(side, dim=-1, eps=1e-30) for side in (pull, inputs))
+    along = (left @ span.outputs) * (right @ span.inputs)
+    share = span.strengths / span.strengths[:, :1].clamp(min=1e-30)
+    weighted = [(along * (share**power * (share > 0))[:, None]).sum(dim=-1) for power in (1, 0.5, 0)]
+    return [exact.outside(inputs, span.inputs), exact.outside(pull, span.outputs), *weighted]
+
+
+def _token_clues(view: View, changes: Mapping[str, torch.Tensor], records: torch.Tensor) -> list[torch.Tensor]:
+    """Only the rows of an update's tokens move in an embedding. How far a suspect's did, on average and at least."""
+    tables = [
+        change
+        for name, change in changes.items()
+        if isinstance(view.module.get_submodule(_owner(name)), nn.Embedding | nn.EmbeddingBag)
+    ]
+    if not tables:
+        return [torch.zeros(records.shape[:2], device=records.device)] * 2
+    moved = max(tables, key=lambda table: table.shape[1]).norm(dim=-1)
+    moved = (moved / moved.amax(dim=1, keepdim=True) + 1e-12).log()
+    tokens = records.flatten(2).long().clamp(0, moved.shape[1] - 1)
+    own = moved.gather(1, tokens.flatten(1)).view_as(tokens)
+    is_padding = tokens == view.own.flatten().mode().values  # its row may never move
+    return [own.masked_fill(is_padding, torch.nan).nanmean(dim=-1), own.masked_fill(is_padding, 0).amin(dim=-1)]
 
 
 def _cosines(
