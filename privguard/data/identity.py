@@ -10,7 +10,7 @@ from scipy.sparse import coo_array, csgraph, issparse
 from privguard.data.dataset import Dataset, Features
 from privguard.data.encoder import categories
 from privguard.data.names import name_key
-from privguard.data.texts import as_texts
+from privguard.data.texts import as_words
 from privguard.data.values import as_floats, is_text, numbers_among
 from privguard.errors import InputError
 
@@ -72,8 +72,10 @@ def label_bits(labels: np.ndarray) -> np.ndarray:
 def twins(dataset: Dataset) -> np.ndarray:
     """An id [record] from 0 in order of first appearance, shared by records with the same inputs and label."""
     inputs = dataset.visible
-    if dataset.text and dataset.text in inputs:  # its spacing does not count
-        inputs = inputs.assign(**{dataset.text: ["".join(text.split()) for text in as_texts(inputs[dataset.text])]})
+    if isinstance(inputs, pd.DataFrame):
+        inputs = inputs.copy(deep=False)
+        for name in (name for name, cells in inputs.items() if is_text(cells)):
+            inputs[name] = as_words(inputs[name], every=name == dataset.text)
     return pd.factorize(row_hashes(inputs) + _mix(label_bits(dataset.labels)))[0]
 
 

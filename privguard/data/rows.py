@@ -25,6 +25,7 @@ Row = tuple[int, list[str]]  # the line number from 1, and the cells
 # The first wins a tie. Commas come last because they also occur in numbers and names.
 _SEPARATORS = "\t;|,"
 _SPACE_AFTER_QUOTE = re.compile(rb'"(?<![\t;|, \n"]") +(?=[\t;|,\r\n]|\Z)')
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)" *')
 _QUOTED_OPENING = re.compile(rb'(^|\t) *"', re.MULTILINE)
 
 
@@ -84,7 +85,7 @@ def _even_rows(text: bytes, separator: str) -> int:
 
 
 def _is_plain_tsv(text: bytes) -> bool:
-    """Whether tabs part every line alike, and its quotation marks make no sense as quoting. They are then text."""
+    """Whether tabs part every line alike, and its quotation marks make no sense as quoting."""
     if not _QUOTED_OPENING.search(text):
         return False
     widths = {len(cells) for _, cells in _split(text, "\t", quoted=False)}
@@ -96,11 +97,17 @@ def _is_plain_tsv(text: bytes) -> bool:
         return True
 
 
+def _unquoted(cell: str) -> str:
+    """A cell that is quoted properly reads as in any other file, so no record decides how the others are read."""
+    quoted = _QUOTED_CELL.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
 def delimited_rows(path: Path) -> Iterator[Row]:
     written = _text(path)
     text = _SPACE_AFTER_QUOTE.sub(b'"', written)
     if b"\t" in text and _is_plain_tsv(text):
-        return _split(written, "\t", path.name, quoted=False)
+        return ((line, list(map(_unquoted, cells))) for line, cells in _split(written, "\t", path.name, quoted=False))
     counts = {separator: _even_rows(text, separator) for separator in _SEPARATORS}
     separator = max(counts, key=counts.__getitem__)
     if 1.5 * counts[separator] < _even_rows(text, " "):

@@ -1,5 +1,7 @@
 """A column of text as a model's input."""
 
+import re
+import string
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +16,7 @@ PADDING = -(2**40)
 """Fills up each row of a pretrained model's token ids, and ends it. A user's own ids never hold such a number."""
 
 _FEWEST_SPACES = 3
+_NOT_WORDS = re.compile(f"[\\s{re.escape(string.punctuation)}]+")
 
 
 def is_padded(tokens: Any) -> bool:
@@ -29,6 +32,16 @@ def as_texts(cells: pd.Series) -> pd.Series:
 def wordiness(cells: pd.Series) -> pd.Series:
     """1 or more for a cell that has enough words to be a sentence."""
     return as_texts(cells).str.count(" ") / _FEWEST_SPACES
+
+
+def as_words(cells: pd.Series, every: bool) -> pd.Series:
+    """Without the spacing and punctuation of its sentences, or of `every` cell. Each cell is judged by itself."""
+    distinct = pd.Series(cells.dropna().unique(), dtype=object)
+    sentences = distinct if every else distinct[wordiness(distinct) >= 1]
+    if sentences.empty:
+        return cells
+    bare = {text: _NOT_WORDS.sub("", str(text)) or text for text in sentences}
+    return cells.astype(object).map(lambda cell: bare.get(cell, cell))
 
 
 def hashed_ngrams(texts: pd.Series, width: int) -> np.ndarray:

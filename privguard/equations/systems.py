@@ -127,7 +127,8 @@ class OuterTerms(Terms):
         products = np.zeros((self.shape[1], sums.shape[1]))
         for (inputs, errors), part in zip(self._layers, np.split(sums, np.cumsum(self._sizes)[:-1]), strict=True):
             for index, weights in enumerate(part.T.astype(errors.dtype, order="C")):
-                products[:, index] += np.einsum("ro,ro->r", inputs @ weights.reshape(inputs.shape[1], -1), errors)
+                layer = weights.reshape(inputs.shape[1], errors.shape[1])
+                products[:, index] += np.einsum("ro,ro->r", inputs @ layer, errors)
         return products
 
     def of_records(self, rows: slice) -> np.ndarray:

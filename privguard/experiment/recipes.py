@@ -11,6 +11,7 @@ from privguard.errors import InputError
 from privguard.experiment.utility import Yardstick
 from privguard.models import Learner
 from privguard.models.base import Pilot
+from privguard.models.pretrained.tuning import is_pretrained
 from privguard.settings.run import RecipeSettings
 from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
@@ -41,9 +42,11 @@ def pinned_options(recorded: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def sets_epochs(settings: RecipeSettings, corpus: Corpus) -> bool:
-    """Whether a pilot may choose them: for privguard's own network on a table, where the user did not."""
+    """Whether a pilot may choose them: for privguard's own network on a table or on features, if the user did not."""
     model = getattr(settings, "model", None)
-    return isinstance(model, str) and model.lower() == "mlp" and corpus.features.ndim == 2 and settings.epochs is None
+    is_head = is_pretrained(model) and getattr(settings, "tune", None) in (None, "head")
+    is_mlp = isinstance(model, str) and model.lower() == "mlp"
+    return (is_head or is_mlp) and corpus.features.ndim == 2 and settings.epochs is None
 
 
 def pilot_run(yardstick: Yardstick, corpus: Corpus, job: Job, held_out: np.ndarray, epochs: bool = False) -> Pilot:

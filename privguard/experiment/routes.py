@@ -32,7 +32,7 @@ def gather_evidence(settings: AuditSettings, progress: Progress) -> Evidence:
     target = open_target(settings, progress)
     progress.note(*target.model.dataset.notes)
     if inherited := target.model.learner.inherited:
-        progress.note(f"These starting weights are taken as public, and that is checked: {listed(inherited)}")
+        progress.note(f"These starting weights are taken as public, which a check can only refute: {listed(inherited)}")
     if not target.member.all():
         check_sides(target.member)
         target = _with_fewer_non_members(target, settings.seed, progress)

@@ -20,6 +20,7 @@ from privguard.models.families import family_of
 from privguard.models.onnx import OnnxModel, OnnxPredictor, kind_of, likely_codings
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.fine_tuned import FineTuned
+from privguard.models.pretrained.folder import beside_the_weights
 from privguard.models.pretrained.references import references_of
 from privguard.report.schema import Check
 from privguard.tasks import task_of
@@ -96,7 +97,8 @@ def adopt_fine_tuned(
     dataset = replace(intake.dataset, notes=tuple(intake.notes()))
     dataset = task_of(dataset).aligned(dataset, member, names, output_names)
     predictor = learner.predictor(model, task_of(dataset), np.arange(len(names)))
-    return Adopted(predictor, learner, dataset, intake.inputs(dataset), beside=tuned.beside, checks=[tuned.check()])
+    beside = beside_the_weights(tuned, dataset.take(np.flatnonzero(member)))
+    return Adopted(predictor, learner, dataset, intake.inputs(dataset), beside=beside, checks=[tuned.check()])
 
 
 def _inputs(intake: Intake) -> Features:

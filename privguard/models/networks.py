@@ -54,7 +54,6 @@ from privguard.training.user_function import run_user_function
 _CPU = torch.device("cpu")
 _CACHED_BYTES = 2**23  # a CPU stack is fastest while its weights and activations fit the cache
 _MOST_KEPT_WEIGHTS = 2_000_000
-_KEPT_GAIN = 0.9  # of the best epoch's gain over guessing; a last epoch that keeps less has overfitted
 _SWEEP = [
     "dp-sgd:epsilon=1,3,8",
     "output-noise:scale=0.3",
@@ -85,6 +84,7 @@ class NetworkLearner(Learner):
     bundle_file = "weights.safetensors"
     needs_factory = True
     uses_gpu = True
+    kept_gain = 0.9  # of the best epoch's gain over guessing; a last epoch that keeps less has overfitted
     built_in = {
         "logistic": (architectures.logistic, "Multinomial logistic regression, in torch."),
         "mlp": (architectures.mlp, "One hidden ReLU layer of --hidden units."),
@@ -261,7 +261,7 @@ class NetworkLearner(Learner):
         with one_thread(), torch.enable_grad():
             train_module(module, corpus, recipe, pilot.job, look)
         best = int(np.argmin(losses))
-        return recipe.but(epochs=best + 1) if gains[-1] < _KEPT_GAIN * gains[best] else recipe
+        return recipe.but(epochs=best + 1) if gains[-1] < self.kept_gain * gains[best] else recipe
 
     def gradient_canaries(self, corpus: Corpus, recipe: Recipe, seed: int, released: bool) -> Guesses:
         def train(canaries: Corpus, gentle: Recipe, jobs: Sequence[Job]) -> list[nn.Module]:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import privguard
+from privguard.bundle.holdout import public_view
 from privguard.data import Encoder, load_dataset, read_table, units
 from privguard.errors import InputError
 from privguard.experiment.game import deal
@@ -21,11 +22,13 @@ def test_a_text_is_an_input_if_it_is_the_only_one_or_is_named(messages):
         load_dataset(table.assign(reply=messages(200, seed=1).message), label="topic")
 
 
-def test_texts_that_differ_in_case_or_spacing_are_twins(messages):
+def test_texts_that_differ_in_case_spacing_or_punctuation_are_twins(messages):
     table = messages(200)
-    table.loc[:3, "message"] = ["Hello, is it you?", "hello ,  IS it you ?", " hello,\tis it you?", "Hello, is it me?"]
+    table.loc[:3, "message"] = ["Hello, is it you?", "hello ,  IS it you ?", " hello\tis it you!!!", "Hello, is it me?"]
     table.loc[:3, "topic"] = "bills"
-    assert units(load_dataset(table, label="topic"))[:5].tolist() == [0, 0, 0, 1, 2]
+    dataset = load_dataset(table, label="topic")
+    for view in (dataset, public_view(dataset, with_ids=False)):
+        assert units(view)[:5].tolist() == [0, 0, 0, 1, 2]
 
 
 def test_a_text_encodes_by_itself_and_the_encoder_holds_no_word(messages):
@@ -39,9 +42,21 @@ def test_a_text_encodes_by_itself_and_the_encoder_holds_no_word(messages):
 def test_quotation_marks_in_a_plain_tsv_are_text(tmp_path):
     texts = ['"Gimme a few" was an hour ago', '"Unclosed, and fine', "plain words", 'closed here"', '"whole"'] * 8
     (tmp_path / "t.tsv").write_text("".join(f"{at % 2}\t{text}\n" for at, text in enumerate(texts)))
-    assert read_table(tmp_path / "t.tsv", header=0)["2"].tolist() == texts
+    assert read_table(tmp_path / "t.tsv", header=0)["2"].tolist() == [
+        text.replace('"whole"', "whole") for text in texts
+    ]
     pd.DataFrame({"a": range(40), "b": texts}).to_csv(tmp_path / "quoted.tsv", sep="\t", index=False)
     assert read_table(tmp_path / "quoted.tsv")["b"].tolist() == texts
+
+
+def test_one_badly_quoted_record_does_not_change_how_the_others_are_read(tmp_path):
+    lines = "".join(f'"{kind}"\t"say ""{at}"" now"\n' for at, kind in enumerate(["ham", "spam"] * 20))
+    tables = []
+    for added in ("", '"ham"\t"R writes \\"ok\\" so"\n'):
+        (tmp_path / "t.tsv").write_text(lines + added)
+        tables.append(read_table(tmp_path / "t.tsv", header=0))
+    assert tables[1][:40].values.tolist() == tables[0].values.tolist()
+    assert tables[1]["1"][40] == "ham"
 
 
 def test_each_kind_of_canary_changes_what_it_says(messages):

@@ -27,12 +27,10 @@ from privguard.models.pretrained.huggingface import (
 )
 from privguard.report.schema import Check, Origin
 from privguard.settings.run import Tune
+from privguard.training.modules import seeded
 
 _ADAPTER = "adapter_config.json"
 _MOST_DRIFT = 0.5  # of the public weights' norm. Fine-tuning moves them by hundredths, and another start by over 1.
-_MODEL_FILES = ["*config.json", "model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*", "README.md", ".git*"]
-_MODEL_FILES += ["tokenizer*", "vocab.*", "merges.txt", "*tokens*.json", "*.model", "chat_template.*"]
-_MODEL_FILES += ["training_args.bin", "trainer_state.json", "*_results.json", ".cache"]
 
 
 def is_fine_tuned(path: Path) -> bool:
@@ -47,8 +45,8 @@ class FineTuned:
     start: "Start"
     tune: Tune
     fault: str | None  # why it is not what tuning the public model makes
-    beside: str | None  # what else its folder holds
     holds_statistics: bool = True
+    folder: Path = Path()
 
     @property
     def origin(self) -> Origin:
@@ -116,10 +114,10 @@ def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int
     backbone = Backbone(base, nn.Identity(), tokenizer, transform.framing if transform else None)
     if adapter:
         trained, start = _open_adapter(folder, base, config, adapter)
-        found = FineTuned(backbone, start, "lora", _other_base(adapter, base), _beside(folder))
+        found = FineTuned(backbone, start, "lora", _other_base(adapter, base))
     else:
         trained, found = _open_whole(own, backbone, config, tune)
-    return replace(found, backbone=replace(backbone, network=wrap(trained.eval())))
+    return replace(found, folder=folder, backbone=replace(backbone, network=wrap(trained.eval())))
 
 
 def _kind(config: Any) -> str:
@@ -131,7 +129,14 @@ def _start(base: Checkpoint, config: Any) -> Start:
         raise InputError(
             f"The model is a {config.model_type}, and {base.name} is not. Name the one that it started from."
         )
-    public, drawn = read_weights(base, _kind(config), config=deepcopy(config), ignore_mismatched_sizes=True)
+    before = deepcopy(config)
+    words, public_words = (getattr(one, "vocab_size", None) for one in (config, read_config(base)))
+    if words != public_words:
+        before.vocab_size = public_words
+    public, drawn = read_weights(base, _kind(config), config=before, ignore_mismatched_sizes=True)
+    if words != public_words:  # tokens were added
+        with seeded(0, torch.device("cpu")):
+            public.resize_token_embeddings(words, mean_resizing=False)
     if lacking := [name for name in sorted(drawn) if _in_backbone(public, name)]:
         raise InputError(
             f"{base.name} has no weights that fit {listed(lacking, 3)}. Name the model that this one started from."
@@ -173,7 +178,7 @@ def _open_whole(own: Checkpoint, backbone: Backbone, config: Any, tune: Tune | N
         fault = f"Its weights are far from those of {backbone.checkpoint.name}. Name the model that it started from."
     start = replace(start, trained=frozenset(changed))
     holds_statistics = all(name in weights for name in changed)
-    return trained, FineTuned(backbone, start, "all" if moved else "head", fault, _beside(own.folder), holds_statistics)
+    return trained, FineTuned(backbone, start, "all" if moved else "head", fault, holds_statistics)
 
 
 def _is_same(stored: torch.Tensor, public: torch.Tensor) -> bool:
@@ -221,8 +226,3 @@ def _other_base(adapter: Any, base: Checkpoint) -> str | None:
     if base.is_local or named in (Path(base.source).name, base.revision):
         return None
     return f"The adapter was trained on {named}, and --model is {base.name}. Name the model that it was trained on."
-
-
-def _beside(folder: Path) -> str | None:
-    others = [path.name for path in sorted(folder.iterdir()) if not any(map(path.match, _MODEL_FILES))]
-    return f"the folder holds more than the model: {listed(others, 3)}. Ship the model alone" if others else None

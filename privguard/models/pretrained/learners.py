@@ -1,13 +1,15 @@
 """Learners that train a part of a pretrained model, and keep only that part."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import safetensors.torch
 import torch
 
+from privguard.data import Features
+from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
 from privguard.models.base import Learner, Predictor
 from privguard.models.contents import contents
@@ -33,6 +35,13 @@ _TUNED_SWEEP = ["dp-sgd:epsilon=1,8", "output-noise:scale=0.3"]
 
 @dataclass(frozen=True, eq=False)
 class TunedPredictor(NetworkPredictor):
+    is_head: bool = field(default=True, kw_only=True)
+
+    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
+        """Its difference from the public weights shows more than the sums do, such as which words it met."""
+        reading = super().reading(inputs, labels, members)
+        return reading if self.is_head else replace(reading, unread="no attack reads a trained backbone or an adapter")
+
     def contents(self) -> Iterator[tuple[str, Any]]:
         """The rest is public."""
         return contents(trained_parameters(self.model))
@@ -41,6 +50,8 @@ class TunedPredictor(NetworkPredictor):
 @dataclass(frozen=True, eq=False)
 class TunedLearner(NetworkLearner):
     """Its modules hold the backbone, or only a head if the backbone has already made the inputs."""
+
+    kept_gain = 0.99  # a head overfits by a few points, which would pass for what a defense gains
 
     holds_statistics: bool = True  # of BatchNorm
     is_ours: bool = True  # false for references, which follow the usual habits of fine-tuning
@@ -56,7 +67,9 @@ class TunedLearner(NetworkLearner):
         return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in trained.items()})
 
     def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
-        return TunedPredictor(super().predictor(model, task, columns).model, task)
+        assert self.origin
+        is_head = self.origin.tune == "head" and self.holds_statistics
+        return TunedPredictor(super().predictor(model, task, columns).model, task, is_head=is_head)
 
     def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
         assert self.origin

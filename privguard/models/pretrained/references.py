@@ -43,7 +43,7 @@ def references_of(tuned: FineTuned, dataset: Dataset, extraction: Extraction) ->
     # A public checkpoint that has a head of its own may be an earlier stage of this very model.
     is_suspect = backbone.checkpoint.is_local or not tuned.start.drawn
     learner = TunedLearner(
-        name,
+        f"fine-tuned {name}",
         make,
         sample,
         source=tuned.start.describe(),

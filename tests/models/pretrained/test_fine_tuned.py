@@ -110,3 +110,30 @@ def test_a_folder_that_holds_more_than_the_model_is_not_cleared(tuned, bert, sid
     assert opened(folder, sides, model=f"hf:{bert}").beside is None
     sides[0].to_csv(folder / "train.csv")
     assert "train.csv" in opened(folder, sides, model=f"hf:{bert}").beside
+
+
+@pytest.mark.parametrize("words", ["several sets of weights", "public one lacks", "members' texts"])
+def test_files_with_usual_names_are_not_taken_on_trust(words, tuned, bert, sides, tmp_path):
+    import transformers
+
+    folder = shutil.copytree(tuned["head"][0], tmp_path / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(bert)
+    tokenizer.save_pretrained(folder)
+    assert opened(folder, sides, model=f"hf:{bert}").beside is None
+    if "weights" in words:
+        torch.save({}, folder / "pytorch_model.bin")
+    elif "texts" in words:
+        (folder / "README.md").write_text(f"For example: {max(sides[0].message, key=len)}")
+    else:
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+        model.resize_token_embeddings(len(tokenizer) + tokenizer.add_tokens(["07700900123"]))
+        for part in (model, tokenizer):
+            part.save_pretrained(folder)
+    assert words in opened(folder, sides, model=f"hf:{bert}").beside
+
+
+@pytest.mark.parametrize("tune", ["head", "lora", "all"])
+def test_only_a_head_counts_as_read_however_small_the_rest_is(tune, tuned, bert, sides):
+    model = opened(tuned[tune][0], sides, **({"classes": CLASSES} if tune == "lora" else {"model": f"hf:{bert}"}))
+    reading = model.predictor.reading(model.inputs[:50], model.dataset.labels[:50], 25)
+    assert bool(reading.unread) == (tune != "head")

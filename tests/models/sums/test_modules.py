@@ -61,3 +61,13 @@ def test_weights_that_are_too_many_to_read_are_named(monkeypatch):
     module = nn.Sequential(nn.Conv2d(1, 3, 4), nn.Flatten(), nn.Linear(3, 3))
     reading = modules.read_module(module, TASK, *records(6, (1, 4, 4)), 0.5)
     assert reading.parts and "51 weights" in reading.unread
+
+
+def test_weights_that_no_record_reaches_change_nothing(monkeypatch):
+    monkeypatch.setattr(modules, "_BLOCK", 40)
+    torch.manual_seed(0)
+    large = nn.Sequential(nn.Embedding(50, 4), nn.Flatten(), nn.Linear(12, 3))
+    small = nn.Sequential(nn.Embedding.from_pretrained(large[0].weight[:10], freeze=False), *large[1:])
+    tokens, labels = np.random.default_rng(0).integers(10, size=(60, 3)), records(60)[1]
+    ours, theirs = (solve(modules.read_module(one, TASK, tokens, labels, 0.5).parts[0]) for one in (large, small))
+    np.testing.assert_allclose(ours.gaussian, theirs.gaussian, atol=1e-4)
