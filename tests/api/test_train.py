@@ -59,7 +59,8 @@ def test_a_dp_bundle_comes_from_opacus_and_holds_nothing_outside_its_guarantee(p
     first, second = (
         train(table, defense="dp-sgd:epsilon=3:epochs=4", seed=1234567, out=tmp_path / name) for name in "ab"
     )
-    assert len(steps) == first.manifest.recipe.privacy.steps + second.manifest.recipe.privacy.steps
+    recipes = first.manifest.recipe, second.manifest.recipe
+    assert len(steps) == sum(recipe.privacy.steps - recipe.calibration_steps for recipe in recipes)
     assert first.manifest.encoder != second.manifest.encoder
     assert 2.9 < first.manifest.privacy.epsilon <= 3
     assert sorted(file.name for file in (tmp_path / "a/bundle").iterdir()) == ["bundle.json", "weights.safetensors"]

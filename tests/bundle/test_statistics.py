@@ -45,7 +45,8 @@ def release(source, held_out=None):
     held_out = np.append(roles[: ROWS + 20] == "non-member", [held_out] * (len(dataset) - ROWS - 20)).astype(bool)
     plan = PrivacyPlan(sample_rate=0.1, steps=1, noise_multiplier=1, clip=1, delta=1e-5, epsilon=8, accountant="prv")
     plan = plan.model_copy(update={"budget": 8})
-    known = learn_privately(Intake(dataset, encoded=True), held_out, plan, Declared(), TrainSettings(), Progress(False))
+    intake, rng = Intake(dataset, encoded=True), np.random.default_rng()
+    known = learn_privately(intake, held_out, plan, Declared(), TrainSettings(), Progress(False), rng)
     return roles, known.encoder, known.encoder.transform(known.dataset.inputs)
 
 

@@ -126,7 +126,7 @@ def test_name_keys():
         ({"label": 0}, "1 to 7"),
         ({"label": 7, "drop": ["outcome"]}, "is the label"),
         ({"label": "encounter_id", "task": "classification"}, "continuous or like an identifier"),
-        ({"label": 7, "drop": [3, 4]}, "no column to learn from"),
+        ({"label": 7, "drop": [3, 4, 6]}, "no column to learn from"),
         ({"label": 7, "records": 0}, "at least 2"),
         ({"label": 7, "y": np.arange(200) % 2}, "once"),
     ],

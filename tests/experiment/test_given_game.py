@@ -25,9 +25,9 @@ def coarse(rows, singles, seed=0):
     return x, y
 
 
-def audit(model, x, y, members):
+def audit(model, x, y, members, **options):
     model.fit(x[:members], y[:members])
-    return privguard.audit(model, (x[:members], y[:members]), (x[members:], y[members:]), progress=False)
+    return privguard.audit(model, (x[:members], y[:members]), (x[members:], y[members:]), progress=False, **options)
 
 
 @pytest.mark.parametrize("singles", [0, 0.3, 0.8])
@@ -51,7 +51,7 @@ def test_a_safe_model_passes_with_its_true_accuracy_however_many_twins_there_are
 
 @pytest.mark.parametrize(("rows", "singles"), [(6000, 0.2), (1500, 0.3), (3000, 0.8)])
 def test_twins_do_not_hide_the_records_that_a_model_memorises(rows, singles):
-    report = audit(ExtraTreesClassifier(30, random_state=0), *coarse(rows, singles), 2 * rows // 3)
+    report = audit(ExtraTreesClassifier(10, random_state=0), *coarse(rows, singles), 2 * rows // 3, models=8)
     assert privguard.gate(report, max_tpr="10%").outcome == "fail"
 
 

@@ -67,7 +67,7 @@ def test_a_release_fails_beside_its_baseline_only_if_it_clearly_leaks_more(audit
     same = privguard.gate(privguard.read_report(leaky), baseline=leaky)
     assert same
     assert "no limit of its own" in same.remarks[0]
-    assert privguard.gate(leaky, baseline=leaky, max_tpr="10%").outcome == "fail"
+    assert privguard.gate(privguard.read_report(leaky), baseline=leaky, max_tpr="10%").outcome == "fail"
 
 
 def test_a_file_that_the_baseline_never_had_attacked_needs_a_limit_of_its_own(audits, tmp_path):

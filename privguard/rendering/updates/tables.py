@@ -40,7 +40,10 @@ def _gain_of_kind(point: UpdatePoint, kind: Kind) -> Cell:
     if point.broken:
         return BROKEN
     figures = point.attacks.get(kind.attack(point.update_size))
-    return _gain(figures.gain) if figures else Cell("not run")
+    if figures is None:
+        return Cell("not run")
+    is_hidden = figures.found and not (figures.gain and figures.gain.low > 0)
+    return _gain(figures.recovered_gain if is_hidden else figures.gain)
 
 
 def _named(point: UpdatePoint) -> list[Cell]:
@@ -59,6 +62,7 @@ def main_table(report: UpdatesReport) -> Table:
     notes = [
         f"The last three columns are gains. {_GAIN}",
         "Labels and Records are label and reconstruction at size 1; above it, label-distribution and bm-gan.",
+        "Where records come back though the mean error does not fall, Records is the gain in those recovered.",
         "nothing: the attack did not beat its baselines, and max is the most that it may gain.",
         f"Accuracy is the model's after one update, and then after {STREAM} updates in a row.",
     ]
@@ -80,7 +84,7 @@ def _weights(report: UpdatesReport) -> Iterator[Table]:
         rows = [[*_named(point), *(_gain_of_kind(point, kind) for kind in WEIGHT_KINDS)] for point in report.points]
         notes = (
             "These are gains, for whoever receives each version of the model.",
-            "Records is inversion.",
+            "Records is inversion, counted as above.",
             *dict.fromkeys(f"They may miss a leak: {point.unread}." for point in report.points if point.unread),
         )
         header = ["Defense", "Size", *(kind.title for kind in WEIGHT_KINDS)]
