@@ -109,9 +109,9 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
 @pytest.mark.parametrize(
     "final",
     [
-        HistGradientBoostingClassifier(max_iter=8),
-        LGBMClassifier(n_estimators=8, verbose=-1),
-        XGBClassifier(n_estimators=8),
+        HistGradientBoostingClassifier(max_iter=30, max_depth=2),
+        LGBMClassifier(n_estimators=30, max_depth=2, verbose=-1),
+        XGBClassifier(n_estimators=30, max_depth=2),
         LinearSVC(),
     ],
     ids=lambda final: type(final).__name__,

@@ -51,7 +51,9 @@ def test_a_safe_model_passes_with_its_true_accuracy_however_many_twins_there_are
 
 @pytest.mark.parametrize(("rows", "singles"), [(6000, 0.2), (1500, 0.3), (3000, 0.8)])
 def test_twins_do_not_hide_the_records_that_a_model_memorises(rows, singles):
-    report = audit(ExtraTreesClassifier(10, random_state=0), *coarse(rows, singles), 2 * rows // 3, models=8)
+    report = audit(
+        ExtraTreesClassifier(30, random_state=0), *coarse(rows, singles), 2 * rows // 3, attack=["lira", "rmia"]
+    )
     assert privguard.gate(report, max_tpr="10%").outcome == "fail"
 
 
