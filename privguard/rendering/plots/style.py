@@ -28,6 +28,7 @@ GREY = "#777777"
 # Defenses that share a colour differ in their marker.
 _ORDER = ["dp-sgd", "output-noise", "weight-decay", "dropout", "label-smoothing", "early-stopping", "hamp", "relaxloss"]
 _ORDER += ["memguard", "hyperparameter", "top-k", "rounding", "temperature", "label-only", "strip"]
+_ORDER += ["dp-trees", "update-noise", "quantize", "sparsify"]
 _SHORT = {"epsilon": "ε=", "noise_multiplier": "σ=", "scale": "", "strength": "", "rate": "", "amount": ""}  # noqa: RUF001
 
 

@@ -15,7 +15,8 @@ from privguard.training.job import Advance
 from privguard.training.recipe import PrivacyPlan, TreePlan
 
 # Encoded columns are in deviations, or 0 and 1. The grid owes nothing to the data, and is finest near 0.
-_UPPER_EDGES = np.sinh(np.linspace(0.05, 3.65, 37))
+# Past 20 they are on a log scale, where a column lies if the noise hid its deviation.
+_UPPER_EDGES = np.r_[np.sinh(np.linspace(0.05, 3.65, 37)), np.arange(21, 35, 0.7)]
 EDGES = np.r_[-_UPPER_EDGES[::-1], _UPPER_EDGES].astype(np.float32)
 _ZERO = len(_UPPER_EDGES)  # the cell that holds 0
 _CLEARLY = 3  # deviations of noise that are taken off each count

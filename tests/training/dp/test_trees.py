@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import brentq
 from scipy.stats import norm
 from sklearn.metrics import r2_score, roc_auc_score
 
 import privguard
+from privguard.data.encoder import Encoder, Numeric
 from privguard.defenses import parse_defenses
 from privguard.errors import InputError
 from privguard.tasks import Regression
@@ -105,3 +107,11 @@ def test_a_bundle_of_trees_opens_and_is_never_seeded(people, tmp_path):
     assert second.manifest.privacy.epsilon <= 8
     with pytest.raises(InputError, match="for tables"):
         privguard.train("digits", defense="dp-trees:epsilon=8", progress=False)
+
+
+def test_a_column_whose_scale_the_noise_hid_can_still_be_split():
+    amounts = RNG(0).choice([0, 2000, 9000], 6000)
+    inputs = Encoder(columns=[Numeric(name="gain")]).transform(pd.DataFrame({"gain": amounts}))
+    chances = trees.split_chances(trees.noisy_histogram(inputs, 5, RNG(1)), 5)[0]
+    _, small, large = np.unique(inputs)
+    assert chances[(small <= trees.EDGES) & (large > trees.EDGES)].sum() > 0.2
