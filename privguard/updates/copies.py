@@ -12,12 +12,13 @@ from torch import nn
 
 from privguard.attacks.schedule import learning_rates
 from privguard.training.job import Corpus, Job
-from privguard.training.modules import output_kind, trained_parameters
+from privguard.training.modules import network_scores, output_kind, trained_parameters
 
 QUERIES = 10_000
 _STEPS = 600
 _BATCH = 128
-_RATE = 3e-3
+_RATES = (3e-3, 1e-3, 3e-4)  # one that is too high for the model kills its units
+_CLOSE = 0.005  # of the variance of the answers
 
 
 def transfer_set(corpus: Corpus, own: np.ndarray) -> torch.Tensor:
@@ -35,12 +36,33 @@ def copy_of_target(
     shadow: nn.Module, queries: torch.Tensor, answers: np.ndarray, corpus: Corpus, job: Job
 ) -> nn.Module:
     """`answers` are log-probabilities [query, class]. The shadow is left as it was."""
-    copy = deepcopy(shadow).eval()
     wanted = torch.as_tensor(answers).to(queries.device, torch.float32)
-    kind, batches = output_kind(copy, queries[:8]), job.rng("copy").integers(len(queries), size=(_STEPS, _BATCH))
+
+    def error(model: nn.Module) -> float:
+        misses = network_scores(model, queries, corpus.task) - wanted
+        return (misses.var(dim=1).mean() / wanted.var(dim=1).mean()).item()
+
+    best, least = shadow, error(shadow)
+    for rate in _RATES:
+        copy = _fitted(shadow, queries, wanted, rate, corpus, job)
+        if (own := error(copy)) < least:
+            best, least = copy, own
+        elif best is not shadow:
+            break
+        if least < _CLOSE:
+            break
+    return best
+
+
+def _fitted(
+    shadow: nn.Module, queries: torch.Tensor, wanted: torch.Tensor, most: float, corpus: Corpus, job: Job
+) -> nn.Module:
+    copy = deepcopy(shadow).eval()
+    kind = output_kind(copy, queries[:8])
+    batches = job.rng("copy").integers(len(queries), size=(_STEPS, _BATCH))
     optimizer = torch.optim.Adam(trained_parameters(copy).values(), fused=True)
     with torch.enable_grad():
-        for rows, rate in zip(batches, learning_rates(_RATE, _STEPS, cooldown=0.5), strict=True):
+        for rows, rate in zip(batches, learning_rates(most, _STEPS, cooldown=0.5), strict=True):
             errors = corpus.task.network_scores(copy(queries[rows]).reshape(len(rows), -1), kind) - wanted[rows]
             optimizer.param_groups[0]["lr"] = rate
             optimizer.zero_grad()
