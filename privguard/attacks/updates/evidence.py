@@ -40,9 +40,9 @@ class Delta:
         return self._centred(self.before)
 
     def _centred(self, values: torch.Tensor) -> torch.Tensor:
-        known = (self.before > FLOOR + 1) & (self.before + self.change > FLOOR + 1)
-        if known.all():
+        if self.before.amin() + self.change.amin().clamp(max=0) > FLOOR + 1:
             return values - values.mean(-1, keepdim=True)
+        known = (self.before > FLOOR + 1) & (self.before + self.change > FLOOR + 1)
         values = values * known
         return (values - values.sum(-1, keepdim=True) / known.sum(-1, keepdim=True).clamp(min=1)) * known
 

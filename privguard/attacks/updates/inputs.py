@@ -33,11 +33,16 @@ def _factored(change: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.cat([centred, 0.2 * direction[..., 0]], dim=1), length.clamp(min=1e-9).log()
 
 
-def _direction(kind: str, delta: Delta) -> tuple[torch.Tensor, torch.Tensor]:
-    """A vector [update, probe x class] and the logarithm of its length [update, 1]."""
+def _change(kind: str, delta: Delta) -> torch.Tensor:
+    return delta.probabilities() if kind in ("raw", "scaled") else delta.logits()
+
+
+def _direction(kind: str, delta: Delta, change: torch.Tensor | None = None) -> tuple[torch.Tensor, torch.Tensor]:
+    """A vector [update, probe x class] and the logarithm of its length [update, 1]. `change` may be known already."""
+    change = _change(kind, delta) if change is None else change
     if kind == "factored":
-        return _factored(delta.logits())
-    vector = (delta.probabilities() if kind in ("raw", "scaled") else delta.logits()).flatten(1)
+        return _factored(change)
+    vector = change.flatten(1)
     if kind in ("residual", "whitened"):
         # Weight decay shrinks every logit alike, which would drown a record that the model already fits.
         along = functional.normalize(delta.logits_before().flatten(1))
@@ -79,10 +84,13 @@ class Option:
 
 def _options(shadows: Shadows, probes: str) -> list[Option]:
     wanted, options = shadows.attacker.input, []
+    delta, change = shadows.seen.probes[probes], None
     for family in (["raw"], ["scaled"], ["log"], ["residual", "whitened"], ["factored"]):
         if not (kinds := [kind for kind in family if wanted in (kind, "auto")]):
             continue
-        vector, length = _direction(family[0], shadows.seen.probes[probes])
+        if change is None or family == ["log"]:  # the families after each of these read the same
+            change = _change(family[0], delta)
+        vector, length = _direction(family[0], delta, change)
         sample = vector[:: -(-len(vector) // _MOST_FOR_AXES)]
         _, strength, axes = torch.svd_lowrank(sample, min(_COMPONENTS, *sample.shape), niter=1)
         for kind in kinds:
