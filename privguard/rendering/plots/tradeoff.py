@@ -160,7 +160,10 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
         axes.set_ylabel(f"{metric.title} (higher is better)")
     subject = f"{first.model} on {first.data.name}" if len(reports) == 1 else " and ".join(datasets)
     broken = [point.defense for _, report in reports for point in report.points if point.broken]
-    set_title(figure, f"{subject}: {metric.words} against the strongest attack, with 95% intervals", broken)
+    title = f"{subject}: {metric.words} against the strongest attack, with 95% intervals"
+    if dropped := [point.defense for _, report in reports for point in report.points if point.dropped]:
+        title += f"\nAttacked only by LiRA on a few models, so they may leak more: {', '.join(dropped)}"
+    set_title(figure, title, broken)
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=5 if len(reports) == 1 else 3)
     place_labels(figure, labelled)
     return figure

@@ -28,3 +28,10 @@ def test_twenty_crowded_labels_do_not_overlap(digits_report):
             boxes = [text.get_window_extent() for text in axes.texts]
             assert len(boxes) == 20
             assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def test_a_point_that_a_search_dropped_is_not_shown_as_fully_attacked(stored):
+    report = stored("compare")
+    points = [report.points[0].model_copy(update={"dropped": True}), *report.points[1:]]
+    figure = tradeoff_figure([("", report.model_copy(update={"points": points}))])
+    assert figure.get_suptitle().endswith("may leak more: none")
