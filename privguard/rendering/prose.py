@@ -103,7 +103,7 @@ def _utility(report: MembershipReport, point: Point) -> list[str]:
 
 def _point_in_words(report: MembershipReport, point: Point) -> list[str]:
     fpr = point.measured_fpr(report.fpr)
-    if fpr is None or point.broken:
+    if fpr is None or point.broken or point.dropped:  # a dropped point's figures understate its leak
         return []
     setting = "With no defense" if point.defense == "none" else f"With {point.defense}"
     return [" ".join([f"{setting}, an {_attacker(fpr)} {_each_view(point, fpr)}.", *_utility(report, point)])]

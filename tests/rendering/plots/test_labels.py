@@ -4,6 +4,7 @@ import numpy as np
 
 from privguard.rendering.plots.style import styled
 from privguard.rendering.plots.tradeoff import tradeoff_figure
+from privguard.rendering.prose import answer
 from privguard.stats.estimate import Estimate
 
 
@@ -33,5 +34,6 @@ def test_twenty_crowded_labels_do_not_overlap(digits_report):
 def test_a_point_that_a_search_dropped_is_not_shown_as_fully_attacked(stored):
     report = stored("compare")
     points = [report.points[0].model_copy(update={"dropped": True}), *report.points[1:]]
-    figure = tradeoff_figure([("", report.model_copy(update={"points": points}))])
-    assert figure.get_suptitle().endswith("may leak more: none")
+    searched = report.model_copy(update={"points": points})
+    assert tradeoff_figure([("", searched)]).get_suptitle().endswith("may leak more: none")
+    assert [answer(one)[0].startswith("With no defense") for one in (report, searched)] == [True, False]
