@@ -14,6 +14,7 @@ from privguard.training.recipe import Recipe
 
 FORMAT: Final = 2
 MANIFEST = "bundle.json"
+SEARCHED = "Its settings were chosen by a search on the same records"
 
 
 class PrivacyStatement(Node):
@@ -58,6 +59,11 @@ class Manifest(Node):
         """Of one of the model's inputs, if they are arrays."""
         form = self.layout or self.encoder
         return form.shape if form else ()
+
+    @property
+    def stated_epsilon(self) -> float | None:
+        """None if the bundle has no guarantee. An older one may hold an epsilon that left out a search."""
+        return None if SEARCHED in self.privacy.text else self.privacy.epsilon
 
 
 def read_manifest(file: Path) -> Manifest:

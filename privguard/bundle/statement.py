@@ -3,7 +3,7 @@
 import math
 
 from privguard.bundle.holdout import drops_copies
-from privguard.bundle.manifest import PrivacyStatement
+from privguard.bundle.manifest import SEARCHED, PrivacyStatement
 from privguard.bundle.statistics import Statistics
 from privguard.data.declared import Declared
 from privguard.defenses import Stack
@@ -21,6 +21,7 @@ _NOT_COVERED = (
     "Not covered are what was done to the records beforehand, other models trained on them, "
     "choosing among those, and whether train refuses the data."
 )
+_CHOSEN = f"It was trained with differential privacy, but no epsilon covers how it was picked. {SEARCHED}."
 _OUTPUT_DEFENSE = "The output defense guards answers only: whoever holds this bundle can bypass it."
 
 
@@ -33,8 +34,9 @@ def privacy_statement(
     searched: bool,
 ) -> PrivacyStatement:
     served = [_OUTPUT_DEFENSE] if stack.outputs else []
-    if plan is None:
-        text = " ".join(["This model has no formal privacy guarantee.", *served])
+    if plan is None or searched:
+        why = [_CHOSEN] if plan else []
+        text = " ".join(["This model has no formal privacy guarantee.", *why, *served])
         return PrivacyStatement(epsilon=None, delta=None, unit=None, text=text)
     epsilon = max(plan.epsilon, known.epsilon)
     delta = max(plan.delta, known.delta)
@@ -46,8 +48,6 @@ def privacy_statement(
         f"Everything in this bundle is ({math.ceil(epsilon * 1e3) / 1e3:.3f}, {delta:g})-differentially private "
         f"for adding or removing one {unit}."
     ]
-    if searched:
-        sentences.append("Its settings were chosen by a search on the same records, which this epsilon does not cover.")
     if settings.public_classes:
         sentences.append("The set of class names was declared public.")
     if declared.distinct_people:
