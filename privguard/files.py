@@ -6,10 +6,14 @@ A manifest lists the files that privguard wrote. Only those are ever replaced or
 import os
 import re
 import shutil
+import signal
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from privguard.errors import InputError
 
@@ -20,8 +24,11 @@ LOCK = ".privguard-lock"
 PRIVATE = "private"
 BUNDLE = "bundle"
 _STAGING = ".privguard-staging"
+_LITTER = {".ds_store", "thumbs.db", "desktop.ini", ".directory"}
+_TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 _claimed: ContextVar[frozenset[Path]] = ContextVar("claimed", default=frozenset())
+_temporary: dict[Path, int] = {}  # with the process that made each, since a forked child inherits them
 
 
 def _ours(manifest: Path) -> set[str]:
@@ -41,6 +48,11 @@ def check_folder(folder: Path, names: Collection[str], manifest: str = MANIFEST)
                 f"{folder / name} is in the way, and privguard has no record of writing it. Move it or choose "
                 "another --out."
             )
+
+
+def is_litter(file: Path) -> bool:
+    """Whether it is named like the files that a desktop leaves in the folders that it shows or copies."""
+    return file.is_file() and (file.name.lower() in _LITTER or file.name.startswith("._"))
 
 
 def _unwritable(folder: Path, error: OSError) -> InputError:
@@ -82,6 +94,45 @@ def _tidy(remove: Callable[[], None]) -> None:
         remove()
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that may hold records."""
+    scratch = TemporaryDirectory()
+    with _removed_on_termination(Path(scratch.name)), scratch:
+        yield Path(scratch.name)
+
+
+@contextmanager
+def _removed_on_termination(folder: Path) -> Iterator[None]:
+    """By default SIGTERM ends Python with no clean-up. A handler that the program has set itself is left in place."""
+    with ExitStack() as undo:
+        _temporary[folder] = os.getpid()
+        undo.callback(_temporary.pop, folder)
+        for number in _TERMINATING:
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+                undo.callback(signal.signal, number, signal.signal(number, _terminate))
+        yield
+
+
+def _terminate(number: int, _: object) -> None:
+    for folder, process in list(_temporary.items()):
+        if process == os.getpid():
+            shutil.rmtree(folder, ignore_errors=True)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # a container's first process outlives its own signal
+
+
+def replace_file(file: Path, content: bytes) -> None:
+    """The file is never seen half written."""
+    partial = file.with_name(f".{uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def make_private(folder: Path) -> Path:
     """Create a folder that only its owner can open and that git ignores."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -98,10 +149,10 @@ def write_files(
 
     With `replace_all`, what is left of an earlier run is removed.
     """
-    with claim(folder):
+    staging = folder / _STAGING
+    with claim(folder), _removed_on_termination(staging):
         check_folder(folder, files, manifest)
         earlier = _ours(folder / manifest)
-        staging = folder / _STAGING
         try:
             _stage(staging, files)
             _list(folder / manifest, staging, earlier | set(files))

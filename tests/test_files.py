@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import stat
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from filelock import FileLock
 
 from privguard.errors import InputError
-from privguard.files import BUNDLE_MANIFEST, LOCK, MANIFEST, claim, write_files
+from privguard.files import BUNDLE_MANIFEST, LOCK, MANIFEST, claim, scratch_folder, write_files
 from privguard.verdict.artifact import content_hash, mark_unfinished
 
 HOLDER = """
@@ -21,6 +22,18 @@ from privguard.files import claim
 with claim(pathlib.Path(sys.argv[1])):
     print(flush=True)
     sys.stdin.read()
+"""
+WRITER = """
+import os, pathlib, sys
+from privguard.files import scratch_folder, write_files
+pathlib.Path.replace = lambda *_: (print(flush=True), sys.stdin.read())
+with scratch_folder() as folder:
+    (folder / "records").touch()
+    if (child := os.fork()) == 0:
+        os.kill(os.getpid(), 15)
+    os.waitpid(child, 0)
+    assert (folder / "records").exists()
+    write_files(pathlib.Path(sys.argv[1], "out"), {"private/records": b""})
 """
 
 
@@ -109,3 +122,22 @@ def test_a_second_run_into_one_folder_is_refused(command, run, tmp_path):
         code, printed = run(command, "digits", "--out", "out")
     assert code == 2
     assert "Another run is writing to out" in printed
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends signals and forks")
+def test_sigterm_leaves_no_copy_of_the_records(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+    with subprocess.Popen([sys.executable, "-c", WRITER, tmp_path], **pipes) as writer:
+        writer.stdout.readline()
+        assert len(list(tmp_path.rglob("records"))) == 2
+        writer.terminate()
+        assert writer.wait() == -signal.SIGTERM
+    assert not list(tmp_path.rglob("records"))
+
+
+@pytest.mark.parametrize("handler", [signal.SIG_DFL, signal.default_int_handler])
+def test_a_programs_handling_of_sigterm_is_kept(handler):
+    before = signal.signal(signal.SIGTERM, handler)
+    with scratch_folder():
+        assert handler == signal.SIG_DFL or signal.getsignal(signal.SIGTERM) == handler
+    assert signal.signal(signal.SIGTERM, before) == handler

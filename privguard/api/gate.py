@@ -5,14 +5,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from privguard.errors import InputError
 from privguard.report.reading import AnyReport, load_report, report_file
 from privguard.report.schema import Report
 from privguard.settings.policy import Policy
 from privguard.verdict.artifact import UNFINISHED, check_artifact, content_hash
 from privguard.verdict.baseline import check_is_earlier
 from privguard.verdict.findings import Finding, Verdict
-from privguard.verdict.formats import RECORD_FILES, record_files, withdraw_verdicts, write_verdict
+from privguard.verdict.formats import check_record_folder, record_files, withdraw_verdicts, write_verdict
 from privguard.verdict.gate import judge
 from privguard.verdict.record import record
 
@@ -33,9 +32,9 @@ def gate(
     says which file was checked, or why none was. With `out=`, verdict.html and verdict.json are written there.
     """
     files = {} if out is None else record_files(Path(out))
-    if out is not None and files.keys() != RECORD_FILES.keys():
-        raise InputError(f"{out} holds a verdict.html or verdict.json that is not privguard's. Choose another --out.")
     withdraw_verdicts(files)
+    if out is not None:
+        check_record_folder(Path(out))
     rules = Policy.gather(policy, limits)
     stored = None
     if not isinstance(report, Report):

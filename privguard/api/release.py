@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,14 @@ from privguard.api.audit import RISK_TABLE
 from privguard.api.compare import sweep_report
 from privguard.api.results import MembershipResult
 from privguard.api.train import AUDIT, audit_bundle, check_bundle_folder, gate_bundle, train_bundle, write_bundle
-from privguard.bundle.bundle import Bundle
+from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import first_rows
 from privguard.data import Dataset
 from privguard.errors import InputError
 from privguard.experiment.game import check_models
 from privguard.experiment.recipes import pinned_options
 from privguard.experiment.setup import choose_blueprint, load_records
-from privguard.files import PRIVATE, check_folder, claim
+from privguard.files import BUNDLE, PRIVATE, check_folder, claim, scratch_folder
 from privguard.paths import shareable
 from privguard.progress import Progress
 from privguard.rendering.folder import REPORT_FILES, write_report
@@ -34,8 +33,9 @@ from privguard.search.search import Search
 from privguard.settings.policy import Limits, Policy
 from privguard.settings.release import ReleaseSettings
 from privguard.settings.train import TrainSettings
-from privguard.verdict.artifact import describe_artifact
+from privguard.verdict.artifact import check_no_strays, describe_artifact
 from privguard.verdict.findings import Finding, Verdict
+from privguard.verdict.formats import check_record_folder
 
 SEARCH = "search"
 _MANY_RECORDS = 16_000  # with these, 8 models give the search enough trials
@@ -81,12 +81,19 @@ def release(data: Any = None, y: Any = None, *, config: str | PathLike[str] | No
         raise InputError("The policy picks a defense, which is release's job. Give --defense to narrow its choice.")
     check_models(settings.models, least=6)
     settings = settings.measuring_for(policy)
-    if out := settings.out:
-        check_bundle_folder(out, policy)
-        check_folder(out / AUDIT, [*REPORT_FILES, f"{PRIVATE}/{RISK_TABLE}"])
-        check_folder(out / SEARCH, REPORT_FILES)
+    if settings.out:
+        _check_out(settings.out, policy)
     with claim(settings.out):
         return _release(settings, y, policy)
+
+
+def _check_out(out: Path, policy: Policy) -> None:
+    """Whatever would stop a release halfway, after it has replaced an earlier one."""
+    check_bundle_folder(out, policy)
+    check_no_strays(out / BUNDLE, bundle_files())
+    check_folder(out / AUDIT, [*REPORT_FILES, f"{PRIVATE}/{RISK_TABLE}"])
+    check_record_folder(out / AUDIT)
+    check_folder(out / SEARCH, REPORT_FILES)
 
 
 def _release(settings: ReleaseSettings, y: Any, policy: Policy) -> Release:
@@ -125,8 +132,8 @@ def _release(settings: ReleaseSettings, y: Any, policy: Policy) -> Release:
         report.save(settings.out / SEARCH)
     if not found:
         return found
-    with TemporaryDirectory() as scratch:
-        return _publish(found, taken[-1], settings.out or Path(scratch), policy)
+    with scratch_folder() as scratch:
+        return _publish(found, taken[-1], settings.out or scratch, policy)
 
 
 def _search_models(settings: ReleaseSettings, records: int) -> int:
@@ -162,8 +169,7 @@ def _train_and_audit(
     quiet = settings.model_copy(update={"progress": False})
     bundle, records, roles = train_bundle(quiet, None, Progress(shown=False), searched=dataset)
     files = bundle.files()
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with scratch_folder() as folder:
         write_bundle(files, records, roles, folder)
         report = audit_bundle(folder, quiet)
         private = {file.name: file.read_bytes() for file in (folder / AUDIT / PRIVATE).glob(RISK_TABLE)}
@@ -205,6 +211,7 @@ def _from_search(search: Search, report: MembershipResult, policy: Policy) -> Re
 def _publish(found: Release, look: Look[_Trained], folder: Path, policy: Policy) -> Release:
     """The gate judges the files once more where they will stay, and writes its record there."""
     trained = look.subject
+    _check_out(folder, policy)
     write_bundle(trained.files, trained.records, trained.roles, folder)
     artifact = describe_artifact(folder)
     if look.report.artifact is None or artifact.sha256 != look.report.artifact.sha256:

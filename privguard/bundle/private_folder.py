@@ -1,5 +1,6 @@
 """The records that `train` keeps under private/, so that auditing a bundle needs no split made by hand."""
 
+import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,10 @@ SPLIT_FILES += [f"{PRIVATE}/{side}.{kind}" for side in ("members", "non-members"
 
 
 def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict[str, bytes]:
-    """`roles` [record] holds "member", "non-member", or another word for records that the audit must not use."""
+    """`roles` [record] holds "member", "non-member", or another word for records that the audit must not use.
+
+    The index comes first and holds the others' hashes, so that a write that stops anywhere is noticed.
+    """
     names = dataset.labels if dataset.is_continuous else np.array(dataset.classes)[dataset.labels]
     label = dataset.label or "privguard label"
     suffix = "parquet" if dataset.is_table else "npz"
@@ -46,8 +50,9 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
         "label": label if dataset.is_table else None,
         "group": dataset.group,
         "name": dataset.name,
+        "files": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
-    return {f"{PRIVATE}/{name}": content for name, content in (files | {_INDEX: json.dumps(index).encode()}).items()}
+    return {f"{PRIVATE}/{name}": content for name, content in ({_INDEX: json.dumps(index).encode()} | files).items()}
 
 
 def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
@@ -57,8 +62,14 @@ def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
         raise InputError(f"There is no private/ folder beside {bundle}. Give --members and --non-members.")
     with blame(f"Cannot read {folder / _INDEX}"):
         index = json.loads((folder / _INDEX).read_bytes())
-        if index["bundle"] != content_hash(bundle / MANIFEST):
-            raise InputError(f"The records in {folder} belong to another bundle. Give --members and --non-members.")
-    sides = (folder / f"{side}.{index['suffix']}" for side in ("members", "non-members"))
+        sides = [folder / f"{side}.{index['suffix']}" for side in ("members", "non-members")]
+        hashes = {bundle / MANIFEST: index["bundle"]}
+        if "files" in index:
+            hashes |= {side: index["files"][side.name] for side in sides}
+    if any(content_hash(file) != sha256 for file, sha256 in hashes.items()):
+        raise InputError(
+            f"The records in {folder} belong to another bundle, or were changed. Train it again, or give --members "
+            "and --non-members."
+        )
     dataset, member = load_split(*sides, label=index["label"], group=index["group"], task=task)
     return replace(dataset, name=index["name"]), member

@@ -14,7 +14,14 @@ from privguard.report.text import printable
 from privguard.settings.flag import Flag, Panel
 from privguard.settings.policy import Policy, PolicyFile
 from privguard.verdict.findings import Verdict
-from privguard.verdict.formats import FORMATS, RECORD_FILES, record_files, withdraw_verdicts, write_verdict
+from privguard.verdict.formats import (
+    FORMATS,
+    RECORD_FILES,
+    holds_verdict,
+    record_files,
+    withdraw_verdicts,
+    write_verdict,
+)
 
 
 @with_flags(Policy)
@@ -43,9 +50,10 @@ def gate(
     Example: privguard gate privguard-audit --max-tpr 10% --fpr 1% --artifact model.skops
     """
     files = given({"json": json, "junit": junit, "markdown": markdown})
-    out = out or _beside(report)
-    withdraw_verdicts(files)
-    withdraw_verdicts(record_files(out) if out else {})
+    folder = out or _folder_of(report)
+    record = record_files(folder)
+    withdraw_verdicts(files, record)
+    out = out or (folder if _takes_record(folder) else None)
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     try:
@@ -58,17 +66,21 @@ def gate(
         write_verdict(Verdict.not_reached(shareable(report), cause), files)
         raise
     write_verdict(verdict, files)
+    if out is None:  # what is left of an earlier record
+        write_verdict(verdict, {name: file for name, file in record.items() if holds_verdict(file, name)})
     if out and format == "text":
         echo(printable(f"The record is {out / RECORD_FILES['html']}"))
     echo(FORMATS[format](verdict))
     return verdict.exit_code
 
 
-def _beside(report: Path) -> Path | None:
-    """The report's own folder, if it has one in which the record can be written."""
-    folder = report.parent if report.name in ("report.json", "report.html") else report
+def _folder_of(report: Path) -> Path:
+    return report.parent if report.name in ("report.json", "report.html") else report
+
+
+def _takes_record(folder: Path) -> bool:
     is_free = (folder / "report.json").is_file() and record_files(folder).keys() == RECORD_FILES.keys()
-    return folder if is_free and os.access(folder, os.W_OK) else None
+    return is_free and os.access(folder, os.W_OK)
 
 
 class GateCommand(TyperCommand):
@@ -82,7 +94,7 @@ class GateCommand(TyperCommand):
         except Exception:
             lenient = self.context_class(self, resilient_parsing=True, ignore_unknown_options=True)
             super().parse_args(lenient, args)
-            withdraw_verdicts({name: Path(file) for name, file in lenient.params.items() if name in FORMATS and file})
-            if folder := lenient.params.get("out") or lenient.params.get("report"):
-                withdraw_verdicts(record_files(Path(folder)))
+            files = {name: Path(file) for name, file in lenient.params.items() if name in FORMATS and file}
+            place = lenient.params.get("out") or lenient.params.get("report")
+            withdraw_verdicts(files, record_files(_folder_of(Path(place))) if place else {})
             raise

@@ -1,10 +1,11 @@
 """Tying a report to the file that it was made for, and to a run that finished."""
 
 import hashlib
+from collections.abc import Collection
 from pathlib import Path
 
 from privguard.errors import InputError
-from privguard.files import BUNDLE, LOCK, write_files
+from privguard.files import BUNDLE, LOCK, is_litter, write_files
 from privguard.paths import shareable
 from privguard.report.schema import Artifact, Report
 from privguard.verdict.findings import FileCheck
@@ -21,11 +22,11 @@ def bundle_folder(path: Path) -> Path:
     return path / BUNDLE if (path / BUNDLE / "bundle.json").is_file() else path
 
 
-def content_hash(path: Path) -> str:
+def content_hash(path: Path, leave_out: Collection[Path] = ()) -> str:
     """SHA-256 of a file, or of a folder's file names and their hashes."""
     try:
         if path.is_dir():
-            files = sorted(file for file in path.rglob("*") if file.is_file() and file.name != LOCK)
+            files = sorted(file for file in path.rglob("*") if _is_content(file) and file not in leave_out)
             listing = "".join(f"{content_hash(file)}  {file.relative_to(path).as_posix()}\n" for file in files)
             return hashlib.sha256(listing.encode()).hexdigest()
         with path.open("rb") as file:
@@ -34,10 +35,32 @@ def content_hash(path: Path) -> str:
         raise InputError(f"Cannot read {shareable(path)}: {error.strerror}.") from None
 
 
+def _is_content(file: Path) -> bool:
+    return file.is_file() and not _is_lock(file)
+
+
+def _is_lock(file: Path) -> bool:
+    return file.name == LOCK and file.stat().st_size == 0
+
+
+def _unhashed(path: Path) -> list[Path]:
+    """What an artifact's hash leaves out: a desktop's litter, and links to other folders."""
+    return sorted(entry for entry in path.rglob("*") if is_litter(entry) or (entry.is_symlink() and entry.is_dir()))
+
+
+def check_no_strays(bundle: Path, names: Collection[str]) -> None:
+    """Refuse a bundle's folder that holds anything but `names` and litter, since that would be shipped unaudited."""
+    for entry in sorted(bundle.glob("*")):
+        if not (entry.name in names or is_litter(entry) or _is_lock(entry)):
+            raise InputError(
+                f"{entry} is no part of a bundle, and would ship with it. Move it or choose another --out."
+            )
+
+
 def describe_artifact(path: Path) -> Artifact:
     """A link is kept as named, so that it is noticed when it moves to another model."""
     path = bundle_folder(path)
-    return Artifact(path=path.name, sha256=content_hash(path)).anchored(path.parent).seen_from(Path())
+    return Artifact(path=path.name, sha256=content_hash(path, _unhashed(path))).anchored(path.parent).seen_from(Path())
 
 
 def check_artifact(report: Report, released: Path | None) -> FileCheck:
@@ -55,14 +78,20 @@ def check_artifact(report: Report, released: Path | None) -> FileCheck:
         )
         return FileCheck.skipped(reason, audited.sha256)
     name = shareable(path)
-    if content_hash(path) != audited.sha256:
+    unhashed = _unhashed(path)
+    # A stored report's hash may cover litter too.
+    if content_hash(path, unhashed) != audited.sha256 and content_hash(path) != audited.sha256:
         raise InputError(f"The report was made for another file than {name} is now. Audit it again.")
-    return FileCheck(name, audited.sha256, f"Checked {name}: it is the audited file, with SHA-256 {audited.sha256}.")
+    detail = f"Checked {name}: it is the audited file, with SHA-256 {audited.sha256}."
+    if unhashed:
+        others = ", ".join(entry.relative_to(path).as_posix() for entry in unhashed)
+        detail += f" The verdict does not cover these, so leave them out when you ship it: {others}."
+    return FileCheck(name, audited.sha256, detail)
 
 
 def mark_unfinished(folder: Path) -> None:
     """Keep the gate from passing on an earlier report if this run fails. Writing the new report removes it."""
+    remove_record(folder)
     if (folder / "report.json").exists():
-        remove_record(folder)
         note = b"A later run into this folder did not finish, so the gate will not pass on this report.\n"
         write_files(folder, {UNFINISHED: note}, replace_all=False)

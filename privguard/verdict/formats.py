@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-from privguard.errors import blame
+from privguard.errors import InputError, blame
+from privguard.files import replace_file
 from privguard.report.templates import render_template
 from privguard.report.text import printable
 from privguard.verdict.findings import Verdict
@@ -88,35 +89,67 @@ def write_verdict(verdict: Verdict, files: Mapping[str, Path]) -> None:
     """`files` are by format. Each is written even if another cannot be."""
     with ExitStack() as writes:
         for name, file in files.items():
-            writes.callback(_write, FORMATS[name](verdict), file, "a" if name == "markdown" else "w")
+            writes.callback(_write, verdict, name, file)
 
 
-def withdraw_verdicts(files: Mapping[str, Path]) -> None:
+def withdraw_verdicts(*places: Mapping[str, Path]) -> None:
     """Replace an earlier run's verdicts, so that they cannot speak for a run that dies. Other files are kept."""
-    earlier = {name: file for name, file in files.items() if _holds_verdict(file, name)}
-    write_verdict(Verdict.not_reached("the model", "the last run of the gate did not finish."), earlier)
+    with ExitStack() as withdrawals:
+        for files in places:
+            for name, file in files.items():
+                withdrawals.callback(_withdraw, name, file)
+
+
+def _withdraw(name: str, file: Path) -> None:
+    if not holds_verdict(file, name):
+        return
+    try:
+        if not file.is_symlink():
+            file.unlink()  # which works on a full disk too
+    except OSError as error:
+        raise InputError(
+            f"{file} holds an earlier verdict, and cannot be replaced: {error.strerror}. Make its folder writable, "
+            "or write elsewhere with --out."
+        ) from None
+    _write(Verdict.not_reached("the model", "the last run of the gate did not finish."), name, file)
 
 
 def record_files(folder: Path) -> dict[str, Path]:
     """Where the record goes in a folder, by format. A file of someone else's is never replaced."""
     files = {name: folder / file for name, file in RECORD_FILES.items()}
-    return {name: file for name, file in files.items() if not file.exists() or _holds_verdict(file, name)}
+    return {name: file for name, file in files.items() if _is_vacant(file) or holds_verdict(file, name)}
+
+
+def check_record_folder(folder: Path) -> None:
+    if record_files(folder).keys() != RECORD_FILES.keys():
+        raise InputError(
+            f"{folder} holds a verdict.html or verdict.json that is not privguard's. Move it or choose another --out."
+        )
 
 
 def remove_record(folder: Path) -> None:
     """It was for a report that is about to be replaced."""
     for file in record_files(folder).values():
-        file.unlink(missing_ok=True)
+        with blame(f"Cannot remove the earlier verdict {file}"):
+            file.unlink(missing_ok=True)
 
 
-def _holds_verdict(file: Path, name: str) -> bool:
-    with suppress(OSError):
+def _is_vacant(file: Path) -> bool:
+    return not file.exists() or (file.is_file() and file.stat().st_size == 0)
+
+
+def holds_verdict(file: Path, name: str) -> bool:
+    with blame(f"Cannot read {file}"):
         return name in _SIGNATURES and file.is_file() and _SIGNATURES[name] in file.read_bytes()
-    return False
 
 
-def _write(text: str, file: Path, mode: str) -> None:
+def _write(verdict: Verdict, name: str, file: Path) -> None:
+    """Markdown is appended, and a link, a pipe or a device is written through. Any other file is replaced whole."""
+    content = f"{FORMATS[name](verdict)}\n".encode()
     with blame(f"Cannot write {file}"):
         file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open(mode, encoding="utf-8") as out:
-            print(text, file=out)
+        if name == "markdown" or file.is_symlink() or (file.exists() and not file.is_file()):
+            with file.open("ab" if name == "markdown" else "wb") as out:
+                out.write(content)
+        else:
+            replace_file(file, content)

@@ -62,3 +62,36 @@ def test_a_downloaded_report_is_gated_without_its_private_folder(model, tmp_path
 def test_a_report_that_names_no_file_says_so(stored):
     verdict = privguard.gate(stored("compare"), defense="none", max_auc=0.9)
     assert said_everywhere(verdict, "No file was checked: the report names none")
+
+
+@pytest.fixture
+def gated(stored, tmp_path):
+    """Gates the folder against a report that holds the hash of the given files."""
+
+    def gated(audited):
+        listing = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in audited.items())
+        artifact = describe_artifact(tmp_path).model_copy(
+            update={"sha256": hashlib.sha256(listing.encode()).hexdigest()}
+        )
+        return privguard.gate(stored("audit").model_copy(update={"artifact": artifact}), artifact=tmp_path, **LIMITS)
+
+    (tmp_path / "model").write_bytes(b"weights")
+    return gated
+
+
+@pytest.mark.parametrize("name", [".DS_Store", "._model", "Thumbs.db", "desktop.ini"])
+def test_litter_does_not_change_the_verdict_and_is_named_in_it(name, gated, tmp_path):
+    clean = describe_artifact(tmp_path).sha256
+    (tmp_path / name).write_bytes(b"anything")
+    assert describe_artifact(tmp_path).sha256 == clean
+    for audited in ({"model": b"weights"}, {name: b"anything", "model": b"weights"}):
+        verdict = gated(audited)
+        assert verdict.passed and name in verdict.file.detail
+
+
+@pytest.mark.parametrize("name", ["rows.csv", ".hidden", ".privguard-lock", ".DS_Store/rows.csv"])
+def test_any_other_file_does(name, gated, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(b"records")
+    with pytest.raises(privguard.InputError, match="another file"):
+        gated({"model": b"weights"})
