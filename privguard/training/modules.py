@@ -29,7 +29,7 @@ def module_outputs(module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
     module.eval()
     gathered = torch.empty(0)
     with torch.no_grad():
-        for rows, batch in pieces(inputs, max(16, _INFERENCE_VALUES // working_size(inputs))):
+        for rows, batch in pieces(inputs, max(16, _INFERENCE_VALUES // working_size(inputs)), pads=False):
             outputs = module(in_precision(batch, module))
             if not isinstance(outputs, torch.Tensor):
                 raise InputError(

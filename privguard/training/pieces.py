@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
 from privguard.data.texts import PADDING, is_padded
 
-_MOST_WASTE = 1.3  # a piece's tokens with their padding, over those without
-_LEAST_TOKENS = 320  # fewer leave the processor idle, so padding is then free
+_LEAST_STEP = 16  # tokens between one padded length and the next
 _MOST_TOKENS = 2048
 _ENLARGED_IMAGE = 3 * 224 * 224
 
@@ -20,24 +19,29 @@ def working_size(inputs: torch.Tensor) -> int:
     return _ENLARGED_IMAGE if inputs.dtype == torch.uint8 else math.prod(inputs.shape[1:])
 
 
-def pieces(inputs: torch.Tensor, most: int) -> Iterator[tuple[torch.Tensor | slice, torch.Tensor]]:
-    """The rows of each piece, and its inputs. Texts of like length go together, without the padding that all have."""
+def pieces(inputs: torch.Tensor, most: int, pads: bool = True) -> Iterator[tuple[torch.Tensor | slice, torch.Tensor]]:
+    """The rows of each piece, and its inputs.
+
+    Padding changes what some models compute, so a text's own length alone decides how much it gets. Unless the
+    caller `pads`, which cuts a small batch into fewer pieces, it gets none.
+    """
     if not is_padded(inputs):
         for start in range(0, max(len(inputs), 1), most):
             yield slice(start, start + most), inputs[start : start + most]
         return
     places = torch.arange(1, inputs.shape[1] + 1, device=inputs.device)
-    lengths, order = (places * (inputs != PADDING)).amax(dim=1).clamp(min=1).sort(stable=True)
-    sizes = lengths.cpu().numpy()
-    start = 0
-    while start < len(sizes):
-        run = sizes[start : start + most]
-        padded = run * np.arange(1, len(run) + 1)
-        fits = padded <= np.clip(_MOST_WASTE * run.cumsum(), _LEAST_TOKENS, _MOST_TOKENS)
-        count = len(run) if fits.all() else max(int(fits.argmin()), 1)
-        rows = order[start : start + count]
-        yield rows, inputs[rows, : run[count - 1]]
-        start += count
+    lengths = (places * (inputs != PADDING)).amax(dim=1).clamp(min=1).tolist()
+    widths = torch.tensor([_padded_length(length) if pads else length for length in lengths])
+    for width in widths.unique().tolist():
+        alike = (widths == width).nonzero()[:, 0].to(inputs.device)
+        for rows in alike.split(max(min(most, _MOST_TOKENS // width), 1)):
+            yield rows, functional.pad(inputs[rows], (0, width - inputs.shape[1]), value=PADDING)
+
+
+def _padded_length(length: int) -> int:
+    """The first that is enough of 16, 32, 48, 64, 96, 128, 192, ..."""
+    step = max(2 ** length.bit_length() // 4, _LEAST_STEP)
+    return math.ceil(length / step) * step
 
 
 def forward(module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:

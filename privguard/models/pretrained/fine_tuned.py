@@ -5,7 +5,6 @@ import math
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from privguard.models.pretrained.backbone import Backbone
 from privguard.models.pretrained.hub import CONFIG, Checkpoint
 from privguard.models.pretrained.huggingface import (
     Transformer,
+    fitted_tokenizer,
     read_config,
     read_tokenizer,
     read_transform,
@@ -103,21 +103,22 @@ def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int
     config = read_config(base if adapter else own)
     if getattr(config, "problem_type", None) == "multi_label_classification":
         raise InputError(f"{folder} gives several labels to a record, and privguard audits models that give one.")
-    tokenizer = transform = None
+    words = transform = None
     if reads_images(config):
         transform = read_transform(own if (folder / "preprocessor_config.json").is_file() else base)
     else:
-        tokenizer = read_tokenizer(own if (folder / "tokenizer_config.json").is_file() else base, config, max_tokens)
+        words = read_tokenizer(own if (folder / "tokenizer_config.json").is_file() else base)
         if getattr(config, "pad_token_id", None) is None:  # a decoder finds the end of a text by it
-            config.pad_token_id = tokenizer.own.pad_token_id or tokenizer.own.eos_token_id
-    wrap = partial(Transformer, transform=transform)
-    backbone = Backbone(base, nn.Identity(), tokenizer, transform.framing if transform else None)
+            config.pad_token_id = words.eos_token_id if words.pad_token_id is None else words.pad_token_id
+    backbone = Backbone(base, nn.Identity(), framing=transform.framing if transform else None)
     if adapter:
         trained, start = _open_adapter(folder, base, config, adapter)
         found = FineTuned(backbone, start, "lora", _other_base(adapter, base))
     else:
         trained, found = _open_whole(own, backbone, config, tune)
-    return replace(found, folder=folder, backbone=replace(backbone, network=wrap(trained.eval())))
+    tokenizer = None if words is None else fitted_tokenizer(words, trained, max_tokens)
+    backbone = replace(backbone, network=Transformer(trained.eval(), transform), tokenizer=tokenizer)
+    return replace(found, folder=folder, backbone=backbone)
 
 
 def _kind(config: Any) -> str:

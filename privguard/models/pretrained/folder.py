@@ -6,7 +6,7 @@ from privguard.data import Dataset
 from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.models.pretrained.fine_tuned import FineTuned
-from privguard.models.pretrained.huggingface import read_config, read_tokenizer
+from privguard.models.pretrained.huggingface import read_tokenizer
 
 _WEIGHTS = ["model*.safetensors*", "pytorch_model*.bin*", "adapter_model.safetensors", "adapter_model.bin"]
 _TOKENIZER = ["tokenizer*", "vocab.*", "merges.txt", "*tokens*.json", "*.model", "chat_template.*"]
@@ -44,6 +44,6 @@ def _added_tokens(tuned: FineTuned) -> int:
         return 0
     words = tokenizer.own.get_vocab().keys() - tokenizer.own.all_special_tokens
     try:
-        return len(words - read_tokenizer(base, read_config(base), None).own.get_vocab().keys())
+        return len(words - read_tokenizer(base).get_vocab().keys())
     except InputError:  # the base has no tokenizer, so none of the words is known to be public
         return len(words)

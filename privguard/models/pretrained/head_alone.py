@@ -14,7 +14,7 @@ from privguard.training.modules import module_outputs
 class FirstState(Transformer):
     """The backbone's last state at the first token, which is all that the heads of BERT's family read."""
 
-    def forward(self, records: torch.Tensor) -> torch.Tensor:
+    def _together(self, records: torch.Tensor) -> torch.Tensor:
         return self.model.base_model(**self.keywords(records)).last_hidden_state[:, 0]
 
 

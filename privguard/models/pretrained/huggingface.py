@@ -19,6 +19,8 @@ from privguard.models.pretrained.hub import CONFIG, Checkpoint
 
 _USUAL_TOKENS = 512  # for a model that states no limit
 _IGNORED = -1e9  # added to the attention that padding would get
+_TRIED_LENGTHS = (13, 8, 5)
+_ROUNDING = 1e-4  # of the answers' norm
 _BICUBIC = 3  # Pillow's number for it
 
 
@@ -31,24 +33,35 @@ class Transformer(nn.Module):
         super().__init__()
         self.transform = transform
         self.model = model.eval()
+        self._shares_batches = transform is not None
         self._spreads_mask = False
         if transform is None:
-            self._try_spreading_the_mask()
+            self._length = usable_length(model)
+            self._try_shortcuts()
 
-    def _try_spreading_the_mask(self) -> None:
-        """The library branches on a plain mask's values, which keeps DP-SGD from taking records side by side."""
-        tokens = torch.tensor([[2, 3, 4, 5], [3, 2, PADDING, PADDING]], device=self.model.device)
-        agrees = False
-        with torch.no_grad(), suppress(Exception):
-            plain = self(tokens)
-            self._spreads_mask = True
-            agrees = torch.allclose(self(tokens), plain, rtol=0, atol=1e-6)
-        self._spreads_mask = agrees
+    def _try_shortcuts(self) -> None:
+        """Texts share a batch only if each then gets the answer that it gets alone. FNet, for one, mixes padding in.
+
+        The library branches on a plain mask's values, which keeps DP-SGD from taking records side by side.
+        """
+        places = torch.arange(max(_TRIED_LENGTHS), device=self.model.device)
+        tokens = torch.stack([torch.where(places < length, 2 + places % 4, PADDING) for length in _TRIED_LENGTHS])
+        with torch.no_grad(), blame("The pretrained model fails on a short text"):
+            alone = self(tokens)
+
+        def agrees(spread: bool) -> bool:
+            self._spreads_mask = spread
+            with torch.no_grad(), suppress(Exception):
+                return bool((self._together(tokens) - alone).norm() <= _ROUNDING * alone.norm())
+            return False
+
+        self._shares_batches = agrees(spread=False)
+        self._spreads_mask = self._shares_batches and agrees(spread=True)
 
     def keywords(self, records: torch.Tensor) -> dict[str, torch.Tensor]:
         if self.transform:
             return {"pixel_values": self.transform(records)}
-        records = records[:, : getattr(self.model.config, "max_position_embeddings", None)]
+        records = records[:, : self._length]
         is_token = records != PADDING
         pad = getattr(self.model.config, "pad_token_id", None) or 0
         mask = is_token.long()
@@ -57,6 +70,11 @@ class Transformer(nn.Module):
         return {"input_ids": records.where(is_token, pad), "attention_mask": mask}
 
     def forward(self, records: torch.Tensor) -> torch.Tensor:
+        if self._shares_batches:
+            return self._together(records)
+        return torch.cat([self._together(text[text != PADDING][None]) for text in records])
+
+    def _together(self, records: torch.Tensor) -> torch.Tensor:
         output = self.model(**self.keywords(records))
         if "logits" in output:
             return output.logits
@@ -115,17 +133,36 @@ def read_weights(checkpoint: Checkpoint, kind: str, **options: Any) -> tuple[Any
     return model.eval(), {*loading["missing_keys"], *(entry[0] for entry in loading["mismatched_keys"])}
 
 
-def read_tokenizer(checkpoint: Checkpoint, config: Any, max_tokens: int | None) -> Tokenizer:
+def _stated_length(config: Any) -> int | None:
+    """XLNet states -1, since it has no limit."""
+    stated = getattr(config, "max_position_embeddings", None) or 0
+    return stated if stated > 0 else None
+
+
+def usable_length(model: Any) -> int | None:
+    """The most tokens that it takes. RoBERTa and its kin count their positions from after the padding's number."""
+    tables = (layer for name, layer in model.named_modules() if name.endswith(".position_embeddings"))
+    offsets = [table.padding_idx + 1 for table in tables if getattr(table, "padding_idx", None) is not None]
+    stated = _stated_length(model.config)
+    return stated and stated - max(offsets, default=0)
+
+
+def read_tokenizer(checkpoint: Checkpoint) -> Any:
     with quiet_library(checkpoint.name) as transformers:
         own = transformers.AutoTokenizer.from_pretrained(
             checkpoint.source, **checkpoint.pinned, trust_remote_code=False
         )
     if len(own) <= len(own.all_special_ids):  # with no files it makes an empty one, to which all texts are alike
         raise InputError(f"{checkpoint.name} has no tokenizer. Save it there: tokenizer.save_pretrained(FOLDER).")
-    limit = min(own.model_max_length, getattr(config, "max_position_embeddings", _USUAL_TOKENS))
-    if max_tokens and max_tokens > limit:
-        raise InputError(f"--max-tokens is {max_tokens:,}, and {checkpoint.name} reads at most {limit:,}.")
-    return Tokenizer(own, max_tokens or limit)
+    return own
+
+
+def fitted_tokenizer(own: Any, model: Any, max_tokens: int | None) -> Tokenizer:
+    stated = min(own.model_max_length, _stated_length(model.config) or max(max_tokens or 0, _USUAL_TOKENS))
+    limit = min(stated, usable_length(model) or stated)
+    if max_tokens and max_tokens > stated:
+        raise InputError(f"--max-tokens is {max_tokens:,}, and the pretrained model reads at most {limit:,}.")
+    return Tokenizer(own, min(max_tokens or limit, limit))
 
 
 def read_transform(checkpoint: Checkpoint) -> ImageTransform:
@@ -161,4 +198,5 @@ def load(source: str, revision: str | None, max_tokens: int | None) -> Backbone:
     if reads_images(config):
         transform = read_transform(checkpoint)
         return Backbone(checkpoint, Transformer(model, transform), framing=transform.framing)
-    return Backbone(checkpoint, Transformer(model, None), read_tokenizer(checkpoint, config, max_tokens))
+    tokenizer = fitted_tokenizer(read_tokenizer(checkpoint), model, max_tokens)
+    return Backbone(checkpoint, Transformer(model, None), tokenizer)

@@ -84,7 +84,7 @@ class Tuning:
     def learner(self, shape: Shape, outputs: int) -> Learner:
         make = partial(_head, shape, outputs)
         if self.tune != "head":
-            record = torch.ones(1, 2, dtype=torch.int64) if self.backbone.tokenizer else torch.ones(1, 3, 8, 8).byte()
+            record = torch.ones(1, 8, dtype=torch.int64) if self.backbone.tokenizer else torch.ones(1, 3, 8, 8).byte()
             with blame(f"{self.origin.name} cannot be used as a backbone"):
                 features = module_outputs(self.backbone.network, record).shape[1]
             make = partial(_network, self.backbone.network, self.tune, features, outputs)

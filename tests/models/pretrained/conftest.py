@@ -1,5 +1,7 @@
 """Tiny models with random weights stand in for those of the hub."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -28,6 +30,41 @@ def make_bert(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bert(make_bert):
     return make_bert(0)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Makes the folder of a text model of any architecture. A decoder's tokenizer has no token for padding."""
+    import tokenizers
+    import transformers
+
+    @cache
+    def tiny(kind):
+        folder = tmp_path_factory.mktemp(kind)
+        words = ["<s>", "<pad>", "</s>", "<unk>", *(f"w{number}" for number in range(200))]
+        splitter = tokenizers.Tokenizer(
+            tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "<unk>")
+        )
+        splitter.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+        splitter.post_processor = tokenizers.processors.TemplateProcessing(
+            "<s> $A </s>", None, [("<s>", 0), ("</s>", 2)]
+        )
+        pads = kind not in ("gpt2", "llama")
+        special = {"eos_token": "</s>", "pad_token": "<pad>" if pads else None}
+        transformers.PreTrainedTokenizerFast(tokenizer_object=splitter, **special).save_pretrained(folder)
+        usual = transformers.AutoConfig.for_model(kind)
+        sizes = SIZES | {"max_position_embeddings": 40, "embedding_size": 32, "d_inner": 32, "d_ff": 32, "d_head": 16}
+        sizes |= {"num_key_value_heads": 2, "block_sizes": [1, 1], "dropout": 0.0, "initializer_range": 0.2}
+        derived = {name for name in sizes if isinstance(getattr(type(usual), name, None), property)}
+        sizes = {name: size for name, size in sizes.items() if hasattr(usual, name) and name not in derived}
+        marks = {"pad_token_id": 1 if pads else None, "bos_token_id": 0, "eos_token_id": 2}
+        config = transformers.AutoConfig.for_model(kind, vocab_size=len(words), **marks, **sizes)
+        config.architectures = ["FunnelModel"] if kind == "funnel" else None
+        torch.manual_seed(0)
+        transformers.AutoModel.from_config(config).save_pretrained(folder)
+        return folder
+
+    return tiny
 
 
 @pytest.fixture(scope="session")
