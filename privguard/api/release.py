@@ -1,5 +1,6 @@
 """`release`: the most useful model that passes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -27,6 +28,7 @@ from privguard.report.metrics import Metric
 from privguard.report.schema import MembershipReport
 from privguard.search.arenas import Arenas
 from privguard.search.candidates import Candidate
+from privguard.search.fixed_rule import fixed_candidate, fixed_options
 from privguard.search.looks import MOST_LOOKS, Look, looks
 from privguard.search.prospects import holdout_for, leakage_findings
 from privguard.search.search import Search
@@ -36,10 +38,12 @@ from privguard.settings.train import TrainSettings
 from privguard.verdict.artifact import check_no_strays, describe_artifact
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.formats import check_record_folder
+from privguard.verdict.gate import judge
 
 SEARCH = "search"
 _MANY_RECORDS = 16_000  # with these, 8 models give the search enough trials
 _FEW_RECORDS = 6000  # with these, 16 references leave the most exposed records undecided
+_TRY_A_GUARANTEE = "With --max-epsilon, a guarantee can decide what measurements cannot."
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Release:
 
     verdict: Verdict
     summary: str
-    search: MembershipResult
+    search: MembershipResult  # the points that were tried; under max_epsilon, the audit of the one candidate
     audit: MembershipReport | None
     bundle: Bundle | None
     is_served_only: bool = False  # its file is not cleared
@@ -68,10 +72,11 @@ class _Trained:
 
 
 def release(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None = None, **options: Any) -> Release:
-    """Search the defenses, train the most useful candidate that should pass, audit it afresh, and gate it.
+    """Choose a candidate, train it, audit it, and gate it.
 
     `data` and `options` are as for `train`, with at least one of the gate's limits, such as `max_tpr="10%"`. With
-    `out=`, the search is written there and, only on a pass, the bundle with its audit and its verdict.
+    `max_epsilon`, a fixed rule chooses. Otherwise a search on the records does, and the model states no epsilon. With
+    `out=`, what was tried is written there and, only on a pass, the bundle with its audit and its verdict.
     """
     settings = ReleaseSettings.gather(config, {"data": data, **options})
     policy = settings.limits()
@@ -84,7 +89,14 @@ def release(data: Any = None, y: Any = None, *, config: str | PathLike[str] | No
     if settings.out:
         _check_out(settings.out, policy)
     with claim(settings.out):
-        return _release(settings, y, policy)
+        found, look = _by_rule(settings, y, policy) if policy.max_epsilon else _by_search(settings, y, policy)
+        found = _concluded(found, look, policy)
+        if settings.out:
+            found.search.save(settings.out / SEARCH)
+        if not (found and look):
+            return found
+        with scratch_folder() as scratch:
+            return _publish(found, look, settings.out or scratch, policy)
 
 
 def _check_out(out: Path, policy: Policy) -> None:
@@ -96,7 +108,23 @@ def _check_out(out: Path, policy: Policy) -> None:
     check_folder(out / SEARCH, REPORT_FILES)
 
 
-def _release(settings: ReleaseSettings, y: Any, policy: Policy) -> Release:
+def _by_rule(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Release, Look[_Trained]]:
+    """One candidate and one audit: a second would be chosen by what the first showed of the records."""
+    progress = Progress(settings.progress)
+    if isinstance(settings.data, Iterator):  # it is read twice
+        settings = settings.model_copy(update={"data": list(settings.data)})
+    blueprint = choose_blueprint(settings.model, settings, progress)
+    dataset = load_records(settings, settings.data, y, blueprint)
+    candidate = fixed_candidate(settings, policy, blueprint, dataset)
+    progress.note(f"The candidate is {candidate}. With --max-epsilon, it is not searched for on the records.")
+    training = _settings_of(candidate, settings, 1, fixed_options(settings, blueprint, dataset))
+    trained, audited = _train_and_audit(candidate, training, y, searched=None)
+    look = Look(trained, audited, judge(audited, policy))
+    recorded = {"artifact": None, "config": settings.recorded(), "command": settings.command("release", "data")}
+    return _from_looks([look], audited.model_copy(update=recorded)), look
+
+
+def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Release, Look[_Trained] | None]:
     progress = Progress(settings.progress)
     blueprint = choose_blueprint(settings.model, settings, progress)
     dataset = load_records(settings, settings.data, y, blueprint)
@@ -111,7 +139,11 @@ def _release(settings: ReleaseSettings, y: Any, policy: Policy) -> Release:
             if candidate is None:
                 return None
             progress.note(f"Training {candidate} for release, and auditing it on a fresh split.")
-            return _train_and_audit(candidate, _settings_of(candidate, settings, len(used), policy, look), dataset)
+            measured = {"holdout": holdout_for(candidate.point, len(used), policy)}
+            if candidate.point and (candidate.model or not settings.train_fn):
+                measured |= pinned_options(candidate.point.recipe)
+            quiet = _settings_of(candidate, settings, look, measured).model_copy(update={"progress": False})
+            return _train_and_audit(candidate, quiet, y, searched=dataset)
 
         taken = []
         for look in looks(audit_next, policy):
@@ -119,21 +151,20 @@ def _release(settings: ReleaseSettings, y: Any, policy: Policy) -> Release:
             if not look.verdict.passed:
                 progress.note(f"It did not pass. {_objection(look.verdict)}")
                 search.reject(look.subject.candidate, "its audit did not pass")
-        if not taken:
-            search.raise_if_none_trains()
         report = report_of(search.points())
         found = _from_looks(taken, report) if taken else _from_search(search, report, policy)
-    summary = found.summary + (" The search ran out of time; run it again to go on." if search.ran_out_of_time else "")
-    chosen = str(taken[-1].subject.candidate.stack) if found else None
-    recommended = chosen if any(point.defense == chosen for point in report.points) else None
-    report = report.model_copy(update={"summary": summary, "recommended": recommended})
-    found = replace(found, summary=summary, search=report, is_served_only=policy.queries_only)
-    if settings.out:
-        report.save(settings.out / SEARCH)
-    if not found:
-        return found
-    with scratch_folder() as scratch:
-        return _publish(found, taken[-1], settings.out or scratch, policy)
+    if search.ran_out_of_time:
+        found = replace(found, summary=f"{found.summary} The search ran out of time; run it again to go on.")
+    if not taken or found.verdict.outcome == "undecided":
+        found = replace(found, summary=f"{found.summary} {_TRY_A_GUARANTEE}")
+    return found, taken[-1] if taken else None
+
+
+def _concluded(found: Release, look: Look[_Trained] | None, policy: Policy) -> Release:
+    chosen = str(look.subject.candidate.stack) if found and look else None
+    recommended = chosen if any(point.defense == chosen for point in found.search.points) else None
+    search = found.search.model_copy(update={"summary": found.summary, "recommended": recommended})
+    return replace(found, search=search, is_served_only=policy.queries_only)
 
 
 def _search_models(settings: ReleaseSettings, records: int) -> int:
@@ -141,20 +172,11 @@ def _search_models(settings: ReleaseSettings, records: int) -> int:
     return 8 if records > _MANY_RECORDS else min(max(settings.models, 8), 16)
 
 
-def _settings_of(
-    candidate: Candidate, settings: ReleaseSettings, records: int, policy: Policy, look: int
-) -> TrainSettings:
-    """Each look has coins of its own, which the search never saw."""
+def _settings_of(candidate: Candidate, settings: ReleaseSettings, look: int, chosen: dict[str, Any]) -> TrainSettings:
+    """Each look has coins of its own, which the search never saw. The user's own options win over those `chosen`."""
     given = (settings.for_built_in(candidate.model) if candidate.model else settings).given(
         TrainSettings, *Limits.model_fields
     )
-    point = candidate.point
-    chosen: dict[str, Any] = {
-        "holdout": holdout_for(point, records, policy),
-        "models": 32 if records < _FEW_RECORDS else 16,
-    }
-    if point and not given.get("train_fn"):
-        chosen |= pinned_options(point.recipe)
     seed = int(np.random.default_rng([settings.seed, 7, look]).integers(2**32))
     fixed = {"defense": [str(candidate.stack)], "seed": seed, "metric": settings.metric}
     if not any(defense.name.startswith("dp-") for defense in candidate.stack):
@@ -163,15 +185,17 @@ def _settings_of(
 
 
 def _train_and_audit(
-    candidate: Candidate, settings: TrainSettings, dataset: Dataset
-) -> tuple[_Trained, MembershipReport]:
+    candidate: Candidate, settings: TrainSettings, y: Any, searched: Dataset | None
+) -> tuple[_Trained, MembershipResult]:
     """Nothing is written under --out, where an earlier release may be."""
-    quiet = settings.model_copy(update={"progress": False})
-    bundle, records, roles = train_bundle(quiet, None, Progress(shown=False), searched=dataset)
+    with Progress(settings.progress) as progress:
+        bundle, records, roles = train_bundle(settings, y, progress, searched=searched)
+    if "models" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"models": 32 if (roles != "unused").sum() < _FEW_RECORDS else 16})
     files = bundle.files()
     with scratch_folder() as folder:
         write_bundle(files, records, roles, folder)
-        report = audit_bundle(folder, quiet)
+        report = audit_bundle(folder, settings)
         private = {file.name: file.read_bytes() for file in (folder / AUDIT / PRIVATE).glob(RISK_TABLE)}
     return _Trained(candidate, bundle, files, records, roles, private), report
 

@@ -33,6 +33,7 @@ def release(config: ConfigFile = None, **options: Any) -> int:
     else:
         earlier = " The one that is there, and its audit, are from an earlier run." * (folder / "bundle").exists()
         echo(f"No bundle was written.{earlier}")
-    echo(f"The trade-off curve is in {folder / SEARCH / 'report.html'}.")
+    tried = "The trade-off curve" if found.search.kind == "compare" else "What was tried"
+    echo(f"{tried} is in {folder / SEARCH / 'report.html'}.")
     echo(printable(found.summary))
     return found.verdict.exit_code

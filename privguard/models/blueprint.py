@@ -96,10 +96,10 @@ class Blueprint:
             return self.tuning.intake(dataset)
         if self.built_in:
             return Intake(dataset, encoded=True)
-        family = self._family(dataset, task)
+        family = self.family(dataset, task)
         return family.intake(lambda shape: self.learner(shape, task.outputs).sample, dataset, task)
 
-    def _family(self, dataset: Dataset, task: Task) -> type[Learner]:
+    def family(self, dataset: Dataset, task: Task) -> type[Learner]:
         """A factory must be called to see what it makes, and may work for only one of the records' shapes."""
         shapes = [intake.layout.shape for intake in array_intakes(dataset) if intake.layout]
         failures = []

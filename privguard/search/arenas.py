@@ -21,8 +21,8 @@ from privguard.training.run.runner import Runner
 class Arenas(ExitStack):
     def __init__(self, dataset: Dataset, blueprint: Blueprint, settings: ReleaseSettings, progress: Progress) -> None:
         super().__init__()
-        self._dataset = dataset
-        self._blueprint = blueprint
+        self.dataset = dataset
+        self.blueprint = blueprint
         self._settings = settings
         self.first = Arena.prepare(dataset, blueprint, settings, progress.note)
         self._arenas: dict[tuple[str | None, float | None], Arena] = {(None, None): self.first}
@@ -46,9 +46,9 @@ class Arenas(ExitStack):
             encoder = self._private_encoder(self._arena(model, None), plan) if plan else None
             if plan and not encoder:
                 return self._arenas.setdefault(key, self._arena(model, None))
-            blueprint = Blueprint.of(model, self._settings.hidden) if model else self._blueprint
+            blueprint = Blueprint.of(model, self._settings.hidden) if model else self.blueprint
             settings = self._settings.for_built_in(model) if model else self._settings
-            self._arenas[key] = Arena.prepare(self._dataset, blueprint, settings, lambda *_: None, encoder)
+            self._arenas[key] = Arena.prepare(self.dataset, blueprint, settings, lambda *_: None, encoder)
         return self._arenas[key]
 
     def _private_encoder(self, arena: Arena, plan: PrivacyPlan) -> Encoder | None:

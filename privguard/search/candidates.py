@@ -10,7 +10,7 @@ from privguard.settings.policy import Policy
 from privguard.stats.estimate import Estimate
 
 _EPSILONS = (8, 6, 4, 3, 2, 1, 0.5, 0.25)
-_USUAL_DELTA = 1e-5
+USUAL_DELTA = 1e-5
 # Each is tried on top of the best so far. The first of a group that helps ends that group.
 DP_SGD_KNOBS = (("lr_factor=2", "lr_factor=0.5"), ("clip=4", "clip=0.25"), ("sample_rate=0.4", "sample_rate=0.04"))
 
@@ -22,6 +22,11 @@ class Candidate:
     utility: Estimate | None = None  # on two models
     point: Point | None = None
     fate: str | None = None  # why it is no longer open
+
+    @classmethod
+    def of(cls, spec: str, model: str | None = None) -> "Candidate":
+        [stack] = parse_defenses([spec])
+        return cls(stack.model or model, stack)
 
     def __str__(self) -> str:
         return f"{self.model} with {self.stack}" if self.model and not self.stack.model else str(self.stack)
@@ -41,7 +46,7 @@ class Ladder:
 
     @classmethod
     def of(cls, specs: Sequence[str], model: str | None = None, is_private: bool = False) -> "Ladder":
-        return cls([Candidate(stack.model or model, stack) for stack in parse_defenses(specs)], is_private)
+        return cls([Candidate.of(spec, model) for spec in specs], is_private)
 
     def hopes(self) -> Iterator[tuple[float, Candidate]]:
         """Each open rung with its utility or, until that is measured, the most that it could have."""
@@ -62,7 +67,15 @@ class Ladder:
         candidate.fate = fate
 
 
-def private_specs(defense: str, policy: Policy) -> list[str]:
+def epsilons(policy: Policy) -> list[float]:
     most = policy.max_epsilon or max(_EPSILONS)
-    delta = f":delta={policy.max_delta}" if policy.max_delta < _USUAL_DELTA else ""
-    return [f"{defense}:epsilon={epsilon}{delta}" for epsilon in (most, *(one for one in _EPSILONS if one < most))]
+    return [most, *(one for one in _EPSILONS if one < most)]
+
+
+def private_spec(defense: str, epsilon: float, policy: Policy) -> str:
+    delta = f":delta={policy.max_delta}" if policy.max_delta < USUAL_DELTA else ""
+    return f"{defense}:epsilon={epsilon}{delta}"
+
+
+def private_ladder(defense: str, policy: Policy, model: str | None = None) -> Ladder:
+    return Ladder.of([private_spec(defense, epsilon, policy) for epsilon in epsilons(policy)], model, is_private=True)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from privguard.report.schema import Guarantee, MembershipReport, Point, fpr_key
+from privguard.report.schema import MembershipReport, Point, fpr_key
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Finding
 from privguard.verdict.gate import judge
@@ -13,23 +13,19 @@ _HOPELESS = 0.4  # of the way from chance to the limit
 _HOLDOUTS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
 
 
-def is_cleared(claim: Guarantee | None, policy: Policy) -> bool:
-    """Whether the guarantee alone meets the limits on leakage."""
-    if claim is None or policy.max_auc or policy.max_subgroup_tpr or policy.max_gain or policy.baseline:
-        return False
-    return all(claim.ceiling[fpr_key(policy.fpr)] <= limit for limit in _tpr_limits(policy))
-
-
 def _tpr_limits(policy: Policy) -> list[float]:
     return [limit for limit in (policy.max_tpr, policy.max_exposed_tpr, policy.max_subgroup_tpr) if limit]
 
 
 def leakage_findings(report: MembershipReport, point: Point, policy: Policy) -> list[Finding]:
-    """A search's models have fewer records than the release, so their utility is not held to a limit."""
+    """A search's models have fewer records than the release, so their utility is not held to a limit.
+
+    A model that a search picked has no guarantee, so none may speak for the point.
+    """
     ignored: dict[str, Any] = dict.fromkeys(["min_accuracy", "min_utility", "baseline"])
     if not point.secrets:
         ignored["max_gain"] = {}
-    alone = report.model_copy(update={"points": [point]})
+    alone = report.model_copy(update={"points": [point.model_copy(update={"guarantee": None})]})
     return list(judge(alone, policy.model_copy(update=ignored)).findings)
 
 
@@ -37,8 +33,6 @@ def strain(findings: list[Finding]) -> float:
     """The worst figure as a share of its limit, taken halfway up its interval."""
     strains = [0.0]
     for finding in findings:
-        if finding.name == "epsilon" and finding.outcome == "pass":
-            continue
         if figure := finding.figure:
             strains.append((figure.value + figure.high) / 2 / figure.limit)
         elif finding.outcome != "pass":
@@ -49,7 +43,7 @@ def strain(findings: list[Finding]) -> float:
 def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
     """From LiRA on a few models. All attacks on all models find about twice as much."""
     for finding in findings:
-        if (figure := finding.figure) and finding.name != "epsilon":
+        if figure := finding.figure:
             chance = 0.5 if finding.name.startswith("AUC") else policy.fpr
             is_clear = figure.low > chance and figure.value - chance > _HOPELESS * (figure.limit - chance)
             if is_clear or figure.value > figure.limit:
@@ -58,14 +52,15 @@ def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
 
 
 def holdout_for(point: Point | None, records: int, policy: Policy) -> float:
-    """The least share at which the upper ends of the point's intervals should come within the limits."""
-    if point is None or is_cleared(point.guarantee, policy):
-        return _HOLDOUTS[0]
+    """The least share at which the upper ends of the point's intervals should come within the limits.
+
+    A candidate with no point is taken to read chance.
+    """
     return next((share for share in _HOLDOUTS if _can_decide(point, share * records, records, policy)), _HOLDOUTS[-1])
 
 
-def _can_decide(point: Point, outside: float, records: int, policy: Policy) -> bool:
-    views = [point.typical, *([point.file] if point.file and not policy.queries_only else [])]
+def _can_decide(point: Point | None, outside: float, records: int, policy: Policy) -> bool:
+    views = [point.typical, *([point.file] if point.file and not policy.queries_only else [])] if point else []
     if limits := _tpr_limits(policy):
         found = max([policy.fpr, *(tpr.value for view in views if (tpr := view.tpr[fpr_key(policy.fpr)]))])
         alarms = policy.fpr * outside

@@ -3,14 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.experiment.arena import Arena
 from privguard.experiment.brokenness import brokenness
-from privguard.experiment.claims import guarantee
 from privguard.experiment.fleet import Fleet
 from privguard.experiment.serving import defender_queries
 from privguard.experiment.sweep import Sweep
@@ -18,11 +16,12 @@ from privguard.models.networks import NetworkLearner
 from privguard.progress import Progress
 from privguard.queries import Plain
 from privguard.report.metrics import Metric
-from privguard.report.schema import Guarantee, MembershipReport, Point
+from privguard.report.schema import MembershipReport, Point
 from privguard.report.text import percents
 from privguard.search import prospects
 from privguard.search.arenas import Arenas
-from privguard.search.candidates import DP_SGD_KNOBS, Candidate, Ladder, private_specs
+from privguard.search.candidates import DP_SGD_KNOBS, Candidate, Ladder, private_ladder
+from privguard.search.fixed_rule import clearing_epsilon, fixed_candidate
 from privguard.settings.policy import Policy
 from privguard.settings.release import ReleaseSettings
 from privguard.stats.estimate import Estimate
@@ -30,7 +29,6 @@ from privguard.stats.estimate import Estimate
 _FIRST_BAR = 0.85  # on the strain. An audit has one target, and so wider intervals.
 _SAFER = 0.85  # of the strain of a candidate that its audit did not pass
 _MORE_POINTS = 3  # that are attacked only to fill the curve
-_UNTRAINABLE = "cannot be trained"
 
 
 class Search:
@@ -54,6 +52,7 @@ class Search:
         self._refusals: list[str] = []
         self.undefended = Candidate(None, Stack())
         self._ladders = list(self._plan())
+        self._has_last_resort = not (settings.defense or settings.train_fn)
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -74,13 +73,9 @@ class Search:
         is_open = "model" not in settings.model_fields_set and not settings.train_fn
         is_network = isinstance(first.learner, NetworkLearner)
         if is_table and (is_open or not is_network):
-            yield Ladder.of(private_specs("dp-trees", policy), is_private=True)
+            yield private_ladder("dp-trees", policy)
         if not (is_network and settings.train_fn):
-            yield Ladder.of(private_specs("dp-sgd", policy), None if is_network else "mlp", is_private=True)
-        elif policy.max_epsilon:
-            raise InputError("--max-epsilon needs training that can be accounted for. Leave --train-fn out.")
-        if policy.max_epsilon:
-            return
+            yield private_ladder("dp-sgd", policy, None if is_network else "mlp")
         yield Ladder([self.undefended])
         for model in [None, *(["boosting"] if is_open and is_table else [])]:
             learner = self._arenas.of(model, Stack()).learner
@@ -90,32 +85,30 @@ class Search:
             yield from (Ladder.of([spec + strip for spec in specs], model) for specs in learner.ladders())
 
     def next(self, is_last: bool) -> Candidate | None:
-        """The most useful candidate that is likely to pass. The last look goes to one that a guarantee clears.
+        """The most useful candidate that is likely to pass. The last look goes to the last resort, if there is one.
 
         Any other must face the attacks, even once the time is up: an audit plants no canaries.
         """
-        while chosen := self._most_hopeful(is_last):
-            ladder, candidate = chosen
+        while True:
             was_late = self.ran_out_of_time
-            if was_late and candidate is self._first_cleared(ladder):
-                return candidate
+            if (is_last or was_late) and (last_resort := self._take_last_resort()):
+                return last_resort
+            chosen = self._most_hopeful()
+            if chosen is None:
+                return None
+            ladder, candidate = chosen
             started = time.monotonic()
             holds = self._advance(ladder, candidate)
             self._seconds_left -= time.monotonic() - started
             if holds:
                 return candidate
             if was_late and candidate.point and candidate.fate:
-                break
-        return None
-
-    def raise_if_none_trains(self) -> None:
-        if all(rung.fate == _UNTRAINABLE for ladder in self._ladders for rung in ladder.rungs):
-            raise InputError(f"No candidate can be trained. {self._refusals[0]}")
+                return None
 
     def reject(self, candidate: Candidate, fate: str) -> None:
         """Its audit did not pass it, so the next must be safer."""
         next(ladder for ladder in self._ladders if candidate in ladder.rungs).close_up_to(candidate, fate)
-        if candidate.point and not prospects.is_cleared(candidate.point.guarantee, self._policy):
+        if candidate.point:
             self._bar = min(self._bar, _SAFER * self.strain(candidate.point))
 
     def strain(self, point: Point) -> float:
@@ -129,22 +122,27 @@ class Search:
             candidate.point = candidate.point or self._attack(candidate, thoroughly=False)
         return [candidate.point for candidate in self.candidates if candidate.point]
 
-    def _most_hopeful(self, is_last: bool) -> tuple[Ladder, Candidate] | None:
-        if is_last or self.ran_out_of_time:
-            cleared = [(ladder, rung) for ladder in self._ladders if (rung := self._first_cleared(ladder))]
-            if cleared:
-                return max(cleared, key=lambda pair: max(map(_usefulness, _measured(pair[0])), default=-math.inf))
+    def _most_hopeful(self) -> tuple[Ladder, Candidate] | None:
         hopes = [(hope, ladder, rung) for ladder in self._ladders for hope, rung in ladder.hopes()]
         if self.ran_out_of_time:  # with no evidence, the strongest setting is the likeliest to pass
             hopes = [(0, ladder, ladder.rungs[-1]) for _, ladder, _ in reversed(hopes) if not ladder.rungs[-1].fate]
         return max(hopes, key=lambda entry: entry[0])[1:] if hopes else None
 
-    def _first_cleared(self, ladder: Ladder) -> Candidate | None:
-        for rung in ladder.rungs:
-            with suppress(InputError):
-                if not rung.fate and prospects.is_cleared(self._claim(rung), self._policy):
-                    return rung
-        return None
+    def _take_last_resort(self) -> Candidate | None:
+        """The fixed rule's candidate, once. Only where the noise in its training keeps canaries within every limit."""
+        policy = self._policy
+        if not (self._has_last_resort and clearing_epsilon(policy)):
+            return None
+        if policy.max_auc or policy.max_subgroup_tpr or policy.max_gain or policy.baseline:
+            return None
+        self._has_last_resort = False
+        try:
+            candidate = fixed_candidate(self._settings, policy, self._arenas.blueprint, self._arenas.dataset)
+            self._arenas.of(candidate.model, candidate.stack).defended(candidate.stack)
+        except InputError:
+            return None
+        self._ladders.append(Ladder([candidate]))
+        return candidate
 
     def _advance(self, ladder: Ladder, candidate: Candidate) -> bool:
         """Learn the next thing about it. True once it has stood up to every attack."""
@@ -152,7 +150,7 @@ class Search:
             if candidate.utility is None:
                 self._measure(ladder, candidate)
                 return False
-            thoroughly = candidate.point is not None or prospects.is_cleared(self._claim(candidate), self._policy)
+            thoroughly = candidate.point is not None
             candidate.point = point = self._attack(candidate, thoroughly)
         except InputError as error:
             if self._settings.defense or candidate is self.undefended:
@@ -160,24 +158,17 @@ class Search:
             if str(error) not in self._refusals:
                 self._progress.note(f"Leaving {candidate} out of the search. {error}")
             self._refusals.append(str(error))
-            candidate.fate = _UNTRAINABLE
+            candidate.fate = "cannot be trained"
             return False
         findings = prospects.leakage_findings(self._report([point]), point, self._policy)
         if not thoroughly:
             if prospects.is_hopeless(findings, self._policy):
                 ladder.close_up_to(candidate, "dropped after a few models")
             return False
-        is_cleared = prospects.is_cleared(point.guarantee, self._policy) and all(
-            one.outcome == "pass" for one in findings
-        )
-        if is_cleared or prospects.strain(findings) <= self._bar:
+        if prospects.strain(findings) <= self._bar:
             return True
         ladder.close_up_to(candidate, "leaks too much, or too nearly so")
         return False
-
-    def _claim(self, candidate: Candidate) -> Guarantee | None:
-        plan = candidate.stack.change_recipe(self._arenas.of(candidate.model, candidate.stack).plain).privacy
-        return guarantee(plan, [self._policy.fpr])
 
     def _measure(self, ladder: Ladder, candidate: Candidate) -> None:
         candidate.utility = self._utility(candidate.model, candidate.stack)

@@ -34,20 +34,27 @@ def test_it_passes_over_a_leaky_tree_for_the_most_useful_one_that_is_safe(people
 
 def test_limits_that_nothing_meets_exit_with_1_and_keep_the_earlier_release(people, run):
     people(1500).to_csv("people.csv", index=False)
-    private = ["--max-epsilon", 2, "--defense", "dp-trees:epsilon=2,9"]
-    code, printed = run("release", *FLAGS, *private)
+    Path("out/bundle").mkdir(parents=True)
+    Path("out/bundle/.DS_Store").touch()
+    code, printed = run("release", *FLAGS, "--max-epsilon", 2)
     assert code == 0, printed
-    assert "chosen by a search on the same records, which this epsilon does not cover" in printed
-    assert privguard.load("out").manifest.privacy.epsilon <= 2
+    assert privguard.load("out").manifest.stated_epsilon <= 2
+    assert privguard.read_report("out/search").recommended == "dp-trees:epsilon=2"
     earlier = [content_hash(Path("out", name)) for name in ("bundle", "audit", "private")]
 
-    code, printed = run("release", *FLAGS, *private, "--min-accuracy", "99%")
-    assert (code, printed.count("for release, and auditing")) == (1, 1), printed
-    assert "The nearest was dp-trees:epsilon=2" in printed
     code, printed = run("release", *FLAGS, "--max-epsilon", 1, "--defense", "dp-trees:epsilon=2")
-    assert code == 1 and "No candidate meets the limits" in printed
+    assert (code, printed.count("held out for the audit")) == (1, 1), printed
+    assert "The nearest was dp-trees:epsilon=2" in printed
     assert [content_hash(Path("out", name)) for name in ("bundle", "audit", "private")] == earlier
     assert run("gate", "out/audit", "--max-epsilon", 2, "--artifact", "out")[0] == 0
+
+
+@pytest.mark.parametrize("stray", ["bundle/notes.txt", "bundle/old/rows.csv", "audit/verdict.json"])
+def test_a_stray_file_is_refused_before_the_records_are_read(stray, tmp_path):
+    (tmp_path / stray).parent.mkdir(parents=True)
+    (tmp_path / stray).write_text("mine")
+    with pytest.raises(InputError, match="Move it"):
+        privguard.release("no such file.csv", max_epsilon=1, out=tmp_path)
 
 
 def test_a_candidate_that_the_search_misjudged_is_stopped_by_its_audit(people, monkeypatch):
@@ -64,10 +71,11 @@ def test_a_candidate_that_the_search_misjudged_is_stopped_by_its_audit(people, m
     assert found.audit.look == 2
 
 
-def test_out_of_time_it_takes_a_candidate_that_a_guarantee_clears(people):
-    found = privguard.release(people(1500), max_tpr="10%", time=0.001, epochs=2, **QUICK)
-    assert found.audit.point().guarantee.ceiling["0.01"] <= 0.1
+def test_out_of_time_it_takes_the_fixed_rules_candidate_and_states_no_epsilon(people):
+    found = privguard.release(people(1500), max_tpr="30%", fpr="10%", time=1e-9, holdout=0.5, **QUICK)
     assert found and "ran out of time" in found.summary
+    assert found.bundle.manifest.defense == "dp-trees:epsilon=2"
+    assert found.bundle.manifest.privacy.epsilon is None
 
 
 def test_out_of_time_no_other_candidate_skips_the_attacks(people):
@@ -84,6 +92,7 @@ def test_out_of_time_no_other_candidate_skips_the_attacks(people):
         ({"min_accuracy": "80%"}, "needs a limit on leakage"),
         ({"max_tpr": 0.1, "time": "5"}, "90s, 5m"),
         ({"max_epsilon": 3, "train_fn": lambda model, x, y: None}, "Leave --train-fn out"),
+        ({"max_epsilon": 3, "defense": "dp-sgd:epsilon=1,3"}, "no epsilon covers a choice"),
     ],
 )
 def test_bad_input(options, cause):
@@ -91,9 +100,9 @@ def test_bad_input(options, cause):
         privguard.release("digits", **options, progress=False)
 
 
-def test_the_reason_is_given_if_no_candidate_can_be_trained(people):
+def test_the_reason_is_given_if_the_candidate_cannot_be_trained(people):
     table = people(1500).assign(patient_id=np.arange(1500) // 3)
-    with pytest.raises(InputError, match=r"No candidate can be trained.*patient_id"):
+    with pytest.raises(InputError, match="patient_id"):
         privguard.release(table, max_epsilon=3, **QUICK)
 
 
