@@ -1,6 +1,7 @@
 """One look for every plot: colour-blind-safe, with one colour and marker per defense."""
 
 import io
+import textwrap
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8
 MARKERS = "osD^vPXph<>"
 DASHES = ["-", "--", ":", "-."]
 GREY = "#777777"
+_LETTERS_PER_INCH = 10.5  # of a title
 # Defenses that share a colour differ in their marker.
 _ORDER = ["dp-sgd", "output-noise", "weight-decay", "dropout", "label-smoothing", "early-stopping", "hamp", "relaxloss"]
 _ORDER += ["memguard", "hyperparameter", "top-k", "rounding", "temperature", "label-only", "strip"]
@@ -120,7 +122,9 @@ def set_title(figure: Figure, title: str, broken: Sequence[str] = ()) -> None:
     """`broken` names the points that are left out."""
     if broken:
         title += f"\nBroken and not drawn: {', '.join(broken)}"
-    figure.suptitle(printable(title), size=12, wrap=True)
+    # Matplotlib's own wrapping measures text between dollar signs as a formula, and fails on one that it cannot parse.
+    width = int(_LETTERS_PER_INCH * figure.get_figwidth())
+    figure.suptitle("\n".join(textwrap.fill(line, width) for line in printable(title).splitlines()), size=12)
 
 
 def render(figure: Figure, kind: str) -> bytes:
