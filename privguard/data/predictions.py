@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from privguard.data.arrays import label_column
 from privguard.data.labels import label_numbers
 from privguard.data.names import listed, match_names, name_key, spelling
+from privguard.data.saved_scores import Kind, check_alike_precision, read_scores
 from privguard.data.tables import read_table
 from privguard.errors import InputError, blame
 
@@ -19,13 +21,14 @@ _COLUMN = re.compile(
     r"(?:(?P<member>member)|(?P<number>prediction)|(?P<kind>probability|prob|p|logit)_(?P<name>.+))",
     re.I,
 )
+_ONE_HOT = re.compile(r"labels?[\s_]+(.+)", re.I)
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
     values: np.ndarray  # [model, record, class]
-    kind: Literal["probabilities", "logits"]  # a regressor's predictions count as logits
+    kinds: Sequence[Kind]  # by model; a regressor's predictions count as logits
     member: np.ndarray  # [model, record]
 
 
@@ -45,8 +48,9 @@ def read_predictions(path: Path, header: int | None = None, decimal: str | None 
         else _from_table(read_table(path, header=header, decimal=decimal), path)
     )
     shape = len(found.labels), len(found.classes) or 1
+    shapes = [shape, (shape[0], 1)] if shape[1] == 2 else [shape]
     for who, outputs in (("target", found.target), ("reference", found.references)):
-        if outputs and (outputs.values.shape[1:] != shape or outputs.member.shape != outputs.values.shape[:2]):
+        if outputs and (outputs.values.shape[1:] not in shapes or outputs.member.shape != outputs.values.shape[:2]):
             raise InputError(
                 f"In {path}, "
                 f"the {who} outputs have shape {outputs.values.shape[who == 'target' :]} and their membership "
@@ -56,10 +60,24 @@ def read_predictions(path: Path, header: int | None = None, decimal: str | None 
         raise InputError(f"In {path}, some reference outputs are missing or not finite.")
     if found.target.member.all() or not found.target.member.any():
         raise InputError(f"{path} must hold both members and non-members.")
-    return found
+    return _with_true_kinds(found, path) if found.classes else found
 
 
-def _membership(values: np.ndarray, name: str) -> np.ndarray:
+def _with_true_kinds(found: Predictions, path: Path) -> Predictions:
+    def read(outputs: Outputs, whose: str) -> Outputs:
+        models = zip(outputs.values, outputs.kinds, strict=True)
+        each = [read_scores(values, kind, found.labels, f"In {path}, {whose} {kind}") for values, kind in models]
+        return Outputs(np.stack([values for values, _ in each]), [kind for _, kind in each], outputs.member)
+
+    target = read(found.target, "the target's")
+    if found.references is None:
+        return replace(found, target=target)
+    references = read(found.references, "a reference's")
+    check_alike_precision(*(zip(side.values, side.kinds, strict=True) for side in (target, references)))
+    return replace(found, target=target, references=references)
+
+
+def _truths(values: np.ndarray, name: str) -> np.ndarray:
     if values.dtype == bool:
         return values
     codes, distinct = pd.factorize(values.ravel(), use_na_sentinel=False)
@@ -74,16 +92,8 @@ def _outputs(values: np.ndarray, kind: str, member: np.ndarray, name: str) -> Ou
         values = values if values.dtype.kind == "f" else values.astype(np.float64)
     if values.ndim not in (2, 3) or not values.size:
         raise InputError(f"{name} must have one row per record and one column per class.")
-    values = values.reshape(*values.shape[:2], -1)
-    if kind == "predictions":
-        return Outputs(values, "logits", member)
-    is_logit = kind == "logits"
-    if values.shape[2] == 1:
-        values = np.concatenate([np.zeros_like(values) if is_logit else 1 - values, values], axis=2)
-    finite = values[np.isfinite(values)]
-    if not is_logit and finite.size and (finite.min() < -1 or finite.max() > 2 or np.median(finite) < -0.1):
-        raise InputError(f"{name} run from {finite.min():g} to {finite.max():g}. If they are logits, name them so.")
-    return Outputs(values, "logits" if is_logit else "probabilities", member)
+    named: Kind = "probabilities" if kind == "probabilities" else "logits"
+    return Outputs(values.reshape(*values.shape[:2], -1), [named] * len(values), member)
 
 
 def _numbers(labels: pd.Series, path: Path) -> np.ndarray:
@@ -106,20 +116,37 @@ def _from_npz(path: Path) -> Predictions:
             if name not in arrays:
                 wanted = f"{name} or {prefix}logits" if name.endswith("probabilities") else name
                 raise InputError(f"{path} has no array named {wanted}. It has: {listed(arrays)}.")
-        values, member = arrays[prefix + kind], _membership(arrays[f"{prefix}member"], f"{prefix}member")
+        values, member = arrays[prefix + kind], _truths(arrays[f"{prefix}member"], f"{prefix}member")
         if not prefix:
             values, member = values[None], member[None]
         return _outputs(values, kind, member, prefix + kind)
 
     target, labels = outputs(""), arrays["labels"]
+    if labels.ndim == 2 and not is_regression:
+        with suppress(InputError):  # refused below, under its own name
+            labels = label_column(labels, len(labels)).to_numpy()
     references = outputs("reference_") if any(name.startswith("reference") for name in arrays) else None
-    extras = pd.DataFrame({name: array for name, array in arrays.items() if array.shape == labels.shape})
+    extras = pd.DataFrame({name: array for name, array in arrays.items() if array.shape == labels.shape[:1]})
     if is_regression:
         return Predictions(_numbers(pd.Series(labels.ravel()), path), (), target, references, extras)
-    classes = target.values.shape[2]
+    classes = max(target.values.shape[2], 2)
     if labels.ndim != 1 or labels.dtype.kind not in "biuf" or not np.isin(labels, np.arange(classes)).all():
-        raise InputError(f"In {path}, labels must be one class index per record, from 0 to {classes - 1}.")
+        raise InputError(f"In {path}, labels must be one-hot, or one class index per record, from 0 to {classes - 1}.")
     return Predictions(labels.astype(np.int64), tuple(map(str, range(classes))), target, references, extras)
+
+
+def _labels(table: pd.DataFrame, path: Path) -> pd.Series | None:
+    """From the column `label`, or from one-hot columns `label_CLASS`."""
+    for at in match_names(["label", "labels"], table.columns):
+        if at is not None:
+            return table.iloc[:, at]
+    classes = {title: found[1] for title in table if (found := _ONE_HOT.fullmatch(str(title)))}
+    if len(classes) < 2:
+        return None
+    marks = np.column_stack([_truths(table[title].to_numpy(), f"Column '{title}'") for title in classes])
+    if (marks.sum(axis=1) != 1).any():
+        raise InputError(f"In {path}, each record must have a 1 in exactly one of {listed(classes)}.")
+    return pd.Series(np.array(list(classes.values()))[marks.argmax(axis=1)])
 
 
 def _from_table(table: pd.DataFrame, path: Path) -> Predictions:
@@ -130,7 +157,7 @@ def _from_table(table: pd.DataFrame, path: Path) -> Predictions:
     for title, column in table.items():
         found = _COLUMN.fullmatch(re.sub(r"\s+", "_", str(title)))
         if found and found["member"]:
-            members[found["model"]] = _membership(column.to_numpy(), f"Column '{title}'")
+            members[found["model"]] = _truths(column.to_numpy(), f"Column '{title}'")
         elif found and found["number"]:
             numbers[found["model"]] = column
         elif found:
@@ -140,9 +167,9 @@ def _from_table(table: pd.DataFrame, path: Path) -> Predictions:
             raise InputError(
                 f"Cannot place the column '{title}' of {path}. Name it like reference_1_probability_CLASS."
             )
-    label = next((at for at in match_names(["label", "labels"], table.columns) if at is not None), None)
+    label = _labels(table, path)
     if label is not None and not scores and None in numbers and members.keys() == numbers.keys():
-        return _regression(_numbers(table.iloc[:, label], path), numbers, members, table)
+        return _regression(_numbers(label, path), numbers, members, table)
     if label is None or None not in members or None not in scores:
         raise InputError(
             f"{path} needs the columns label, member, and probability_CLASS or logit_CLASS for each class, "
@@ -151,7 +178,7 @@ def _from_table(table: pd.DataFrame, path: Path) -> Predictions:
         )
     if members.keys() != scores.keys() or len(kinds) > 1 + (len(members) > 1):
         raise InputError(f"In {path}, each model needs its member column, and either probabilities or logits alone.")
-    codes, values = pd.factorize(table.iloc[:, label], use_na_sentinel=False)
+    codes, values = pd.factorize(label, use_na_sentinel=False)
     given, named = (
         sorted(scores[None], key=lambda name: (len(name), name_key(name))),
         [re.sub(r"\s+", "_", spelling(value)) for value in values],

@@ -18,7 +18,7 @@ class SavedPredictor(Predictor):
 
     @classmethod
     def each_of(cls, outputs: Outputs, task: Task) -> list["SavedPredictor"]:
-        return [cls(values, task, saved_as=outputs.kind) for values in outputs.values]
+        return [cls(values, task, saved_as=kind) for values, kind in zip(outputs.values, outputs.kinds, strict=True)]
 
     @property
     def kind(self) -> ScoreKind:
