@@ -85,43 +85,48 @@ def _from_tables(
     group = None if group is None else find_column(first, group, "--group")
     text = None if text is None else find_column(first, text, "--text")
     dropped = [
-        find_column(first if at is None else last, column, "--drop")
-        for column, at in zip(drop, match_names(drop, last.columns), strict=True)
+        find_column(last if here is None and there is not None else first, column, "--drop")
+        for column, here, there in zip(drop, *(match_names(drop, side.columns) for side in (first, last)), strict=True)
     ]
     if label is not None and label in (group, *dropped):
         raise InputError(f"Column '{label}' is the label, so it cannot also be in --group or --drop.")
 
     if text is not None and text in (label, group, *dropped):
         raise InputError(f"Column '{text}' is the text, so it cannot also be in --label, --group or --drop.")
-    sources = [_labelled(source, label, [title for title in dropped if title != group]) for source in sources]
+    sources = [_labelled(source, label) for source in sources]
+    sources, removed = _without(sources, [title for title in dropped if title != group])
     table, cells = _joined_tables(sources, _name(sources), decimal)
     dataset, sides = _dataset(sources, table, label, decimal, task)
     notes = list(dataset.notes)
-    if group is None and (group := find_person(table, sides)):
-        notes.append(f"'{group}' looks like a person's id and repeats. If it is not, use --group or --drop.")
-    groups = None if group is None else person_numbers((table if cells is None else cells)[group])
+    if group is None and (group := find_person(table, removed, sides)):
+        notes.append(
+            f"'{group}' looks like a person's id and repeats. "
+            "If it is not, name the person with --group, or delete the column from the data."
+        )
+    written = removed if group in removed else table if cells is None else cells
+    groups = None if group is None else person_numbers(written[group])
     # The user's choice stands, but one that lets a person's rows be split is said aloud.
     suspects = [first[title] for title in dropped if title in first and group is None]
-    suspects += [table[title] for title in table if groups is not None and title != group]
+    suspects += [part[title] for part in (table, removed) for title in part if groups is not None and title != group]
     notes += [
         f"'{column.name}' looks like a person's id, and its rows may be split, which can hide leakage. "
         "If it is one, give it as --group."
         for column in suspects
         if splits_persons(column, groups)
     ]
-    table = table.drop(columns=group) if group in dropped else table
+    table = table.drop(columns=group) if group in dropped and group in table else table
     left_out, text, free_text, described = sort_columns(table, group, text)
     if not table.shape[1]:
         raise InputError(f"{dataset.name} has no column to learn from beside the label.")
     notes += described + ([f"Dropped: {listed(dropped)}"] if dropped else [])
     dataset = replace(dataset, encoder_notes=tuple(described), cells=None if cells is None else cells[table.columns])
     dataset = replace(dataset, features=table, left_out=left_out, free_text=free_text, group=group, groups=groups)
-    dataset = replace(dataset, notes=tuple(notes))
+    dataset = replace(dataset, notes=tuple(notes), dropped=tuple(dropped))
     return with_text(dataset, text, alone=False) if text else dataset, sides
 
 
-def _labelled(source: Source, label: Column | None, dropped: list[str]) -> Source:
-    """The label taken out of the table, along with dropped columns and rows that have no label."""
+def _labelled(source: Source, label: Column | None) -> Source:
+    """The label taken out of the table, along with rows that have no label."""
     table = source.features
     if not len(table):
         raise InputError(f"{source.name} has no records.")
@@ -139,8 +144,19 @@ def _labelled(source: Source, label: Column | None, dropped: list[str]) -> Sourc
             note = f"{source.name}: left out {np.sum(~known):,} of {len(known):,} rows for having no label."
             source, table = replace(source, notes=(*source.notes, note)), table[known].reset_index(drop=True)
         source, table = replace(source, labels=table[title]), table.drop(columns=title)
-    gone = [table.columns[at] for at in match_names(dropped, table.columns) if at is not None]
-    return replace(source, features=table.drop(columns=gone))
+    return replace(source, features=table)
+
+
+def _without(sources: Sequence[Source], dropped: list[str]) -> tuple[list[Source], pd.DataFrame]:
+    """The sources less the dropped columns, and those of them that every source has."""
+    kept, removed = [], []
+    for source in sources:
+        table = source.features
+        places = zip(dropped, match_names(dropped, table.columns), strict=True)
+        titles = {table.columns[at]: title for title, at in places if at is not None}
+        kept.append(replace(source, features=table.drop(columns=list(titles))))
+        removed.append(table[list(titles)].rename(columns=titles))
+    return kept, pd.concat(removed, join="inner", ignore_index=True)
 
 
 def _joined_arrays(sources: Sequence[Source]) -> Features:

@@ -15,6 +15,7 @@ from privguard.errors import InputError, unknown
 
 Column = str | int  # a name, or a number from 1
 
+_FEWEST_PEOPLE = 5
 _WHO = (
     "patient|pat|pt|person|subject|subj|participant|respondent|individual|user|customer|cust|client|member|"
     "account|employee|student|applicant|borrower|beneficiary|passenger|speaker|author|donor|player|household"
@@ -49,6 +50,10 @@ def is_named_like_id(title: str) -> bool:
     return bool(_PERSON.fullmatch(_words(title)) or _IDENTIFIER.fullmatch(_words(title)))
 
 
+def is_named_like_person(title: str) -> bool:
+    return bool(_PERSON.fullmatch(_words(title)))
+
+
 def person_numbers(column: pd.Series) -> np.ndarray:
     """0, 1, ... in order of first appearance. A row that names nobody is a person of its own."""
     codes, values = pd.factorize(column, use_na_sentinel=False)
@@ -62,8 +67,8 @@ def _is_whole(column: pd.Series) -> bool:
     return is_text(column) or (column.dtype.kind in "iuf" and not (column.dropna() % 1).any())
 
 
-def find_person(table: pd.DataFrame, sides: np.ndarray) -> str | None:
-    """The column that looks like a person's id and repeats. `sides` says which source each row came from."""
+def _repeating_ids(table: pd.DataFrame, sides: np.ndarray) -> tuple[list[str], list[str]]:
+    """The columns that are named for people, and those that are other ids."""
     people = []
     others = []
     for title, column in table.items():
@@ -74,14 +79,27 @@ def find_person(table: pd.DataFrame, sides: np.ndarray) -> str | None:
         distinct = known.nunique()
         if _PERSON.fullmatch(words) or _BARE_PERSON.fullmatch(words):
             # A bare "student" or "subject" with few values is a category.
-            if (5 if _PERSON.fullmatch(words) else 20) <= distinct < len(known):
+            if (_FEWEST_PEOPLE if _PERSON.fullmatch(words) else 20) <= distinct < len(known):
                 people.append(title)
         # Two files may each number their rows from 1, so these count only if they repeat within one.
         elif distinct >= max(20, 0 if words == "id" else len(table) / 20) and (
             known.groupby(sides[known.index]).nunique().sum() < len(known)
         ):
             others.append(title)
-    candidates = people or others
+    return people, others
+
+
+def find_person(table: pd.DataFrame, dropped: pd.DataFrame, sides: np.ndarray) -> str | None:
+    """The column that looks like a person's id and repeats. `sides` says which source each row came from.
+
+    Keeping a column from the model does not change whose rows they are, so a `dropped` one counts too.
+    """
+    people, others = _repeating_ids(table, sides)
+    dropped_people, dropped_others = _repeating_ids(dropped, sides)
+    # A private model's hold-out follows these, so no odd cell may decide whether they count.
+    named = [title for title in dropped if is_named_like_person(title)]
+    named = [title for title in named if _FEWEST_PEOPLE <= person_numbers(dropped[title]).max() + 1 < len(dropped)]
+    candidates = people or [*named, *dropped_people][:1] or others or dropped_others[:1]
     if len(candidates) > 1:
         raise InputError(
             f"Columns {listed(candidates)} each look like the id of a person with several rows. "
@@ -92,7 +110,7 @@ def find_person(table: pd.DataFrame, sides: np.ndarray) -> str | None:
 
 def splits_persons(column: pd.Series, groups: np.ndarray | None) -> bool:
     """Whether the column looks like a repeating person's id whose rows `groups` does not keep together."""
-    if not find_person(column.to_frame(), np.zeros(len(column))):
+    if not any(_repeating_ids(column.to_frame(), np.zeros(len(column)))):
         return False
     return groups is None or pd.Series(groups).groupby(person_numbers(column)).nunique().max() > 1
 

@@ -47,6 +47,7 @@ class Dataset:
     left_out: tuple[str, ...] = ()  # columns of `features` that the model does not see
     group: str | None = None  # the column that names the person
     groups: np.ndarray | None = None  # [record], an integer per person
+    dropped: tuple[str, ...] = ()  # columns that the user took out of `features`; one may still be the `group`
     public_classes: bool = False  # the class list is published, so naming it reveals nothing
     notes: tuple[str, ...] = ()  # what was understood, for the terminal; may quote the data
     encoder_notes: tuple[str, ...] = ()  # those of the notes that hold only where privguard encodes the records

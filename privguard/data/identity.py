@@ -15,6 +15,7 @@ from privguard.data.values import as_floats, is_text, numbers_among
 from privguard.errors import InputError
 
 MIN_UNITS = 100
+_LONGEST_CHAIN = 0.25  # of the records
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:
@@ -79,15 +80,21 @@ def twins(dataset: Dataset) -> np.ndarray:
     return pd.factorize(row_hashes(inputs) + _mix(label_bits(dataset.labels)))[0]
 
 
-def joined(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
-    """An id [record] from 0 in order of first appearance, shared by records that either id links."""
-    first = pd.factorize(first)[0]
-    if second is None:
-        return first
-    count = len(first)
-    ends = first, count + pd.factorize(second)[0]
-    links = coo_array((np.ones(count, bool), ends), shape=(2 * count, 2 * count))
-    return pd.factorize(csgraph.connected_components(links, directed=False)[1][first])[0]
+def joined(copies: np.ndarray, persons: np.ndarray | None) -> np.ndarray:
+    """An id [record] from 0 in order of first appearance, shared by records that either id links.
+
+    Where people often match by chance, as when they rate the same items, the links chain most of them together.
+    Only the persons then count.
+    """
+    copies = pd.factorize(copies)[0]
+    if persons is None:
+        return copies
+    persons = pd.factorize(persons)[0]
+    count = len(copies)
+    links = coo_array((np.ones(count, bool), (copies, count + persons)), shape=(2 * count, 2 * count))
+    chains = pd.factorize(csgraph.connected_components(links, directed=False)[1][copies])[0]
+    longest, most_copies, most_rows = (np.bincount(ids).max() for ids in (chains, copies, persons))
+    return persons if longest > max(_LONGEST_CHAIN * count, most_copies + most_rows) else chains
 
 
 def units(dataset: Dataset) -> np.ndarray:

@@ -12,7 +12,7 @@ import pandas as pd
 from privguard.data.arrays import array_source, label_column, npz_source
 from privguard.data.assemble import assemble
 from privguard.data.builtin import DATASETS, builtin_source
-from privguard.data.columns import Column
+from privguard.data.columns import Column, is_named_like_id
 from privguard.data.dataset import Dataset
 from privguard.data.images import Framing, Sizing, image_sources
 from privguard.data.names import listed
@@ -83,6 +83,11 @@ def load_split(
 def check_encodable(dataset: Dataset) -> None:
     if not dataset.visible.shape[1] and len(dataset.free_text) > 1:
         raise several_texts(dataset.free_text)
+    if not dataset.visible.shape[1] and all(map(is_named_like_id, {*dataset.left_out} - {dataset.group})):
+        raise InputError(
+            f"{dataset.name} has no column to learn from but ids ({listed(dataset.left_out)}), which privguard does "
+            "not encode. Give a --model that does, such as a Pipeline that starts with a OneHotEncoder."
+        )
     if not dataset.visible.shape[1]:
         raise InputError(
             f"{dataset.name} has no column to learn from beside the label. "

@@ -50,7 +50,10 @@ def shared_people(groups: np.ndarray, member: np.ndarray) -> Check:
     shared = len(np.intersect1d(groups[member], groups[~member]))
     detail = "No person is in both sets."
     if shared:
-        detail = f"{shared:,} people have rows in both sets. Split by person or, for a split by time, add --later."
+        detail = (
+            f"{shared:,} people have rows in both sets. Split by person or, for a split by time, add --later. "
+            "Without --non-members, the recipe is audited on a split by person."
+        )
     return Check(name=SHARED_PEOPLE, passed=not shared, detail=detail)
 
 

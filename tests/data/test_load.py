@@ -50,9 +50,21 @@ def test_columns_by_number(visits):
     assert (data.label, data.group) == ("Outcome", "patient_nbr")
 
 
-def test_dropping_the_person_is_allowed_with_a_warning(visits):
-    data = load_dataset(visits, label=7, drop="patient_nbr")
-    assert data.groups is None
+@pytest.mark.parametrize("title", ["patient_nbr", "subject", "id", "visitor_id"])
+def test_a_dropped_id_still_names_the_persons(visits, title, tmp_path):
+    table = visits.rename(columns={"patient_nbr": title})
+    table[120:].rename(columns=str.upper).to_csv(tmp_path / "rest.csv", index=False)
+    split, _ = load_split(table[:120], tmp_path / "rest.csv", label=7, drop=title)
+    for data in (load_dataset(table, label=7, drop=2), split):
+        assert data.group == title and title not in data.features
+        np.testing.assert_array_equal(data.groups, pd.factorize(visits.patient_nbr)[0])
+
+
+def test_which_of_two_ids_names_the_persons_when_one_is_dropped(visits):
+    pairs = np.arange(len(visits)) // 2
+    assert load_dataset(visits.assign(store_id=pairs), label=7, drop="patient_nbr").group == "patient_nbr"
+    data = load_dataset(visits.assign(user_id=pairs), label=7, drop="patient_nbr")
+    assert data.group == "user_id"
     assert "can hide leakage" in "\n".join(data.notes)
 
 

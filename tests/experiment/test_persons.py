@@ -1,0 +1,56 @@
+"""Persons stay whole, and are measured, however their id is given."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
+
+import privguard
+from privguard.data import load_dataset, units
+
+QUICK = {"models": 4, "attack": "loss", "progress": False}
+
+
+@pytest.fixture(scope="module")
+def visits(people):
+    return people(900)[["age", "hours", "income"]].assign(patient_id=np.arange(900) // 3)
+
+
+@pytest.fixture(scope="module")
+def ratings():
+    rng = np.random.default_rng(0)
+    user, item = rng.integers(200, size=1500), rng.integers(150, size=1500)
+    return pd.DataFrame({"user": user, "item": item, "rating": 1 + item % 3 + rng.integers(3, size=1500)})
+
+
+def test_an_audit_with_the_id_dropped_is_the_audit_with_it_named(visits):
+    def audit(members, others, **options):
+        tree = DecisionTreeClassifier(random_state=0).fit(members[["age", "hours"]], members["income"])
+        return privguard.audit(tree, members, others, label="income", drop="patient_id", **QUICK, **options)
+
+    point = audit(visits[:600], visits[600:]).point()
+    assert point.persons and point == audit(visits[:600], visits[600:], group="patient_id").point()
+    by_row = audit(visits[::2], visits[1:600:2])
+    assert "people in both sets" in {check.name for check in by_row.checks if not check.passed}
+
+
+def test_a_bundle_trained_with_the_id_dropped_keeps_its_persons(visits, tmp_path):
+    privguard.train(visits, label="income", drop="patient_id", model="logistic", epochs=9, out=tmp_path, progress=False)
+    report = privguard.audit(tmp_path, **QUICK)
+    assert report.data.persons == 300 and report.point().persons
+    assert {check.name: check.passed for check in report.checks}["people in both sets"]
+
+
+def test_people_who_rate_alike_are_not_one_record(ratings):
+    np.testing.assert_array_equal(units(load_dataset(ratings, label="rating")), pd.factorize(ratings["user"])[0])
+
+
+def test_a_table_of_ids_takes_a_model_that_encodes_them(ratings):
+    table, options = ratings.add_suffix("_id"), {"label": "rating_id", "defense": "none", **QUICK}
+    with pytest.raises(privguard.InputError, match=r"ids \(user_id, item_id\).*OneHotEncoder"):
+        privguard.compare(table, **options)
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    assert privguard.compare(table, model=model, **options).point().persons.auc.low > 0.5
