@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from privguard.defenses.base import Defense, Insight, Masking, OutputDefense, Stack, State
+from privguard.defenses.coarsen import Coarsen
 from privguard.defenses.compression import Quantize, Sparsify, UpdateNoise
 from privguard.defenses.dp_sgd import DpSgd
 from privguard.defenses.dp_trees import DpTrees
@@ -23,7 +24,7 @@ __all__ = ["DEFENSES", "Defense", "Insight", "Masking", "OutputDefense", "Stack"
 _TRAINING: list[type[Defense]] = [DpSgd, WeightDecay, Dropout, LabelSmoothing, EarlyStopping, Hyperparameter, RelaxLoss]
 _ANSWERS: list[type[Defense]] = [Hamp, OutputNoise, MemGuard, TopK, Rounding, Temperature, LabelOnly]
 _UPDATES: list[type[Defense]] = [UpdateNoise, Quantize, Sparsify]
-DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, DpTrees, Strip, *_ANSWERS, *_UPDATES])
+DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, DpTrees, Coarsen, Strip, *_ANSWERS, *_UPDATES])
 
 
 def parse_defenses(specs: Sequence[str]) -> list[Stack]:

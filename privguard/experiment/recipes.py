@@ -18,7 +18,7 @@ from privguard.training.recipe import Recipe
 
 RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "optimizer", "schedule", "weight_decay")
 _WATCHED_SHARE = 0.2
-_AROUND_A_FUNCTION = {"hyperparameters", "dropout", "strip"}  # what is done to the model before or after it trains
+_AROUND_A_FUNCTION = {"hyperparameters", "dropout", "coarsen", "strip"}  # what is done before or after training
 
 
 def plain_recipe(settings: RecipeSettings, learner: Learner, corpus: Corpus, size: int) -> Recipe:

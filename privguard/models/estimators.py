@@ -27,6 +27,7 @@ from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
 from privguard.models.base import Learner, Pilot, Predictor, Shape
 from privguard.models.cloning import Estimator, blank, boosters, configured, fitted_parts, is_fitted, stopped_at
+from privguard.models.coarsen import can_coarsen, check_can_coarsen, finish_coarsening, is_coarsened, start_coarsening
 from privguard.models.contents import is_a
 from privguard.models.early_stopping import rounds_until_no_better
 from privguard.models.estimator_inputs import estimator_intake
@@ -161,6 +162,7 @@ class EstimatorLearner(Learner):
     }
 
     class_names: tuple[Any, ...] = ()
+    coarsens: bool = False  # the audited model was coarsened, so its references are too
     strips: bool = False  # the audited model was stripped, so its references are too
     rounds: Rounds | None = None  # where the audited model stopped early
     shell: Shell | None = None
@@ -214,6 +216,7 @@ class EstimatorLearner(Learner):
             inherited=tuple(path[:-2] for path, part in fitted_parts(core) if isinstance(part, FrozenEstimator)),
             lost_recipe=lost,
             class_names=() if not names or are_numbered(names) else names,
+            coarsens=is_coarsened(core),
             strips=is_stripped(core),
             rounds=stopped_at(core),
             shell=None if found is None else Shell.of(trained, core),
@@ -259,7 +262,8 @@ class EstimatorLearner(Learner):
         boosts = {"min_samples_leaf", "max_leaf_nodes", "learning_rate"} <= parameters
         sweeps = _BOOSTING_SWEEPS if boosts else _SWEEPS
         specs = [f"hyperparameter:{name}={values}" for name, values in sweeps.items() if name in parameters]
-        return [*specs[:2], *(["strip"] if can_strip(self.sample) else []), *super().sweep()]
+        for_trees = [name for name, suits in (("coarsen", can_coarsen), ("strip", can_strip)) if suits(self.sample)]
+        return [*specs[:2], *for_trees, *super().sweep()]
 
     def ladders(self) -> list[list[str]]:
         """The first two parameters that it has, each alone and both together."""
@@ -273,6 +277,8 @@ class EstimatorLearner(Learner):
         return [[f"hyperparameter:{setting}" for setting in ladder] for ladder in ladders]
 
     def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:
+        if recipe.coarsen:
+            check_can_coarsen(self.sample)
         if recipe.strip:
             check_can_strip(self.sample)
         estimator = configured(self.sample, recipe.hyperparameters, 0)
@@ -286,7 +292,11 @@ class EstimatorLearner(Learner):
         count = None if columns is None else len(columns)
         estimator = configured(self.sample, recipe.hyperparameters, job.torch_seed("weights"), count, recipe.rounds)
         inputs, labels = take_rows(corpus.features, job.members), self._labels(corpus, job.members, columns)
+        coarsens = recipe.coarsen or self.coarsens
         with blame(f"Fitting {self.name} failed"), threadpool_limits(1, "openmp"):
+            if coarsens:
+                persons = job.members if corpus.groups is None else corpus.groups[job.members]
+                inputs = start_coarsening(estimator, inputs, persons)
             if self.train_fn:
                 returned = call_user_function(self.train_fn, estimator, inputs, labels, corpus, job)
             else:
@@ -294,6 +304,8 @@ class EstimatorLearner(Learner):
         estimator = as_estimator(returned) if self.accepts(returned) else estimator
         if not is_fitted(estimator):
             raise InputError("--train-fn must fit the estimator that it is given, or return a fitted one.")
+        if coarsens:
+            finish_coarsening(estimator)
         if recipe.rounds:
             for _, library, part in boosters(estimator):
                 library.use_rounds(part, recipe.rounds)
@@ -321,4 +333,4 @@ class EstimatorLearner(Learner):
         return np.array([*self.class_names, *(f"{last} {n}" if isinstance(last, str) else last + n for n in extra)])
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
-        return *super().identity(corpus), self.class_names, self.strips, self.shell and self.shell.outer
+        return *super().identity(corpus), self.class_names, self.coarsens, self.strips, self.shell and self.shell.outer

@@ -80,6 +80,7 @@ class Recipe(BaseModel):
     compression: Compression | None = None  # of an update
     hyperparameters: tuple[tuple[str, bool | int | float | str | None], ...] = ()
     rounds: Rounds | None = None
+    coarsen: bool = False  # train trees on rounded values
     strip: bool = False  # remove a tree model's training statistics
 
     @property
