@@ -150,7 +150,7 @@ def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Relea
             taken.append(look)
             if not look.verdict.passed:
                 progress.note(f"It did not pass. {_objection(look.verdict)}")
-                search.reject(look.subject.candidate, "its audit did not pass")
+                search.reject(look.subject.candidate, look.report)
         report = report_of(search.points())
         found = _from_looks(taken, report) if taken else _from_search(search, report, policy)
     if search.ran_out_of_time:

@@ -1,6 +1,7 @@
 """Whether an audit is likely to pass a point, and how many held-out records it takes to show that."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from privguard.report.schema import MembershipReport, Point, fpr_key
@@ -41,7 +42,10 @@ def strain(findings: list[Finding]) -> float:
 
 
 def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
-    """From LiRA on a few models. All attacks on all models find about twice as much."""
+    """From LiRA on a few models. All attacks on all models find about twice as much.
+
+    LiRA reads neither split points nor the file, so `remedies` would not lower what it finds.
+    """
     for finding in findings:
         if figure := finding.figure:
             chance = 0.5 if finding.name.startswith("AUC") else policy.fpr
@@ -49,6 +53,18 @@ def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
             if is_clear or figure.value > figure.limit:
                 return True
     return False
+
+
+def remedies(report: MembershipReport, policy: Policy, bar: float) -> Iterator[str]:
+    """What may bring the strain of a report's one point under `bar`. Stripping costs more, so it comes last."""
+    point = report.point()
+    views = [point.typical, point.exposed, point.canaries, None if policy.queries_only else point.file]
+    by_splits = [one for view in views if view for name, one in view.attacks.items() if name.startswith("split-points")]
+    if any((tpr := attack.tpr.get(fpr_key(policy.fpr))) and tpr.low > policy.fpr for attack in by_splits):
+        yield "coarsen"
+    of_answers = strain(leakage_findings(report, point, policy.model_copy(update={"queries_only": True})))
+    if of_answers <= bar and of_answers < strain(leakage_findings(report, point, policy)):
+        yield "strip"
 
 
 def holdout_for(point: Point | None, records: int, policy: Policy) -> float:

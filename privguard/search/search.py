@@ -79,10 +79,7 @@ class Search:
         yield Ladder([self.undefended])
         for model in [None, *(["boosting"] if is_open and is_table else [])]:
             learner = self._arenas.of(model, Stack()).learner
-            strip = "+strip" if "strip" in learner.sweep() and not policy.queries_only else ""
-            if strip and not model:
-                yield Ladder.of(["strip"])
-            yield from (Ladder.of([spec + strip for spec in specs], model) for specs in learner.ladders())
+            yield from (Ladder.of(specs, model) for specs in learner.ladders())
 
     def next(self, is_last: bool) -> Candidate | None:
         """The most useful candidate that is likely to pass. The last look goes to the last resort, if there is one.
@@ -105,11 +102,24 @@ class Search:
             if was_late and candidate.point and candidate.fate:
                 return None
 
-    def reject(self, candidate: Candidate, fate: str) -> None:
+    def reject(self, candidate: Candidate, audit: MembershipReport) -> None:
         """Its audit did not pass it, so the next must be safer."""
-        next(ladder for ladder in self._ladders if candidate in ladder.rungs).close_up_to(candidate, fate)
-        if candidate.point:
+        ladder = next(ladder for ladder in self._ladders if candidate in ladder.rungs)
+        ladder.close_up_to(candidate, "its audit did not pass")
+        if not self._mend(candidate, audit) and candidate.point:
             self._bar = min(self._bar, _SAFER * self.strain(candidate.point))
+
+    def _mend(self, candidate: Candidate, report: MembershipReport) -> bool:
+        """Add it once more, with the further defense that its `report` calls for. False if there is none."""
+        if self._settings.defense:
+            return False
+        offered = self._arenas.of(candidate.model, Stack()).learner.sweep()
+        applied = [defense.name for defense in candidate.stack]
+        for remedy in prospects.remedies(report, self._policy, self._bar):
+            if remedy in offered and remedy not in applied:
+                self._ladders.append(Ladder.of([f"{candidate.stack}+{remedy}"], candidate.model))
+                return True
+        return False
 
     def strain(self, point: Point) -> float:
         return prospects.strain(prospects.leakage_findings(self._report([point]), point, self._policy))
@@ -160,7 +170,8 @@ class Search:
             self._refusals.append(str(error))
             candidate.fate = "cannot be trained"
             return False
-        findings = prospects.leakage_findings(self._report([point]), point, self._policy)
+        report = self._report([point])
+        findings = prospects.leakage_findings(report, point, self._policy)
         if not thoroughly:
             if prospects.is_hopeless(findings, self._policy):
                 ladder.close_up_to(candidate, "dropped after a few models")
@@ -168,6 +179,7 @@ class Search:
         if prospects.strain(findings) <= self._bar:
             return True
         ladder.close_up_to(candidate, "leaks too much, or too nearly so")
+        self._mend(candidate, report)
         return False
 
     def _measure(self, ladder: Ladder, candidate: Candidate) -> None:
