@@ -1,7 +1,8 @@
 """Tests of an audit's answers: is the target shown its members, and are the references fair stand-ins for it?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy.stats import rankdata
@@ -18,6 +19,8 @@ from privguard.stats.leakage import Trials
 from privguard.stats.proportions import clopper_pearson
 from privguard.stats.roc import Roc
 
+_DEVIATIONS = 4
+_MOST_STAND_INS = 16  # references that play the target
 _REMEDY = (
     "Check that the records are prepared as they were for training, that --members is the training set, that the "
     "classes are in the model's order (--classes), and that the references are trained as the target was."
@@ -104,6 +107,14 @@ def _alike_references(seen: _Sample) -> Check:
     return Check(name="references like the target", passed=not faults, detail=detail)
 
 
+def _stands_out(value: float, theirs: Sequence[float]) -> bool:
+    """For a measure of fit. Noisy training makes models of one recipe differ, and leaves a few far worse than most.
+
+    A target that fits better than every reference gets no such room, since they would hide its leak.
+    """
+    return len(theirs) < 2 or not np.mean(theirs) - _DEVIATIONS * np.std(theirs, ddof=1) <= value <= max(theirs)
+
+
 def _confidence_faults(seen: _Sample) -> Iterator[str]:
     phi, theirs, inside = seen.target.phi, seen.references.phi, seen.references.member
     copies_target = any(np.array_equal(reference, phi) for reference in theirs)
@@ -113,13 +124,19 @@ def _confidence_faults(seen: _Sample) -> Iterator[str]:
         return
     gap = seen.auc(phi)
     expected = Roc.of(theirs, inside).auc - 0.5
-    if gap.low - 0.5 > 1.5 * expected + 0.01 or gap.high - 0.5 < expected / 3 - 0.01:
+    each = [(one, own) for one, own in zip(theirs, inside, strict=True) if own.any() and not own.all()]
+    is_far = gap.low - 0.5 > 1.5 * expected + 0.01 or gap.high - 0.5 < expected / 3 - 0.01
+    if is_far and _stands_out(gap.value, [Roc.of(one, own).auc for one, own in each]):
         yield f"the loss attack reads AUC {gap.value:.3f} on the target and {0.5 + expected:.3f} on them"
-    members = seen.member.sum()
-    is_targets = np.arange(members + inside.sum()) < members
-    surer = Roc.of(np.r_[phi[seen.member], theirs[inside]], is_targets).auc
-    if abs(surer - 0.5) > 0.25 + 1 / np.sqrt(members):
+    surer = _exceeds(phi[seen.member], theirs[inside])
+    is_far = abs(surer - 0.5) > 0.25 + 1 / np.sqrt(seen.member.sum())
+    if is_far and _stands_out(surer, [_exceeds(one[own], theirs[inside]) for one, own in each]):
         yield f"the target is surer of its members than they are of theirs {percent(surer)} of the time"
+
+
+def _exceeds(first: np.ndarray, second: np.ndarray) -> float:
+    """How often a value of the first is above one of the second."""
+    return Roc.of(np.r_[first, second], np.arange(len(first) + len(second)) < len(first)).auc
 
 
 def _wrong(answers: Answers) -> np.ndarray:
@@ -134,9 +151,12 @@ def _accuracy_faults(seen: _Sample) -> Iterator[str]:
         ("members", seen.member, seen.references.member, 4, 0.02),
         ("non-members", ~seen.member, ~seen.references.member, 1, 0.03),
     ):
-        if (their_records & records).any():
-            usual = theirs[their_records & records].mean()
-            if clopper_pearson(wrong[records].sum(), records.sum(), TAIL)[0] > factor * usual + slack:
+        alike = their_records & records
+        if alike.any():
+            usual = theirs[alike].mean()
+            accuracies = [1 - one[own].mean() for one, own in zip(theirs, alike, strict=True) if own.any()]
+            is_far = clopper_pearson(wrong[records].sum(), records.sum(), TAIL)[0] > factor * usual + slack
+            if is_far and _stands_out(1 - wrong[records].mean(), accuracies):
                 yield (
                     f"the target gets {percent(wrong[records].mean())} of its {side} wrong, "
                     f"and they get {percent(usual)} of theirs"
@@ -144,24 +164,28 @@ def _accuracy_faults(seen: _Sample) -> Iterator[str]:
 
 
 def _calibration_faults(seen: _Sample) -> Iterator[str]:
-    """The first reference plays the target, and the real one is held to what the others find in it."""
+    """References play the target in turn, and the real one is held to what the others find in them."""
     references, phi, outside = seen.references, seen.target.phi, ~seen.member
-    others = references.without_pair(references.pair[0])
-    first, inside = references.phi[0], references.member[0]
-    if not len(others) or min(outside.sum(), inside.sum(), (~inside).sum()) < 100:
+    correlations, aucs = [], []
+    each = zip(references.phi, references.member, references.pair, strict=True)
+    for one, inside, pair in islice(each, _MOST_STAND_INS):
+        others = references.without_pair(pair)
+        if len(others) and min(outside.sum(), inside.sum(), (~inside).sum()) >= 100:
+            usual = _usual_outside(others)
+            correlations.append(_correlation(one[~inside], usual[~inside]))
+            aucs.append(Roc.of(one - usual, inside).auc)
+    if not aucs:
         return
-    usual = _usual_outside(others)
-    measured = _correlation(phi[outside], usual[outside])
-    expected = _correlation(first[~inside], usual[~inside])
-    if measured < expected - 0.1 - 3 / np.sqrt(outside.sum()):
+    usual = _usual_outside(references.without_pair(references.pair[0]))
+    measured, expected = _correlation(phi[outside], usual[outside]), np.mean(correlations)
+    if measured < expected - 0.1 - 3 / np.sqrt(outside.sum()) and _stands_out(measured, correlations):
         yield (
             f"they rank hard and easy records unlike it (correlation {measured:.2f}, "
             f"and {expected:.2f} among themselves)"
         )
-    found = seen.auc(phi - usual)
-    due = Roc.of(first - usual, inside).auc - 0.5
-    if found.high - 0.5 < 0.45 * due - 0.01:
-        yield f"a calibrated attack reads AUC {found.value:.3f} on the target and {0.5 + due:.3f} on one of them"
+    found, due = seen.auc(phi - usual), np.mean(aucs)
+    if found.high - 0.5 < 0.45 * (due - 0.5) - 0.01 and _stands_out(found.value, aucs):
+        yield f"a calibrated attack reads AUC {found.value:.3f} on the target and {due:.3f} on them"
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
