@@ -10,7 +10,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from privguard.data import Dataset, Features
 from privguard.data.intake import Intake, input_columns, not_numbers
-from privguard.data.names import listed
+from privguard.data.names import listed, match_names
 from privguard.errors import InputError, blame
 from privguard.models.base import Learner, Predictor, Shape
 from privguard.models.blueprint import Blueprint
@@ -93,12 +93,20 @@ def adopt_fine_tuned(
     tuned: FineTuned, dataset: Dataset, member: np.ndarray, output_names: Sequence[str], extraction: Extraction
 ) -> Adopted:
     intake, learner, model = references_of(tuned, dataset, extraction)
-    names = [0, 1] if len(tuned.labels) == 1 and not dataset.is_continuous else tuned.labels
+    names = tuned.labels if dataset.is_continuous else _class_names(tuned.labels, dataset, member)
     dataset = replace(intake.dataset, notes=tuple(intake.notes()))
     dataset = task_of(dataset).aligned(dataset, member, names, output_names)
     predictor = learner.predictor(model, task_of(dataset), np.arange(len(names)))
     beside = beside_the_weights(tuned, dataset.take(np.flatnonzero(member)))
     return Adopted(predictor, learner, dataset, intake.inputs(dataset), beside=beside, checks=[tuned.check()])
+
+
+def _class_names(own: list[Any], dataset: Dataset, member: np.ndarray) -> list[Any]:
+    """The model's `own`, or their numbers if the records have those. One output stands for two classes."""
+    labels = np.array(dataset.classes)[np.unique(dataset.labels[member])]
+    numbers = list(range(max(len(own), 2)))
+    has_numbers = None in match_names(labels, own) and None not in match_names(labels, numbers)
+    return numbers if has_numbers or len(own) == 1 else own
 
 
 def _inputs(intake: Intake) -> Features:

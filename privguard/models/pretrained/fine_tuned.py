@@ -103,20 +103,21 @@ def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int
     config = read_config(base if adapter else own)
     if getattr(config, "problem_type", None) == "multi_label_classification":
         raise InputError(f"{folder} gives several labels to a record, and privguard audits models that give one.")
-    words = transform = None
+    own_tokenizer = transform = None
     if reads_images(config):
         transform = read_transform(own if (folder / "preprocessor_config.json").is_file() else base)
     else:
-        words = read_tokenizer(own if (folder / "tokenizer_config.json").is_file() else base)
+        own_tokenizer = read_tokenizer(own if (folder / "tokenizer_config.json").is_file() else base)
         if getattr(config, "pad_token_id", None) is None:  # a decoder finds the end of a text by it
-            config.pad_token_id = words.eos_token_id if words.pad_token_id is None else words.pad_token_id
+            pad = own_tokenizer.pad_token_id
+            config.pad_token_id = own_tokenizer.eos_token_id if pad is None else pad
     backbone = Backbone(base, nn.Identity(), framing=transform.framing if transform else None)
     if adapter:
         trained, start = _open_adapter(folder, base, config, adapter)
         found = FineTuned(backbone, start, "lora", _other_base(adapter, base))
     else:
-        trained, found = _open_whole(own, backbone, config, tune)
-    tokenizer = None if words is None else fitted_tokenizer(words, trained, max_tokens)
+        trained, found = _open_whole(own, backbone, config, tune, own_tokenizer)
+    tokenizer = None if own_tokenizer is None else fitted_tokenizer(own_tokenizer, trained, max_tokens)
     backbone = replace(backbone, network=Transformer(trained.eval(), transform), tokenizer=tokenizer)
     return replace(found, folder=folder, backbone=backbone)
 
@@ -131,13 +132,13 @@ def _start(base: Checkpoint, config: Any) -> Start:
             f"The model is a {config.model_type}, and {base.name} is not. Name the one that it started from."
         )
     before = deepcopy(config)
-    words, public_words = (getattr(one, "vocab_size", None) for one in (config, read_config(base)))
-    if words != public_words:
-        before.vocab_size = public_words
+    if not reads_images(config):  # tokens may have been added, and most often one for padding
+        before.vocab_size = read_config(base).vocab_size
+        before.pad_token_id = config.pad_token_id if (config.pad_token_id or 0) < before.vocab_size else None
     public, drawn = read_weights(base, _kind(config), config=before, ignore_mismatched_sizes=True)
-    if words != public_words:  # tokens were added
-        with seeded(0, torch.device("cpu")):
-            public.resize_token_embeddings(words, mean_resizing=False)
+    if not reads_images(config):
+        _resize(public, config.vocab_size)
+        public.config.pad_token_id = config.pad_token_id
     if lacking := [name for name in sorted(drawn) if _in_backbone(public, name)]:
         raise InputError(
             f"{base.name} has no weights that fit {listed(lacking, 3)}. Name the model that this one started from."
@@ -145,11 +146,27 @@ def _start(base: Checkpoint, config: Any) -> Start:
     return Start(public, drawn)
 
 
+def _resize(model: Any, words: int) -> None:
+    if words != model.config.vocab_size:
+        with seeded(0, torch.device("cpu")):
+            model.resize_token_embeddings(words, mean_resizing=False)
+
+
+def _blank_unread_rows(models: list[Any], tokenizer: Any, public_words: int) -> None:
+    """Added embeddings that no text reads were drawn at random, and must not pass for a trained backbone."""
+    for model in models:
+        table = model.get_input_embeddings().weight.data
+        added = range(public_words, len(table))
+        table[[row for row in added if row == tokenizer.pad_token_id or row >= len(tokenizer)]] = 0
+
+
 def _in_backbone(model: Any, name: str) -> bool:
     return name.startswith(f"{model.base_model_prefix}.") and ".pooler." not in name
 
 
-def _open_whole(own: Checkpoint, backbone: Backbone, config: Any, tune: Tune | None) -> tuple[Any, FineTuned]:
+def _open_whole(
+    own: Checkpoint, backbone: Backbone, config: Any, tune: Tune | None, own_tokenizer: Any
+) -> tuple[Any, FineTuned]:
     trained, lacking = read_weights(own, _kind(config), config=deepcopy(config))
     if lacking:
         raise InputError(
@@ -157,6 +174,8 @@ def _open_whole(own: Checkpoint, backbone: Backbone, config: Any, tune: Tune | N
             "model for sequence or image classification, or give its outputs as --predictions."
         )
     start = _start(backbone.checkpoint, config)
+    if own_tokenizer is not None:
+        _blank_unread_rows([trained, start.public], own_tokenizer, read_config(backbone.checkpoint).vocab_size)
     ours, public = trained.state_dict(), start.public.state_dict()
     changed = [name for name in ours if name in start.drawn or not _is_same(ours[name], public[name])]
     weights = dict(trained.named_parameters())
@@ -215,10 +234,19 @@ def _open_adapter(folder: Path, base: Checkpoint, config: Any, adapter: Any) -> 
                 f"Neither the adapter nor {base.name} has weights for {listed(lacking, 3)}, so the model that was "
                 "trained cannot be put together. Train it with task_type='SEQ_CLS', or list those in modules_to_save."
             )
+        if not reads_images(config):
+            _resize(start.public, _stored_words(start.public, stored))
         trained = start.model()
         if unused := peft.set_peft_model_state_dict(trained, stored).unexpected_keys:
             raise InputError(f"{base.name} has no place for the adapter's {listed(unused, 3)}. Name the right --model.")
     return trained, start
+
+
+def _stored_words(public: Any, stored: dict[str, torch.Tensor]) -> int:
+    """An adapter holds the embeddings too if tokens were added."""
+    table = next(name for name, layer in public.named_modules() if layer is public.get_input_embeddings())
+    sizes = [len(stored[key]) for key in stored if key.endswith((f".{table}.weight", f".{table}.base_layer.weight"))]
+    return max(sizes, default=public.config.vocab_size)
 
 
 def _other_base(adapter: Any, base: Checkpoint) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from privguard.data.images import Framing
 from privguard.data.names import listed
@@ -19,7 +20,7 @@ from privguard.models.pretrained.hub import CONFIG, Checkpoint
 
 _USUAL_TOKENS = 512  # for a model that states no limit
 _IGNORED = -1e9  # added to the attention that padding would get
-_TRIED_LENGTHS = (13, 8, 5)
+_TRIED_TOKENS = 13
 _ROUNDING = 1e-4  # of the answers' norm
 _BICUBIC = 3  # Pillow's number for it
 
@@ -33,30 +34,34 @@ class Transformer(nn.Module):
         super().__init__()
         self.transform = transform
         self.model = model.eval()
-        self._shares_batches = transform is not None
+        self._shares_batches = self._ignores_padding = transform is not None
         self._spreads_mask = False
         if transform is None:
             self._length = usable_length(model)
             self._try_shortcuts()
 
     def _try_shortcuts(self) -> None:
-        """Texts share a batch only if each then gets the answer that it gets alone. FNet, for one, mixes padding in.
+        """Each is taken only if it leaves every text the answer that it gets alone. FNet, for one, mixes padding in.
 
         The library branches on a plain mask's values, which keeps DP-SGD from taking records side by side.
         """
-        places = torch.arange(max(_TRIED_LENGTHS), device=self.model.device)
-        tokens = torch.stack([torch.where(places < length, 2 + places % 4, PADDING) for length in _TRIED_LENGTHS])
-        with torch.no_grad(), blame("The pretrained model fails on a short text"):
-            alone = self(tokens)
+        config = self.model.config
+        even = 5 + torch.arange(3 * _TRIED_TOKENS, device=self.model.device).reshape(3, -1) % 7
+        if getattr(config, "is_encoder_decoder", False):  # its classifier reads the state at this token
+            even[:, -1] = config.eos_token_id
+        uneven = torch.stack([functional.pad(even[at, 4 * at :], (0, 4 * at), value=PADDING) for at in range(3)])
 
-        def agrees(spread: bool) -> bool:
-            self._spreads_mask = spread
+        def agrees(tokens: torch.Tensor, spread: bool = False) -> bool:
+            self._spreads_mask = False
             with torch.no_grad(), suppress(Exception):
+                alone = self._in_turn(tokens)
+                self._spreads_mask = spread
                 return bool((self._together(tokens) - alone).norm() <= _ROUNDING * alone.norm())
             return False
 
-        self._shares_batches = agrees(spread=False)
-        self._spreads_mask = self._shares_batches and agrees(spread=True)
+        self._ignores_padding = agrees(uneven)
+        self._shares_batches = self._ignores_padding or agrees(even)
+        self._spreads_mask = self._ignores_padding and agrees(uneven, spread=True)
 
     def keywords(self, records: torch.Tensor) -> dict[str, torch.Tensor]:
         if self.transform:
@@ -70,8 +75,11 @@ class Transformer(nn.Module):
         return {"input_ids": records.where(is_token, pad), "attention_mask": mask}
 
     def forward(self, records: torch.Tensor) -> torch.Tensor:
-        if self._shares_batches:
+        if self._ignores_padding or (self._shares_batches and PADDING not in records):
             return self._together(records)
+        return self._in_turn(records)
+
+    def _in_turn(self, records: torch.Tensor) -> torch.Tensor:
         return torch.cat([self._together(text[text != PADDING][None]) for text in records])
 
     def _together(self, records: torch.Tensor) -> torch.Tensor:

@@ -5,11 +5,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
 from privguard.data import Dataset, Features
+from privguard.data.encoder import MAX_CATEGORIES
 from privguard.data.intake import Intake
+from privguard.data.names import listed
+from privguard.data.texts import as_texts
+from privguard.data.values import is_text
+from privguard.errors import InputError
 from privguard.models.base import Learner
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.fine_tuned import FineTuned, Start
@@ -20,12 +26,15 @@ from privguard.models.pretrained.tuning import backbone_intake
 from privguard.training.modules import seeded
 
 _TRIED_TEXTS = 16
+_SENTENCE_WORDS, _PHRASE_WORDS = 4, 1.5
 
 
 def references_of(tuned: FineTuned, dataset: Dataset, extraction: Extraction) -> tuple[Intake, Learner, nn.Module]:
     """How the records reach the models, the references' learner, and the target as it takes those inputs."""
     backbone = tuned.backbone
     target: Any = backbone.network
+    if backbone.tokenizer:
+        _refuse_pairs(dataset)
     intake = backbone_intake(backbone, dataset)
     make = partial(_whole, tuned.start, target.transform)
     tried = intake.dataset.take(np.arange(min(_TRIED_TEXTS, len(dataset))))
@@ -53,6 +62,24 @@ def references_of(tuned: FineTuned, dataset: Dataset, extraction: Extraction) ->
         holds_statistics=tuned.holds_statistics,
     )
     return intake, learner, target
+
+
+def _refuse_pairs(dataset: Dataset) -> None:
+    """Its folder does not show whether it read two texts. Given only one, it would not know its members."""
+    table = dataset.features.items() if dataset.is_table else ()
+    texts = [name for name, cells in table if name == dataset.text or (name != dataset.group and _is_worded(cells))]
+    if len(texts) > 1:
+        raise InputError(
+            f"The records have {len(texts)} columns of text: {listed(texts)}. A model that reads sentence pairs "
+            "would look safe if it were shown only one, so give its outputs as --predictions. If it reads one text "
+            "alone, leave out the others with --drop."
+        )
+
+
+def _is_worded(cells: pd.Series) -> bool:
+    """Sentences, or phrases such as queries that are too many for a category."""
+    words = as_texts(cells.dropna()).str.split().str.len().mean() if is_text(cells) else 0
+    return words >= _SENTENCE_WORDS or (words >= _PHRASE_WORDS and cells.nunique() > MAX_CATEGORIES)
 
 
 def _whole(start: Start, transform: Any) -> nn.Module:

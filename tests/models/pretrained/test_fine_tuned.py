@@ -1,6 +1,7 @@
 """The targets are trained by a plain loop over the libraries' own classes, as a user would."""
 
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from privguard.errors import InputError
 from privguard.experiment.target import open_target
 from privguard.progress import Progress
 from privguard.settings.audit import AuditSettings
+from privguard.training.modules import trained_parameters
+from privguard.training.pieces import forward
 
 CLASSES = ["loans", "bills", "cards"]
 RECIPE = {"epochs": 12, "batch_size": 32, "lr": 0.01}
@@ -137,3 +140,57 @@ def test_only_a_head_counts_as_read_however_small_the_rest_is(tune, tuned, bert,
     model = opened(tuned[tune][0], sides, **({"classes": CLASSES} if tune == "lora" else {"model": f"hf:{bert}"}))
     reading = model.predictor.reading(model.inputs[:50], model.dataset.labels[:50], 25)
     assert bool(reading.unread) == (tune != "head")
+
+
+@pytest.mark.parametrize(
+    ("kind", "tune"),
+    [*product(["gpt2", "llama"], ["head", "lora", "all"]), ("xlnet", "head"), ("xlnet", "all"), ("t5", "all")],
+)
+def test_a_model_of_any_family_answers_each_text_as_it_does_alone(kind, tune, tiny, sides, tmp_path):
+    """The decoders get a token for padding."""
+    import peft
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny(kind))
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tiny(kind), num_labels=3)
+    model.config.decoder_start_token_id = 1
+    if tokenizer.pad_token is None:
+        tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+        model.resize_token_embeddings(len(tokenizer), pad_to_multiple_of=8)
+        model.config.pad_token_id = tokenizer.pad_token_id
+    model.base_model.requires_grad_(tune == "all")
+    if tune == "lora":
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS"))
+    for weight in trained_parameters(model).values():
+        weight.data += 0.01 * torch.randn_like(weight)
+    for part in (model.eval(), tokenizer):
+        part.save_pretrained(tmp_path)
+    theirs = torch.cat([model(**tokenizer(text, return_tensors="pt")).logits for text in sides[0].message[:12]])
+
+    ours = opened(tmp_path, sides, model=f"hf:{tiny(kind)}")
+    np.testing.assert_allclose(ours.predictor.scores(ours.inputs[:12]), theirs.detach(), atol=1e-4)
+    torch.testing.assert_close(forward(ours.predictor.model, torch.tensor(ours.inputs[:12])), theirs, atol=1e-4, rtol=0)
+    assert (ours.learner.origin.tune, ours.beside, ours.checks[0].passed) == (tune, None, True)
+    assert forward(ours.learner.make(), torch.tensor(ours.inputs[:12])).shape == (12, 3)
+
+
+def test_the_records_may_have_the_numbers_of_the_models_named_classes(tuned, bert, sides):
+    numbered = [side.assign(topic=side.topic.map(CLASSES.index)) for side in sides]
+    by_name, by_number = (opened(tuned["head"][0], given, model=f"hf:{bert}") for given in (sides, numbered))
+    np.testing.assert_array_equal(by_name.dataset.labels, by_number.dataset.labels)
+    with pytest.raises(InputError, match="not among the model's classes"):
+        opened(tuned["head"][0], [side.assign(topic=side.topic + 1) for side in numbered], model=f"hf:{bert}")
+
+
+@pytest.mark.parametrize("text", [None, "message"])
+@pytest.mark.parametrize("second", ["sentence", "query", "one of three hypotheses"])
+def test_sentence_pairs_are_never_audited_on_one_text(text, second, tuned, bert, sides):
+    def paired(side):
+        other = side.message[::-1].reset_index(drop=True)
+        forms = {"sentence": other, "query": other.str.split().str[:2].str.join(" ")}
+        return side.assign(other=forms.get(second, "this is about " + side.topic), town="New York")
+
+    options = {"model": f"hf:{bert}", "text": text}
+    with pytest.raises(InputError, match=r"message, other\..*sentence pairs.*--predictions.*--drop"):
+        opened(tuned["head"][0], list(map(paired, sides)), **options)
+    assert opened(tuned["head"][0], list(map(paired, sides)), drop=["other"], **options).dataset.text == "message"
