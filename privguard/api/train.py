@@ -13,25 +13,26 @@ from privguard.api.audit import audit
 from privguard.api.gate import gate
 from privguard.api.results import MembershipResult
 from privguard.bundle.bundle import Bundle, bundle_files
-from privguard.bundle.holdout import assign_roles
-from privguard.bundle.manifest import FORMAT, MANIFEST, LabelScale, Manifest
+from privguard.bundle.holdout import as_thumbnails, assign_roles
+from privguard.bundle.manifest import FORMAT, MANIFEST, LabelScale, Manifest, PrivacyStatement
+from privguard.bundle.plain_statistics import learn_plainly
 from privguard.bundle.private_folder import SPLIT_FILES, split_files
 from privguard.bundle.statement import privacy_statement
-from privguard.bundle.statistics import Statistics, learn_center, learn_plainly, learn_privately
+from privguard.bundle.statistics import ImageFiles, Statistics, learn_privately
 from privguard.data import Dataset, units
 from privguard.data.declared import Declared
+from privguard.data.images import image_files
 from privguard.data.intake import Intake
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.experiment.brokenness import brokenness
-from privguard.experiment.recipes import defended_recipe, pilot_within, plain_recipe, sets_epochs
-from privguard.experiment.serving import Service, defender_queries, fit_states
+from privguard.experiment.design import Design, private_design
+from privguard.experiment.recipes import defended_recipe, pilot_within, sets_epochs
+from privguard.experiment.serving import Service, States, defender_queries, fit_states
 from privguard.experiment.setup import (
     choose_blueprint,
     choose_intake,
-    learner_and_inputs,
     load_records,
-    with_user_function,
 )
 from privguard.experiment.subgroups import by_columns
 from privguard.experiment.utility import Yardstick
@@ -40,13 +41,13 @@ from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, claim, write_
 from privguard.models import Blueprint, Predictor
 from privguard.models.pretrained.features import Extraction
 from privguard.progress import Progress
-from privguard.queries import Plain
+from privguard.queries import Noise, Plain, Replies
 from privguard.report.metrics import Metric
 from privguard.report.versions import versions
 from privguard.settings.policy import Policy
 from privguard.settings.train import TrainSettings
 from privguard.stats.estimate import non_members_needed
-from privguard.tasks import Regression, task_of
+from privguard.tasks import Regression
 from privguard.training.job import Corpus, Job, choose_device
 from privguard.training.recipe import PrivacyPlan, Recipe
 from privguard.verdict.artifact import mark_unfinished
@@ -108,34 +109,31 @@ def train_bundle(
     stack = _one_stack(settings)
     settings = _with_its_model(settings)
     device = choose_device(settings.device)
-    declared = Declared.read(settings.schema_file)
     outline = stack.change_recipe(_ANY_RECIPE)
     plan = outline.privacy
     validates = _reads_outsiders(stack, outline)
     if settings.schema_file and not plan:
         raise InputError("--schema-file is for dp-sgd and dp-trees, where what is learned from the data has a price.")
+    declared = Declared.read(settings.schema_file)
 
     blueprint = choose_blueprint(settings.model, settings, progress)
     dataset = searched or load_records(settings, settings.data, y, blueprint)
     by = by_columns(dataset, settings.by)
-    if plan and dataset.is_table and not blueprint.tuning:  # how a table is read must be learned privately too
-        intake = Intake(dataset, encoded=True)
-        progress.note(*intake.notes())
+    rng = np.random.default_rng(None if plan else [settings.seed, 3])
+    if plan:
+        known, roles = _read_privately(dataset, blueprint, plan, declared, settings, progress)
+        design = private_design(known.without_records(), blueprint, settings, progress.note)
+        corpus = design.corpus_of(known.dataset)
     else:
         intake = choose_intake(blueprint, dataset, settings.augment, progress.note)
-    rng = np.random.default_rng(None if plan else [settings.seed, 3])
-    roles = assign_roles(intake.dataset, plan is not None, validates, settings, declared, rng)
+        roles = assign_roles(intake.dataset, False, validates, settings, declared, rng)
+        known = learn_plainly(intake, roles == "member", settings, progress)
+        design = Design.of(known, intake, blueprint, settings)
+        corpus = replace(design.corpus, validation=np.flatnonzero(roles == "validation"))
     member, held_out = roles == "member", roles == "non-member"
-    known = _statistics(intake, roles, plan, declared, settings, progress)
-    if plan and dataset.is_table and not blueprint.is_ours:
-        intake, known = _unscaled(blueprint, intake, known)
-    task = known.task(member, standardised=blueprint.is_ours and not settings.train_fn)
-    yardstick = Yardstick.choose(task, known.dataset.labels, settings.metric, by)
-    learner, inputs = learner_and_inputs(blueprint, intake, known.dataset, known.encoder, task)
-    learner = with_user_function(learner, settings)
-    validation = np.flatnonzero(roles == "validation")
-    corpus = Corpus(inputs, known.dataset.labels, task, validation, device, groups=dataset.groups)
-    recipe = defended_recipe(stack, plain_recipe(settings, learner, corpus, known.size), learner, corpus)
+    learner = design.learner
+    yardstick = Yardstick.choose(corpus.task, corpus.labels, settings.metric, by)
+    recipe = defended_recipe(stack, design.plain, learner, corpus)  # the records can only make it refuse
     if (recipe.privacy is None) != (plan is None) or _reads_outsiders(stack, recipe) != validates:
         raise InputError(f"What {stack} does depends on the data, so it cannot be stated in a bundle.")
 
@@ -151,32 +149,85 @@ def train_bundle(
         pilot = pilot_within(yardstick, corpus, job, owners, sets_epochs(settings, corpus))
         recipe = learner.settled(corpus, recipe, pilot)
     predictor = learner.fit(corpus, recipe, job, progress.advance)
+    answers = ask(predictor, [Plain()], corpus, int(member.sum()))
+    if broken := brokenness(corpus.task, [answers[Plain()]], corpus.labels):
+        raise InputError(f"No bundle was written: {broken}. Try a lower --lr, more --epochs or a milder defense.")
     # Under a guarantee an output defense is shown no record, whatever it says of itself.
-    shown = np.zeros_like(member) if plan else member
-    service = _serve(predictor, stack, corpus, shown)
+    shown = (design.corpus, np.zeros(0, int)) if plan else (corpus, job.members)
+    states = _fit_defenses(predictor, stack, *shown)
+    service = Service(answers, corpus.task, stack, states, seed=0)
     measured = yardstick.measure([service], corpus.labels, member[None], held_out[None], owners)
     _note_utility(measured, yardstick, progress)
 
-    manifest = Manifest(
+    statement = privacy_statement(recipe.privacy, design.known, stack, settings, declared, searched is not None)
+    manifest = _manifest(design, recipe, predictor, stack, statement, settings)
+    tuning = replace(blueprint.tuning, extraction=Extraction(device)) if blueprint.tuning else None
+    return Bundle(manifest, learner, predictor, states, tuning=tuning), known.dataset, roles
+
+
+def _read_privately(
+    dataset: Dataset,
+    blueprint: Blueprint,
+    plan: PrivacyPlan,
+    declared: Declared,
+    settings: TrainSettings,
+    progress: Progress,
+) -> tuple[Statistics, np.ndarray]:
+    """What the held-out records show through the accounted mechanisms, and each record's role."""
+    if blueprint.tuning:
+        intake = choose_intake(blueprint, dataset, settings.augment, progress.note)
+    else:
+        intake = Intake(dataset, encoded=blueprint.built_in or dataset.is_table)
+        progress.note(*intake.notes())
+    files = _image_files(dataset, blueprint, settings)
+    compared = as_thumbnails(dataset, files.paths) if files else intake.dataset
+    rng = np.random.default_rng()
+    roles = assign_roles(compared, True, False, settings, declared, rng)
+    return learn_privately(intake, roles == "non-member", plan, declared, settings, progress, rng, files), roles
+
+
+def _image_files(dataset: Dataset, blueprint: Blueprint, settings: TrainSettings) -> ImageFiles | None:
+    """Arrays come with the form that they were given in, and the built-in datasets with public classes."""
+    if not dataset.is_images or dataset.given or dataset.public_classes:
+        return None
+    framing = blueprint.tuning.backbone.framing if blueprint.tuning else None
+    return ImageFiles(image_files(Path(settings.data).expanduser())[0], framing or blueprint.built_in)
+
+
+def _fit_defenses(predictor: Predictor, stack: Stack, corpus: Corpus, members: np.ndarray) -> States:
+    replies: Replies = {}
+    for query in defender_queries(stack) if stack.outputs else ():
+        replies |= ask(predictor, [query], corpus.made_up() if query == Noise() else corpus, len(members))
+    return fit_states(stack, corpus.task, replies, members, corpus.validation)
+
+
+def _manifest(
+    design: Design,
+    recipe: Recipe,
+    predictor: Predictor,
+    stack: Stack,
+    statement: PrivacyStatement,
+    settings: TrainSettings,
+) -> Manifest:
+    known, learner, task = design.known, design.learner, design.corpus.task
+    return Manifest(
         format=FORMAT,
         model=learner.name,
         backbone=learner.origin,
         hidden=settings.hidden,
-        label=dataset.label,
+        label=known.dataset.label,
         classes=list(known.dataset.classes),
         outputs=list(range(task.outputs)) if predictor.columns is None else predictor.columns.tolist(),
         label_scale=LabelScale(center=task.center, spread=task.spread) if isinstance(task, Regression) else None,
         encoder=known.encoder,
-        layout=intake.layout,
-        text=intake.text or (known.encoder.text if known.encoder else None),
+        layout=design.intake.layout,
+        text=design.intake.text or (known.encoder.text if known.encoder else None),
         recipe=recipe,
         train_fn=learner.train_fn is not None,
         defense=str(stack),
-        privacy=privacy_statement(recipe.privacy, known, stack, settings, declared, searched is not None),
+        privacy=statement,
         versions=versions(),
     )
-    tuning = replace(blueprint.tuning, extraction=Extraction(device)) if blueprint.tuning else None
-    return Bundle(manifest, learner, predictor, service.states, tuning=tuning), known.dataset, roles
 
 
 def _note_utility(measured: dict[str, Any], yardstick: Yardstick, progress: Progress) -> None:
@@ -211,46 +262,6 @@ def _reads_outsiders(stack: Stack, recipe: Recipe) -> bool:
     if recipe.privacy and readers:
         raise InputError(f"{readers[0]} reads records outside dp-sgd's guarantee, so a bundle cannot have both.")
     return bool(readers)
-
-
-def _statistics(
-    intake: Intake,
-    roles: np.ndarray,
-    plan: PrivacyPlan | None,
-    declared: Declared,
-    settings: TrainSettings,
-    progress: Progress,
-) -> Statistics:
-    if plan:
-        return learn_privately(
-            intake, roles == "non-member", plan, declared, settings, progress, np.random.default_rng()
-        )
-    member = roles == "member"
-    if intake.centred:
-        return learn_center(intake, member)
-    if intake.encoded:
-        return learn_plainly(intake.dataset, member, settings)
-    return Statistics(intake.dataset, None, int(member.sum()))
-
-
-def _unscaled(blueprint: Blueprint, intake: Intake, known: Statistics) -> tuple[Intake, Statistics]:
-    """A table that the private reading finds to be all numbers reaches the user's model as those numbers."""
-    encoder = known.encoder.unscaled() if known.encoder else None
-    if encoder is None:
-        return intake, known
-    numbers = encoder.transform(known.dataset.inputs)
-    is_whole = (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**31
-    array = replace(known.dataset, features=numbers.astype(np.int64) if is_whole else numbers, cells=None)
-    layout = blueprint.intake(array, task_of(array)).layout
-    return replace(intake, layout=layout), replace(known, encoder=encoder)
-
-
-def _serve(predictor: Predictor, stack: Stack, corpus: Corpus, members: np.ndarray) -> Service:
-    replies = ask(predictor, defender_queries(stack), corpus, int(members.sum()))
-    if broken := brokenness(corpus.task, [replies[Plain()]], corpus.labels):
-        raise InputError(f"No bundle was written: {broken}. Try a lower --lr, more --epochs or a milder defense.")
-    states = fit_states(stack, corpus.task, replies, members, corpus.validation)
-    return Service(replies, corpus.task, stack, states, seed=0)
 
 
 def write_bundle(files: dict[str, bytes], dataset: Dataset, roles: np.ndarray, folder: Path) -> None:

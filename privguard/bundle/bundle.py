@@ -13,7 +13,7 @@ import safetensors.numpy
 from privguard.bundle.manifest import MANIFEST, Manifest, read_manifest
 from privguard.bundle.rows import read_rows
 from privguard.data import Dataset, Features, match_names
-from privguard.data.images import LONGEST_SIDE, Sizing
+from privguard.data.images import Sizing
 from privguard.data.intake import Intake, input_columns
 from privguard.data.names import listed
 from privguard.data.texts import with_text
@@ -67,7 +67,7 @@ class Bundle:
         """How photos were read for its training."""
         if self.tuning:
             return self.tuning.backbone.framing or False
-        return self.manifest.encoder is not None and max(self.manifest.encoder.shape) <= LONGEST_SIDE
+        return self.manifest.image_form or False
 
     def _read(self, rows: Any) -> Dataset:
         return read_rows(rows, self.manifest, self.tuning.backbone.framing if self.tuning else None)

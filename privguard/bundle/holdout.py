@@ -1,6 +1,8 @@
 """Which records `train` trains on, and which it holds out for the audit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,12 @@ from privguard.data.copies import Twins
 from privguard.data.declared import Declared
 from privguard.data.encoder import as_table
 from privguard.data.identity import check_units
+from privguard.data.images import ImageForm, read_images
 from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.settings.train import TrainSettings
+
+_THUMBNAIL = ImageForm((32, 32), colour=True)
 
 
 def public_view(dataset: Dataset, with_ids: bool) -> Dataset:
@@ -25,6 +30,11 @@ def public_view(dataset: Dataset, with_ids: bool) -> Dataset:
     if len(left_out) == dataset.features.shape[1]:
         raise InputError(f"Every column is named like an identifier: {listed(left_out)}. Rename those that are not.")
     return replace(dataset.as_written(), left_out=tuple(left_out), text=None)
+
+
+def as_thumbnails(dataset: Dataset, files: Sequence[Path]) -> Dataset:
+    """A folder's images in a fixed form, so that none of them decides which others are twins."""
+    return replace(dataset, features=read_images(files, _THUMBNAIL))
 
 
 def drops_copies(settings: TrainSettings) -> bool:

@@ -7,6 +7,7 @@ from typing import Final, Literal
 from pydantic import Field, ValidationError
 
 from privguard.data import Encoder
+from privguard.data.images import ImageForm
 from privguard.data.intake import Layout
 from privguard.errors import InputError, blame, explain
 from privguard.report.schema import Node, Origin
@@ -59,6 +60,14 @@ class Manifest(Node):
         """Of one of the model's inputs, if they are arrays."""
         form = self.layout or self.encoder
         return form.shape if form else ()
+
+    @property
+    def image_form(self) -> ImageForm | None:
+        """In which a built-in model takes images."""
+        if not (self.encoder and self.encoder.image_shape):
+            return None
+        channels, height, width = self.encoder.image_shape
+        return ImageForm((width, height), colour=channels == 3)
 
     @property
     def stated_epsilon(self) -> float | None:

@@ -13,7 +13,7 @@ from privguard.bundle.manifest import Manifest
 from privguard.data import Dataset, Features
 from privguard.data.arrays import as_images
 from privguard.data.dataset import Given
-from privguard.data.images import Framing, framed_images, read_image
+from privguard.data.images import Framing, framed_images, read_images
 from privguard.data.tables import table_source
 from privguard.data.values import typed_table
 from privguard.errors import InputError
@@ -56,10 +56,9 @@ def _unlabelled(features: Features, **more: Any) -> Dataset:
 def _from_image_files(paths: list[Path], manifest: Manifest, framing: Framing | None) -> Dataset:
     if framing:
         return _unlabelled(framed_images(paths, framing))
-    if not (manifest.encoder and manifest.encoder.image_shape):
+    if manifest.image_form is None:
         raise InputError("Give images as an array [record, height, width, channel], read as they were for training.")
-    channels, height, width = manifest.encoder.image_shape
-    return _unlabelled(np.stack([read_image(path, (width, height), colour=channels == 3) for path in paths]))
+    return _unlabelled(read_images(paths, manifest.image_form))
 
 
 def _from_file(path: Path, manifest: Manifest) -> Dataset:

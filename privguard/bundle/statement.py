@@ -13,7 +13,8 @@ from privguard.training.recipe import PrivacyPlan
 _PUBLIC = (
     "Taken as public are the names of the columns and which of them have pandas' category type; "
     "the file's layout (its text encoding, separator, header, and title or closing rows); "
-    "the size and value range of images; the spelling of class names, and which spellings are one class; "
+    "the shape of an array's records, and the number type of an array of images; "
+    "the spelling of class names, and which spellings are one class; "
     "the options and any declared schema; "
     "and the weights of a pretrained model, or any that your own factory starts from."
 )

@@ -1,31 +1,36 @@
-"""What a bundle says of the data besides its weights: the encoder, the classes and the size."""
+"""What a bundle says of the data besides its weights, and how a private one learns it."""
 
-import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from privguard.bundle.holdout import drops_copies, public_view
-from privguard.data import Categorical, Dataset, Encoder, Numeric, match_names
-from privguard.data.copies import Twins
+from privguard.data import Dataset, Date, Encoder, Numeric
 from privguard.data.declared import Declared
-from privguard.data.encoder import as_table, categories, noisy_center
+from privguard.data.encoder import as_eight_bit, as_table, noisy_center
+from privguard.data.images import ImageForm, Sizing, read_images
 from privguard.data.intake import Intake
 from privguard.data.labels import MAYBE_MISSING
+from privguard.data.limits import check_size
 from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.progress import Progress
 from privguard.settings.train import TrainSettings
-from privguard.tasks import Regression, Task, task_of
+from privguard.tasks import Classification, Regression, Task
 from privguard.tasks.class_order import relabel
 from privguard.training.recipe import PrivacyPlan
 
-_FEWEST_TO_NAME = 5  # a category with fewer persons is not written into a bundle
+if TYPE_CHECKING:
+    from privguard.training.dp.encoder import Budget
+
 _FEWEST_LONE_LABELS = 10
 ENCODER_DELTA = 1e-7
 _ENCODER_EPSILON = 1.0
-_PLAIN_CENTER_NOISE = 5.0  # with it, the center alone finds under 1.7% of the members at 1% FPR
 _CLASS_SHARE = 0.5  # of the budget, beside a center
 
 
@@ -38,15 +43,33 @@ class Statistics:
     size: int
     epsilon: float = 0.0
     delta: float = 0.0
-    label: Numeric | None = None  # in regression, its center and scale if they were learned privately
+    label: Numeric | Date | None = None  # in regression, its center and scale
 
-    def task(self, member: np.ndarray, standardised: bool) -> Task:
+    def task(self, standardised: bool) -> Task:
         if self.label:
             return Regression(self.label.center, self.label.scale, standardised)
-        return task_of(self.dataset.take(np.flatnonzero(member)), standardised)
+        return Classification(self.dataset.classes)
+
+    def without_records(self) -> "Statistics":
+        """With two made-up records in their place. All that is kept of the real ones is public, or was paid for."""
+        real = self.dataset
+        if real.is_table:
+            names = [column.name for column in self.encoder.columns] if self.encoder else []
+            features = pd.DataFrame("", index=range(2), columns=names or [str(real.text)])
+        else:
+            features = np.ones((2, *real.features.shape[1:]), real.features.dtype if real.is_images else float)
+        labels = np.zeros(2, float if self.label else int)
+        made_up = Dataset("the data", features, labels, real.classes, real.label, given=real.given, text=real.text)
+        return replace(self, dataset=made_up)
 
 
-def _as_read(dataset: Dataset, encoder: Encoder) -> Dataset:
+@dataclass(frozen=True)
+class ImageFiles:
+    paths: Sequence[Path]  # [record]
+    sizing: Sizing
+
+
+def as_read(dataset: Dataset, encoder: Encoder) -> Dataset:
     """With the encoder's reading of a text file in place of the types that were guessed from whole columns."""
     if dataset.cells is None:
         return dataset
@@ -55,48 +78,6 @@ def _as_read(dataset: Dataset, encoder: Encoder) -> Dataset:
         cells = dataset.cells[column.name]
         columns[column.name] = column.read(cells) if isinstance(column, Numeric) else cells
     return replace(dataset, features=pd.DataFrame(columns))
-
-
-def _common_categories(column: Categorical, cells: pd.Series, persons: np.ndarray, twins: Twins) -> Categorical:
-    codes, names = categories(cells)
-    slots = np.array([-1 if place is None else place for place in match_names(names, column.values)])[codes]
-    common = []
-    for slot, value in enumerate(column.values):
-        rows = np.flatnonzero(slots == slot)
-        sets = np.unique(twins.ids[rows])
-        if len(sets) < _FEWEST_TO_NAME:  # copies of a record are one person, whatever their ids
-            copied = sets[twins.are_copies(sets)]
-            rows = np.union1d(rows[~np.isin(twins.ids[rows], copied)], twins.first[copied])
-        if len(np.unique(persons[rows])) >= _FEWEST_TO_NAME:
-            common.append(value)
-    return Categorical(name=column.name, values=tuple(common))
-
-
-def learn_plainly(dataset: Dataset, member: np.ndarray, settings: TrainSettings) -> Statistics:
-    """From the members, without the categories that only a few persons have."""
-    written = dataset.as_written()
-    encoder = Encoder.fit(written.inputs, member, settings.decimal, dataset.text)
-    columns = list(encoder.columns)
-    if any(isinstance(column, Categorical) for column in columns):
-        members = written.take(np.flatnonzero(member))
-        persons = np.arange(len(members)) if members.groups is None else members.groups
-        twins = Twins(members)
-        for at, (_, cells) in enumerate(as_table(members.inputs).items()):
-            if isinstance(column := columns[at], Categorical):
-                columns[at] = _common_categories(column, cells, persons, twins)
-    encoder = encoder.model_copy(update={"columns": columns})
-    return Statistics(_as_read(dataset, encoder), encoder, int(member.sum()))
-
-
-def learn_center(intake: Intake, member: np.ndarray) -> Statistics:
-    """With no guarantee too, the members' exact mean would leak where no attack looks. So it gets a little noise.
-
-    The noise follows from the members, and so repeats with them, but not from a seed that can be guessed.
-    """
-    features = intake.inputs(intake.dataset.take(np.flatnonzero(member)))
-    rng = np.random.default_rng(list(hashlib.sha256(features.tobytes()).digest()))
-    encoder = noisy_center(features, len(features), _PLAIN_CENTER_NOISE, rng)
-    return Statistics(intake.dataset, encoder, len(features))
 
 
 def _check_text(dataset: Dataset, settings: TrainSettings) -> None:
@@ -116,8 +97,41 @@ def _check_task(dataset: Dataset, declared: Declared, settings: TrainSettings) -
     """One record must not decide the task. With so many lone labels, no neighbour is accepted for classification."""
     if settings.task or not dataset.is_continuous:
         return
-    if declared.classes or (np.unique(dataset.labels, return_counts=True)[1] == 1).sum() < _FEWEST_LONE_LABELS:
+    lone = (np.unique(dataset.labels, return_counts=True)[1] == 1).sum()
+    if declared.classes or settings.public_classes or lone < _FEWEST_LONE_LABELS:
         raise InputError("Under dp-sgd these labels may not decide the task. Give --task regression or classification.")
+
+
+def _read_files(
+    dataset: Dataset, files: ImageFiles, held_out: np.ndarray, declared: Declared, budget: "Budget", progress: Progress
+) -> Dataset:
+    from privguard.training.dp.images import private_form  # Opacus is slow to import
+
+    if declared.images:
+        form = ImageForm(declared.images.size, declared.images.colour, getattr(files.sizing, "keeps_shape", False))
+    else:
+        form = private_form(list(compress(files.paths, held_out)), files.sizing, budget)
+    if form.shape == dataset.features.shape[1:]:
+        return dataset
+    if not declared.images:
+        progress.note(
+            f"Under dp-sgd noisy counts choose how images are read: {form.size[0]} x {form.size[1]}, in "
+            f"{'colour' if form.colour else 'grey'}. A --schema-file can declare it, as "
+            "images = { size = [width, height], colour = true }."
+        )
+    check_size(dataset.name, len(dataset), *form.shape)
+    return replace(dataset, features=read_images(files.paths, form))
+
+
+def _read_pixels(dataset: Dataset, held_out: np.ndarray, scales: bool, budget: "Budget") -> Dataset:
+    """Integers wider than 8 bits are otherwise held in a type that the largest of them decides."""
+    from privguard.training.dp.images import are_eight_bit  # Opacus is slow to import
+
+    if dataset.given is None or dataset.given.dtype.kind not in "iu" or dataset.given.dtype == np.uint8:
+        return dataset
+    if scales and are_eight_bit(dataset.features[held_out], budget):
+        return replace(dataset, features=as_eight_bit(dataset.features))
+    return replace(dataset, features=dataset.features.astype(np.float32))
 
 
 def learn_privately(
@@ -128,8 +142,9 @@ def learn_privately(
     settings: TrainSettings,
     progress: Progress,
     rng: np.random.Generator,
+    files: ImageFiles | None = None,
 ) -> Statistics:
-    """For a bundle, `rng` must be seeded by the system."""
+    """For a bundle, `rng` must be seeded by the system. `files` are those of a folder of images."""
     from privguard.training.dp.encoder import Budget, private_classes, private_statistics  # Opacus is slow to import
 
     dataset = replace(intake.dataset, public_classes=intake.dataset.public_classes or settings.public_classes)
@@ -137,9 +152,12 @@ def learn_privately(
     _check_task(dataset, declared, settings)
     epsilon = 0.99 * (plan.budget or _ENCODER_EPSILON)
     delta = min(plan.delta, ENCODER_DELTA)
+    budget = Budget(epsilon, delta, rng)
+    if files:
+        dataset = _read_files(dataset, files, held_out, declared, budget, progress)
+    dataset = _read_pixels(dataset, held_out, bool(intake.encoded or intake.front or settings.augment), budget)
     # Copies may differ in their ids. The model must not see those, or it would show which copy came first.
     public = public_view(dataset, with_ids=not drops_copies(settings))
-    budget = Budget(epsilon, delta, rng)
     sample = public.take(np.flatnonzero(held_out))
     if intake.encoded:
         text = None if settings.text is None else dataset.text
@@ -171,5 +189,5 @@ def learn_privately(
     if not intake.front:
         dataset = replace(dataset, left_out=public.left_out, text=found.encoder.text if found.encoder else None)
     return Statistics(
-        _as_read(dataset, found.encoder) if found.encoder else dataset, found.encoder, size, epsilon, delta, found.label
+        as_read(dataset, found.encoder) if found.encoder else dataset, found.encoder, size, epsilon, delta, found.label
     )

@@ -76,6 +76,7 @@ def array_source(name: str, x: Any, y: Any) -> Source:
         )
     given = None
     if features.ndim > 2:
+        _check_one_type(x, name)
         given = Given(features.shape[1:], features.dtype)
         features = as_images(features)
     check_size(name, *features.shape)
@@ -95,6 +96,13 @@ def array_source(name: str, x: Any, y: Any) -> Source:
             "Fill them in, or give a table, where cells may be missing."
         )
     return Source(name, np.ascontiguousarray(features), label_column(y, len(features)), given=given)
+
+
+def _check_one_type(x: Any, name: str) -> None:
+    """Their type says how images are scaled, and in a list one of them would change that of all."""
+    types = {to_numpy(image, name).dtype for image in x} if isinstance(x, list | tuple) else set()
+    if len({(dtype.kind, dtype == np.uint8) for dtype in types}) > 1:
+        raise InputError(f"The records of {name} differ in type: {listed(sorted(map(str, types)))}. Give them one.")
 
 
 def _is_texts(x: Any) -> bool:

@@ -1,9 +1,9 @@
-"""A schema file: what the user declares to be public about a table, so that a bundle need not learn it."""
+"""A schema file: what the user declares to be public about the data, so that a bundle need not learn it."""
 
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
 from privguard.data.encoder import Categorical, Numeric
 from privguard.data.names import spelling
@@ -29,10 +29,18 @@ class DeclaredColumn(BaseModel):
         return Numeric(name=name, center=(low + high) / 2, scale=(high - low) / 4, flag_missing=True)
 
 
+class DeclaredImages(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    size: tuple[PositiveInt, PositiveInt]  # width and height
+    colour: bool
+
+
 class Declared(Options):
     classes: list[str | int] = []
     label: DeclaredColumn | None = None  # in regression, its range
     columns: dict[str, DeclaredColumn] = {}
+    images: DeclaredImages | None = None  # how a folder's are read
     distinct_people: bool = False  # identical rows are different people, not copies
 
     @classmethod

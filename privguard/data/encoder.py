@@ -135,6 +135,10 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
         return np.nan_to_num(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), posinf=0, neginf=0)
 
 
+def as_eight_bit(images: np.ndarray) -> np.ndarray:
+    return images if images.dtype == np.uint8 else images.clip(0, 255).astype(np.uint8)
+
+
 def _category(value: object) -> str:
     name = spelling(value)
     return "" if name.lower() in _BLANKS else name
@@ -182,6 +186,17 @@ def _fit_categories(column: Categorical, cells: pd.Series) -> Categorical:
     return Categorical(name=column.name, values=tuple(commonest[:MAX_CATEGORIES]))
 
 
+def scaling_of(column: Numeric | Date, known: np.ndarray) -> tuple[float, float]:
+    """The center and the scale of these finite values. Zeros and ones stay as they are."""
+    if np.isin(known, (0, 1)).all():
+        return 0.0, 1.0
+    size = float(np.abs(known).max())  # dividing first keeps the squares of huge values finite
+    scale = float((known / size).std()) * size
+    if scale <= 1e-12 * size:
+        scale = 365.0 if isinstance(column, Date) else size
+    return float((known / size).mean()) * size, scale
+
+
 def _fit_column(column: ColumnEncoder, cells: pd.Series) -> ColumnEncoder:
     if isinstance(column, Text):
         return column
@@ -189,14 +204,8 @@ def _fit_column(column: ColumnEncoder, cells: pd.Series) -> ColumnEncoder:
         return _fit_categories(column, cells)
     values = column.read(cells)
     known = values[np.isfinite(values)]
-    scaling: dict[str, float] = {"flag_missing": len(known) < len(values)}
-    if not np.isin(known, (0, 1)).all():
-        size = float(np.abs(known).max())  # dividing first keeps the squares of huge values finite
-        scaling["center"] = float((known / size).mean()) * size
-        scaling["scale"] = float((known / size).std()) * size
-        if scaling["scale"] <= 1e-12 * size:
-            scaling["scale"] = 365.0 if isinstance(column, Date) else size
-    return column.model_copy(update=scaling)
+    center, scale = scaling_of(column, known)
+    return column.model_copy(update={"center": center, "scale": scale, "flag_missing": len(known) < len(values)})
 
 
 def as_table(features: Features) -> pd.DataFrame:
@@ -216,7 +225,13 @@ class Encoder(_Frozen):
 
     columns: list[Annotated[ColumnEncoder, Field(discriminator="kind")]] = []
     image_shape: tuple[int, int, int] | None = None
+    eight_bit: bool = False  # images of any integer type run from 0 to 255
     center: list[float] | None = None
+
+    @classmethod
+    def of_images(cls, images: np.ndarray) -> "Encoder":
+        """From their shape and type alone."""
+        return cls(image_shape=images.shape[1:], eight_bit=images.dtype == np.uint8)
 
     @classmethod
     def fit(
@@ -224,7 +239,7 @@ class Encoder(_Frozen):
     ) -> "Encoder":
         """Statistics come from `rows` (indices or a mask) alone, and types and readings from whole columns."""
         if features.ndim == 4:
-            return cls(image_shape=features.shape[1:])
+            return cls.of_images(features)
         table = as_table(features)
         unfitted = [
             Text(name=name) if name == text else _unfitted(spelling(name), cells, decimal)
@@ -260,6 +275,8 @@ class Encoder(_Frozen):
                     f"and these records have shape {features.shape[1:]}."
                 )
             images = np.asarray(features)
+            if self.eight_bit and images.dtype.kind in "iu":
+                images = as_eight_bit(images)
             return images / np.float32(255) if images.dtype == np.uint8 else images.astype(np.float32, copy=False)
 
         if isinstance(features, pd.DataFrame):

@@ -41,8 +41,19 @@ class Framing:
         return (self.side, self.side), self.keeps_shape
 
 
-Sizing = bool | Framing
-"""Whether photos are shrunk, or how a pretrained model frames them."""
+@dataclass(frozen=True)
+class ImageForm:
+    size: tuple[int, int]  # width and height
+    colour: bool
+    crop: bool = False  # an image of another shape is cut to this one, and not squeezed
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 3 if self.colour else 1, self.size[1], self.size[0]
+
+
+Sizing = bool | Framing | ImageForm
+"""Whether photos are shrunk, or how a pretrained model frames them, or the one form that a bundle takes."""
 
 
 def _hidden(name: str) -> bool:
@@ -53,7 +64,7 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not _hidden(path.name))
 
 
-def _files(root: Path) -> tuple[list[Path], list[str], list[str]]:
+def image_files(root: Path) -> tuple[list[Path], list[str], list[str]]:
     """The images, their classes, and the names of other files."""
     folders = _subfolders(root)
     if all(folder.name.lower() in _SPLITS for folder in folders) and any(map(_subfolders, folders)):
@@ -84,31 +95,38 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"Cannot read the image {path}: {error}. Replace or remove it.") from error
 
 
-def _form(path: Path) -> tuple[tuple[int, int], bool]:
-    """The upright (width, height), and whether the image is in colour."""
+def form_of(path: Path) -> ImageForm:
+    """Of the upright image."""
     with _opened(path) as image:
         turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return image.size[::-1] if turned else image.size, Image.getmodebase(image.mode) != "L"
+        return ImageForm(image.size[::-1] if turned else image.size, Image.getmodebase(image.mode) != "L")
 
 
-def read_image(path: Path, size: tuple[int, int], colour: bool, crop: bool = False) -> np.ndarray:
-    """[channel, height, width]. With `crop`, the image is cut to the shape of `size`, and not squeezed."""
+def read_image(path: Path, form: ImageForm) -> np.ndarray:
     with _opened(path) as image:
-        image.draft(None, (max(size), max(size)))  # a JPEG is decoded at down to an eighth of its size
+        image.draft(None, (max(form.size), max(form.size)))  # a JPEG is decoded at down to an eighth of its size
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = image.convert("RGB" if colour else "L")
-        pixels = np.asarray(ImageOps.fit(image, size) if crop else image.resize(size))
+        image = image.convert("RGB" if form.colour else "L")
+        pixels = np.asarray(ImageOps.fit(image, form.size) if form.crop else image.resize(form.size))
     return np.atleast_3d(pixels).transpose(2, 0, 1)
 
 
+def read_images(paths: Sequence[Path], form: ImageForm) -> np.ndarray:
+    """[record, channel, height, width]"""
+    pixels = np.empty((len(paths), *form.shape), np.uint8)
+    for row, path in enumerate(paths):
+        pixels[row] = read_image(path, form)
+    return pixels
+
+
 def framed_images(paths: Sequence[Path], framing: Framing) -> np.ndarray:
-    size, crop = framing.kept({_form(path)[0] for path in paths})
-    return np.stack([read_image(path, size, colour=True, crop=crop) for path in paths])
+    size, crop = framing.kept({form_of(path).size for path in paths})
+    return read_images(paths, ImageForm(size, colour=True, crop=crop))
 
 
-def _shrunk(size: tuple[int, int]) -> tuple[int, int]:
+def shrunk(size: tuple[int, int]) -> tuple[int, int]:
     scale = min(1, LONGEST_SIDE / max(size))
     width, height = (max(round(side * scale), 1) for side in size)
     return width, height
@@ -120,15 +138,15 @@ def image_sources(roots: Sequence[Path], shrink: Sizing = True) -> list[Source]:
     Photos are shrunk to 224 pixels a side. A model that is already trained needs `shrink` off. Of a photo
     for a pretrained model, only the square that it looks at is kept.
     """
-    found = [_files(root) for root in roots]
-    forms = [_form(path) for images, _, _ in found for path in images]
-    sizes = Counter(size for size, _ in forms)
-    colour = any(in_colour for _, in_colour in forms)
+    found = [image_files(root) for root in roots]
+    forms = [form_of(path) for images, _, _ in found for path in images]
+    sizes = Counter(form.size for form in forms)
     commonest = sizes.most_common(1)[0][0]
-    width, height = _shrunk(commonest) if shrink else commonest
-    crop = False
+    size, crop = shrunk(commonest) if shrink else commonest, False
     if isinstance(shrink, Framing):
-        (width, height), crop = shrink.kept(sizes)
+        size, crop = shrink.kept(sizes)
+    kept = shrink if isinstance(shrink, ImageForm) else ImageForm(size, any(form.colour for form in forms), crop)
+    width, height = kept.size
     notes = []
     if len(sizes) > 1:
         notes.append(f"Images of {len(sizes):,} sizes were resized to {width} x {height}.")
@@ -136,12 +154,8 @@ def image_sources(roots: Sequence[Path], shrink: Sizing = True) -> list[Source]:
         notes.append(f"Images of {commonest[0]} x {commonest[1]} were shrunk to {width} x {height}.")
     if others := [name for _, _, names in found for name in names if not _hidden(name)]:
         notes.append(f"Skipped, as not images in a class folder: {listed(others, 3)}.")
-    shape = (3 if colour else 1, height, width)
-    check_size(str(roots[0]), len(forms), *shape)
-    sources = []
-    for root, (images, labels, _) in zip(roots, found, strict=True):
-        pixels = np.empty((len(images), *shape), np.uint8)
-        for row, path in enumerate(images):
-            pixels[row] = read_image(path, (width, height), colour, crop)
-        sources.append(Source(root.resolve().name, pixels, pd.Series(labels), notes=tuple(notes)))
-    return sources
+    check_size(str(roots[0]), len(forms), *kept.shape)
+    return [
+        Source(root.resolve().name, read_images(images, kept), pd.Series(labels), notes=tuple(notes))
+        for root, (images, labels, _) in zip(roots, found, strict=True)
+    ]

@@ -28,7 +28,7 @@ class TrainSettings(GatedSettings):
         bool, Flag(Panel.DATA, None, "Keep each person's first row; without --group, drop copies of a row.")
     ] = False
     public_classes: Annotated[
-        bool, Flag(Panel.DATA, None, "The set of class names is public, so dp-sgd spends nothing on it.")
+        bool, Flag(Panel.DATA, None, "The class names are public, so a bundle may name even a rare one.")
     ] = False
     schema_file: Annotated[
         Path | None,

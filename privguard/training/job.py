@@ -8,11 +8,14 @@ import numpy as np
 import torch
 
 from privguard.data.dataset import Features
+from privguard.data.texts import PADDING, is_padded
 from privguard.errors import InputError
 from privguard.tasks import Task
 
 Advance = Callable[[float], None]
 """Told how many models' worth of training has just been done."""
+
+_MADE_UP_TOKENS = 16
 
 
 def choose_device(name: str) -> torch.device:
@@ -52,6 +55,14 @@ class Corpus:
     def y(self) -> torch.Tensor:
         labels = torch.tensor(self.labels, device=self.device)
         return labels.float() if labels.is_floating_point() else labels
+
+    def made_up(self) -> "Corpus":
+        """Two records of ones, to try a model on where no real record may have a say. Nor does the longest text."""
+        inputs = np.ones((2, *self.features.shape[1:]), self.features.dtype)
+        if is_padded(self.features):
+            inputs = np.array([[1] * _MADE_UP_TOKENS + [PADDING]] * 2, np.int64)
+        nobody = np.zeros(0, int)
+        return Corpus(inputs, np.zeros(2, self.labels.dtype), self.task, nobody, self.device)
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,7 +101,8 @@ def train_module(
     """Train `module` in place. `layerwise` takes DP-SGD's fast path, for a module that `is_chain` accepts."""
     loss = corpus.task.loss(recipe, corpus.device)
     shifts = job.generator("augment", corpus.device)
-    objective = _Objective(module, corpus, recipe, output_kind(module, corpus.x[:2]), loss, shifts)
+    kind = output_kind(module, corpus.made_up().x if recipe.privacy else corpus.x[:2])
+    objective = _Objective(module, corpus, recipe, kind, loss, shifts)
     stopping = EarlyStopping(module, corpus, recipe.patience) if recipe.patience else None
     stepper = (
         (_layerwise if layerwise else _opacus)(objective, recipe.privacy, job) if recipe.privacy else _plain(objective)

@@ -6,7 +6,7 @@ import pytest
 
 import privguard
 from privguard.bundle.holdout import assign_roles
-from privguard.bundle.statistics import learn_plainly, learn_privately
+from privguard.bundle.statistics import learn_privately
 from privguard.data import load_dataset
 from privguard.data.declared import Declared
 from privguard.data.intake import Intake
@@ -103,22 +103,3 @@ def test_one_word_among_numbered_labels_cannot_bring_unlabelled_rows_into_a_dp_b
     (tmp_path / "schema.toml").write_text('classes = ["0", "1", "unknown", "other"]')
     with pytest.raises(privguard.InputError, match="may mean that a label is missing"):
         privguard.train(table, schema_file=tmp_path / "schema.toml", **options)
-
-
-def named_towns(table, **options):
-    dataset = load_dataset(table, label="income", **options)
-    encoder = learn_plainly(dataset, np.ones(len(table), bool), TrainSettings()).encoder
-    return next(column.values for column in encoder.columns if column.name == "town")
-
-
-def test_a_category_is_named_only_if_five_persons_have_it(people):
-    table = people(400).assign(who=np.arange(400) // 4)
-    table.loc[:15, "town"] = "four persons"
-    table.loc[16:35, "town"] = "five persons"
-    assert {"four persons", "five persons"} & set(named_towns(table, group="who")) == {"five persons"}
-    copies = pd.concat([table, *[table[:1].assign(town="one person")] * 15]).drop(columns="who")
-    assert "one person" not in named_towns(copies)
-
-
-def test_people_who_match_by_chance_count_apart(people):
-    assert len(named_towns(people(400)[["town", "income"]])) == 8

@@ -61,8 +61,8 @@ class _Output:
 
 
 def _find_output(module: nn.Module, corpus: Corpus) -> _Output | None:
-    """It is tried on a blank record, so that no real one has a say."""
-    task, blank = corpus.task, torch.zeros_like(corpus.x[:2])
+    """It is tried on a made-up record, so that no real one has a say."""
+    task, blank = corpus.task, corpus.made_up().x
     for layer in reversed(list(module.modules())):
         if isinstance(layer, nn.Linear) and layer.out_features in (task.outputs, task.free_scores):
             output = _Output(module, layer, task, output_kind(module, blank))

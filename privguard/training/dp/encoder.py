@@ -261,7 +261,7 @@ def private_statistics(
     """Private for adding or removing a record. `held_out` is the share `holdout` of all records, as written."""
     if held_out.is_images:
         found = private_classes(held_out, declared, budget)
-        return replace(found, encoder=Encoder(image_shape=held_out.features.shape[1:]))
+        return replace(found, encoder=Encoder.of_images(held_out.features))
 
     table = as_table(held_out.inputs)
     is_array = not isinstance(held_out.features, pd.DataFrame)
