@@ -15,6 +15,7 @@ from privguard.data import Features, take_rows
 from privguard.data.texts import PADDING, is_padded, wordiness
 from privguard.equations.coins import solve
 from privguard.equations.misfit import sketch
+from privguard.equations.split_points import SplitPoints, log_ratios
 from privguard.equations.systems import Reading
 from privguard.tasks import ScoreKind, Task
 
@@ -31,6 +32,15 @@ class Candidates:
     labels: np.ndarray
     members: int
     aside: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # indices of those known to be outside
+
+    @property
+    def pool(self) -> np.ndarray:
+        """The indices of those that may be members."""
+        return np.setdiff1d(np.arange(len(self.labels)), self.aside)
+
+    @property
+    def pooled_inputs(self) -> Features:
+        return take_rows(self.inputs, self.pool) if len(self.aside) else self.inputs
 
 
 class Respondent(Protocol):
@@ -51,6 +61,8 @@ class Respondent(Protocol):
     def contents(self) -> Iterator[tuple[str, Any]]: ...
 
     def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading: ...
+
+    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints]: ...
 
 
 @dataclass(frozen=True)
@@ -148,19 +160,37 @@ class File(Query):
 
 
 @dataclass(frozen=True)
+class Splits(Query):
+    """Scores [record] from the model's split points: from those that its `answers` show, and from all in its `file`.
+
+    Either is left out where there are no such points. `count` is how many there are in all.
+    """
+
+    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+        pool = records.pool
+        reply = {"count": np.array(0)}
+        for points in model.split_points(records.pooled_inputs, records.members):
+            scores = np.bincount(pool, log_ratios(points, len(pool), records.members / len(pool)), len(records.labels))
+            for access in ("answers", "file") if points.in_answers else ("file",):
+                reply[access] = reply.get(access, 0) + scores
+            reply["count"] += len(points.at)
+        return reply
+
+
+@dataclass(frozen=True)
 class Sums(Query):
     """The sums that the model stores, solved for all candidates at once. That is done here, where the model is.
 
-    `gaussian` and `refined` are scores [record]. If some parts are linear models, these come from those alone, and
-    `all_parts` from the rest too. `work` is what it took, `exact` says that the sums were, and `sketches` are for
-    `misfits`. `unread` says what else the file holds, and is all that a model with no readable part gives.
+    `gaussian` and `refined` are scores [record], which start from what the split points say. If some parts are linear
+    models, they come from those alone, and `all_parts` from the rest too. `work` is what it took, `exact` says that
+    the sums were, and `sketches` are for `misfits`. `unread` says what else the file holds, and is all that a model
+    with no readable part gives.
     """
 
     def ask(self, model: Respondent, records: Candidates) -> Arrays:
         count = len(records.labels)
-        pool = np.setdiff1d(np.arange(count), records.aside)
-        inputs = take_rows(records.inputs, pool) if len(records.aside) else records.inputs
-        reading = model.reading(inputs, records.labels[pool], records.members)
+        pool = records.pool
+        reading = model.reading(records.pooled_inputs, records.labels[pool], records.members)
         reply = {"unread": np.array(reading.unread or "")}
         if not reading.parts:
             return reply
@@ -169,12 +199,14 @@ class Sums(Query):
             """The parts' evidence is taken to be independent."""
             return np.bincount(pool, np.sum(scores, axis=0), count)
 
-        solutions = [solve(part) for part in reading.parts]
+        named = Splits().ask(model, records).get("file", np.zeros(count))
+        solutions = [solve(part, None if part.is_linear else named[pool]) for part in reading.parts]
         linear = [solution for part, solution in zip(reading.parts, solutions, strict=True) if part.is_linear]
-        reply["gaussian"] = total([solution.gaussian for solution in linear or solutions])
-        reply["refined"] = total([solution.refined for solution in linear or solutions])
-        if 0 < len(linear) < len(solutions):
-            reply["all_parts"] = total([solution.refined for solution in solutions])
+        beside = 0 if linear else named
+        reply["gaussian"] = total([solution.gaussian for solution in linear or solutions]) + beside
+        reply["refined"] = total([solution.refined for solution in linear or solutions]) + beside
+        if linear and (len(linear) < len(solutions) or named.any()):
+            reply["all_parts"] = total([solution.refined for solution in solutions]) + named
         found = [known for part in reading.parts if (known := sketch(part, records.members)) is not None]
         reply["sketches"] = np.zeros((len(found), len(found[0]) if found else 1, count + 1), np.float32)
         if found:

@@ -83,7 +83,7 @@ def _audit(settings: AuditSettings) -> MembershipResult:
         versions=versions(),
         command=settings.command("audit", "target"),
         checks=checks,
-        skipped=evidence.suite.skipped,
+        skipped=evidence.suite.skipped | evaluation.skipped,
         artifact=artifact,
         points=[point],
         fpr=settings.headline_fpr,

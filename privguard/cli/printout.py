@@ -11,17 +11,18 @@ from privguard.rendering.prose import all_checks
 from privguard.rendering.terminal import make_console, print_table
 from privguard.rendering.updates import prose as update_prose
 from privguard.rendering.updates.tables import headline_tables
-from privguard.report.schema import Check, MembershipReport
+from privguard.report.schema import Check, MembershipReport, needs_file
 from privguard.report.text import printable
 from privguard.report.updates import UpdatesReport
 
 _MOST_SUBGROUPS = 5
-_CROWDED = 4  # views, which leave no room for the AUC
+_CROWDED = 3  # populations, which leave no room for the AUC
 
 
 def print_membership(report: MembershipReport, folder: Path) -> None:
     first = report.points[0]
-    shown = [tables.main_table(report, with_auc=len(list(first.views())) < _CROWDED)]
+    populations = [view for view, _ in first.views() if not needs_file(view)]
+    shown = [tables.main_table(report, with_auc=len(populations) < _CROWDED), *tables.file_tables(report)]
     if report.kind == "audit" and not first.broken:
         shown.append(utility_tables.overall_table(report))
         shown.append(tables.attack_table(report, first))

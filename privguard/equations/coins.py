@@ -14,6 +14,7 @@ _LEAST_VARIANCE = 1e-6
 _DAMPING = 0.5
 _SETTLED = 0.01  # the mean change of the coins' probabilities at which rounds stop
 _RETRIES = 2
+_STRONGEST_PRIOR = 5  # in log-odds, so that the equations can still overrule it
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +44,10 @@ class _Cavity:
         """Of member to non-member."""
         return self.pull - self.certainty / 2
 
-    def likelihood(self, share: float) -> float:
+    def likelihood(self, prior: np.ndarray) -> float:
         """How well coins of 0 and 1 explain it. It needs no membership, and falls once the rounds go astray."""
         if_outside = (np.log(self.certainty) - self.pull**2 / self.certainty) / 2
-        return float(np.mean(if_outside + np.logaddexp(np.log(share) + self.log_ratio, np.log1p(-share))))
+        return float(np.mean(if_outside + np.logaddexp(np.log(prior) + self.log_ratio, np.log1p(-prior))))
 
     def next_prior(self, chance: np.ndarray, precision: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Expectation propagation (Minka 2001): toward the Gaussian prior that gives each coin its true posterior."""
@@ -56,7 +57,8 @@ class _Cavity:
         return damped, (_DAMPING * precision * mean + (1 - _DAMPING) * wanted_pull) / damped
 
 
-def solve(equations: Equations) -> Solution:
+def solve(equations: Equations, known: np.ndarray | None = None) -> Solution:
+    """`known` [record] are log-likelihood ratios from other evidence. The scores build on them, and leave them out."""
     if not equations.terms.squared_norms().any():  # the file owes nothing to the records
         nothing = np.zeros(equations.terms.shape[1])
         return Solution(nothing, nothing, work=0)
@@ -66,8 +68,10 @@ def solve(equations: Equations) -> Solution:
     count, records = equations.terms.shape
     share = float(np.clip(equations.share, 1e-3, 1 - 1e-3))
     unit = equations.terms.squared_norms().sum() / count
-    precision = np.full(records, 1 / (share * (1 - share)))
-    mean = np.full(records, share)
+    lift = np.zeros(records) if known is None else known.clip(-_STRONGEST_PRIOR, _STRONGEST_PRIOR)
+    prior = expit(logit(share) + lift)
+    precision = 1 / (prior * (1 - prior))
+    mean = prior
 
     noise = equations.noise * unit
     for retry in range(_RETRIES + 1):
@@ -79,9 +83,9 @@ def solve(equations: Equations) -> Solution:
 
     first = best = _Cavity.of(posterior, precision, mean)
     rounds = 1
-    chance = np.full(records, share)
+    chance = prior
     while equations.fit == "exact" and rounds < min(solver.most_rounds, _BUDGET // solver.work):
-        previous, chance = chance, expit(best.log_ratio + logit(share))
+        previous, chance = chance, expit(best.log_ratio + logit(prior))
         if np.abs(chance - previous).mean() < _SETTLED:
             break
         precision, mean = best.next_prior(chance, precision, mean)
@@ -89,7 +93,7 @@ def solve(equations: Equations) -> Solution:
         measured = _noise(equations, posterior, unit)
         rounds += 1
         latest = _Cavity.of(posterior, precision, mean)
-        if latest.likelihood(share) < best.likelihood(share):
+        if latest.likelihood(prior) < best.likelihood(prior):
             break
         best = latest
     return Solution(first.log_ratio, best.log_ratio, rounds * solver.work)

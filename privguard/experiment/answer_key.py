@@ -38,6 +38,7 @@ class AnswerKey:
     units: np.ndarray  # [record]
     fprs: Sequence[float]
     fpr: float  # the headline
+    alone: np.ndarray | None = None  # a mask of the records that have no twin, of a person with no other row
 
     def unmeasured(self) -> Leakage:
         return Leakage(auc=None, tpr=dict.fromkeys(map(fpr_key, self.fprs)), attacks={})
@@ -71,6 +72,12 @@ class AnswerKey:
         member = self._truth(models, records)
         return {"members": int(member.sum()), "non_members": int((~member).sum())}
 
+    def _with_twins(self, models: np.ndarray, records: np.ndarray) -> float:
+        """The share of the members' trials."""
+        if self.alone is None:
+            return 0
+        return float(self._truth(models, records & ~self.alone).sum() / self._truth(models, records).sum())
+
     def _with_enough_trials(self, scores: Sequence[Scores], records: np.ndarray) -> list[Scores]:
         """An attack that ran on fewer models than others is left out where it alone could not show the headline."""
         trials = [self._counts(one.models, records)["non_members"] for one in scores]
@@ -89,17 +96,22 @@ class AnswerKey:
             **more,
         )
 
-    def leakage(self, scores: Sequence[Scores], records: np.ndarray) -> Leakage:
-        """On the `records` of a mask [record], or of one for each model."""
+    def leakage(self, scores: Sequence[Scores], records: np.ndarray, rivals: int = 0) -> Leakage:
+        """On the `records` of a mask [record], or of one for each model. `rivals` are attacks graded elsewhere."""
         scores = self._with_enough_trials(scores, records)
         if not scores:
             return self.unmeasured()
-        measured = [self._figures(one, records, len(scores)) for one in scores]
+        measured = [self._figures(one, records, len(scores) + rivals) for one in scores]
         attacks = {
             one.label: self._attack_figures(one, [figures], decisions=self._decisions(one, records))
             for one, figures in zip(scores, measured, strict=True)
         }
-        return Leakage(**self._best(measured), attacks=attacks, **self._counts(_widest(scores), records))
+        return Leakage(
+            **self._best(measured),
+            attacks=attacks,
+            with_twins=self._with_twins(_widest(scores), records),
+            **self._counts(_widest(scores), records),
+        )
 
     def _decisions(self, scores: Scores, records: np.ndarray) -> Decisions | None:
         if not scores.attack.decides or scores.repeats > 1 or scores.view or records.ndim > 1:
@@ -127,6 +139,7 @@ class AnswerKey:
             **self._best([one for measured in by_kind.values() for one in measured]),
             attacks={one.label: self._attack_figures(one, measured) for one, measured in by_attack},
             kinds={kind: Figures(**self._best(by_kind[kind])) for kind in order},
+            with_twins=max(self._with_twins(_widest(scores), records) for records in kinds.values()),
             **self._counts(_widest(scores), kinds[order[0]]),
         )
 
@@ -165,7 +178,8 @@ class AnswerKey:
             pooled.append(replace(one, values=np.add.reduceat(normal, starts, axis=1) / np.sqrt(rows), view="sum"))
             pooled.append(replace(one, values=np.maximum.reduceat(normal, starts, axis=1), view="max"))
         member = np.logical_or.reduceat(self.member[:, order], starts, axis=1)
-        persons = replace(self, member=member, units=self.units[order][starts])
+        alone = None if self.alone is None else self.alone[order][starts]
+        persons = replace(self, member=member, units=self.units[order][starts], alone=alone)
         return persons.leakage(pooled, np.ones(len(starts), bool))
 
     def breakdown(self, strata: Strata, scores: Scores, records: np.ndarray, exposed: np.ndarray) -> Breakdown:

@@ -14,8 +14,8 @@ from privguard.experiment.claims import GradientEvidence
 from privguard.experiment.game import GIVEN, Game
 from privguard.experiment.record_checks import all_rows_given
 from privguard.experiment.serving import Service, States, defender_queries, fit_states
-from privguard.experiment.suite import Scores, Suite
-from privguard.queries import Arrays, Augmented, Boundary, File, Plain, Query, Replies, Sums
+from privguard.experiment.suite import Played, Suite
+from privguard.queries import Arrays, Augmented, Boundary, File, Plain, Query, Replies, Splits, Sums
 from privguard.report.schema import Check, Guarantee
 
 MISFIT = (
@@ -40,7 +40,7 @@ class Fleet:
     guarantee: Guarantee | None = None
     gradients: GradientEvidence | None = None
     given_states: States = field(default_factory=dict)  # of the given model's output defenses
-    scores_on_true_answers: dict[tuple[Attack, ...], list[Scores]] = field(default_factory=dict)
+    played_on_true_answers: dict[tuple[bool, tuple[Attack, ...]], Played] = field(default_factory=dict)
 
     def services(self, game: Game, stack: Stack) -> list[Service]:
         services = []
@@ -71,7 +71,11 @@ class Fleet:
         answers = [self._answers(service, game.dataset.labels, suite, repeats) for service in services]
         witnesses = answers[1:] if game.is_given and len(answers) > 1 else answers
         bearings = game.task.bearings([model.logits for model in witnesses], game.dataset.labels)
-        return References([replace(model, bearings=bearings) for model in answers], game.member, game.pair, game.aside)
+        answers = [replace(model, bearings=bearings) for model in answers]
+        if any(model.split_points is not None for model in answers):  # one with none then names no one
+            nobody = np.zeros(len(game.typical))
+            answers = [replace(one, split_points=nobody) if one.split_points is None else one for one in answers]
+        return References(answers, game.member, game.pair, game.aside)
 
     def _answers(self, service: Service, labels: np.ndarray, suite: Suite, repeats: float) -> Answers:
         replies = service.replies
@@ -89,5 +93,6 @@ class Fleet:
             distances={query: replies[query]["distance"].mean(axis=0, dtype=np.float64) for query in boundaries},
             records=self.inputs if suite.needs("records") else None,
             file=replies[File()] if File() in suite.queries else None,
+            split_points=replies.get(Splits(), {}).get("file" if suite.holds_file else "answers"),
             solved={name: scores for name, scores in replies.get(Sums(), {}).items() if scores.ndim == 1},
         )

@@ -43,7 +43,7 @@ def from_model(
     check_answers(len(game.member), len(records), game.task.outputs, recipe.augment)
     stack = bundle.stack if bundle else Stack()
     check_room_to_play(game, learner, corpus.features, [recipe], [stack])
-    suite = Suite.choose(settings.attack, stack, game, learner.is_linear())
+    suite = Suite.choose(settings.attack, stack, game, learner.is_linear(), learner.has_trees())
     secrets = [SecretColumn.prepare(column, records, target.model.columns, game) for column in settings.secret]
     suite = replace(suite, secrets=secrets)
     queries = queries_for(stack, suite, recipe.augment)
@@ -124,7 +124,7 @@ def _train_references(
         cached = f", with {len(jobs) - new} in the cache" if new < len(jobs) else ""
         progress.expect(new + 0.1 * len(jobs))
         progress.stage(f"Training {new} reference models on {runner.device}{cached}")
-        references = gather(runner, recipe, jobs, queries, progress.advance, learner.is_linear(), given)
+        references = gather(runner, recipe, jobs, queries, progress.advance, given)
     if failed := sum(not np.isfinite(replies[Plain()]["scores"]).all() for replies in references):
         raise InputError(f"{failed} reference models diverged. Give them the target's own recipe, or lower --lr.")
     return references
@@ -132,12 +132,12 @@ def _train_references(
 
 def _claim(target: Target, settings: AuditSettings) -> Guarantee | None:
     """A bundle's statement. It covers the encoder too, whose Gaussian mechanism has a ceiling of its own."""
-    if target.bundle is None:
+    if target.bundle is None or target.bundle.manifest.stated_epsilon is None:
         return None
     claim = guarantee(target.bundle.manifest.recipe.privacy, settings.fprs)
     stated = target.bundle.manifest.privacy
     if claim is None or stated.epsilon is None or stated.delta is None:
-        return claim
+        return None
     from privguard.training.dp.accountant import gaussian_mu  # Opacus is slow to import
 
     epsilon, delta = max(claim.epsilon, stated.epsilon), max(claim.delta, stated.delta)
@@ -147,9 +147,9 @@ def _claim(target: Target, settings: AuditSettings) -> Guarantee | None:
 
 
 def _gradient_evidence(target: Target, corpus: Corpus, seed: int) -> GradientEvidence | None:
-    recipe = target.bundle.manifest.recipe if target.bundle else None
-    if recipe is None or recipe.privacy is None:
+    if target.bundle is None or target.bundle.manifest.stated_epsilon is None:
         return None
+    recipe = target.bundle.manifest.recipe
     return gradient_evidence(
         recipe.privacy, target.model.learner.gradient_canaries(corpus, recipe, seed, released=True)
     )

@@ -10,6 +10,7 @@ from privguard.training.run.runner import Runner
 _CHEAP_WORK = 3e10  # floating-point operations for one model
 _COSTLY_WORK = 2e11
 _PAIR = 2
+_USUAL_MODELS = 16
 _REFERENCES = 6  # behind each target, to calibrate on
 
 
@@ -23,7 +24,6 @@ def gather(
     jobs: Sequence[Job],
     queries: Sequence[Query],
     advance: Advance,
-    is_linear: bool,
     given: Replies | None = None,
 ) -> list[Replies]:
     """For each job. What solving costs shows in the `given` model's reply, or else in those of the first jobs."""
@@ -33,15 +33,16 @@ def gather(
     replies = []
     if not given:
         replies = runner.replies(recipe, jobs[: usual if runner.stacks(recipe) else _PAIR], queries, advance)
-    solved = _worth_solving((given or replies[0])[Sums()], is_linear, usual, len(jobs))
+    solved = _worth_solving((given or replies[0])[Sums()], usual, len(jobs))
     replies += runner.replies(recipe, jobs[len(replies) : solved], queries, advance)
     return replies + runner.replies(recipe, jobs[len(replies) :], asked_of_all(queries), advance)
 
 
-def _worth_solving(reply: Arrays, is_linear: bool, usual: int, models: int) -> int:
-    """Exact sums need no references, so one pair is enough to show what the recipe leaks."""
+def _worth_solving(reply: Arrays, usual: int, models: int) -> int:
+    """Exact sums need no references, so one pair shows what the recipe leaks. More models bring more trials."""
     if "work" not in reply:
         return 0
-    if is_linear and reply["work"] <= _CHEAP_WORK:
+    if reply["work"] <= _CHEAP_WORK:
         return models
-    return _PAIR if reply["exact"] and reply["work"] >= _COSTLY_WORK else usual
+    solved = _PAIR if reply["exact"] and reply["work"] >= _COSTLY_WORK else usual
+    return solved * max(models // _USUAL_MODELS, 1)

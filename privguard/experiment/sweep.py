@@ -27,19 +27,16 @@ class Sweep:
     def __init__(self, arena: Arena, stacks: Sequence[Stack], attacks: Sequence[str]) -> None:
         self._arena = arena
         game, learner = arena.game, arena.learner
-        suites = (Suite.choose(attacks, stack, game, learner.is_linear()) for stack in stacks)
+        suites = (Suite.choose(attacks, stack, game, learner.is_linear(), learner.has_trees()) for stack in stacks)
         self._suites = {
             str(stack): replace(suite, secrets=arena.secrets) for stack, suite in zip(stacks, suites, strict=True)
         }
+        self.skipped = {name: why for suite in self._suites.values() for name, why in suite.skipped.items()}
         recipes = list(map(arena.defended, stacks))
         check_room_to_play(game, learner, arena.corpus.features, recipes, stacks)
         self._stacks: dict[Recipe, list[Stack]] = {}
         for stack, recipe in zip(stacks, recipes, strict=True):
             self._stacks.setdefault(arena.settled(recipe), []).append(stack)
-
-    @property
-    def skipped(self) -> dict[str, str]:
-        return {name: why for suite in self._suites.values() for name, why in suite.skipped.items()}
 
     def _queries(self, recipe: Recipe) -> list[Query]:
         each = (queries_for(stack, self._suites[str(stack)], recipe.augment) for stack in self._stacks[recipe])
@@ -72,9 +69,7 @@ class Sweep:
         for recipe, stacks in self._stacks.items():
             progress.stage(f"Training {stacks[0]}")
             try:
-                replies = gather(
-                    runner, recipe, jobs, self._queries(recipe), progress.advance, arena.learner.is_linear()
-                )
+                replies = gather(runner, recipe, jobs, self._queries(recipe), progress.advance)
             except ModelError as error:
                 failures.append(error)
                 if len(failures) == len(self._stacks):
@@ -88,5 +83,7 @@ class Sweep:
                 suite = self._suites[str(stack)]
                 evaluation = evaluate(game, fleet, stack, suite, settings.fprs, settings.headline_fpr, arena.yardstick)
                 points[str(stack)] = evaluation.point
+                where = f", with {stack}" if len(self._suites) > 1 else ""
+                self.skipped = {name: why + where for name, why in evaluation.skipped.items()} | self.skipped
                 progress.advance(_ATTACK_WORK * len(jobs))
         return [points[defense] for defense in self._suites]

@@ -10,6 +10,7 @@ import numpy as np
 
 from privguard.data import Dataset, Features
 from privguard.data.intake import Intake, array_intakes
+from privguard.equations.split_points import SplitPoints
 from privguard.equations.systems import Reading
 from privguard.errors import InputError
 from privguard.models.contents import contents
@@ -65,6 +66,10 @@ class Predictor(ABC):
     def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
         """The sums over its members that its file stores. It trained on `members` of these records."""
         return Reading(unread="no attack can read this family of models")
+
+    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints]:
+        """The thresholds and other numbers in it that one or two of its members decide."""
+        return iter(())
 
     def rows_seen(self) -> float:
         """What its file shows of how many rows it trained on, on any scale that its references share, or else 0."""
@@ -166,6 +171,10 @@ class Learner(ABC):
 
     def is_linear(self) -> bool:
         """Whether all that it learns is one linear map on fixed features, which its answers then give away."""
+        return False
+
+    def has_trees(self) -> bool:
+        """Whether it splits on its members' values."""
         return False
 
     # Training

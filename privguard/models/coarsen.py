@@ -40,7 +40,7 @@ def _shared(values: np.ndarray, persons: np.ndarray) -> np.ndarray:
     return distinct[np.bincount(holdings % len(distinct)) >= FEWEST_PERSONS]
 
 
-def grid(values: np.ndarray, persons: np.ndarray, downward: bool) -> np.ndarray:
+def _grid(values: np.ndarray, persons: np.ndarray, downward: bool) -> np.ndarray:
     """The common values, and round numbers for the rest. Where values are sparse, the numbers are rounder."""
     points = _shared(values, persons)
     rare = ~np.isin(values, points)
@@ -60,12 +60,17 @@ def grid(values: np.ndarray, persons: np.ndarray, downward: bool) -> np.ndarray:
 
 def _snapped(values: np.ndarray, persons: np.ndarray, downward: bool, has_zeros: bool = False) -> np.ndarray:
     """Missing values stay missing. `has_zeros` says that the column has zeros besides these values."""
+
+    def moved_to(points: np.ndarray) -> np.ndarray:
+        points = np.union1d(points, 0) if has_zeros or not len(points) else points
+        borders = points[1:] if downward else (points[:-1] + points[1:]) / 2
+        return points[np.searchsorted(borders, values[known], side="right" if downward else "left")]
+
     known = np.isfinite(values)
-    points = grid(values[known], persons[known], downward) if known.any() else np.zeros(0)
-    if has_zeros or not len(points):
-        points = np.union1d(points, 0)
-    borders = points[1:] if downward else (points[:-1] + points[1:]) / 2
-    return np.where(known, points[np.searchsorted(borders, values, side="right" if downward else "left")], values)
+    snapped = values.copy()
+    if known.any():  # a point may lose values to a nearer one, and then goes too
+        snapped[known] = moved_to(_shared(moved_to(_grid(values[known], persons[known], downward)), persons[known]))
+    return snapped
 
 
 def _categorical_columns(trees: list[Any], names: list[Any]) -> set[int]:

@@ -23,6 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.intake import Intake
+from privguard.equations.split_points import SplitPoints
 from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
 from privguard.models.base import Learner, Pilot, Predictor, Shape
@@ -35,10 +36,12 @@ from privguard.models.libraries import LIBRARIES, as_estimator, library_of
 from privguard.models.rows_seen import rows_seen
 from privguard.models.shells import Shell, core_of
 from privguard.models.skops_file import load_skops, skops_bytes
+from privguard.models.split_points import read_split_points
 from privguard.models.stages import stages
 from privguard.models.strip import can_strip, check_can_strip, is_stripped, stripped
 from privguard.models.sums.estimators import is_linear, read_estimator
 from privguard.models.sums.records import Records
+from privguard.models.trees import tree_models
 from privguard.models.vocabulary import unfamiliar
 from privguard.tasks import ScoreKind, Task
 from privguard.tasks.class_order import are_numbered
@@ -130,6 +133,9 @@ class EstimatorPredictor(Predictor):
     def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
         columns = np.arange(self.task.outputs) if self.columns is None else self.columns
         return read_estimator(self.model, Records(inputs, (labels[:, None] == columns).astype(np.float64), members))
+
+    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints]:
+        return read_split_points(self.model, inputs, members)
 
     def rows_seen(self) -> float:
         return rows_seen(self.model)
@@ -236,6 +242,9 @@ class EstimatorLearner(Learner):
 
     def is_linear(self) -> bool:
         return is_linear(self.sample)
+
+    def has_trees(self) -> bool:
+        return bool(tree_models(self.sample))
 
     def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
         """A user's function does its own early stopping."""

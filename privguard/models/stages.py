@@ -16,32 +16,45 @@ from sklearn.utils import _safe_indexing
 
 def stages(model: Any, inputs: Any) -> Iterator[Any]:
     """`inputs`, then each other form in which they reach a part of `model`. All have one row for each record."""
-    yield inputs
-    yield from _inside(model, inputs, ())
+    given: list[Any] = []
+    for _, seen in fed_parts(model, inputs):
+        if not any(seen is earlier for earlier in given):
+            given.append(seen)
+            yield seen
 
 
-def _inside(model: Any, inputs: Any, owners: tuple[int, ...]) -> Iterator[Any]:
+def fed_parts(model: Any, inputs: Any, owners: tuple[int, ...] = ()) -> Iterator[tuple[Any, Any]]:
+    """The model and each estimator within it, with the inputs that it gets. Some of them may be unfitted."""
     if id(model) in owners:
         return
     owners = (*owners, id(model))
+    yield model, inputs
+    for part, seen in handed_on(model, inputs):
+        yield from fed_parts(part, seen, owners)
     if hasattr(model, "get_params") and not isinstance(model, Pipeline | ColumnTransformer):
         # Searches, calibrators, ensembles and users' own wrappers pass the records on, or else keep parts that are
         # unfitted or take other inputs. Only trying tells which.
-        for part in _estimators(list(vars(model).values())):
+        kept = [value for name, value in vars(model).items() if name != _fed_otherwise(model)]
+        for part in _estimators(kept):
             with suppress(Exception):
-                yield from _inside(part, inputs, owners)
-    latest = inputs
-    for part, seen in handed_on(model, inputs):
-        if seen is not latest:
-            yield seen
-        latest = seen
-        yield from _inside(part, seen, owners)
+                yield from fed_parts(part, inputs, owners)
+
+
+def _fed_otherwise(model: Any) -> str | None:
+    """The attribute that holds the parts which `handed_on` is about."""
+    if isinstance(model, StackingClassifier | StackingRegressor):
+        return "final_estimator_"
+    if isinstance(model, RFE):
+        return "estimator_"
+    return "estimators_" if hasattr(model, "estimators_features_") else None
 
 
 def _estimators(values: list[Any]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, list | tuple):
             yield from _estimators(list(value))
+        elif isinstance(value, np.ndarray) and value.dtype == object:  # gradient boosting's trees
+            yield from _estimators(value.ravel().tolist())
         elif hasattr(value, "get_params") and not isinstance(value, type):
             yield value
         elif hasattr(value, "estimator"):  # one fold of a calibrator

@@ -51,6 +51,8 @@ def _membership(report: MembershipReport, plots: Collection[str]) -> _Content:
     points = sorted(report.points, key=lambda point: (point.defense != "none", point.defense != report.recommended))
     usable = [point for point in points if not point.broken]
     breakdowns = [table for point in usable for table in tables.breakdown_tables(report, point)]
+    from_file = [table for point in usable for table in tables.file_breakdown_tables(report, point)]
+    file = _Section("If the file is shared", [*tables.file_tables(report), *from_file], shown=1)
     guarantee = _Section("What the guarantee buys", tables.guarantee_tables(report), _drawn(["epsilon"], plots))
     attacks = _Section("Each attack", [tables.attack_table(report, point) for point in usable], _drawn(["roc"], plots))
     exposed = _Section(
@@ -68,7 +70,14 @@ def _membership(report: MembershipReport, plots: Collection[str]) -> _Content:
         answer=prose.answer(report),
         charts=["tradeoff"],
         main=tables.main_table(report),
-        sections=[guarantee, utility, *leakage, secrets, _Section("Overfitting", utility_tables.fit_tables(report))],
+        sections=[
+            file,
+            guarantee,
+            utility,
+            *leakage,
+            secrets,
+            _Section("Overfitting", utility_tables.fit_tables(report)),
+        ],
         checks=prose.all_checks(report),
         tested=tested,
         untested=untested,

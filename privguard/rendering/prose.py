@@ -8,13 +8,14 @@ from privguard.report.schema import (
     CANARIES,
     COARSE_FPR,
     EXPOSED,
-    FILE,
     PERSONS,
+    POPULATION,
     TYPICAL,
     Check,
     MembershipReport,
     Point,
     fpr_key,
+    needs_file,
 )
 from privguard.report.text import percent
 from privguard.stats.estimate import Estimate
@@ -23,7 +24,6 @@ from privguard.verdict.leakage import RESTS_ON_RECIPE
 
 _WHO = {
     TYPICAL: "members",
-    FILE: "members from the model's file",
     EXPOSED: "of the most exposed members",
     CANARIES: "planted worst-case records",
     PERSONS: "people in the training data",
@@ -38,16 +38,23 @@ def _so_many(share: Estimate, fpr: float) -> str:
     return f"{share.value * _out_of(fpr):,.0f} in {_out_of(fpr):,}"
 
 
-def _found(tpr: Estimate, fpr: float, view: str) -> str:
-    return f"{_so_many(tpr, fpr)} {_WHO[view]}"
-
-
 def _attacker(fpr: float) -> str:
     return f"attacker who wrongly accuses {fpr * _out_of(fpr):g} in {_out_of(fpr):,} outsiders identifies"
 
 
 def _each_view(point: Point, fpr: float) -> str:
-    *first, last = [_found(tpr, fpr, view) for view, leakage in point.views() if (tpr := leakage.tpr[fpr_key(fpr)])]
+    """Through the answers, and then from the file where that finds more."""
+    found = {view: tpr for view, leakage in point.views() if (tpr := leakage.tpr[fpr_key(fpr)])}
+    said = {view: f"{_so_many(tpr, fpr)} {_WHO[POPULATION[view]]}" for view, tpr in found.items()}
+    by_answers = [words for view, words in said.items() if not needs_file(view)]
+    from_file = [words for view, words in said.items() if needs_file(view) and words not in by_answers]
+    if not from_file:
+        return _in_a_row(by_answers)
+    return f"{_in_a_row(by_answers)}. One who holds the model's file identifies {_in_a_row(from_file)}"
+
+
+def _in_a_row(phrases: list[str]) -> str:
+    *first, last = phrases
     return f"{', '.join(first)}, and {last}" if first else last
 
 
@@ -213,6 +220,7 @@ def glossary(report: MembershipReport) -> dict[str, str]:
         "Their offline forms use only references that never saw the record.",
         "learned": "An attack that combines all of this evidence. It is usually the strongest.",
         "joint": "An attack that solves the sums that a model stores, such as a leaf's count, for all records at once.",
+        "split-points": "An attack on trees. Each of their thresholds is one member's value, or lies between two.",
         "Served, shipped": "A served model only answers queries. A shipped one is handed over as a file.",
     }
     if len(report.points) > 1:

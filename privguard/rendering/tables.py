@@ -14,7 +14,19 @@ from privguard.rendering.cells import (
     spec_cell,
 )
 from privguard.report.metrics import Metric
-from privguard.report.schema import COARSE_FPR, FILE, SHORT_NAMES, Breakdown, MembershipReport, Point, fpr_key
+from privguard.report.schema import (
+    CANARIES,
+    COARSE_FPR,
+    EXPOSED,
+    FILE,
+    FROM_FILE,
+    SHORT_NAMES,
+    Breakdown,
+    MembershipReport,
+    Point,
+    fpr_key,
+    needs_file,
+)
 from privguard.report.text import NOT_MEASURED, percent, percents, rate
 
 
@@ -49,6 +61,8 @@ def _views_by_fpr(report: MembershipReport) -> dict[float, list[str]]:
     shown_at: dict[str, float] = {}
     for point in report.points:
         for view, leakage in point.views():
+            if needs_file(view) and view != FILE:  # these have a table of their own
+                continue
             shown_at.setdefault(view, report.fpr)
             if not leakage.tpr[fpr_key(report.fpr)] and leakage.tpr[fpr_key(COARSE_FPR)]:
                 shown_at[view] = COARSE_FPR
@@ -61,10 +75,24 @@ def _views_by_fpr(report: MembershipReport) -> dict[float, list[str]]:
 def _tpr_cell(point: Point, view: str, fpr: float) -> Cell:
     if point.broken:
         return BROKEN
-    leakage = dict(point.views()).get(view)
-    if view == FILE and leakage is None:
+    leakage = point.view(view)
+    if needs_file(view) and leakage is None:
         return Cell("dropped" if point.dropped else "unread")
     return percent_cell(leakage.tpr[fpr_key(fpr)] if leakage else None)
+
+
+def file_tables(report: MembershipReport) -> list[Table]:
+    """Each population, for an attacker who holds the file."""
+    views = {name: view for name, view in FROM_FILE.items() if any(point.view(view) for point in report.points)}
+    if len(views) < 2:
+        return []
+    header = ["Defense", *(f"TPR, {SHORT_NAMES[population]}" for population in views)]
+    rows = [
+        [spec_cell(point.defense), *(_tpr_cell(point, view, report.fpr) for view in views.values())]
+        for point in report.points
+    ]
+    note = "Whoever holds the file also has the model's true answers, whatever defense stands before them."
+    return [Table("Leakage from the file", header, rows, (note,))]
 
 
 def _ceiling_cell(point: Point, fpr: float) -> Cell:
@@ -104,8 +132,8 @@ def _main_notes(report: MembershipReport, views_at: dict[float, list[str]], rows
     for point in report.points:
         if point.broken:
             yield f"{point.defense} is broken, not private: {point.broken}."
-    for attack, reason in report.skipped.items():
-        yield f"{attack} did not run: {reason}."
+    for reason in dict.fromkeys(report.skipped.values()):
+        yield f"{', '.join(attack for attack, why in report.skipped.items() if why == reason)} did not run: {reason}."
 
 
 def _tpr_headings(report: MembershipReport, least: float = 0) -> dict[str, str]:
@@ -123,25 +151,30 @@ def attack_table(report: MembershipReport, point: Point) -> Table:
     """Each attack on one point."""
     headings = _tpr_headings(report)
     others = {
-        name: view.attacks for name, view in {"Exposed": point.exposed, "Canaries": point.canaries}.items() if view
+        name: population
+        for name, population in {"Exposed": EXPOSED, "Canaries": CANARIES}.items()
+        if point.view(population)
     }
     member_share = point.typical.members / max(point.typical.members + point.typical.non_members, 1)
     header = ["Attack", "AUC", *headings.values()]
     header += [f"{name}, TPR at {rate(report.fpr)}" for name in others]
-    on_file = point.file.attacks if point.file else {}
-    on_file = {label: figures for label, figures in on_file.items() if label not in point.typical.attacks}
+    listed = [(label, figures, False) for label, figures in point.typical.attacks.items()]
+    if point.file:
+        listed += [(*entry, True) for entry in point.file.attacks.items() if entry not in point.typical.attacks.items()]
     rows = []
     notes = ["AUC is 0.5 for guessing and 1 for a perfect attack. TPR is given at each false-positive rate."]
-    for label, figures in (point.typical.attacks | on_file).items():
+    for label, figures, from_file in listed:
         row = [
-            Cell(label, "file" if label in on_file else ""),
+            Cell(label, "file" if from_file else ""),
             decimal_cell(figures.auc),
             *(percent_cell(figures.tpr[key]) for key in headings),
         ]
-        for attacks in others.values():
-            row.append(percent_cell(attacks[label].tpr.get(fpr_key(report.fpr))) if label in attacks else EMPTY)
+        for population in others.values():
+            leakage = point.view(FROM_FILE[population] if from_file else population)
+            measured = leakage.attacks.get(label) if leakage else None
+            row.append(percent_cell(measured.tpr.get(fpr_key(report.fpr))) if measured else EMPTY)
         rows.append(row)
-        if decisions := figures.decisions:
+        if not from_file and (decisions := figures.decisions):
             notes.append(
                 f"At its own threshold, {label} has accuracy {percents(decisions.accuracy)}, precision "
                 f"{percents(decisions.precision)} and recall {percents(decisions.recall)}, "
@@ -158,7 +191,15 @@ def breakdown_tables(report: MembershipReport, point: Point, most: int | None = 
     return [_breakdown_table(report, point, breakdown, most) for breakdown in point.breakdowns]
 
 
-def _breakdown_table(report: MembershipReport, point: Point, breakdown: Breakdown, most: int | None) -> Table:
+def file_breakdown_tables(report: MembershipReport, point: Point) -> list[Table]:
+    """The same for an attacker who holds the file, where that is another attack."""
+    breakdowns = [breakdown for breakdown in point.file_breakdowns if breakdown not in point.breakdowns]
+    return [_breakdown_table(report, point, breakdown, None, ", from the file") for breakdown in breakdowns]
+
+
+def _breakdown_table(
+    report: MembershipReport, point: Point, breakdown: Breakdown, most: int | None, source: str = ""
+) -> Table:
     headings = _tpr_headings(report, least=report.fpr)
     header = [breakdown.column, "Records", "Exposed", "Found", "Accused", "AUC", *headings.values()]
     rows = [
@@ -182,7 +223,7 @@ def _breakdown_table(report: MembershipReport, point: Point, breakdown: Breakdow
         sentences.append(f"Left out as too small to hide in: {breakdown.withheld:,}.")
     if unlisted := len(breakdown.subgroups) - len(rows):
         sentences.append(f"{unlisted} more are in report.html.")
-    return Table(titled(f"By {breakdown.column}", report, point), header, rows, (" ".join(sentences),))
+    return Table(titled(f"By {breakdown.column}{source}", report, point), header, rows, (" ".join(sentences),))
 
 
 def canary_tables(report: MembershipReport) -> list[Table]:

@@ -37,7 +37,7 @@ def load_report(path: str | PathLike[str]) -> AnyReport:
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{file} has format {version}, and this privguard reads up to {FORMAT}. Upgrade it.")
     try:
-        report = _ADAPTER.validate_python(content | {"format": FORMAT} if version == 1 else content)
+        report = _ADAPTER.validate_python(content | {"format": FORMAT} if version in (1, 2) else content)
     except ValidationError as error:
         raise InputError(f"{file} is not a valid privguard report: {explain(error)}") from None
     if report.artifact:

@@ -12,7 +12,7 @@ from privguard.paths import shareable_route
 from privguard.spec import same_spec
 from privguard.stats.estimate import Estimate
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 DP_CLAIM = "privacy claim"  # the one check whose failure fails a release outright
 COARSE_FPR = 0.1  # stands in for the headline FPR where there are too few non-members for that
 
@@ -22,7 +22,28 @@ EXPOSED = "exposed records"
 CANARIES = "canaries"
 PERSONS = "persons"
 FILE = "the file"
-SHORT_NAMES = {TYPICAL: "typical", FILE: "file", EXPOSED: "exposed", CANARIES: "canaries", PERSONS: "persons"}
+FILE_EXPOSED = "exposed records from the file"
+FILE_CANARIES = "canaries from the file"
+FILE_PERSONS = "persons from the file"
+
+# For each population that is attacked through the answers, its view from the file.
+FROM_FILE = {TYPICAL: FILE, EXPOSED: FILE_EXPOSED, CANARIES: FILE_CANARIES, PERSONS: FILE_PERSONS}
+POPULATION = {view: population for population, from_file in FROM_FILE.items() for view in (population, from_file)}
+SHORT_NAMES = {  # those of a point's fields
+    TYPICAL: "typical",
+    FILE: "file",
+    EXPOSED: "exposed",
+    FILE_EXPOSED: "file_exposed",
+    CANARIES: "canaries",
+    FILE_CANARIES: "file_canaries",
+    PERSONS: "persons",
+    FILE_PERSONS: "file_persons",
+}
+FILE_FIELDS = {SHORT_NAMES[population]: SHORT_NAMES[view] for population, view in FROM_FILE.items()}
+
+
+def needs_file(view: str) -> bool:
+    return POPULATION[view] != view
 
 
 def fpr_key(fpr: float) -> str:
@@ -85,6 +106,7 @@ class Leakage(Figures):
     attacks: dict[str, AttackFigures]
     members: int = 0
     non_members: int = 0
+    with_twins: float = Field(0, ge=0, le=1, description="the share of those members with a twin or with other rows")
     kinds: dict[str, Figures] = Field(
         {}, description="each kind of canary, or of record if most have twins; worst first"
     )
@@ -179,7 +201,12 @@ class Point(Node):
     exposed: Leakage | None = Field(None, description="the same attacks on the most exposed of those records")
     canaries: Leakage | None
     persons: Leakage | None = None
-    file: Leakage | None = Field(None, description="attacks that read the model's file, on typical records")
+    file: Leakage | None = Field(
+        None, description="whoever holds the file, and so the true answers, on typical records"
+    )
+    file_exposed: Leakage | None = Field(None, description="the same attacker, on the records most exposed to them")
+    file_canaries: Leakage | None = None
+    file_persons: Leakage | None = None
     unread: str | None = Field(None, description="why the file is not cleared by what those attacks find")
     train_accuracy: Share | None = None
     gap: Estimate | None = Field(None, description="accuracy on members minus accuracy on non-members")
@@ -188,15 +215,16 @@ class Point(Node):
     empirical_epsilon: float | None = Field(None, description="a 95% lower bound, from gradient and planted canaries")
     checks: list[Check] = []
     breakdowns: list[Breakdown] = []
+    file_breakdowns: list[Breakdown] = []
     secrets: list[Secret] = []
     recipe: dict[str, Any] = {}
     model: str | None = Field(None, description="in a search, if it is not the report's")
     dropped: bool = Field(False, description="a search dropped it after LiRA on a few models, so it may leak more")
 
-    def exposures(self) -> list[Exposure]:
+    def exposures(self, from_file: bool = False) -> list[Exposure]:
         return [
             Exposure(breakdown.column, subgroup.name, subgroup.found, subgroup.accused)
-            for breakdown in self.breakdowns
+            for breakdown in (self.file_breakdowns if from_file else self.breakdowns)
             for subgroup in breakdown.subgroups
             if subgroup.found
         ]
@@ -205,24 +233,21 @@ class Point(Node):
         """The subgroup that bears most of the leak."""
         return max(self.exposures(), key=lambda exposure: exposure.found.value, default=None)
 
+    def view(self, name: str) -> Leakage | None:
+        """One cell of the grid, by the name it has in prose."""
+        return getattr(self, SHORT_NAMES[name])
+
     def views(self) -> Iterator[tuple[str, Leakage]]:
-        """Each set of records that was measured, by the name it has in prose."""
-        named = {
-            TYPICAL: self.typical,
-            FILE: self.file,
-            EXPOSED: self.exposed,
-            CANARIES: self.canaries,
-            PERSONS: self.persons,
-        }
-        return ((name, leakage) for name, leakage in named.items() if leakage)
+        """Each cell of the grid that was measured."""
+        return ((name, leakage) for name in SHORT_NAMES if (leakage := self.view(name)))
 
     def worst_view(self, fpr: float, queries_only: bool = False) -> tuple[str, Estimate] | None:
-        """The most exposed set of records and its TPR, or None unless every set was measured at that FPR."""
+        """The view that leaks most and its TPR, or None unless every population was measured at that FPR."""
         views = {name: leakage.tpr.get(fpr_key(fpr)) for name, leakage in self.views()}
-        if queries_only:
-            views.pop(FILE, None)
-        known = [(name, tpr) for name, tpr in views.items() if tpr]
-        return max(known, key=lambda view: view[1].value) if len(known) == len(views) else None
+        if not all(tpr for name, tpr in views.items() if not needs_file(name)):
+            return None
+        known = [(name, tpr) for name, tpr in views.items() if tpr and not (queries_only and needs_file(name))]
+        return max(known, key=lambda view: view[1].value)
 
     def measured_fpr(self, headline: float) -> float | None:
         """The FPR at which every set was measured: the headline one, or else the coarse one."""
@@ -239,6 +264,11 @@ class Data(Node):
     canaries: int | None = None
     persons: int | None = None
     majority_share: float | None = Field(None, description="the accuracy of always guessing the commonest class")
+
+    @property
+    def has_persons(self) -> bool:
+        """Whether some people have several rows."""
+        return bool(self.persons and self.used and self.persons < self.used)
 
 
 class Origin(Node):
@@ -275,7 +305,7 @@ class Artifact(Node):
 class Report(Node):
     """What every kind of report has."""
 
-    format: Literal[2]
+    format: Literal[3]
     kind: str
     data: Data
     model: str

@@ -11,9 +11,11 @@ class GatedSettings(Limits, AttackSettings):
     policy: PolicyFile = None
 
     def limits(self) -> Policy | None:
-        given = self.model_dump(include=set(Limits.model_fields), exclude_defaults=True)
-        if not (given.keys() - {"queries_only", "metric"} or self.policy):
+        """A flag wins over the policy file, even where it repeats its own default."""
+        changed = self.model_dump(include=set(Limits.model_fields), exclude_defaults=True)
+        if not (changed.keys() - {"queries_only", "metric"} or self.policy):
             return None
+        given = self.model_dump(include=self.model_fields_set.intersection(Limits.model_fields))
         if self.fpr:
             given["fpr"] = self.headline_fpr
         policy = Policy.gather(self.policy, given)

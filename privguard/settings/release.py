@@ -28,9 +28,7 @@ class ReleaseSettings(TrainSettings):
         "defense": Flag(
             Panel.MODEL, "SPEC", "Choose among these alone; one, with --max-epsilon. Repeatable.", repeatable=True
         ),
-        "holdout": Flag(
-            Panel.DATA, "RATE", "The share kept back for the audit; 20% to 50% by default."
-        ),
+        "holdout": Flag(Panel.DATA, "RATE", "The share kept back for the audit; 20% to 50% by default."),
         "models": Flag(Panel.ATTACKS, "K", "The audit's reference models; 16, or 32 on small data."),
         "seed": Flag(Panel.RUN, "N", "{default} by default. A private release's own randomness is never seeded."),
         "out": Flag(Panel.RUN, "DIR", "Gets search/ and, on a pass, the rest; {settings.default_out} by default."),

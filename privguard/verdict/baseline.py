@@ -5,11 +5,21 @@ from pathlib import Path
 
 from privguard.errors import InputError
 from privguard.report.reading import load_report, report_file
-from privguard.report.schema import FILE, MembershipReport, Point, fpr_key
+from privguard.report.schema import (
+    EXPOSED,
+    POPULATION,
+    SHORT_NAMES,
+    TYPICAL,
+    MembershipReport,
+    Point,
+    fpr_key,
+    needs_file,
+)
 from privguard.report.text import percents, rate
 from privguard.settings.policy import Policy
 from privguard.verdict.evidence import evidence_findings
 from privguard.verdict.findings import Figure, Finding
+from privguard.verdict.leakage import doubt_on_file
 
 
 def check_is_earlier(policy: Policy, report: Path) -> None:
@@ -36,15 +46,22 @@ def baseline_findings(report: MembershipReport, point: Point, policy: Policy) ->
         return
     key = fpr_key(policy.fpr)
     then = {view: leakage.tpr.get(key) for view, leakage in before.views()}
-    for view, leakage in point.views():
+    doubt = doubt_on_file(report, point, policy)
+    for view in SHORT_NAMES:
+        leakage = point.view(view)
+        if leakage is None and (view not in then or POPULATION[view] not in (TYPICAL, EXPOSED)):
+            continue  # the data has no such population
         has_own_limit = view not in then and policy.max_tpr
-        if has_own_limit or (view == FILE and policy.queries_only):
+        if has_own_limit or (needs_file(view) and (policy.queries_only or not report.has_file)):
             continue
         name = f"TPR at {rate(policy.fpr)} FPR beside the baseline, {view}"
-        now, was = leakage.tpr.get(key), then.get(view)
+        now, was = leakage.tpr.get(key) if leakage else None, then.get(view)
         if not (now and was):
             yield Finding(name, "undecided", "one of the two was not measured at this FPR.")
             continue
         detail = f"{percents(now)}, and {percents(was)} before, on {earlier.data.name}"
         figure = Figure(now.value, now.low, now.high, limit=was.high)
-        yield Finding(name, "fail" if now.low > was.high else "pass", detail, figure)
+        if now.low > was.high:
+            yield Finding(name, "fail", detail, figure)
+        elif not (doubt and needs_file(view)):
+            yield Finding(name, "pass", detail, figure)

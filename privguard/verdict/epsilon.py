@@ -32,8 +32,8 @@ def epsilon_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iter
 
 
 def _wrong_unit(report: AnyReport, point: AnyPoint) -> str | None:
-    if isinstance(point, Point):
-        per_record = point.guarantee and point.guarantee.unit == "record"
-        return f"{_PER_ROW} Train with --one-row-per-person." if per_record and point.persons else None
-    data = report.data
-    return _PER_ROW if data.persons and data.used and data.persons < data.used else None
+    if not isinstance(point, Point):
+        return _PER_ROW if report.data.has_persons else None
+    per_record = point.guarantee and point.guarantee.unit == "record"
+    has_persons = point.persons or report.data.has_persons
+    return f"{_PER_ROW} Train with --one-row-per-person." if per_record and has_persons else None

@@ -44,7 +44,7 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
             "the answers before and after each update. The model's versions are not cleared, and must not be shared."
         )
     if isinstance(report, MembershipReport):
-        covers = coverage(report, policy)
+        covers = coverage(report, report.point(policy.defense), policy)
     return Verdict(_subject(report, points[0].defense), tuple(findings), tuple(remarks), covers)
 
 

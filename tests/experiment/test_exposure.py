@@ -5,6 +5,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 
 import privguard
 from privguard.attacks.membership import Answers, References
+from privguard.attacks.membership.lira import Lira
 from privguard.data import load_dataset
 from privguard.experiment.exposure import exposed_trials
 from privguard.experiment.game import deal
@@ -38,7 +39,7 @@ def test_a_models_own_pair_has_no_say_in_its_exposed_records():
 
     def trials():
         models = [Answers(scores, game.dataset.labels, game.task) for scores in logits]
-        return exposed_trials(game, References(models, game.member, game.pair, game.aside))
+        return exposed_trials(game, Lira(), References(models, game.member, game.pair, game.aside), np.arange(8))
 
     before = trials()
     assert (before.sum(axis=1) == 100).all() and game.typical[before.any(axis=0)].all()

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import privguard
+from privguard.report.schema import FORMAT
 
 STORED = Path(__file__).parents[1] / "format-1"
 
@@ -21,7 +22,7 @@ def test_no_stored_value_is_lost(kind, stored):
     before = dict(leaves(json.loads((STORED / f"{kind}.json").read_text())))
     after = dict(leaves(json.loads(stored(kind).model_dump_json())))
     assert len(before) > 100
-    assert {path: after[path] for path in before} == before | {("format",): 2}
+    assert {path: after[path] for path in before} == before | {("format",): FORMAT}
 
 
 def test_an_attacks_fields_are_derived_from_its_key(tmp_path):

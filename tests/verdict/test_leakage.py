@@ -22,7 +22,7 @@ def outcomes(template, tpr, members, non_members, runs):
         point = template.points[0].model_copy(
             update={"typical": truth.leakage([Scores(Learned(), scores, np.arange(1))], everyone), "canaries": None}
         )
-        point = point.model_copy(update={"exposed": point.typical, "file": point.typical})
+        point = point.model_copy(update=dict.fromkeys(["exposed", "file", "file_exposed"], point.typical))
         audit = {"kind": "audit", "points": [point], "checks": [Check(name="outputs", passed=True, detail="")]}
         yield judge(template.model_copy(update=audit), Policy(max_tpr="10%"))
 

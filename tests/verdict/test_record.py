@@ -34,7 +34,7 @@ def test_the_gate_writes_a_record_beside_the_report(audits, run):
     assert record["policy"] == {"max_tpr": 0.15, "fpr": 0.01, "min_utility": 0.6, "metric": "accuracy"}
     assert record["report_sha256"] == hashlib.sha256((safe / "report.json").read_bytes()).hexdigest()
     assert abs((datetime.now(UTC) - datetime.fromisoformat(record["date"])).total_seconds()) < 600
-    assert [finding["figure"]["limit"] for finding in stored["findings"]] == [0.15, 0.15, 0.15, 0.6]
+    assert [finding["figure"]["limit"] for finding in stored["findings"]] == [0.15, 0.15, 0.15, 0.15, 0.6]
     assert [test["ran"] for test in record["tests"]] == [True, False, True, False]
     for text in (digest, record["date"], "PASS", "max-tpr = 0.15", "Did not run", "scikit-learn", "&lt;safe&gt;"):
         assert text in page

@@ -11,13 +11,14 @@ from privguard.attacks.membership.lira import Lira, LiraOffline
 from privguard.attacks.membership.loss import Loss
 from privguard.attacks.membership.rmia import Rmia, RmiaOffline
 from privguard.attacks.membership.shadow import Shadow
+from privguard.attacks.membership.split_points import SplitPoints
 from privguard.plugins import Registry
 from privguard.spec import parse
 
 __all__ = ["ATTACKS", "Answers", "Attack", "References", "Scorer", "parse_attacks"]
 
 _ON_FILES: list[type[Attack]] = [Joint, JointGaussian, JointFile, LearnedJoint]
-_ON_ANSWERS: list[type[Attack]] = [Loss, Shadow, Rmia, RmiaOffline, Lira, LiraOffline, Learned, LabelOnly]
+_ON_ANSWERS: list[type[Attack]] = [Loss, Shadow, Rmia, RmiaOffline, Lira, LiraOffline, Learned, LabelOnly, SplitPoints]
 ATTACKS = Registry("privguard.attacks", Attack, [*_ON_ANSWERS, *_ON_FILES])  # type: ignore[type-abstract]
 
 

@@ -23,6 +23,7 @@ class Answers:
     records: Features | None = None  # the model's inputs, if an attack needs them
     file: Arrays | None = None  # what the model's file holds, if an attack needs it
     solved: Mapping[str, np.ndarray] = field(default_factory=dict)  # scores from its stored sums, if they were read
+    split_points: np.ndarray | None = None  # scores from those that the attacker sees, if it has any
     bearings: np.ndarray | None = None  # the task's, [record]
 
     @cached_property
@@ -61,6 +62,7 @@ class Answers:
             distances={query: distance[rows] for query, distance in self.distances.items()},
             records=None if self.records is None else take_rows(self.records, rows),
             solved={name: scores[rows] for name, scores in self.solved.items()},
+            split_points=None if self.split_points is None else self.split_points[rows],
             bearings=None if self.bearings is None else self.bearings[rows],
         )
 
@@ -93,13 +95,13 @@ class References:
 
     def without_pair(self, pair: int) -> "References":
         """The references for a member of that pair. Its partner would give the answer away."""
-        return self._only(self.pair != pair)
+        return self.only(self.pair != pair)
 
     def with_sums(self) -> "References":
         """Those whose stored sums were solved. That is costly, so it is done for only the first few."""
-        return self._only(np.array([bool(model.solved) for model in self.models], bool))
+        return self.only([bool(model.solved) for model in self.models])
 
-    def _only(self, chosen: np.ndarray) -> "References":
+    def only(self, chosen: np.ndarray | list[bool]) -> "References":
         kept = np.flatnonzero(chosen).tolist()
         return References([self.models[i] for i in kept], self.member[kept], self.pair[kept], self.population)
 

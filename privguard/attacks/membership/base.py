@@ -29,6 +29,7 @@ class Attack(Part):
     solves: ClassVar[bool] = False  # it reads `Answers.solved`, and its needs apply to the references that have it
     most_pairs: ClassVar[int | None] = None  # that play the target, if it is too costly for all
     adaptive: ClassVar[bool] = False  # runs by default only where a defense calls for it
+    gains_from_file: ClassVar[bool] = False  # it needs no file, and is run again for an attacker who has one
     decides: ClassVar[bool] = False  # a score above zero is the attack's own claim of membership
 
     @classmethod
@@ -37,6 +38,10 @@ class Attack(Part):
 
     @abstractmethod
     def calibrate(self, references: References) -> Scorer: ...
+
+    def signal(self, answers: Answers) -> np.ndarray | None:
+        """The evidence [record] that it rests on most, from this model alone. It picks the most exposed records."""
+        return answers.phi
 
     def queries(self) -> list[Query]:
         """What it asks of a model besides its answers on the records as they are."""

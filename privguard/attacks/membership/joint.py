@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from privguard.attacks.membership.answers import References
+from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
 from privguard.attacks.membership.moments import Moments
 from privguard.stats.roc import Roc
@@ -22,6 +22,9 @@ class Joint(Attack):
     needs_in = needs_out = False
     min_pairs = 0
     solution: ClassVar[str] = "refined"
+
+    def signal(self, answers: Answers) -> np.ndarray | None:
+        return answers.solved.get(self.solution)
 
     def calibrate(self, references: References) -> Scorer:
         read = references.with_sums()

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from privguard.attacks.membership.answers import References
+from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
 from privguard.attacks.membership.moments import Moments
 from privguard.queries import Boundary, Query
@@ -24,6 +24,9 @@ class LabelOnly(Attack):
 
     def queries(self) -> list[Query]:
         return [Boundary(self.paths, self.halvings)]
+
+    def signal(self, answers: Answers) -> np.ndarray | None:
+        return answers.distances[self.queries()[0]]
 
     def calibrate(self, references: References) -> Scorer:
         [query] = self.queries()

@@ -102,6 +102,8 @@ def _describer(references: References, landscape: _Landscape, solves: bool) -> C
         else:
             columns.append(np.log(np.abs(answers.phi) + 1e-6))  # a tree may give a member's very label
         columns += describe_sums(answers)
+        if answers.split_points is not None:
+            columns += [answers.split_points, expit(answers.split_points)]
         return np.stack(columns, axis=1, dtype=np.float32).clip(-1e6, 1e6)
 
     return describe
@@ -144,3 +146,6 @@ class LearnedJoint(Learned):
     solves = True
     min_pairs = 3
     most_pairs = 2
+
+    def signal(self, answers: Answers) -> np.ndarray | None:
+        return answers.solved.get("refined")

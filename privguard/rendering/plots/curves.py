@@ -23,7 +23,16 @@ from privguard.rendering.plots.style import (
     whiskers,
 )
 from privguard.report.metrics import Metric
-from privguard.report.schema import COARSE_FPR, Curve, Guarantee, MembershipReport, Point, fpr_key
+from privguard.report.schema import (
+    COARSE_FPR,
+    FROM_FILE,
+    POPULATION,
+    Curve,
+    Guarantee,
+    MembershipReport,
+    Point,
+    fpr_key,
+)
 from privguard.report.text import printable, rate
 from privguard.spec import family
 
@@ -135,8 +144,9 @@ def _draw_leakage(axes: Axes, private: Sequence[tuple[Guarantee, Point]], fpr: f
     curves = defaultdict(list)
     for claim, point in private:
         for view, leakage in point.views():
-            if tpr := leakage.tpr.get(key):
-                curves[view].append((claim.epsilon, tpr))
+            is_strongest = view != POPULATION[view] or not point.view(FROM_FILE[view])  # the file includes the answers
+            if is_strongest and (tpr := leakage.tpr.get(key)):
+                curves[POPULATION[view]].append((claim.epsilon, tpr))
     for index, (view, curve) in enumerate(curves.items()):
         axes.errorbar(
             [epsilon * 1.03**index for epsilon, _ in curve],  # so that the views' whiskers lie side by side

@@ -27,7 +27,16 @@ from privguard.rendering.plots.style import (
     whiskers,
 )
 from privguard.report.metrics import Metric
-from privguard.report.schema import COARSE_FPR, FILE, SHORT_NAMES, TYPICAL, Leakage, MembershipReport, fpr_key
+from privguard.report.schema import (
+    COARSE_FPR,
+    FROM_FILE,
+    POPULATION,
+    SHORT_NAMES,
+    TYPICAL,
+    Leakage,
+    MembershipReport,
+    fpr_key,
+)
 from privguard.report.text import printable, rate
 from privguard.spec import family
 from privguard.stats.estimate import Estimate
@@ -144,7 +153,7 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
             if entry.utility and (tpr := entry.leakage.tpr.get(fpr_key(fpr)))
         ]
         # The answers and the file share a scale.
-        widest = _widest([*views[TYPICAL], *views.get(FILE, ())] if view in (TYPICAL, FILE) else measured, fpr)
+        widest = _widest([*views.get(POPULATION[view], ()), *views.get(FROM_FILE[POPULATION[view]], ())], fpr)
         axes.set(xscale="log", xlim=(fpr / 2.8, max(1.7 * widest, 4 * fpr)))
         labels, entries = draw_marks(axes, marks, fpr, fpr / 2.5, len(datasets) == 1, sources)
         labelled.append((axes, labels))

@@ -21,7 +21,7 @@ RECORDS = 1500
 every_attack = pytest.mark.parametrize("name", ATTACKS)
 
 
-def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits):
+def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits, splits=True):
     rng, population = np.random.default_rng(0), np.arange(RECORDS) < 300
     labels, member = (rng.integers(classes, size=RECORDS), flip_coins(np.arange(RECORDS), models, 0) & ~population)
     noise = np.random.default_rng(1)
@@ -34,7 +34,16 @@ def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits)
         task = Classification(tuple("abcd"[:classes]))
         solved = dict.fromkeys(["gaussian", "refined", "all_parts"], leak * inside + noise.normal(size=RECORDS))
         distances = {Boundary(): boundary.mean(axis=0)}
-        return Answers(logits[0], labels, task, logits[1:] if queries else None, distances, solved=solved)
+        augmented = logits[1:] if queries else None
+        return Answers(
+            logits[0],
+            labels,
+            task,
+            augmented,
+            distances,
+            solved=solved,
+            split_points=solved["refined"] if splits else None,
+        )
 
     return References([answers(inside) for inside in member], member, np.arange(models) // 2, population)
 
@@ -76,7 +85,13 @@ def test_extreme_answers_do_not_hide_a_leak(name, transform):
 def test_constant_answers_give_finite_scores(name):
     answers, ones = fleet(leak=0), np.ones(RECORDS)
     flat = [
-        replace(model, logits=0 * model.logits, distances={Boundary(): ones}, solved=dict.fromkeys(model.solved, ones))
+        replace(
+            model,
+            logits=0 * model.logits,
+            distances={Boundary(): ones},
+            solved=dict.fromkeys(model.solved, ones),
+            split_points=ones,
+        )
         for model in answers.models
     ]
     assert roc(name, References(flat, answers.member, answers.pair, answers.population)).auc == pytest.approx(
@@ -86,7 +101,16 @@ def test_constant_answers_give_finite_scores(name):
 
 @pytest.mark.parametrize("name", ["rmia", "rmia-offline", "lira", "lira-offline", "learned"])
 def test_augmented_queries_help(name):
-    assert roc(name, fleet(leak=0.6, queries=8)).auc > roc(name, fleet(leak=0.6)).auc + 0.03
+    augmented, single = (fleet(leak=0.6, queries=queries, splits=False) for queries in (8, 0))
+    assert roc(name, augmented).auc > roc(name, single).auc + 0.03
+
+
+def test_learned_uses_what_split_points_find():
+    hidden = {
+        "leak": 3,
+        "transform": lambda logits: np.random.default_rng(logits.view(np.uint8).sum()).normal(size=logits.shape),
+    }
+    assert roc("learned", fleet(**hidden)).auc > 0.9 > 0.6 > roc("learned", fleet(**hidden, splits=False)).auc
 
 
 @pytest.mark.parametrize("name", ["rmia-offline", "lira-offline"])

@@ -1,0 +1,194 @@
+import catboost
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from sklearn import ensemble
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    KBinsDiscretizer,
+    MaxAbsScaler,
+    MinMaxScaler,
+    OneHotEncoder,
+    QuantileTransformer,
+    RobustScaler,
+    SplineTransformer,
+    StandardScaler,
+)
+from sklearn.tree import DecisionTreeClassifier
+
+from privguard.equations.coins import solve
+from privguard.models.cloning import clone
+from privguard.models.coarsen import finish_coarsening, start_coarsening
+from privguard.models.estimators import EstimatorPredictor
+from privguard.queries import Candidates, Splits, Sums
+from privguard.stats.roc import Roc
+from privguard.tasks import Classification
+
+MEMBER = np.arange(2000) % 2 == 0
+
+
+def records(seed=0, width=5):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(size=(len(MEMBER), width))
+    return pd.DataFrame(x).add_prefix("c"), (np.log(x).sum(axis=1) + rng.logistic(size=len(x)) > 0).astype(int)
+
+
+def forest(**settings):
+    return ensemble.RandomForestClassifier(15, min_samples_leaf=30, random_state=0, **settings)
+
+
+class WithRatios(ClassifierMixin, BaseEstimator):
+    def fit(self, x, y):
+        self.trees_ = forest().fit(x.to_numpy() / x.to_numpy()[:, ::-1], y)
+        self.classes_ = self.trees_.classes_
+        return self
+
+    def predict(self, x):
+        return self.trees_.predict(x.to_numpy() / x.to_numpy()[:, ::-1])
+
+
+TREES = {
+    "tree": DecisionTreeClassifier(min_samples_leaf=8),
+    "forest": forest(),
+    "gradient boosting": ensemble.GradientBoostingClassifier(n_estimators=30, subsample=0.7),
+    "AdaBoost": ensemble.AdaBoostClassifier(n_estimators=80),
+    "bagging": ensemble.BaggingClassifier(DecisionTreeClassifier(min_samples_leaf=30), max_features=3),
+    "histogram": ensemble.HistGradientBoostingClassifier(max_iter=15),
+    "LightGBM": lightgbm.LGBMClassifier(n_estimators=15, verbose=-1, n_jobs=1),
+    "XGBoost": xgboost.XGBClassifier(n_estimators=15, n_jobs=1),
+    "XGBoost, exact": xgboost.XGBClassifier(n_estimators=15, max_depth=4, tree_method="exact", n_jobs=1),
+    "CatBoost": catboost.CatBoostClassifier(30, verbose=0, thread_count=1, allow_writing_files=False),
+    "behind a scaler": make_pipeline(StandardScaler(), forest()),
+    "behind columns": make_pipeline(make_column_transformer((StandardScaler(), ["c3", "c0", "c1"])), forest()),
+    "in a search": GridSearchCV(make_pipeline(StandardScaler(), forest()), {}, cv=2),
+    "calibrated": CalibratedClassifierCV(forest(), cv=2),
+    "in a vote": ensemble.VotingClassifier([("a", forest()), ("b", LogisticRegression())], voting="soft"),
+}
+
+
+def ask(query, model, x, y):
+    predictor = EstimatorPredictor(model, Classification(("0", "1")))
+    return query.ask(predictor, Candidates(x, y, int(MEMBER.sum())))
+
+
+def fitted(model, x, y):
+    return clone(model).fit(x[MEMBER], y[MEMBER])
+
+
+def tpr(scores):
+    return Roc.of(scores, MEMBER).tpr(0.01)
+
+
+@pytest.mark.parametrize("model", [*TREES.values(), WithRatios()], ids=[*TREES, "in a class of the user's"])
+def test_it_names_members_and_reads_chance_on_a_model_of_other_records(model):
+    assert tpr(ask(Splits(), fitted(model, *records()), *records())["answers"]) > 0.05
+    assert tpr(ask(Splits(), fitted(model, *records(1)), *records())["file"]) < 0.025
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_a_coarsened_model_names_no_one_and_takes_raw_values(name):
+    x, y = records()
+    model = clone(TREES[name])
+    model.fit(start_coarsening(model, x[MEMBER], np.arange(MEMBER.sum())), y[MEMBER])
+    finish_coarsening(model)
+    assert tpr(ask(Splits(), model, x, y)["file"]) < 0.03
+    assert "coarsen" not in repr(model)
+    assert model.score(x[~MEMBER], y[~MEMBER]) > fitted(TREES[name], x, y).score(x[~MEMBER], y[~MEMBER]) - 0.03
+
+
+def test_it_reads_at_least_what_a_plain_search_for_midpoints_does():
+    x, y = records()
+    model = fitted(forest(), x, y)
+    values = x.to_numpy(np.float32)
+    named = np.zeros(len(x))
+    for tree in model.estimators_:
+        reaches = tree.decision_path(values).toarray().T > 0
+        for node in np.flatnonzero(tree.tree_.children_left >= 0):
+            rows = np.flatnonzero(reaches[node])
+            column = values[rows, tree.tree_.feature[node]].astype(float)
+            is_half = np.isin(2 * tree.tree_.threshold[node] - column, column)
+            named[rows[is_half]] += is_half.sum() == 2
+    assert tpr(ask(Splits(), model, x, y)["answers"]) >= tpr(named) > 0.3
+
+
+@pytest.mark.parametrize("name", ["forest", "LightGBM", "histogram"])
+def test_queries_do_show_the_thresholds_that_count_for_answers(name):
+    x, y = records()
+    model = fitted(TREES[name], x, y)
+    jumps = []
+    for points in EstimatorPredictor(model, None).split_points(x, 1000):
+        for node, at in list(zip(points.node_of, points.at, strict=True))[:: len(points.at) // 3 + 1]:
+            rows, values = (part[points.nodes == node] for part in (points.rows, points.values))
+            column = np.abs(x.to_numpy()[rows].T - values).sum(axis=1).argmin()
+            sides = [x.iloc[rows].assign(**{f"c{column}": at * factor}) for factor in (1 - 1e-6, 1 + 1e-6)]
+            jumps.append((model.predict_proba(sides[0]) != model.predict_proba(sides[1])).any() == points.in_answers)
+    assert len(jumps) > 2 and all(jumps)
+
+
+def test_unused_bin_edges_count_for_the_file_alone():
+    x, y = records()
+    reply = ask(Splits(), fitted(ensemble.HistGradientBoostingClassifier(max_iter=3, max_depth=1), x, y), x, y)
+    assert tpr(reply["answers"]) < 0.03 and tpr(reply["file"]) > 0.7
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: (x * 20_000).round(),
+        lambda x: x + 1.7e9,
+        lambda x: x.mask(x > 3),
+        lambda x: x.assign(c0=pd.Categorical(x.c0 > 1), c1=7),
+    ],
+    ids=["whole numbers", "timestamps", "gaps", "a category and a constant"],
+)
+def test_other_kinds_of_column(change):
+    x, y = records()
+    assert tpr(ask(Splits(), fitted(TREES["LightGBM"], change(x), y), change(x), y)["answers"]) > 0.15
+
+
+def test_a_model_that_trained_on_float32_is_read_from_float64():
+    x, y = records()
+    assert tpr(ask(Splits(), fitted(TREES["LightGBM"], x.astype(np.float32), y), x, y)["answers"]) > 0.15
+
+
+def test_sparse_inputs():
+    x, y = records()
+    x = x.assign(kind=(x.c0 * 1000).round() % 60)
+    encoder = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
+    for last in (forest(max_features=None), TREES["LightGBM"]):
+        assert tpr(ask(Splits(), fitted(make_pipeline(encoder, last), x, y), x, y)["answers"]) > 0.05
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        MinMaxScaler(),
+        MaxAbsScaler(),
+        RobustScaler(),
+        SimpleImputer(strategy="median"),
+        KBinsDiscretizer(4),
+        QuantileTransformer(n_quantiles=5),
+        SplineTransformer(knots="quantile"),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_steps_extremes_and_quantiles_name_their_holders(step):
+    x, y = records(width=60)
+    assert tpr(ask(Splits(), fitted(make_pipeline(step, LogisticRegression(max_iter=5)), x, y), x, y)["file"]) > 0.05
+
+
+def test_the_joint_attack_does_better_from_what_it_finds_than_beside_it():
+    x, y = records()
+    model = fitted(lightgbm.LGBMClassifier(n_estimators=15, num_leaves=8, verbose=-1, n_jobs=1), x, y)
+    [sums] = EstimatorPredictor(model, Classification(("0", "1"))).reading(x, y, 1000).parts
+    beside = solve(sums).refined + ask(Splits(), model, x, y)["file"]
+    assert Roc.of(ask(Sums(), model, x, y)["refined"], MEMBER).auc > Roc.of(beside, MEMBER).auc
