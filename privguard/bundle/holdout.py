@@ -9,7 +9,7 @@ import pandas as pd
 
 from privguard.bundle.private_folder import VALIDATION_SHARE
 from privguard.data import Dataset, units
-from privguard.data.columns import is_named_like_id
+from privguard.data.columns import is_named_like_id, is_named_like_person
 from privguard.data.copies import Twins
 from privguard.data.declared import Declared
 from privguard.data.encoder import as_table
@@ -42,7 +42,7 @@ def drops_copies(settings: TrainSettings) -> bool:
 
 
 def _check_persons(dataset: Dataset, settings: TrainSettings) -> None:
-    if dataset.groups is None:
+    if dataset.groups is None or (settings.group is None and dataset.group in dataset.dropped):
         return
     most = np.bincount(dataset.groups).max()
     # Without --group the column was guessed from its repeats, so one person could decide whether there is one.
@@ -83,6 +83,17 @@ def first_rows(dataset: Dataset) -> np.ndarray:
     return np.sort(np.unique(persons, return_index=True)[1])
 
 
+def _dropped_persons(dataset: Dataset) -> np.ndarray | None:
+    """[record]. Under a guarantee per row, a dropped id's name alone decides that its persons are held out whole.
+
+    Twins are not joined to them, since one row could then join two persons.
+    """
+    title = next(filter(is_named_like_person, dataset.dropped), None)
+    if title is None:
+        return None
+    return dataset.groups if dataset.group == title else np.arange(len(dataset))
+
+
 def assign_roles(
     dataset: Dataset,
     private: bool,
@@ -97,11 +108,16 @@ def assign_roles(
     if private:
         _check_persons(dataset, settings)
     compared = public_view(dataset, with_ids=False) if private else dataset
+    is_per_row = private and settings.group is None
+    compared = replace(compared, groups=None) if is_per_row else compared
     used = first_rows(compared) if settings.one_row_per_person else np.arange(len(dataset))
     if private and not declared.distinct_people:
         _check_copies(dataset.take(used), settings)
     owners = units(compared.take(used))
     check_units(owners)
+    if is_per_row and (persons := _dropped_persons(dataset)) is not None:
+        owners = pd.factorize(persons[used])[0]
+        check_units(owners)
     draws = np.full(len(dataset), np.inf)
     draws[used] = rng.random(owners.max() + 1)[owners]
     validation = VALIDATION_SHARE if validates else 0
