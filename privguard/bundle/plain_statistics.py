@@ -9,11 +9,13 @@ import pandas as pd
 
 from privguard.bundle.statistics import Statistics, as_read
 from privguard.data import Categorical, Dataset, Date, Encoder, Numeric, Text, match_names
+from privguard.data.cells import Form, cell_forms
 from privguard.data.copies import Twins
 from privguard.data.encoder import ColumnEncoder, as_table, categories, noisy_center, scaling_of
 from privguard.data.identity import twins
 from privguard.data.intake import Intake
 from privguard.data.names import listed
+from privguard.data.values import is_text
 from privguard.errors import InputError
 from privguard.progress import Progress
 from privguard.settings.train import TrainSettings
@@ -40,10 +42,7 @@ def _are_several(persons: np.ndarray, fewest: int = _FEWEST_TO_NAME) -> bool:
     return len(pd.unique(persons)) >= fewest
 
 
-def check_class_names(dataset: Dataset, settings: TrainSettings) -> None:
-    if dataset.is_continuous or dataset.public_classes or settings.public_classes:
-        return
-    persons = _persons(dataset)
+def _check_class_names(dataset: Dataset, persons: np.ndarray) -> None:
     if rare := [name for at, name in enumerate(dataset.classes) if not _are_several(persons[dataset.labels == at])]:
         raise InputError(
             f"A bundle names its classes, and fewer than {_FEWEST_TO_NAME} persons are in each of these: "
@@ -87,14 +86,22 @@ def _shared(column: ColumnEncoder, cells: pd.Series, persons: np.ndarray) -> Col
     return _coarsely_scaled(column, column.read(cells), persons)
 
 
-def _encoder(dataset: Dataset, member: np.ndarray, settings: TrainSettings, progress: Progress) -> Encoder:
-    written = dataset.as_written()
-    exact = Encoder.fit(written.inputs, member, settings.decimal, dataset.text)
-    if not exact.columns:
-        return exact
-    members = written.take(np.flatnonzero(member))
-    persons, table = _persons(members), as_table(members.inputs)
-    shared = {column.name: _shared(column, table.iloc[:, at], persons) for at, column in enumerate(exact.columns)}
+def _without_stray_words(cells: pd.Series, persons: np.ndarray) -> pd.Series:
+    """Or else one person's word would turn a column of numbers into categories."""
+    is_word = cell_forms(cells) == Form.WORD
+    return cells if _are_several(persons[is_word]) else cells.mask(is_word)
+
+
+def _encoder(
+    dataset: Dataset, member: np.ndarray, persons: np.ndarray, settings: TrainSettings, progress: Progress
+) -> Encoder:
+    if dataset.is_images:
+        return Encoder.of_images(dataset.features)
+    table = as_table(dataset.as_written().inputs).copy(deep=False)
+    for name in [name for name, cells in table.items() if is_text(cells)]:
+        table[name] = _without_stray_words(table[name], persons)
+    exact = Encoder.fit(table, member, settings.decimal, dataset.text)
+    shared = {column.name: _shared(column, table[column.name][member], persons[member]) for column in exact.columns}
     if rare := [name for name, column in shared.items() if column is None]:
         progress.note(f"Left out, since a bundle would show the few persons who have a value there: {listed(rare)}.")
     if len(rare) == len(shared):
@@ -112,19 +119,19 @@ def _center(intake: Intake, member: np.ndarray) -> Encoder:
     return noisy_center(features, len(features), _CENTER_NOISE, rng)
 
 
-def _label(members: Dataset) -> Numeric | Date:
-    unscaled = Numeric(name="label")
-    return _coarsely_scaled(unscaled, members.labels, _persons(members)) or unscaled
-
-
 def learn_plainly(intake: Intake, member: np.ndarray, settings: TrainSettings, progress: Progress) -> Statistics:
     dataset = intake.dataset
-    check_class_names(dataset, settings)
-    label = _label(dataset.take(np.flatnonzero(member))) if dataset.is_continuous else None
+    persons = _persons(dataset)
+    label = None
+    if dataset.is_continuous:
+        unscaled = Numeric(name="label")
+        label = _coarsely_scaled(unscaled, dataset.labels[member], persons[member]) or unscaled
+    elif not (dataset.public_classes or settings.public_classes):
+        _check_class_names(dataset, persons)
     known = Statistics(dataset, None, int(member.sum()), label=label)
     if intake.centred:
         return replace(known, encoder=_center(intake, member))
     if intake.encoded:
-        encoder = _encoder(dataset, member, settings, progress)
+        encoder = _encoder(dataset, member, persons, settings, progress)
         return replace(known, dataset=as_read(dataset, encoder), encoder=encoder)
     return known

@@ -18,7 +18,8 @@ from privguard.errors import InputError
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
-LONGEST_SIDE = 224
+_LONGEST_SIDE = 224
+_STRAYS = 4  # so few images in colour do not decide the channels of a built-in model, which its bundle shows
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def framed_images(paths: Sequence[Path], framing: Framing) -> np.ndarray:
 
 
 def shrunk(size: tuple[int, int]) -> tuple[int, int]:
-    scale = min(1, LONGEST_SIDE / max(size))
+    scale = min(1, _LONGEST_SIDE / max(size))
     width, height = (max(round(side * scale), 1) for side in size)
     return width, height
 
@@ -145,7 +146,8 @@ def image_sources(roots: Sequence[Path], shrink: Sizing = True) -> list[Source]:
     size, crop = shrunk(commonest) if shrink else commonest, False
     if isinstance(shrink, Framing):
         size, crop = shrink.kept(sizes)
-    kept = shrink if isinstance(shrink, ImageForm) else ImageForm(size, any(form.colour for form in forms), crop)
+    colour = sum(form.colour for form in forms) > (min(_STRAYS, len(forms) // 10) if shrink is True else 0)
+    kept = shrink if isinstance(shrink, ImageForm) else ImageForm(size, colour, crop)
     width, height = kept.size
     notes = []
     if len(sizes) > 1:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import privguard
 from privguard.bundle.plain_statistics import learn_plainly
@@ -36,10 +37,12 @@ def test_people_who_match_by_chance_count_apart(people):
 @pytest.mark.parametrize("secret", [73519.25, -3e12, 0.5, np.nan])
 def test_what_two_persons_alone_have_is_not_stored(secret, rows_each, people):
     table = people(1200).assign(who=np.arange(1200) // rows_each, empty=np.nan, zero=0.0, constant=37.0)
+    table["grade"] = np.arange(1200) % 7
     table = table.assign(yes=np.arange(1200) % 2.0, note=None, day=pd.Timestamp("2020-01-01"))
     changed, two = table.copy(), table["who"] < 2
     changed.loc[two, ["empty", "zero", "constant"]] = secret
     changed.loc[two, ["yes", "note", "day"]] = secret, "a rare word", pd.Timestamp("1931-05-06")
+    changed["grade"] = table["grade"].astype(object).mask(two, "refused")
     assert learned(changed, group="who").encoder == learned(table, group="who").encoder
 
 
@@ -63,3 +66,11 @@ def test_a_class_of_few_persons_is_named_only_if_it_is_public(people):
         privguard.train(table, group="who", **options)
     assert "rare" in privguard.train(table, group="who", public_classes=True, **options).classes
     assert "rare" in privguard.train(table.drop(columns="who"), **options).classes
+
+
+@pytest.mark.parametrize(("in_colour", "channels"), [(2, 1), (5, 3)])
+def test_two_images_do_not_decide_the_channels(in_colour, channels, tmp_path):
+    for index in range(100):
+        (tmp_path / str(index % 2)).mkdir(exist_ok=True)
+        Image.new("RGB" if index < in_colour else "L", (4, 4), index).save(tmp_path / f"{index % 2}/{index}.png")
+    assert load_dataset(tmp_path).features.shape[1] == channels
