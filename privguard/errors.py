@@ -1,5 +1,7 @@
 """The one error that users are meant to see."""
 
+import errno
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -7,6 +9,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+# How torch, and the loader of shared libraries, say it.
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc|failed to map segment")
 
 
 class InputError(ValueError):
@@ -41,6 +46,12 @@ def explain(error: "ValidationError") -> str:
     if message.startswith("Input should"):
         return f"{place or 'it'}{message.removeprefix('Input')}{given}."
     return f"{message}{given} (at {place})." if place else f"{message}."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return True
+    return isinstance(error, RuntimeError | ImportError | OSError) and bool(_NO_MEMORY.search(str(error)))
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """How much memory there is, how much a run will take, and refusing one that cannot fit."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -9,12 +10,17 @@ from joblib import cpu_count
 
 from privguard.errors import InputError
 
+MEMORY_REMEDY = "Use a machine with more memory, a smaller model, or fewer records."
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 _BASE_BYTES = 120 * 10**6
 _MOST_READING_BYTES = 500 * 10**6
 _BATCH_SIZE = 64
 _MOST_ATTACKERS = 8
+_POLL_SECONDS = 0.1  # a thread that waits must still hear of an interrupt
+
+_turns = threading.Condition()
+_promised: list[int] = []  # the bytes of each thread that has its turn
 
 
 def available_memory() -> int:
@@ -60,6 +66,21 @@ def check_memory(need: int, what: str, remedy: str) -> None:
         raise InputError(
             f"{what} needs about {need / 1e9:,.2f} GB of memory, and {available / 1e9:,.2f} GB is available. {remedy}"
         )
+
+
+@contextmanager
+def room_for(need: int) -> Iterator[None]:
+    """Wait until `need` bytes are free beside what other threads were promised, or until no other is at work."""
+    with _turns:
+        while need and any(_promised) and sum(_promised) + need > available_memory():
+            _turns.wait(_POLL_SECONDS)
+        _promised.append(need)
+    try:
+        yield
+    finally:
+        with _turns:
+            _promised.remove(need)
+            _turns.notify_all()
 
 
 def encoding_need(records: int, values: int) -> int:

@@ -2,15 +2,24 @@
 
 import subprocess
 import sys
+import threading
+import tracemalloc
 
 import numpy as np
 import psutil
 import pytest
+from lightgbm import LGBMClassifier
 from scipy.sparse import eye_array
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from xgboost import XGBClassifier
 
-from privguard import compare, memory
+from privguard import audit, compare, memory, queries
 from privguard.data import load_dataset
 from privguard.errors import InputError
+from privguard.models.estimators import EstimatorPredictor
+from privguard.models.solving_size import solving_bytes
+from privguard.tasks import Classification
 from privguard.training.run.runner import Runner
 
 LINUX = pytest.mark.skipif(not psutil.LINUX, reason="the limits and the peak are read as Linux gives them")
@@ -107,3 +116,70 @@ def test_a_game_that_cannot_fit_is_refused_before_any_training(monkeypatch, run)
 @LINUX
 def test_the_need_is_near_the_measured_peak():
     assert 0.8 < float(python(MEASURED)) < 2
+
+
+def noisy_records(count):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(count, 6))
+    return x, (x.sum(axis=1) + rng.logistic(size=count) > 0).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("model", "records"),
+    [
+        (LGBMClassifier(n_estimators=30, num_leaves=4, verbose=-1), 12_000),
+        (XGBClassifier(n_estimators=40, max_depth=2), 12_000),
+        (HistGradientBoostingClassifier(max_iter=20), 1200),
+        (RandomForestClassifier(30, max_depth=7), 4000),
+        (ExtraTreesClassifier(5), 1200),
+    ],
+)
+def test_the_joint_attacks_need_is_near_what_it_allocates(model, records, monkeypatch):
+    monkeypatch.setattr("privguard.equations.systems._CHUNK_VALUES", 2**16)  # small beside these, as at full size
+    x, y = noisy_records(records)
+    need = solving_bytes(model, records, values=6, outputs=1, rounds=None)
+    predictor = EstimatorPredictor(model.fit(x[::2], y[::2]), Classification(("0", "1")))
+    tracemalloc.start()
+    queries.Sums().ask(predictor, queries.Candidates(x, y, records // 2))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 0.7 < need / peak < 1.5
+
+
+def test_a_joint_attack_that_cannot_fit_is_refused_before_any_training(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 3 * 10**8)
+    monkeypatch.delattr(Runner, "replies")
+    with pytest.raises(InputError, match="with the joint attack, needs about"):
+        compare(*noisy_records(8000), model=LGBMClassifier(verbose=-1), defense="none", progress=False)
+
+
+def test_running_out_while_a_reference_is_solved_is_not_blamed_on_training(monkeypatch):
+    solved, solve = [], queries.solve
+
+    def only_once(*given):
+        solved.append(given)
+        return solve(*given) if len(solved) == 1 else np.empty(2**58)
+
+    monkeypatch.setattr(queries, "solve", only_once)
+    x, y = noisy_records(400)
+    sides = (x[:200], y[:200]), (x[200:], y[200:])
+    with pytest.raises(InputError, match=r"^The joint attack ran out of memory"):
+        audit(LogisticRegression().fit(*sides[0]), *sides, models=4, no_cache=True, progress=False)
+
+
+@pytest.mark.parametrize(("free", "together"), [(250, True), (150, False), (50, False)])
+def test_threads_take_turns_only_where_room_is_short(free, together, monkeypatch):
+    asked, entered = threading.Event(), threading.Event()
+    monkeypatch.setattr(memory, "available_memory", lambda: asked.set() or free)
+
+    def second():
+        with memory.room_for(100):
+            entered.set()
+
+    thread = threading.Thread(target=second)
+    with memory.room_for(100):
+        thread.start()
+        asked.wait()
+        assert entered.wait(60 if together else 0.2) == together
+    thread.join()
+    assert entered.is_set()

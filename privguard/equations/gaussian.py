@@ -8,6 +8,7 @@ import torch
 from scipy.optimize import brentq
 
 from privguard.equations.systems import Equations, chunks
+from privguard.memory import MEMORY_REMEDY, check_memory
 
 MOST_FACTORED = 10_000  # rows of a dense matrix, which then takes 0.8 GB
 _MOST_EXACT_WORK = 2.5e11  # for leverages
@@ -163,11 +164,29 @@ class Iterative(Solver):
         return Posterior(mean + shifts[:, 0], leverage(log_scale))
 
 
-def solver_for(equations: Equations) -> Solver:
+def _solver_type(count: int, records: int, is_exact: bool) -> type[Solver]:
     """Noise makes a system easy to iterate on. An exact one is factored, if either of its sides is small enough."""
-    count, records = equations.terms.shape
-    smallest = min(count, records)
-    if smallest > (MOST_FACTORED if equations.fit == "exact" else MOST_FACTORED // 5):
-        return Iterative(equations)
+    if min(count, records) > (MOST_FACTORED if is_exact else MOST_FACTORED // 5):
+        return Iterative
     is_tall = records > MOST_FACTORED or count < 0.6 * records
-    return InEquationSpace(equations) if is_tall else InRecordSpace(equations)
+    return InEquationSpace if is_tall else InRecordSpace
+
+
+def _factored_bytes(count: int, records: int, is_exact: bool) -> int:
+    values = {Iterative: 0, InEquationSpace: count**2, InRecordSpace: 2 * records**2}
+    return 8 * values[_solver_type(count, records, is_exact)]
+
+
+def solver_bytes(count: int, records: int, is_exact: bool) -> int:
+    """What solving `count` equations takes beside their terms."""
+    factored = _factored_bytes(count, records, is_exact)
+    return factored + records * (8 * _PROBES if factored and records * count**2 > _MOST_EXACT_WORK else 200)
+
+
+def solver_for(equations: Equations) -> Solver:
+    """The choice never depends on the memory that is free, since a weaker solver would pass for the full one."""
+    count, records = equations.terms.shape
+    is_exact = equations.fit == "exact"
+    what = f"The joint attack on {count:,} sums of {records:,} records"
+    check_memory(_factored_bytes(count, records, is_exact), what, MEMORY_REMEDY)
+    return _solver_type(count, records, is_exact)(equations)

@@ -67,11 +67,14 @@ class Terms(ABC):
 
 
 class SparseTerms(Terms):
-    """Those of trees: a record adds only to the sums of the leaves that it reaches."""
+    """Those of trees: a record adds only to the sums of the leaves that it reaches. They are never copied whole."""
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
+    def __init__(self, matrix: sparse.sparray) -> None:
         self._by_record = matrix.T.tocsr()
         self.shape = matrix.shape
+
+    def _chunks(self) -> Iterator[slice]:
+        return chunks(self.shape[1], self._by_record.nnz // (2 * self.shape[1]))
 
     def apply(self, coins: np.ndarray) -> np.ndarray:
         return self._by_record.T @ coins
@@ -83,15 +86,20 @@ class SparseTerms(Terms):
         return self._by_record[rows].toarray()
 
     def squared_norms(self) -> np.ndarray:
-        return self._by_record.power(2).sum(axis=1)
+        return np.concatenate([self._by_record[rows].power(2).sum(axis=1) for rows in self._chunks()])
 
     def record_gram(self) -> np.ndarray:
-        return _lower_gram(self._by_record)
+        gram = np.zeros((self.shape[1], self.shape[1]))
+        _add_lower_gram(gram, self._by_record)
+        return gram
 
     def equation_gram(self, weights: np.ndarray) -> np.ndarray:
-        matrix = self._by_record.T.tocsr()
-        matrix.data *= np.sqrt(weights)[matrix.indices]
-        return _lower_gram(matrix)
+        gram = np.zeros((self.shape[0], self.shape[0]))
+        for rows in self._chunks():
+            matrix = self._by_record[rows].T.tocsr()
+            matrix.data *= np.sqrt(weights[rows])[matrix.indices]
+            _add_lower_gram(gram, matrix)
+        return gram
 
     def gram_work(self) -> float:
         return _SPARSE_SLOWDOWN * self._by_record.nnz**2 / self.shape[1]
@@ -100,12 +108,9 @@ class SparseTerms(Terms):
         return _SPARSE_SLOWDOWN * self._by_record.nnz / 8
 
 
-def _lower_gram(matrix: sparse.csr_array) -> np.ndarray:
-    count = matrix.shape[0]
-    gram = np.zeros((count, count))
-    for rows in chunks(count, count):
-        gram[rows.start :, rows] = (matrix[rows.start :] @ matrix[rows].T).toarray()
-    return gram
+def _add_lower_gram(gram: np.ndarray, matrix: sparse.csr_array) -> None:
+    for rows in chunks(*gram.shape):
+        gram[rows.start :, rows] += (matrix[rows.start :] @ matrix[rows].T).toarray()
 
 
 class OuterTerms(Terms):
@@ -244,18 +249,34 @@ class LeafSums(NamedTuple):
         return np.flatnonzero(np.diff(self.terms.indptr))
 
 
+def _scaled(part: LeafSums) -> tuple[sparse.csc_array, np.ndarray]:
+    sizes = np.sqrt(part.terms.power(2).sum(axis=1))
+    kept = np.flatnonzero(sizes)
+    sizes = np.maximum(sizes, part.least_size)[kept]
+    terms = part.terms[kept]
+    terms.data /= np.repeat(sizes, np.diff(terms.indptr))
+    return terms.tocsc(), part.stored[kept] / sizes
+
+
 def leaf_equations(parts: Sequence[LeafSums]) -> tuple[Terms, np.ndarray]:
-    """Each equation is scaled to length 1, and one with no terms is dropped."""
-    rows = []
+    """Each equation is scaled to length 1, and one with no terms is dropped.
+
+    The terms are written straight to their places by record, since stacking and transposing would copy them twice.
+    """
+    starts = np.zeros(parts[0].terms.shape[1] + 1, np.int32)
+    for terms, _ in map(_scaled, parts):
+        starts += terms.indptr
+    values, equations = np.empty(starts[-1]), np.empty(starts[-1], np.int32)
+    free = starts[:-1].copy()
     sums = []
-    for part in parts:
-        sizes = np.sqrt(part.terms.power(2).sum(axis=1))
-        kept = np.flatnonzero(sizes)
-        sizes = np.maximum(sizes, part.least_size)[kept]
-        terms = part.terms[kept]
-        terms.data /= np.repeat(sizes, np.diff(terms.indptr))
-        rows.append(terms)
-        sums.append(part.stored[kept] / sizes)
-    matrix = sparse.vstack(rows, format="csr")
-    rows.clear()
+    count = 0
+    for terms, stored in map(_scaled, parts):
+        lengths = np.diff(terms.indptr)
+        places = np.repeat(free - terms.indptr[:-1], lengths) + np.arange(terms.nnz)
+        values[places] = terms.data
+        equations[places] = count + terms.indices
+        free += lengths
+        sums.append(stored)
+        count += len(stored)
+    matrix = sparse.csc_array((values, equations, starts), shape=(count, len(free)))
     return SparseTerms(matrix), np.concatenate(sums)

@@ -9,9 +9,12 @@ from privguard.data import Features
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.experiment.game import Game
-from privguard.memory import check_memory, encoding_need, peak_need
+from privguard.memory import MEMORY_REMEDY, check_memory, encoding_need, peak_need
 from privguard.models import Learner
+from privguard.models.estimators import EstimatorLearner
+from privguard.models.solving_size import solving_bytes
 from privguard.queries import Augmented
+from privguard.tasks import Task
 from privguard.training.recipe import Recipe
 
 MOST_ANSWERS = 2 * 10**9  # models x records x outputs
@@ -37,16 +40,35 @@ def check_room_to_encode(records: int, shape: tuple[int, ...]) -> None:
     check_memory(encoding_need(records, values), what, "Use fewer records, or smaller ones.")
 
 
+def _values(inputs: Features) -> int:
+    """In each record. A sparse matrix stores two for each cell."""
+    return 2 * inputs.nnz // inputs.shape[0] if issparse(inputs) else math.prod(inputs.shape[1:])
+
+
+def joint_need(learner: Learner, inputs: Features, task: Task, recipe: Recipe) -> int:
+    """The bytes that the joint attack takes on one estimator. A network's are part of `peak_need`."""
+    if not isinstance(learner, EstimatorLearner):
+        return 0
+    rounds = recipe.rounds.stored if recipe.rounds else None
+    return solving_bytes(learner.sample, inputs.shape[0], _values(inputs), task.free_scores, rounds)
+
+
 def check_room_to_play(
-    game: Game, learner: Learner, inputs: Features, recipes: Collection[Recipe], stacks: Collection[Stack]
+    game: Game,
+    learner: Learner,
+    inputs: Features,
+    recipes: Collection[Recipe],
+    stacks: Collection[Stack],
+    solves: bool = True,
 ) -> None:
+    """`solves` says that the joint attack runs. One model's must fit, since they take turns where room is short."""
     models, records = game.member.shape
     need = peak_need(
         models=models,
         records=records,
         outputs=game.task.outputs,
         queries=max(_queries(recipe.augment) for recipe in recipes),
-        values=2 * inputs.nnz // records if issparse(inputs) else math.prod(inputs.shape[1:]),
+        values=_values(inputs),
         parameters=learner.parameters(),
         output_defenses=any(stack.outputs for stack in stacks),
         dp=any(recipe.privacy for recipe in recipes),
@@ -54,3 +76,6 @@ def check_room_to_play(
     )
     what = f"Training and attacking {models} models on {records:,} records of {game.task.outputs:,} classes"
     check_memory(need, what, "Lower --models, or use fewer records.")
+    if solves:
+        need += max(joint_need(learner, inputs, game.task, recipe) for recipe in recipes)
+        check_memory(need, f"{what}, with the joint attack,", MEMORY_REMEDY)

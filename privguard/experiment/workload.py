@@ -9,8 +9,11 @@ import torch
 
 from privguard.data import Dataset
 from privguard.data import fingerprint as data_fingerprint
+from privguard.errors import InputError, is_out_of_memory
+from privguard.experiment.size_limits import joint_need
+from privguard.memory import MEMORY_REMEDY, room_for
 from privguard.models import Learner, Predictor
-from privguard.queries import Candidates, Query, Replies
+from privguard.queries import Arrays, Candidates, Query, Replies, Sums
 from privguard.settings.run import CachedSettings
 from privguard.training.job import Advance, Corpus, choose_device
 from privguard.training.recipe import Recipe
@@ -23,7 +26,18 @@ from privguard.training.run.runner import Plannable, Runner
 def ask(predictor: Predictor, queries: list[Query], corpus: Corpus, members: int) -> Replies:
     """`members` is how many of the records the model trained on."""
     records = Candidates(corpus.features, corpus.labels, members, corpus.aside)
-    return {query: query.ask(predictor, records) for query in queries}
+    return {query: _reply(query, predictor, records) for query in queries}
+
+
+def _reply(query: Query, predictor: Predictor, records: Candidates) -> Arrays:
+    """The model is trained by now, so its training must not get the blame for a lack of memory."""
+    try:
+        return query.ask(predictor, records)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        stage = "The joint attack" if query == Sums() else f"Querying a trained model ({query.name})"
+        raise InputError(f"{stage} ran out of memory on {len(records.labels):,} records. {MEMORY_REMEDY}") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +63,13 @@ class LearnerWorkload:
         else:
             pairs = zip(order.jobs, order.weights, strict=True)
             models = [learner.rebuild(corpus, order.recipe, job, weights) for job, weights in pairs]
+        solves = Sums() in order.queries
+        with room_for(joint_need(learner, corpus.features, corpus.task, order.recipe) if solves else 0):
+            trained = zip(models, order.jobs, strict=True)
+            replies = [ask(model, order.queries, corpus, len(job.members)) for model, job in trained]
         return [
-            Outcome(
-                ask(model, order.queries, corpus, len(job.members)), None if order.weights else learner.weights(model)
-            )
-            for model, job in zip(models, order.jobs, strict=True)
+            Outcome(reply, None if order.weights else learner.weights(model))
+            for model, reply in zip(models, replies, strict=True)
         ]
 
     def fingerprint(self) -> str | None:
