@@ -13,7 +13,7 @@ from privguard.errors import InputError, blame, explain
 from privguard.report.schema import Node, Origin
 from privguard.training.recipe import Recipe
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 MANIFEST = "bundle.json"
 SEARCHED = "Its settings were chosen by a search on the same records"
 
@@ -37,7 +37,7 @@ class LabelScale(Node):
 class Manifest(Node):
     """Records pass through the `encoder` and the `layout`, where there are any. Otherwise the model reads them."""
 
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     model: str
     backbone: Origin | None = None  # the bundle then holds only the weights that were trained
     hidden: int

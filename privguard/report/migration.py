@@ -1,8 +1,9 @@
 """Bringing a stored report up to the current format."""
 
 import re
+from collections.abc import Iterator
 
-from privguard.report.schema import AttackFigures, Leakage, MembershipReport, Point
+from privguard.report.schema import AttackFigures, Check, Leakage, MembershipReport, Point
 
 _LABEL = re.compile(r"(?P<attack>.*?)(/(?P<repeats>\d+|unlimited)-queries)?(/(?P<view>sum|max))?", re.DOTALL)
 
@@ -12,6 +13,22 @@ def from_format_1(report: MembershipReport) -> MembershipReport:
     points = [_point(point) for point in report.points]
     added = {"has_file": report.model != "saved predictions", "guessing": report.data.majority_share}
     return report.model_copy(update=added | {"points": points})
+
+
+def from_format_2(report: MembershipReport) -> MembershipReport:
+    """Its figures stand. Where they could pass what this release would not, a failed check says so."""
+    points = [point.model_copy(update={"checks": [*point.checks, *_gaps(report, point)]}) for point in report.points]
+    return report.model_copy(update={"points": points})
+
+
+def _gaps(report: MembershipReport, point: Point) -> Iterator[Check]:
+    is_estimator = "hyperparameters" in point.recipe and "epochs" not in point.recipe
+    if is_estimator and "joint" not in point.typical.attacks:  # there, joint marks a linear model
+        detail = f"The report is from before the split-points attack, which trees call for. Run {report.kind} again."
+        yield Check(name="adaptive attacks", passed=False, detail=detail)
+    if point.guarantee and report.kind == "audit" and (report.command or "").startswith("privguard release "):
+        detail = "A search on the records picked this model, and its epsilon does not cover that. Run release again."
+        yield Check(name="choice of model", passed=False, detail=detail)
 
 
 def _point(point: Point) -> Point:

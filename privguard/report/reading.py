@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from privguard.errors import InputError, explain
 from privguard.files import BUNDLE, PRIVATE
-from privguard.report.migration import from_format_1
+from privguard.report.migration import from_format_1, from_format_2
 from privguard.report.schema import FORMAT, MembershipReport, Point
 from privguard.report.updates import UpdatePoint, UpdatesReport
 
@@ -20,6 +20,7 @@ ARTIFACT_PLACE = f"{PRIVATE}/artifact.txt"
 
 AnyReport = MembershipReport | UpdatesReport
 AnyPoint = Point | UpdatePoint
+_MIGRATIONS = {1: from_format_1, 2: from_format_2}
 _ADAPTER: TypeAdapter[AnyReport] = TypeAdapter(Annotated[AnyReport, Field(discriminator="kind")])
 
 
@@ -33,16 +34,18 @@ def load_report(path: str | PathLike[str]) -> AnyReport:
     """The report in a folder or in a report.json, in the current format."""
     file = report_file(path)
     content = _read_json(file)
-    version = content.get("format") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > FORMAT:
+    version = content["format"] if isinstance(content, dict) and isinstance(content.get("format"), int) else 0
+    if version > FORMAT:
         raise InputError(f"{file} has format {version}, and this privguard reads up to {FORMAT}. Upgrade it.")
     try:
-        report = _ADAPTER.validate_python(content | {"format": FORMAT} if version in (1, 2) else content)
+        report = _ADAPTER.validate_python(content | {"format": FORMAT} if version in _MIGRATIONS else content)
     except ValidationError as error:
         raise InputError(f"{file} is not a valid privguard report: {explain(error)}") from None
     if report.artifact:
         report.artifact.anchored(file.parent, _private_place(file.parent, report.artifact.path))
-    return from_format_1(report) if version == 1 and isinstance(report, MembershipReport) else report
+    if version in _MIGRATIONS and isinstance(report, MembershipReport):
+        return _MIGRATIONS[version](report)
+    return report
 
 
 def _read_json(file: Path) -> Any:

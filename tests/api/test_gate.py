@@ -75,7 +75,7 @@ TPR = ["points", 1, "typical", "tpr", "0.01"]
         (lambda text: text[: len(text) // 2], 2),
         (lambda text: "", 2),
         (lambda text: "[]", 2),
-        (edit(["format"], 3), 2),
+        (edit(["format"], 99), 2),
         (edit(["points"], []), 2),
         (edit([*TPR, "high"], float("nan")), 2),
         (edit([*TPR, "high"], 0.0), 2),
@@ -85,6 +85,7 @@ TPR = ["points", 1, "typical", "tpr", "0.01"]
         (edit(["points", 1, "typical", "attacks"], {}), 3),
         (edit(["points", 1, "canaries"], None), 3),
         (edit(["points", 1, "exposed"], None), 3),
+        (edit(["points", 1, "file_exposed"], None), 3),
         (edit(["references"], 0), 3),
         (edit(["points", 1, "checks", 0, "passed"], False), 1),
     ],
@@ -114,8 +115,8 @@ def test_every_format_tells_the_same_verdict(report, run, tmp_path):
     ]
     code, printed = run("gate", report, *flags, "--format", "json")
     assert code == json.loads(printed)["exit_code"] == 1
-    assert [finding["outcome"] for finding in json.loads(printed)["findings"]] == ["pass", *["undecided"] * 3, "fail"]
+    assert [finding["outcome"] for finding in json.loads(printed)["findings"]] == ["pass", *["undecided"] * 5, "fail"]
     suite = ElementTree.parse(tmp_path / "v.xml").find("testsuite")
-    assert [len(suite.findall(path)) for path in ("testcase", "*/failure", "*/error")] == [7, 1, 3]
+    assert [len(suite.findall(path)) for path in ("testcase", "*/failure", "*/error")] == [9, 1, 5]
     assert "FAIL for mlp" in (tmp_path / "v.md").read_text()
     assert run("gate", "nowhere", "--max-tpr", "1%")[0] == 2

@@ -58,7 +58,7 @@ def test_a_file_that_no_attack_reads_passes_only_as_a_service():
     x, y = make_classification(1500, random_state=0)
     model = AdaBoostClassifier(n_estimators=3).fit(x[:1000], y[:1000])
     report = privguard.audit(model, (x[:1000], y[:1000]), (x[1000:], y[1000:]), models=4, **QUIET)
-    assert report.point().file is None
+    assert "joint" in report.skipped and "joint" not in report.point().file.attacks
     assert "no attack can read" in str(privguard.gate(report, max_auc=0.7))
     assert privguard.gate(report, max_auc=0.7).outcome == "undecided"
     served = privguard.gate(report, max_auc=0.7, queries_only=True)

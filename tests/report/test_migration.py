@@ -1,12 +1,14 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import privguard
 from privguard.report.schema import FORMAT
 
 STORED = Path(__file__).parents[1] / "format-1"
+FORMAT_2 = STORED.with_name("format-2")
 
 
 def leaves(value, path=()):
@@ -18,11 +20,33 @@ def leaves(value, path=()):
 
 
 @pytest.mark.parametrize("kind", ["compare", "audit", "updates"])
-def test_no_stored_value_is_lost(kind, stored):
-    before = dict(leaves(json.loads((STORED / f"{kind}.json").read_text())))
-    after = dict(leaves(json.loads(stored(kind).model_dump_json())))
+@pytest.mark.parametrize("folder", [STORED, FORMAT_2], ids=lambda folder: folder.name)
+def test_no_stored_value_is_lost(kind, folder):
+    before = dict(leaves(json.loads((folder / f"{kind}.json").read_text())))
+    after = dict(leaves(json.loads(privguard.read_report(folder / f"{kind}.json").model_dump_json())))
+    before = {path: value for path, value in before.items() if path[-1] != "checks"}  # an empty list may gain one
     assert len(before) > 100
     assert {path: after[path] for path in before} == before | {("format",): FORMAT}
+
+
+def test_a_bundle_of_format_2_predicts_as_it_did():
+    expected = json.loads((FORMAT_2 / "expected.json").read_text())
+    found = privguard.load(FORMAT_2 / "bundle").predict_proba(expected["rows"])
+    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-6)
+
+
+def test_a_stored_report_does_not_pass_on_what_it_never_measured(tmp_path):
+    served = {"max_tpr": "50%", "queries_only": True}
+    forest = privguard.gate(FORMAT_2 / "audit.json", **served)
+    assert forest.outcome == "undecided" and "split-points" in str(forest)
+    assert privguard.gate(FORMAT_2 / "compare.json", defense="none", max_auc=0.9, queries_only=True).passed
+    assert privguard.gate(FORMAT_2 / "compare.json", defense="none", max_auc=0.9).outcome == "undecided"
+
+    content = json.loads((FORMAT_2 / "compare.json").read_text())
+    content |= {"kind": "audit", "points": content["points"][1:], "checks": content["points"][1]["checks"]}
+    for command, outcome in {"audit": "pass", "release": "undecided"}.items():
+        (tmp_path / "report.json").write_text(json.dumps(content | {"command": f"privguard {command} x"}))
+        assert privguard.gate(tmp_path, max_epsilon=1).outcome == outcome
 
 
 def test_an_attacks_fields_are_derived_from_its_key(tmp_path):

@@ -7,45 +7,37 @@ from privguard.attacks.membership.learned import Learned
 from privguard.experiment.answer_key import AnswerKey
 from privguard.experiment.suite import Scores
 from privguard.rendering.tables import breakdown_tables
-from privguard.report.schema import Check
 from privguard.report.text import percents
 from privguard.settings.policy import Policy
 from privguard.verdict.gate import judge
+from tests.verdict import made_up
 
 
-def outcomes(template, tpr, members, non_members, runs):
+def outcomes(tpr, members, non_members, runs):
     """Verdicts at a limit of 10%, on scores whose true TPR at 1% FPR is `tpr`."""
     rng, member = np.random.default_rng(0), np.arange(members + non_members)[None] < members
     truth, everyone = AnswerKey(member, np.arange(member.size), [0.01], 0.01), np.ones(member.size, bool)
     for _ in range(runs):
         scores = rng.normal(size=member.shape) + member * (norm.isf(0.01) - norm.isf(tpr))
-        point = template.points[0].model_copy(
-            update={"typical": truth.leakage([Scores(Learned(), scores, np.arange(1))], everyone), "canaries": None}
-        )
-        point = point.model_copy(update=dict.fromkeys(["exposed", "file", "file_exposed"], point.typical))
-        audit = {"kind": "audit", "points": [point], "checks": [Check(name="outputs", passed=True, detail="")]}
-        yield judge(template.model_copy(update=audit), Policy(max_tpr="10%"))
+        leakage = truth.leakage([Scores(Learned(), scores, np.arange(1))], everyone)
+        yield judge(made_up.report(typical=leakage, file=leakage), Policy(max_tpr="10%"))
 
 
 @pytest.mark.parametrize(
     ("tpr", "wrong", "non_members"), [(0.102, "pass", 400), (0.102, "pass", 4000), (0.098, "fail", 4000)]
 )
-def test_near_the_limit_the_gate_seldom_errs(tpr, wrong, non_members, digits_report):
-    assert (
-        np.mean([verdict.outcome == wrong for verdict in outcomes(digits_report, tpr, 4000, non_members, 100)]) <= 0.05
-    )
+def test_near_the_limit_the_gate_seldom_errs(tpr, wrong, non_members):
+    assert np.mean([verdict.outcome == wrong for verdict in outcomes(tpr, 4000, non_members, 100)]) <= 0.05
 
 
-def test_far_from_the_limit_the_gate_decides(digits_report):
-    assert np.mean([verdict.passed for verdict in outcomes(digits_report, 0.1 / 3, 10_000, 10_000, 40)]) >= 0.95
-    assert all(verdict.outcome == "fail" for verdict in outcomes(digits_report, 0.3, 4000, 4000, 10))
+def test_far_from_the_limit_the_gate_decides():
+    assert np.mean([verdict.passed for verdict in outcomes(0.1 / 3, 10_000, 10_000, 40)]) >= 0.95
+    assert all(verdict.outcome == "fail" for verdict in outcomes(0.3, 4000, 4000, 10))
 
 
-def test_when_undecided_it_says_how_many_more_non_members_would_do(digits_report):
-    assert "300 non-members, 100 more" in str(next(outcomes(digits_report, 0.01, 4000, 200, 1)))
-    assert any(
-        "more non-members would decide it" in str(verdict) for verdict in outcomes(digits_report, 0.07, 4000, 500, 5)
-    )
+def test_when_undecided_it_says_how_many_more_non_members_would_do():
+    assert "300 non-members, 100 more" in str(next(outcomes(0.01, 4000, 200, 1)))
+    assert any("more non-members would decide it" in str(verdict) for verdict in outcomes(0.07, 4000, 500, 5))
 
 
 def test_a_subgroups_found_members_come_with_its_accused_non_members(tmp_path):

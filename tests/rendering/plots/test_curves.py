@@ -1,6 +1,7 @@
 import pytest
 
 from privguard.rendering.plots.curves import epsilon_figure
+from privguard.report.schema import FROM_FILE
 
 
 @pytest.mark.parametrize(("key", "label"), [("0.1", "10%"), ("0.01", "1%")])
@@ -11,4 +12,5 @@ def test_the_ceiling_is_drawn_at_the_fpr_of_the_marks(key, label, stored, digits
     assert axes.get_ylabel() == f"Members found at {label} FPR"
     assert list(axes.lines[0].get_ydata()) == [point.guarantee.ceiling[key]]
     drawn = [bars.lines[0].get_ydata()[0] for bars in axes.containers]
-    assert drawn == [max(leakage.tpr[key].value, float(key) / 4) for _, leakage in point.views()]
+    worst = [point.view(from_file) or point.view(population) for population, from_file in FROM_FILE.items()]
+    assert drawn == [max(leakage.tpr[key].value, float(key) / 4) for leakage in worst if leakage]
