@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from privguard.report.schema import MembershipReport, Point, fpr_key
+from privguard.attacks.membership.split_points import SplitPoints
+from privguard.report.schema import MembershipReport, Point, fpr_key, needs_file
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Finding
 from privguard.verdict.gate import judge
@@ -58,8 +59,8 @@ def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
 def remedies(report: MembershipReport, policy: Policy, bar: float) -> Iterator[str]:
     """What may bring the strain of a report's one point under `bar`. Stripping costs more, so it comes last."""
     point = report.point()
-    views = [point.typical, point.exposed, point.canaries, None if policy.queries_only else point.file]
-    by_splits = [one for view in views if view for name, one in view.attacks.items() if name.startswith("split-points")]
+    views = [view for name, view in point.views() if not (policy.queries_only and needs_file(name))]
+    by_splits = [view.attacks[SplitPoints.name] for view in views if SplitPoints.name in view.attacks]
     if any((tpr := attack.tpr.get(fpr_key(policy.fpr))) and tpr.low > policy.fpr for attack in by_splits):
         yield "coarsen"
     of_answers = strain(leakage_findings(report, point, policy.model_copy(update={"queries_only": True})))

@@ -1,17 +1,26 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import privguard
 from privguard.errors import InputError
+from privguard.search.candidates import Ladder
 from privguard.search.search import Search
 from privguard.verdict.artifact import content_hash
 
 QUICK = {"label": "income", "models": 8, "attack": ["lira", "rmia", "joint"], "progress": False}
 FLAGS = ["people.csv", "--label", "income", "--models", 6, "--attack", "lira", "--attack", "rmia", "--out", "out"]
+
+
+@pytest.fixture(autouse=True)
+def _seeded_noise(monkeypatch):
+    seeded = np.random.default_rng
+    monkeypatch.setattr(np.random, "default_rng", lambda seed=None: seeded(0 if seed is None else seed))
 
 
 def test_it_passes_over_a_leaky_tree_for_the_most_useful_one_that_is_safe(people, tmp_path):
@@ -69,6 +78,22 @@ def test_a_candidate_that_the_search_misjudged_is_stopped_by_its_audit(people, m
     assert found, found.verdict
     assert found.bundle.manifest.defense == "hyperparameter:max_depth=2"
     assert found.audit.look == 2
+
+
+@pytest.mark.parametrize(
+    ("limits", "needed"), [({"max_tpr": "40%", "queries_only": True}, "coarsen"), ({"max_tpr": "85%"}, "coarsen+strip")]
+)
+def test_a_forest_gets_only_the_defenses_that_the_attacks_call_for(limits, needed, monkeypatch):
+    monkeypatch.setattr(Search, "_plan", lambda search: [Ladder([search.undefended])])
+    monkeypatch.setattr("privguard.api.release._train_and_audit", lambda candidate, *_, **__: sys.exit(str(candidate)))
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 8))
+    y = (x[:, 0] > 0) ^ (rng.random(1500) < 0.1)
+    forest = RandomForestClassifier(10, min_samples_leaf=30, bootstrap=False, max_features=1)
+    options = {"fpr": "10%", "models": 8, "attack": ["lira", "rmia", "joint", "joint-file", "split-points"]}
+    with pytest.raises(SystemExit) as chosen:
+        privguard.release(x, y, model=forest, **limits, **options)
+    assert chosen.value.code == needed
 
 
 def test_out_of_time_it_takes_the_fixed_rules_candidate_and_states_no_epsilon(people):
