@@ -73,8 +73,9 @@ def test_a_candidate_that_the_search_misjudged_is_stopped_by_its_audit(people, m
         "model": DecisionTreeClassifier(),
         "defense": ["none", "hyperparameter:max_depth=2"],
         "queries_only": True,
+        "attack": [*QUICK["attack"], "split-points"],
     }
-    found = privguard.release(people(1500), max_auc=0.61, holdout=0.5, **options, **QUICK)
+    found = privguard.release(people(1500), max_auc=0.61, holdout=0.5, **QUICK | options)
     assert found, found.verdict
     assert found.bundle.manifest.defense == "hyperparameter:max_depth=2"
     assert found.audit.look == 2
