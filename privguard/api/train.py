@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ from privguard.experiment.setup import (
 from privguard.experiment.subgroups import by_columns
 from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import ask
-from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, claim, write_files
+from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, claim, scratch_folder, write_files
 from privguard.models import Blueprint, Predictor
 from privguard.models.pretrained.features import Extraction
 from privguard.progress import Progress
@@ -74,16 +73,17 @@ def train(data: Any = None, y: Any = None, *, config: str | PathLike[str] | None
     if settings.secret and not policy:
         raise InputError("train audits only when it is given limits. Add --max-gain for the --secret.")
     settings = settings.measuring_for(policy)
-    with claim(settings.out), TemporaryDirectory() as scratch:
+    with claim(settings.out):
         with Progress(settings.progress) as progress:
             bundle, dataset, roles = train_bundle(settings, y, progress)
-        folder = settings.out or Path(scratch)
-        if settings.out or policy:
-            write_bundle(bundle.files(), dataset, roles, folder)
-        if policy is None:
-            return bundle
-        audit_bundle(folder, settings)
-        return replace(bundle, verdict=gate_bundle(folder, policy))
+        with scratch_folder() as scratch:
+            folder = settings.out or scratch
+            if settings.out or policy:
+                write_bundle(bundle.files(), dataset, roles, folder)
+            if policy is None:
+                return bundle
+            audit_bundle(folder, settings)
+            return replace(bundle, verdict=gate_bundle(folder, policy))
 
 
 def check_bundle_folder(folder: Path, policy: Policy | None) -> None:
@@ -94,7 +94,7 @@ def check_bundle_folder(folder: Path, policy: Policy | None) -> None:
 
 def audit_bundle(folder: Path, settings: TrainSettings) -> MembershipResult:
     settings = _with_its_model(settings)
-    options = {name: getattr(settings, name) for name in _FOR_THE_AUDIT if getattr(settings, name)}
+    options = {name: getattr(settings, name) for name in _FOR_THE_AUDIT}
     return audit(folder, out=folder / AUDIT, trust_pickle=True, progress=settings.progress, **options)
 
 

@@ -20,7 +20,7 @@ _PUBLIC = (
 )
 _NOT_COVERED = (
     "Not covered are what was done to the records beforehand, other models trained on them, "
-    "choosing among those, and whether train refuses the data."
+    "choosing among those, and whether train refuses the data or the gate passes the model."
 )
 _CHOSEN = f"It was trained with differential privacy, but no epsilon covers how it was picked. {SEARCHED}."
 _OUTPUT_DEFENSE = "The output defense guards answers only: whoever holds this bundle can bypass it."
