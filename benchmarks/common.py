@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from privguard.attacks.membership import Answers, References
 from privguard.data import Encoder, load_dataset
@@ -56,6 +57,17 @@ def encoded(name: str, folder: Path, records: int, seed: int) -> tuple[np.ndarra
     dataset = load_dataset(keywords.pop("data"), records=records, seed=seed, **keywords)
     inputs = Encoder.fit(dataset.inputs, np.arange(len(dataset))).transform(dataset.inputs)
     return inputs.reshape(len(inputs), -1), dataset.labels
+
+
+def continuous(name: str, folder: Path) -> pd.DataFrame:
+    """Housing or credit, in which most people have values of their own. The label `y` has two classes."""
+    if name == "credit":
+        table = pd.read_csv(folder / "tables/default of credit card clients.csv", header=1).drop(columns="ID")
+        return table.rename(columns={table.columns[-1]: "y"}).drop_duplicates()
+    table = pd.read_csv(folder / "tables/california_housing.csv").dropna()
+    each = table[["total_rooms", "total_bedrooms", "population"]].div(table["households"], axis=0).add_suffix("_each")
+    kept = table[["median_income", "housing_median_age", "population", "latitude", "longitude"]]
+    return kept.join(each).assign(y=(table["median_house_value"] > 200_000).astype(int))
 
 
 def train(
@@ -112,12 +124,9 @@ class Bench:
     def trials(self, logits: list[np.ndarray], attack: str) -> Trials:
         """One attack on the typical records, with each model as the target in turn."""
         fleet, typical = self.fleet(logits), self.game.typical
-        scores = (
-            Suite.choose([attack], Stack(), self.game, is_linear=False)
-            .score(fleet, np.unique(fleet.pair).tolist())[0]
-            .values
-        )
-        return Trials(scores[:, typical], fleet.member[:, typical], self.game.units[typical])
+        suite = Suite.choose([attack], Stack(), self.game, is_linear=False)
+        [scores] = suite.score(fleet, np.unique(fleet.pair).tolist()).scores
+        return Trials(scores.values[:, typical], fleet.member[:, typical], self.game.units[typical])
 
     def accuracy(self, logits: list[np.ndarray]) -> float:
         aside = np.flatnonzero(self.game.aside)
