@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from privguard.data.values import is_text
+from privguard.data.values import is_text, with_columns
 
 _PLAIN_NUMBER = r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?"
 
@@ -26,7 +26,7 @@ def readings(typed: pd.DataFrame, cells: pd.DataFrame | None) -> Iterator[pd.Dat
     amounts = [name for name in numbers if name not in plain]
     dates = [name for name, column in typed.items() if column.dtype.kind == "M"]
     for parsed in dict.fromkeys(map(tuple, ([], amounts, dates, amounts + dates))):
-        yield read.assign(**{name: typed[name] for name in (*plain, *parsed)})
+        yield with_columns(read, {name: typed[name] for name in (*plain, *parsed)})
     yield typed
 
 

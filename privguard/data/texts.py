@@ -10,6 +10,7 @@ import pandas as pd
 
 from privguard.data.dataset import Dataset
 from privguard.data.names import listed, match_names
+from privguard.data.values import with_columns
 from privguard.errors import InputError
 
 PADDING = -(2**40)
@@ -60,7 +61,7 @@ def with_text(dataset: Dataset, name: str, alone: bool) -> Dataset:
     if place is None:
         raise InputError(f"The data lacks the column that the model reads: {name}.")
     title = dataset.features.columns[place]
-    features = dataset.features.assign(**{title: as_texts(dataset.as_written().features[title])})
+    features = with_columns(dataset.features, {title: as_texts(dataset.as_written().features[title])})
     left_out = features.columns if alone else dataset.left_out
     return replace(dataset, features=features, text=title, left_out=tuple(one for one in left_out if one != title))
 

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from scipy.io.arff import loadarff
 
 from privguard.data.limits import check_size
+from privguard.data.values import with_columns
 from privguard.extras import require
 
 
@@ -22,7 +23,7 @@ def _parquet(path: Path) -> pd.DataFrame:
 def _arff(path: Path) -> pd.DataFrame:
     frame = pd.DataFrame(loadarff(path)[0])
     nominal = [name for name, column in frame.items() if column.dtype.kind in "OS"]
-    return frame.assign(**{name: frame[name].map(bytes.decode).replace("?", None) for name in nominal})
+    return with_columns(frame, {name: frame[name].map(bytes.decode).replace("?", None) for name in nominal})
 
 
 def _sas(path: Path) -> pd.DataFrame:

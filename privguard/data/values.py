@@ -1,5 +1,8 @@
 """The type of a column of text: numbers, dates, true and false, or text after all."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -59,6 +62,14 @@ def _dates(text: pa.Array) -> np.ndarray | None:
 
 def is_text(column: pd.Series) -> bool:
     return not (is_numeric_dtype(column) or is_datetime64_any_dtype(column) or is_timedelta64_dtype(column))
+
+
+def with_columns(table: pd.DataFrame, columns: Mapping[Any, Any]) -> pd.DataFrame:
+    """A copy with those set. pandas' `assign` takes names as keywords, so it fails on one such as "self"."""
+    table = table.copy()
+    for name, values in columns.items():
+        table[name] = values
+    return table
 
 
 def typed(column: pd.Series, decimal: str = ".") -> pd.Series:

@@ -9,17 +9,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
 from privguard.data import match_names
-from privguard.data.names import listed
+from privguard.data.names import listed, name_key
 from privguard.data.values import MISSING, is_text
 from privguard.errors import InputError
+from privguard.models.boosters import lightgbm_blocks
 from privguard.models.cloning import Estimator, is_fitted
 from privguard.models.libraries import library_of
+
+_TRIED_VALUES = 1000
 
 
 def known_columns(estimator: Estimator) -> tuple[Any, int | None]:
@@ -54,46 +58,66 @@ def fitted_columns(estimator: Estimator, table: pd.DataFrame) -> tuple[list[int]
     return list(range(width)), list(range(width) if names is None else names)
 
 
-def _booster_categories(step: Any) -> dict[int, list[Any]]:
-    """By position, the pandas categories that LightGBM or XGBoost was fitted on."""
-    if hasattr(step, "booster_") and (known := step.booster_.pandas_categorical):
-        places = step.booster_.params.get("categorical_column") or step.booster_.params.get("categorical_feature", ())
-        if len(places) != len(known):
-            raise InputError("Cannot tell which of this LightGBM model's columns were categories. Use --predictions.")
-        return dict(zip(places, known, strict=True))
+def _lightgbm_categories(booster: Any, table: pd.DataFrame) -> dict[int, pd.CategoricalDtype]:
+    """It stores pandas' categories in the order of their columns, and not which columns those are.
+
+    It splits an ordered one as a number, and may have been told to split plain numbers as categories.
+    """
+    stored = booster.pandas_categorical
+    told = booster.params.get("categorical_column") or booster.params.get("categorical_feature") or ()
+    spans = lightgbm_blocks(booster.model_to_string(num_iteration=1))[0]["feature_infos"].split()
+    highest = [max(map(float, span.replace("none", "0").strip("[]").split(":"))) for span in spans]
+    values = [set(map(name_key, cells.dropna().unique()[:_TRIED_VALUES])) for _, cells in table.items()]
+    likeness = np.zeros((len(stored), table.shape[1]))
+    for row, known in zip(likeness, stored, strict=True):
+        keys = set(map(name_key, known))
+        for place, found in enumerate(values):
+            if highest[place] < len(known):  # as codes are
+                row[place] = 1 + len(found & keys) / len(found | keys) + (place in told) / 100
+    places = sorted(linear_sum_assignment(likeness, maximize=True)[1].tolist())
+    # When a reference is fitted, any unordered ones take the place of what it is told.
+    unordered = told if set(told) <= set(places) else ()
+    return {at: pd.CategoricalDtype(known, at not in unordered) for at, known in zip(places, stored, strict=True)}
+
+
+def _xgboost_categories(step: Any) -> dict[int, pd.CategoricalDtype]:
     if getattr(step, "enable_categorical", False) and hasattr(step.get_booster(), "get_categories"):
         stored = step.get_booster().get_categories(export_to_arrow=True).to_arrow()
-        return {place: values.to_pylist() for place, (_, values) in enumerate(stored or ()) if values is not None}
+        found = {place: values for place, (_, values) in enumerate(stored or ()) if values is not None}
+        return {place: pd.CategoricalDtype(values.to_pylist()) for place, values in found.items()}
     return {}
 
 
 def _has_unstored_categories(step: Any) -> bool:
     is_categorical = getattr(step, "enable_categorical", False) and "c" in (step.get_booster().feature_types or ())
-    return is_categorical and not _booster_categories(step)
+    return is_categorical and not _xgboost_categories(step)
 
 
-def _categories(step: Any, columns: Sequence[Any]) -> Iterator[tuple[Any, np.ndarray | pd.CategoricalDtype]]:
+def _categories(step: Any, table: pd.DataFrame) -> Iterator[tuple[Any, np.ndarray | pd.CategoricalDtype]]:
     """Each column that a fitted encoder or booster within `step` takes, with the categories that it knows."""
+    columns = table.columns
     step = getattr(step, "best_estimator_", step)
     if isinstance(step, FixedThresholdClassifier | TunedThresholdClassifierCV | FrozenEstimator):
-        yield from _categories(vars(step).get("estimator_", step.estimator), columns)
+        yield from _categories(vars(step).get("estimator_", step.estimator), table)
     elif isinstance(step, Pipeline):
         for _, part in step.steps:
-            yield from _categories(part, columns)
+            yield from _categories(part, table)
             if isinstance(part, ColumnTransformer):  # later steps see other columns
                 break
     elif isinstance(step, ColumnTransformer):
         for name, part, _ in step.transformers_:
             places = step._transformer_to_input_indices[name]
             if all(place < len(columns) for place in places):
-                yield from _categories(part, [columns[place] for place in places])
+                yield from _categories(part, table.iloc[:, places])
     elif len(getattr(step, "categories_", ())) == len(columns) > 0:
         yield from zip(columns, step.categories_, strict=True)
     elif getattr(step, "n_features_in_", 0) == len(columns):
-        yield from ((columns[place], pd.CategoricalDtype(known)) for place, known in _booster_categories(step).items())
+        is_lightgbm = hasattr(step, "booster_") and step.booster_.pandas_categorical
+        known = _lightgbm_categories(step.booster_, table) if is_lightgbm else _xgboost_categories(step)
+        yield from ((columns[place], categories) for place, categories in known.items())
         calibrated = [fold.estimator for fold in getattr(step, "calibrated_classifiers_", ())[:1]]
         for inner in (*calibrated, *getattr(step, "named_estimators_", {}).values()):
-            yield from _categories(inner, columns)
+            yield from _categories(inner, table)
 
 
 def _is_known(column: pd.Series, known: np.ndarray) -> pd.Series:
@@ -140,7 +164,7 @@ def as_fitted(estimator: Estimator, reading: pd.DataFrame, others: Sequence[pd.D
             "XGBoost before 3.1 does not store its categories, so a file cannot be read as it was for training. "
             "Give the DataFrames themselves, in Python or as Parquet."
         )
-    encoded = dict(reversed(list(_categories(estimator, names))))  # the first encoder that a column meets
+    encoded = dict(reversed(list(_categories(estimator, table))))  # the first encoder that a column meets
     for name, place in zip(names, places, strict=True):
         known = encoded.get(name)
         alternatives = [other.iloc[:, place] for other in others]
