@@ -154,6 +154,8 @@ def _adopt_onnx(
 
     coding, _ = max(tried, key=lambda pair: fit(pair[1]))
     predictor = OnnxPredictor(exported, task, columns, kind, coding)
+    if exported.classifies and not dataset.is_continuous:
+        predictor = predictor.led_by_labels(inputs, [names] if output_names else [dataset.classes, names])
     learner = replace(design.learner(inputs.shape[1:], task.outputs), name=exported.name, train_fn=train_fn)
     learner.check_task(task)
     corpus = Corpus(inputs, dataset.labels, task, np.zeros(0, int), choose_device("cpu"), groups=dataset.groups)

@@ -1,8 +1,8 @@
 """The adapter for ONNX files. They can be queried, and hold no recipe, so another family makes the references."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ Codings = Mapping[Any, pd.Index]
 
 _TYPES = {"float": np.float32, "double": np.float64, "float16": np.float16, "string": object}
 _VALUES_AT_ONCE = 2**20
+_LEAST_AGREEMENT = 0.95  # of a file's labels with its highest margins, which only ties should spoil
 
 
 class OnnxModel:
@@ -39,11 +40,19 @@ class OnnxModel:
         if len(scores) != 1:
             raise InputError(f"{path} must have one output of scores, and has {len(scores)}. Use --predictions.")
         self._scores = scores[0].name
+        self._labels = next((output.name for output in outputs if output.name != self._scores), None)
         self.name = path.name
-        self.classifies = len(outputs) > 1  # it has a label beside its scores
+        self.classifies = self._labels is not None
 
     def outputs(self, inputs: Features, codings: Codings) -> pd.DataFrame:
         """[record, output], under the classes' names if the file has those."""
+        return self._run(self._scores, inputs, codings)
+
+    def labels(self, inputs: Features, codings: Codings) -> np.ndarray:
+        """[record], of a file that `classifies`."""
+        return self._run(self._labels, inputs, codings)[0].to_numpy()
+
+    def _run(self, output: str | None, inputs: Features, codings: Codings) -> pd.DataFrame:
         feed = self._feed(inputs, codings)
         count = inputs.shape[0]
         fixed = self._session.get_inputs()[0].shape[0]
@@ -52,7 +61,7 @@ class OnnxModel:
         parts = []
         for start in range(0, count, step):
             rows = np.arange(start, start + step if is_fixed else min(start + step, count)) % count
-            [part] = self._session.run([self._scores], {name: values[rows] for name, values in feed.items()})
+            [part] = self._session.run([output], {name: values[rows] for name, values in feed.items()})
             parts.append(part if isinstance(part, list) else part.reshape(len(rows), -1))
         is_mapped = isinstance(parts[0], list)
         return pd.DataFrame([row for part in parts for row in part] if is_mapped else np.concatenate(parts))[:count]
@@ -113,13 +122,42 @@ class OnnxPredictor(Predictor):
     gives: ScoreKind = "logits"
     codings: Codings = field(default_factory=dict)
     twin: Predictor | None = None
+    label_names: Sequence[Any] = ()  # what its labels call the classes, if it gives labels
+    sign: int = 1  # -1 where its one margin speaks for the first class
 
     @property
     def kind(self) -> ScoreKind:
         return self.gives
 
     def outputs(self, inputs: Features) -> np.ndarray:
-        return self.model.outputs(inputs, self.codings).to_numpy(np.float64)
+        outputs = self.model.outputs(inputs, self.codings).to_numpy(np.float64)
+        is_one_margin = outputs.shape[1] == 2 and np.array_equal(outputs[:, 0], -outputs[:, 1])
+        return self.sign * (outputs[:, 1:] if is_one_margin else outputs)
+
+    def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray:
+        if not self.label_names:
+            return super().decisions(inputs, scores)
+        codes, labels = pd.factorize(self.model.labels(inputs, self.codings))
+        return np.array([-1 if place is None else place for place in match_names(labels, self.label_names)])[codes]
+
+    def led_by_labels(self, inputs: Features, namings: Sequence[Sequence[Any]]) -> "OnnxPredictor":
+        """Read so that its scores agree best with its own labels, which follow one of the `namings` of the classes."""
+        assert self.columns is not None
+        margins = len(self.columns) if self.gives == "logits" else 0
+        signs = (1, -1) if margins == 2 else (1,)
+        readings = [replace(self, label_names=names, sign=sign) for names in namings for sign in signs]
+        agreements = {}
+        for reading in readings:
+            scores = reading.scores(inputs)
+            decisions = reading.decisions(inputs, scores)
+            if (decisions >= 0).all():
+                agreements[reading] = np.mean(decisions == self.task.decide(scores))
+        if margins > 2 and max(agreements.values(), default=1) < _LEAST_AGREEMENT:
+            raise InputError(
+                f"The labels that {self.model.name} gives do not follow its highest scores, so those are not one for "
+                "each class. Export an SVC with decision_function_shape='ovr', or use --predictions."
+            )
+        return max(agreements, key=agreements.__getitem__, default=self)
 
     @property
     def is_searchable(self) -> bool:

@@ -5,13 +5,19 @@ import pytest
 import skl2onnx
 from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx.common import data_types
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, LinearSVC
 
 import privguard
 from privguard import InputError
+from privguard.experiment.target import open_target
+from privguard.progress import Progress
+from privguard.settings.audit import AuditSettings
 
 QUICK = {"models": 4, "attack": ["lira", "joint"], "progress": False}
 
@@ -68,3 +74,33 @@ def test_the_joint_attack_reaches_a_linear_model_that_a_function_trains(kind, tm
     file = saved(skl2onnx.to_onnx(train(None, x[:350], y[:350]), x[:1]), tmp_path)
     point = privguard.audit(file, (x[:350], y[:350]), (x[350:], y[350:]), train_fn=train, **QUICK).point()
     assert point.typical.attacks["joint"].auc.low > 0.95
+
+
+def exported(design, classes, names, folder):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 3)).astype(np.float32)
+    y = np.array(names)[np.digitize(x[:, 0] + rng.normal(size=400), [0.6, 1.2][: classes - 1])]
+    model = clone(design).fit(x[:200], y[:200])
+    file = saved(skl2onnx.to_onnx(model, x[:1]), folder)
+    given = {"target": file, "members": (x[:200], y[:200]), "non_members": (x[200:], y[200:]), "model": design}
+    return model, x, AuditSettings.gather(None, given)
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], [1, 2, 3], ["a", "b", "c"]], ids=str)
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("design", [SVC(), SVC(C=0.001), LinearSVC(), SGDClassifier(), GaussianNB()], ids=str)
+def test_a_file_has_the_margins_and_the_labels_of_the_model_that_it_came_from(design, classes, names, tmp_path):
+    model, x, settings = exported(design, classes, names, tmp_path)
+    ours, theirs = (
+        open_target(settings.model_copy(update=change), Progress(shown=False)).model.predictor
+        for change in ({}, {"target": model, "model": None})
+    )
+    scores = ours.scores(x)
+    np.testing.assert_allclose(scores, theirs.scores(x), atol=1e-3, rtol=1e-3)
+    np.testing.assert_array_equal(model.classes_[ours.decisions(x, scores)], model.predict(x))
+
+
+def test_margins_for_pairs_of_classes_are_refused(tmp_path):
+    *_, settings = exported(SVC(decision_function_shape="ovo"), 3, [0, 1, 2], tmp_path)
+    with pytest.raises(InputError, match="not one for each class"):
+        open_target(settings, Progress(shown=False))
