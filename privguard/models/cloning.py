@@ -148,8 +148,9 @@ def _changes(part: Estimator, seed: int, classes: int | None) -> dict[str, Any]:
         changes |= {"handle_unknown": "use_encoded_value", "unknown_value": -1}
     objective = getattr(part, "objective", None)
     if classes and isinstance(objective, str) and objective in _BINARY_OBJECTIVES:
-        changes["num_class"] = classes if classes > 2 else None
-        changes["objective"] = objective if classes > 2 else _BINARY_OBJECTIVES[objective]
+        scores_each = classes > 2 or part.get_params().get("num_class") == 2
+        changes["num_class"] = classes if scores_each else None
+        changes["objective"] = objective if scores_each else _BINARY_OBJECTIVES[objective]
     return changes
 
 

@@ -14,7 +14,7 @@ from privguard.data.readings import readings
 from privguard.data.texts import several_texts, with_text
 from privguard.data.values import is_text
 from privguard.errors import ModelError, blame
-from privguard.models.cloning import Estimator, configured, fitted_parts, is_fitted
+from privguard.models.cloning import Estimator, boosters, configured, fitted_parts, is_fitted
 from privguard.models.columns import as_fitted, fitted_columns, ignored_columns, known_columns
 from privguard.models.libraries import library_of
 from privguard.models.vocabulary import unfamiliar
@@ -29,6 +29,8 @@ def estimator_intake(estimator: Estimator, dataset: Dataset, name: str) -> Intak
     An unfitted estimator is tried on a few records. If it cannot take a table at all and has no encoder of
     its own, it gets privguard's.
     """
+    for _, library, part in boosters(estimator):
+        library.check(part)
     working, failures = [], []
     for intake in _table_intakes(estimator, dataset) if dataset.is_table else _array_intakes(estimator, dataset):
         inputs = intake.inputs(intake.dataset)

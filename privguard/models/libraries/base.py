@@ -30,6 +30,9 @@ class Library(ABC):
         """The fitted estimator for one of `booster_class`, with as much of its recipe as it shows."""
         raise NotImplementedError
 
+    def check(self, estimator: Estimator) -> None:  # noqa: B027
+        """Refuse one, fitted or not, whose answers are not what its class promises."""
+
     def lost_recipe(self, fitted: Estimator) -> str | None:
         """What its parameters do not say of how it was trained."""
         return None
