@@ -19,7 +19,7 @@ from privguard.stats.leakage import Trials
 from privguard.stats.proportions import clopper_pearson
 from privguard.stats.roc import Roc
 
-_DEVIATIONS = 4
+DEVIATIONS = 4  # among the references, by which noisy training may leave a model behind
 _MOST_STAND_INS = 16  # references that play the target
 _REMEDY = (
     "Check that the records are prepared as they were for training, that --members is the training set, that the "
@@ -112,7 +112,7 @@ def _stands_out(value: float, theirs: Sequence[float]) -> bool:
 
     A target that fits better than every reference gets no such room, since they would hide its leak.
     """
-    return len(theirs) < 2 or not np.mean(theirs) - _DEVIATIONS * np.std(theirs, ddof=1) <= value <= max(theirs)
+    return len(theirs) < 2 or not np.mean(theirs) - DEVIATIONS * np.std(theirs, ddof=1) <= value <= max(theirs)
 
 
 def _confidence_faults(seen: _Sample) -> Iterator[str]:

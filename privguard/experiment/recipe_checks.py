@@ -7,6 +7,7 @@ import numpy as np
 
 from privguard.attacks.membership.moments import Moments
 from privguard.data.names import listed
+from privguard.experiment.answer_checks import DEVIATIONS
 from privguard.experiment.fleet import Fleet
 from privguard.experiment.game import Game
 from privguard.experiment.record_checks import TAIL
@@ -76,9 +77,10 @@ def _faults(tie: Tie) -> Iterator[str]:
     scale = max(*(np.abs(one).mean() for one in each), growth, 1e-3 * tie.stand_in.std())
     if np.abs(apart).mean() > _SLACK * scale:
         yield f"its answers are {np.abs(apart).mean() / scale:.1f} times as far from the stand-in's as references' are"
-    if apart.mean() > growth + (_SLACK - 1) * scale:
+    # Noisy training may leave the stand-in behind some references, and either model far behind most.
+    if apart.mean() > growth - min(shifts) + (_SLACK - 1) * scale:
         yield "it fits its members clearly better than the stand-in does"
-    if apart.mean() < min(shifts) - (_SLACK - 1) * scale:
+    if apart.mean() < min(shifts) - max((_SLACK - 1) * scale, DEVIATIONS * np.std(shifts[1:])):
         yield "it fits its members clearly worse than the stand-in does"
     on_stand_in, on_real = tie.lira
     threshold = np.quantile(on_stand_in[~inside], 1 - _FPR)

@@ -6,6 +6,7 @@ import pytest
 from privguard.attacks.membership import Answers, References
 from privguard.experiment.answer_checks import _alike_references, _Sample
 from privguard.experiment.game import flip_coins
+from privguard.experiment.recipe_checks import Tie, same_recipe
 from privguard.tasks import Classification
 
 RECORDS = 2000
@@ -35,3 +36,12 @@ def test_an_unlucky_target_is_unlike_references_that_agree():
 
 def test_noisy_references_are_no_excuse_for_a_target_that_is_surer_than_all():
     assert not is_alike(4, np.linspace(0.1, 2, 8))
+
+
+@pytest.mark.parametrize(("real", "stand_in", "passed"), [(1.9, 0.6, True), (0.6, 1.9, True), (4, 0.6, False)])
+def test_a_stand_in_may_be_luckier_or_less_lucky_than_its_model(real, stand_in, passed):
+    rng = np.random.default_rng(0)
+    levels = np.array([real, stand_in, *np.linspace(0.5, 2, 8)])
+    phi = levels[:, None] + rng.normal(size=RECORDS) + rng.normal(0, 0.3, (10, RECORDS))
+    member = np.vstack([rng.random(RECORDS) < 0.8, flip_coins(np.arange(RECORDS), 8, 0)])
+    assert same_recipe(Tie(phi[0], phi[1], phi[2:], member)).passed == passed

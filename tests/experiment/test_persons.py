@@ -54,3 +54,14 @@ def test_a_table_of_ids_takes_a_model_that_encodes_them(ratings):
         privguard.compare(table, **options)
     model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
     assert privguard.compare(table, model=model, **options).point().persons.auc.low > 0.5
+
+
+def test_dropping_the_id_gives_a_guarantee_per_row_and_a_hold_out_by_person(visits, tmp_path):
+    private = {"defense": "dp-sgd:epsilon=8:epochs=2", "model": "logistic", "progress": False}
+    bundle = privguard.train(visits, label="income", drop="patient_id", out=tmp_path, **private)
+    roles = pd.read_csv(tmp_path / "private/rows.csv")["role"]
+    assert bundle.manifest.privacy.unit == "record"
+    assert (roles.groupby(visits["patient_id"]).nunique() == 1).all()
+    report = privguard.audit(tmp_path, **QUICK)
+    assert report.data.persons == 300
+    assert not privguard.gate(report, max_epsilon=10)
