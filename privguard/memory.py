@@ -17,6 +17,7 @@ _BASE_BYTES = 120 * 10**6
 _MOST_READING_BYTES = 500 * 10**6
 _BATCH_SIZE = 64
 _MOST_ATTACKERS = 8
+_HEADROOM = 1.5  # waiting costs only time, and an estimate may be low
 _POLL_SECONDS = 0.1  # a thread that waits must still hear of an interrupt
 
 _turns = threading.Condition()
@@ -72,7 +73,7 @@ def check_memory(need: int, what: str, remedy: str) -> None:
 def room_for(need: int) -> Iterator[None]:
     """Wait until `need` bytes are free beside what other threads were promised, or until no other is at work."""
     with _turns:
-        while need and any(_promised) and sum(_promised) + need > available_memory():
+        while need and any(_promised) and _HEADROOM * (sum(_promised) + need) > available_memory():
             _turns.wait(_POLL_SECONDS)
         _promised.append(need)
     try:

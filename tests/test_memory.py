@@ -143,7 +143,7 @@ def test_the_joint_attacks_need_is_near_what_it_allocates(model, records, monkey
     queries.Sums().ask(predictor, queries.Candidates(x, y, records // 2))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert 0.7 < need / peak < 1.5
+    assert 0.8 < need / peak < 2
 
 
 def test_a_joint_attack_that_cannot_fit_is_refused_before_any_training(monkeypatch):
@@ -167,7 +167,7 @@ def test_running_out_while_a_reference_is_solved_is_not_blamed_on_training(monke
         audit(LogisticRegression().fit(*sides[0]), *sides, models=4, no_cache=True, progress=False)
 
 
-@pytest.mark.parametrize(("free", "together"), [(250, True), (150, False), (50, False)])
+@pytest.mark.parametrize(("free", "together"), [(400, True), (150, False), (50, False)])
 def test_threads_take_turns_only_where_room_is_short(free, together, monkeypatch):
     asked, entered = threading.Event(), threading.Event()
     monkeypatch.setattr(memory, "available_memory", lambda: asked.set() or free)

@@ -16,8 +16,7 @@ from privguard.models.sums.forests import MOST_TERMS
 
 _ENOUGH = 3  # exact equations for each record, at which a booster is read no further
 _USUAL_ROUNDS = 100
-_HELD_BYTES = 12  # for each term
-_READING_BYTES = 26
+_TERM_BYTES = 26  # each is held twice while it is read, and a thread may not give the freed half back
 
 
 class _Size(NamedTuple):
@@ -34,7 +33,7 @@ def solving_bytes(estimator: Any, records: int, values: int, outputs: int, round
         sizes.append(_Size(records * values, (values + 1) * outputs, is_exact=True))
     terms = sum(size.terms for size in sizes)
     solving = max((solver_bytes(size.equations, records, size.is_exact) for size in sizes), default=0)
-    return max(_READING_BYTES * terms, _HELD_BYTES * terms + solving)
+    return _TERM_BYTES * terms + solving
 
 
 def _rounds(booster: Any, most: int) -> int:
