@@ -1,8 +1,6 @@
 """How the program ends. 0, 1 and 3 are the gate's verdicts, so no failure may end with one of them."""
 
-import errno
 import os
-import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -10,15 +8,13 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any
 
-from privguard.errors import InputError
+from privguard.errors import InputError, is_out_of_memory
 from privguard.report.text import printable
 
 BAD_INPUT = 2
 CRASHED = 4
 INTERRUPTED = 130
 
-# How torch, and the loader of shared libraries, say it.
-_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc|failed to map segment")
 _OUT_OF_MEMORY = "Out of memory. Use fewer records or models, or a smaller --batch-size, or a larger machine."
 
 
@@ -59,7 +55,7 @@ def _report_failure(error: BaseException) -> int:
     if isinstance(error, InputError):
         _say(f"Error: {error}")
         return BAD_INPUT
-    if _is_out_of_memory(error):
+    if is_out_of_memory(error):
         _say(f"Error: {_OUT_OF_MEMORY} {error}".strip())
         return BAD_INPUT
     # Rich and Typer exit while they handle a broken pipe.
@@ -70,12 +66,6 @@ def _report_failure(error: BaseException) -> int:
     cause = "The code above called sys.exit" if isinstance(error, SystemExit) else "privguard crashed"
     _say(f"{''.join(traceback.format_exception(error))}Error: {cause}, so the command did not finish.")
     return CRASHED
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
-        return True
-    return isinstance(error, RuntimeError | ImportError | OSError) and bool(_NO_MEMORY.search(str(error)))
 
 
 def _say(message: str) -> None:

@@ -42,8 +42,8 @@ def from_model(
     recipe = _reference_recipe(target, game, settings, yardstick)
     check_answers(len(game.member), len(records), game.task.outputs, recipe.augment)
     stack = bundle.stack if bundle else Stack()
-    check_room_to_play(game, learner, corpus.features, [recipe], [stack])
     suite = Suite.choose(settings.attack, stack, game, learner.is_linear(), learner.has_trees())
+    check_room_to_play(game, learner, corpus.features, [recipe], [stack], solve and Sums() in suite.queries)
     secrets = [SecretColumn.prepare(column, records, target.model.columns, game) for column in settings.secret]
     suite = replace(suite, secrets=secrets)
     queries = queries_for(stack, suite, recipe.augment)

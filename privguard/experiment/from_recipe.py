@@ -58,11 +58,13 @@ def from_recipe(
     progress.stage("Training the stand-in")
     stand_in = _stand_in(members, settings, within)
     reading = _reading(members)
-    evidence = from_model(stand_in, settings, within, progress, solve=bool(reading.parts))
+    has_sums, unread = bool(reading.parts), _unread(reading, len(rows))
+    del reading  # it is as large as the stand-in's, which comes next
+    evidence = from_model(stand_in, settings, within, progress, solve=has_sums)
     tie = recipe_checks.Tie.of(evidence.game, evidence.fleet, real.reply["scores"][rows])
     checks = [recipe_checks.same_recipe(tie), recipe_checks.no_inheritance(target.model.learner.inherited)]
     checks += evidence.fleet.rows_checks(evidence.game, real.reply, len(rows))
-    point: dict[str, Any] = {"unread": unread} if (unread := _unread(reading, len(rows))) else {}
+    point: dict[str, Any] = {"unread": unread} if unread else {}
     stored = evidence.beyond_queries or surplus(members.model.predictor, stand_in.model.predictor)
     if not target.member.all():
         point |= real.utility(yardstick)

@@ -59,7 +59,7 @@ def check_room_to_play(
     inputs: Features,
     recipes: Collection[Recipe],
     stacks: Collection[Stack],
-    solves: bool = True,
+    solves: bool,
 ) -> None:
     """`solves` says that the joint attack runs. One model's must fit, since they take turns where room is short."""
     models, records = game.member.shape

@@ -13,7 +13,7 @@ from privguard.experiment.gathering import asked_of_all, gather
 from privguard.experiment.size_limits import check_room_to_play
 from privguard.experiment.suite import Suite
 from privguard.progress import Progress
-from privguard.queries import Query, Replies
+from privguard.queries import Query, Replies, Sums
 from privguard.report.schema import Point
 from privguard.training.recipe import Recipe
 from privguard.training.run.runner import Runner
@@ -33,7 +33,8 @@ class Sweep:
         }
         self.skipped = {name: why for suite in self._suites.values() for name, why in suite.skipped.items()}
         recipes = list(map(arena.defended, stacks))
-        check_room_to_play(game, learner, arena.corpus.features, recipes, stacks)
+        solves = any(Sums() in suite.queries for suite in self._suites.values())
+        check_room_to_play(game, learner, arena.corpus.features, recipes, stacks, solves)
         self._stacks: dict[Recipe, list[Stack]] = {}
         for stack, recipe in zip(stacks, recipes, strict=True):
             self._stacks.setdefault(arena.settled(recipe), []).append(stack)

@@ -16,7 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from privguard.report.schema import FILE, TYPICAL
+from privguard.report.schema import POPULATION, needs_file
 from privguard.report.text import printable
 from privguard.spec import family, layers
 from privguard.stats.estimate import Estimate
@@ -70,7 +70,7 @@ def view_panels(views: Sequence[str], **shared: bool) -> tuple[Figure, list[Axes
     for spare in all_axes[len(views) :]:
         spare.remove()
     for axes, view in zip(all_axes, views, strict=False):
-        axes.set_title(f"Shipped: {TYPICAL}, from the file" if view == FILE else f"Served: {view}")
+        axes.set_title(f"Shipped: {POPULATION[view]}, from the file" if needs_file(view) else f"Served: {view}")
     return figure, all_axes[: len(views)]
 
 
