@@ -8,10 +8,10 @@ from typer import Argument, Option, echo
 
 def strip(
     model: Annotated[Path, Argument(metavar="MODEL", help="A fitted tree, forest or booster, alone or in a Pipeline.")],
-    out: Annotated[Path, Option(metavar="FILE", help="A new file: .skops, or else a pickle.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A new file: .skops, .pkl, or a booster's own kind.")],
     trust_pickle: Annotated[bool, Option("--trust-pickle", help="Open a file that can run code.")] = False,
 ) -> None:
-    """Copy a tree model without its training statistics, which give its members away.
+    """Copy a tree model without its exact training statistics, which give its members away.
 
     Example: privguard strip model.skops --out stripped.skops
     """

@@ -6,7 +6,7 @@ from privguard.training.recipe import Recipe
 
 class Strip(Defense):
     name = "strip"
-    summary = "Removes a tree model's counts, covers and impurities, and rounds its leaves. Answers hardly change."
+    summary = "Noises a tree model's counts, drops its other statistics, and rounds its leaves. Answers hardly change."
     suits = "estimators"
 
     def change_recipe(self, recipe: Recipe) -> Recipe:

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from privguard.equations.systems import Equations
+from privguard.equations.systems import Equations, SparseTerms
 
 _PROBES = 16
 _FEWEST = 0.05  # equations for each member; fewer give little away, right or wrong
+_BORNE = 400  # times the noise that the sums claim. For a tree, a few times more costs the solver a part of its power
+_UNCONVERGED = 0.01  # what an optimizer or a randomised solver may leave besides
 
 
 def sketch(equations: Equations, members: int) -> np.ndarray | None:
@@ -15,11 +17,12 @@ def sketch(equations: Equations, members: int) -> np.ndarray | None:
     inexact, few, or over only some of the members.
     """
     count, records = equations.terms.shape
-    over_all_members = abs(equations.share * records / members - 1) < 0.02
+    over_all_members = equations.share * records > members - 0.5
     if equations.fit != "exact" or count < _FEWEST * members or not over_all_members:
         return None
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, _PROBES))
-    borne = (0.01 + 400 * equations.noise) * equations.terms.squared_norms().sum()
+    slack = 0 if isinstance(equations.terms, SparseTerms) else _UNCONVERGED
+    borne = (slack + _BORNE * equations.noise) * equations.terms.squared_norms().sum()
     combined = np.column_stack([equations.terms.adjoint(signs).T, signs.T @ equations.sums])
     return (combined / np.sqrt(borne or 1)).astype(np.float32)
 

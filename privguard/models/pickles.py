@@ -4,7 +4,7 @@ from pathlib import Path
 
 from privguard.errors import InputError
 
-_SUFFIXES = (".pkl", ".pickle", ".joblib", ".p", ".sav")
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".p", ".sav")
 # A pickle's own, and those of joblib's compressions.
 _STARTS = (
     b"\x80",
@@ -21,7 +21,7 @@ _STARTS = (
 
 
 def is_pickle(path: Path, head: bytes) -> bool:
-    return path.suffix.lower() in _SUFFIXES or head.startswith(_STARTS)
+    return path.suffix.lower() in PICKLE_SUFFIXES or head.startswith(_STARTS)
 
 
 def untrusted_pickle(path: Path) -> InputError:

@@ -1,43 +1,81 @@
-"""Removing a tree model's training statistics: its counts, covers, gains and impurities, and its leaves' last digits.
+"""Removing a tree model's training statistics.
 
-Counts become 1, and all else that prediction does not need becomes 0.
+Its covers get noise, its leaves lose their last digits, and all else that prediction does not need is blanked.
 """
 
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
-from sklearn.ensemble._forest import ForestClassifier
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble._forest import ForestClassifier, ForestRegressor
+from sklearn.ensemble._gb import BaseGradientBoosting
+from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
+from sklearn.tree import BaseDecisionTree
 
 from privguard.errors import InputError
-from privguard.models.boosters import LIGHTGBM, XGBOOST, lightgbm_blocks, xgboost_json
+from privguard.models.boosters import LIGHTGBM, XGBOOST, Block, lightgbm_blocks, numbers, xgboost_json
+from privguard.models.cloning import is_fitted
 from privguard.models.contents import is_a
-from privguard.models.sums.ensembles import is_stripped_histogram, is_stripped_lightgbm, is_stripped_xgboost
+from privguard.models.covers import Nodes, noised_covers, xgboost_unit
+from privguard.models.sums.ensembles import is_stripped_histogram, is_stripped_xgboost
 from privguard.models.sums.estimators import last_step
-from privguard.models.sums.forests import is_stripped_tree
+from privguard.models.sums.forests import are_stripped, trees_of
+from privguard.models.sums.lightgbm import is_stripped_lightgbm
 
 MOST_CHANGE = 0.005  # of a probability
-_DEVIATIONS = 6  # of the sum of many rounding errors, which that change allows for
-_BY_PRODUCTS = ("oob_decision_function_", "oob_improvement_", "oob_scores_", "evals_result_", "_sample_weight")
+MOST_RELATIVE_CHANGE = 0.02  # of a regressor's prediction, in standard deviations of its predictions
+_DEVIATIONS = 6  # of the sum of many rounding errors, which those changes allow for
+_BY_PRODUCTS = """
+    oob_decision_function_ oob_prediction_ oob_improvement_ oob_score_ oob_scores_ train_score_ validation_score_
+    evals_result_ _sample_weight
+""".split()  # noqa: SIM905
 
 
-def _step(rounds: int, outputs: int) -> float:
+def _spread(trees: Sequence[Nodes]) -> float:
+    """The standard deviation that the sum of independent trees would have. Trees that agree spread it further."""
+    variance = 0.0
+    for tree in trees:
+        leaves = tree.leaves
+        covers = tree.covers[leaves] if tree.covers[leaves].any() else None
+        variance += float(np.cov(tree.values[leaves], aweights=covers, ddof=0))
+    return math.sqrt(variance)
+
+
+def _reach(errors: int) -> float:
+    """How many steps that many rounding errors add up to."""
+    return min(errors / 2, _DEVIATIONS * math.sqrt(errors / 12))
+
+
+def _step(model: Any, trees: Sequence[Nodes], outputs: int, slope: float = 1) -> float:
     """The grid for boosted leaves. Probabilities move by at most a quarter of the gap between two margins' errors."""
-    errors = rounds * (1 if outputs == 1 else 2)
-    reach = min(errors / 2, _DEVIATIONS * math.sqrt(errors / 12))
-    return 0.99 * 4 * MOST_CHANGE / reach
+    if is_classifier(model):
+        return 0.99 * 4 * MOST_CHANGE / slope / _reach(len(trees) // outputs * min(outputs, 2))
+    _check_one_target(outputs)
+    return MOST_RELATIVE_CHANGE * _spread(trees) / _reach(len(trees) + 1)
+
+
+def _check_one_target(targets: int) -> None:
+    if targets > 1:
+        raise InputError(f"strip knows only models of one target, and this one predicts {targets}.")
 
 
 def _rounded(values: Any, step: float) -> np.ndarray:
-    return np.round(np.asarray(values, np.float64) / step) * step
+    exact = np.asarray(values, np.float64)
+    return np.round(exact / step) * step if step else exact
+
+
+def _at_leaves(tree: Nodes, values: np.ndarray, elsewhere: float = 0) -> np.ndarray:
+    leaves = tree.leaves
+    kept = np.full_like(values, elsewhere)
+    kept[leaves] = values[leaves]
+    return kept
 
 
 def _rounded_shares(shares: np.ndarray) -> np.ndarray:
@@ -48,38 +86,75 @@ def _rounded_shares(shares: np.ndarray) -> np.ndarray:
     return (whole + (rank < np.round(remainders.sum(axis=1, keepdims=True)))) / units
 
 
-def _strip_tree(tree: Any, leaf_values: np.ndarray, other_value: float) -> None:
-    state = tree.__getstate__()
-    nodes = state["nodes"].copy()
-    nodes["n_node_samples"] = nodes["weighted_n_node_samples"] = 1
-    nodes["impurity"] = 0
-    values = np.where(nodes["left_child"][:, None] < 0, leaf_values, other_value)
-    tree.__setstate__(state | {"nodes": nodes, "values": np.ascontiguousarray(values[:, None])})
+def _tree_nodes(tree: Any) -> Nodes:
+    values = tree.value[:, 0] if tree.value.shape[2] > 1 else tree.value[:, 0, 0]
+    return Nodes(tree.children_left, tree.children_right, tree.weighted_n_node_samples, values)
 
 
-def _trees(model: Any) -> list[Any]:
-    return [part.tree_ for part in np.ravel(model.estimators_)] if hasattr(model, "estimators_") else [model.tree_]
+def _strip_trees(model: Any, rounded: Callable[[Nodes], np.ndarray]) -> None:
+    stored = trees_of(model)
+    trees = [_tree_nodes(tree) for tree in stored]
+    unit = stored[0].weighted_n_node_samples[0] / max(stored[0].n_node_samples[0], 1)
+    for tree, exact, covers in zip(stored, trees, noised_covers(trees, unit, whole=False), strict=True):
+        state = tree.__getstate__()
+        nodes = state["nodes"].copy()
+        nodes["weighted_n_node_samples"] = covers
+        nodes["n_node_samples"] = np.ceil(covers)
+        nodes["impurity"] = 0
+        tree.__setstate__(state | {"nodes": nodes, "values": rounded(exact).reshape(tree.value.shape)})
 
 
 def _strip_forest(model: Any) -> None:
-    for tree in _trees(model):
-        _strip_tree(tree, _rounded_shares(tree.value[:, 0]), 1 / tree.value.shape[2])
+    _check_one_target(model.n_outputs_)
+    if is_classifier(model):
+        classes = len(model.classes_)
+        _strip_trees(
+            model, lambda tree: _at_leaves(tree, _rounded_shares(tree.values.reshape(-1, classes)), 1 / classes)
+        )
+        return
+    trees = [_tree_nodes(tree) for tree in trees_of(model)]
+    # Its trees share their leaves' values, so their rounding errors need not cancel.
+    step = 0.99 * 2 * MOST_RELATIVE_CHANGE * _spread(trees) / len(trees)
+    _strip_trees(model, lambda tree: _at_leaves(tree, _rounded(tree.values, step)))
 
 
 def _strip_gradient_boosting(model: Any) -> None:
-    # The exponential loss doubles its margins.
-    step = _step(*model.estimators_.shape) / model.learning_rate / (2 if model.loss == "exponential" else 1)
-    for tree in _trees(model):
-        _strip_tree(tree, _rounded(tree.value[:, 0], step), 0)
+    trees = [_tree_nodes(tree) for tree in trees_of(model)]
+    slope = model.learning_rate * (2 if model.loss == "exponential" else 1)
+    step = _step(model, trees, model.estimators_.shape[1], slope)
+    _strip_trees(model, lambda tree: _at_leaves(tree, _rounded(tree.values, step)))
+    if isinstance(model.init_, DummyRegressor):  # a median is one member's label
+        model.init_.constant_ = _rounded(model.init_.constant_, step * slope)
+        model._loss = model._get_loss(sample_weight=None)  # Huber's keeps one member's residual
 
 
 def _strip_histogram(model: Any) -> None:
-    step = _step(len(model._predictors), len(model._predictors[0]))
-    for tree in (tree for iteration in model._predictors for tree in iteration):
+    stored = [tree for iteration in model._predictors for tree in iteration]
+    trees = [_histogram_nodes(tree.nodes) for tree in stored]
+    step = _step(model, trees, model.n_trees_per_iteration_)
+    for tree, exact, covers in zip(stored, trees, noised_covers(trees, 1, whole=True), strict=True):
         nodes = tree.nodes = tree.nodes.copy()
-        nodes["value"] = np.where(nodes["is_leaf"], _rounded(nodes["value"], step), 0)
-        nodes["count"] = 1
+        nodes["value"] = _at_leaves(exact, _rounded(exact.values, step))
+        nodes["count"] = covers
         nodes["gain"] = 0
+    if not is_classifier(model):
+        model._baseline_prediction = _rounded(model._baseline_prediction, step)
+
+
+def _histogram_nodes(nodes: np.ndarray) -> Nodes:
+    left, right = (np.where(nodes["is_leaf"], -1, nodes[side].astype(int)) for side in ("left", "right"))
+    return Nodes(left, right, nodes["count"], nodes["value"])
+
+
+def _drop_bins(model: Any) -> None:
+    """Prediction needs only the categories. A column's count of bins can be that of its distinct values."""
+    bins = model._bin_mapper
+    for column in np.flatnonzero(bins.is_categorical_ == 0):
+        bins.bin_thresholds_[column] = np.zeros(0)
+        bins.n_bins_non_missing_[column] = 1
+    for tree in (tree for iteration in model._predictors for tree in iteration):
+        tree.nodes = tree.nodes.copy()
+        tree.nodes["bin_threshold"] = 0
 
 
 def _strip_xgboost(model: Any) -> None:
@@ -87,15 +162,23 @@ def _strip_xgboost(model: Any) -> None:
     document, stored = xgboost_json(booster)
     if "trees" not in stored or any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in stored["trees"]):
         raise InputError("strip knows only XGBoost's trees with one value in each leaf.")
-    outputs = len(set(stored["tree_info"]))
-    step = _step(len(stored["trees"]) // outputs, outputs)
-    for tree in stored["trees"]:
-        is_leaf = np.array(tree["left_children"]) < 0
-        values = _rounded(tree["split_conditions"], step)
-        tree["split_conditions"] = np.where(is_leaf, values, tree["split_conditions"]).tolist()
-        tree["base_weights"] = np.where(is_leaf, values, 0).tolist()
-        tree["sum_hessian"] = [1.0] * len(is_leaf)
-        tree["loss_changes"] = [0.0] * len(is_leaf)
+    learner = document["learner"]
+    objective = learner["objective"]["name"]
+    names = ("left_children", "right_children", "sum_hessian", "split_conditions")
+    trees = [Nodes(*(np.array(tree[name]) for name in names)) for tree in stored["trees"]]
+    weights = learner["gradient_booster"].get("weight_drop", [1] * len(trees))  # DART's
+    weighted = [replace(tree, values=weight * tree.values) for tree, weight in zip(trees, weights, strict=True)]
+    step = _step(model, weighted, len(set(stored["tree_info"])))
+    noised = noised_covers(trees, xgboost_unit(objective, trees[0].covers), whole=False)
+    for tree, exact, covers in zip(stored["trees"], trees, noised, strict=True):
+        values = _at_leaves(exact, _rounded(exact.values, step))
+        tree["split_conditions"] = np.where(exact.left < 0, values, exact.values).tolist()
+        tree["base_weights"] = values.tolist()
+        tree["sum_hessian"] = covers.tolist()
+        tree["loss_changes"] = [0.0] * len(covers)
+    if objective in ("reg:absoluteerror", "reg:quantileerror"):  # these start from one member's label
+        sizes = learner["learner_model_param"]
+        sizes["base_score"] = re.sub(r"[^][]+", lambda start: str(_rounded(start[0], step)), sizes["base_score"])
     booster.load_model(bytearray(json.dumps(document).encode()))
 
 
@@ -106,21 +189,47 @@ def _strip_lightgbm(model: Any) -> None:
         raise InputError("strip knows only LightGBM's trees with one value in each leaf.")
     outputs = int(header["num_class"])
     slope = re.search(r"sigmoid:(\S+)", header.get("objective", ""))
-    step = _step(len(blocks) // outputs, outputs) / (float(slope[1]) if slope else 1)
-    starts = iter(block["internal_value"].split()[:1] for block in blocks[:outputs])
+    trees = [_lightgbm_nodes(block) for block in blocks]
+    step = _step(model, trees, outputs, float(slope[1]) if slope else 1)
+    lines = []
+    for index, (block, covers) in enumerate(zip(blocks, noised_covers(trees, 1, whole=True), strict=True)):
+        inner, leaves = np.split(covers.astype(int), [len(covers) // 2])
+        values = np.zeros(len(inner))
+        if index < outputs:  # the first roots hold the starting margins, as the leaves do too
+            values[:1] = _rounded(numbers(block, "internal_value")[:1], 0 if is_classifier(model) else step)
+        changes = {
+            "split_gain": np.zeros_like(inner),
+            "leaf_value": _rounded(numbers(block, "leaf_value"), step),
+            "leaf_weight": leaves,
+            "leaf_count": leaves,
+            "internal_value": values,
+            "internal_weight": inner,
+            "internal_count": inner,
+        }
+        block |= {name: " ".join(map(str, changed.tolist())) for name, changed in changes.items()}
+        lines += [f"Tree={index}", *(f"{name}={value}" for name, value in block.items()), "", ""]
+    _load_lightgbm(model, "\n".join([text.partition("\nTree=")[0], *lines]) + text[text.index("\nend of trees") :])
 
-    def blanked(line: re.Match[str]) -> str:
-        name, values = line[1], line[2].split()
-        if name == "leaf_value":
-            values = list(map(str, _rounded(values, step).tolist()))
-        else:
-            values = ["1" if name.endswith(("count", "weight")) else "0"] * len(values)
-        if name == "internal_value":  # the first roots hold the classes' overall rates, as the leaves do too
-            start = next(starts, [])
-            values[: len(start)] = start
-        return f"{name}={' '.join(values)}"
 
-    text = re.sub(r"^(split_gain|(?:leaf|internal)_(?:value|weight|count))=(.*)$", blanked, text, flags=re.MULTILINE)
+def _lightgbm_nodes(block: Block) -> Nodes:
+    """The inner nodes, and then the leaves. LightGBM writes leaf i as the child -i - 1."""
+    values = numbers(block, "leaf_value")
+    inner = len(values) - 1
+    sides = (numbers(block, name).astype(int) for name in ("left_child", "right_child"))
+    left, right = (np.r_[np.where(side < 0, inner + ~side, side), np.full(len(values), -1)] for side in sides)
+    counts = np.r_[numbers(block, "internal_count"), np.resize(numbers(block, "leaf_count"), len(values))]
+    return Nodes(left, right, counts, np.r_[np.zeros(inner), values])
+
+
+def _drop_ranges(model: Any) -> None:
+    """Each numeric column's least and greatest value, and the scores from training."""
+    text = model.booster_.model_to_string(num_iteration=-1)
+    infos = re.compile(r"^feature_infos=.*$", re.MULTILINE)
+    _load_lightgbm(model, infos.sub(lambda line: re.sub(r"\[\S+\]", "none", line[0]), text, count=1))
+    model._evals_result, model._best_score, model.booster_.best_score = {}, {}, {}
+
+
+def _load_lightgbm(model: Any, text: str) -> None:
     model.booster_.model_from_string(re.sub(r"^tree_sizes=.*\n", "", text, flags=re.MULTILINE))
 
 
@@ -129,28 +238,29 @@ class _Kind:
     cls: Any  # for `is_a`
     strip: Callable[[Any], None]
     is_stripped: Callable[[Any], bool]
+    drop_rest: Callable[[Any], None] = lambda model: None  # what it stores beside its trees
 
 
 def _has_stripped_trees(model: Any) -> bool:
-    return any(map(is_stripped_tree, _trees(model)))
+    return are_stripped(trees_of(model))
 
 
 _KINDS = [
-    _Kind((DecisionTreeClassifier, ForestClassifier), _strip_forest, _has_stripped_trees),
-    _Kind(GradientBoostingClassifier, _strip_gradient_boosting, _has_stripped_trees),
-    _Kind(HistGradientBoostingClassifier, _strip_histogram, is_stripped_histogram),
+    _Kind((BaseDecisionTree, ForestClassifier, ForestRegressor), _strip_forest, _has_stripped_trees),
+    _Kind(BaseGradientBoosting, _strip_gradient_boosting, _has_stripped_trees),
+    _Kind(BaseHistGradientBoosting, _strip_histogram, is_stripped_histogram, _drop_bins),
     _Kind(XGBOOST, _strip_xgboost, lambda model: is_stripped_xgboost(xgboost_json(model.get_booster())[1])),
     _Kind(
         LIGHTGBM,
         _strip_lightgbm,
         lambda model: is_stripped_lightgbm(lightgbm_blocks(model.booster_.model_to_string())[1]),
+        _drop_ranges,
     ),
 ]
 
 
 def _kind(model: Any) -> _Kind | None:
-    last = last_step(model)
-    return next((kind for kind in _KINDS if is_a(last, kind.cls) and is_classifier(last)), None)
+    return next((kind for kind in _KINDS if is_a(last_step(model), kind.cls)), None)
 
 
 def can_strip(model: Any) -> bool:
@@ -161,7 +271,7 @@ def check_can_strip(model: Any) -> _Kind:
     kind = _kind(model)
     if kind is None:
         name = type(last_step(model)).__name__
-        raise InputError(f"strip is for classifiers of trees, forests and boosted trees, and {name} is none of them.")
+        raise InputError(f"strip is for trees, forests and boosted trees, and {name} is none of them.")
     return kind
 
 
@@ -175,9 +285,11 @@ def stripped(model: Any) -> Any:
     kind = check_can_strip(model)
     copy = deepcopy(model)
     last = last_step(copy)
-    if not hasattr(last, "classes_"):
+    if not is_fitted(last):
         raise InputError(f"This {type(last).__name__} has not been fitted.")
-    kind.strip(last)
+    if not kind.is_stripped(last):
+        kind.strip(last)
+    kind.drop_rest(last)
     for name in _BY_PRODUCTS:
         vars(last).pop(name, None)
     return copy

@@ -1,5 +1,6 @@
 """LightGBM. Its text file holds the parameters, and the first tree shows the classes' weights."""
 
+import re
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from privguard.errors import InputError
 from privguard.extras import require
@@ -14,11 +16,13 @@ from privguard.models.boosters import LIGHTGBM, Block, lightgbm_blocks, numbers
 from privguard.models.damage import is_damaged_lightgbm
 from privguard.models.libraries.base import Estimator, Library
 from privguard.models.libraries.trial import damaged, try_loading
-from privguard.models.sums.boosting import Leaves
-from privguard.models.sums.ensembles import class_weights, is_stripped_lightgbm, lightgbm_extra_l2
+from privguard.models.sums.lightgbm import is_stripped_lightgbm, less_start, lightgbm_leaves, root_value, unmoved_start
+from privguard.models.sums.weights import class_totals, two_weights
 from privguard.training.recipe import Rounds
 
-_TRIAL = "import sys, lightgbm; lightgbm.Booster(model_file=sys.argv[1]).model_to_string()"
+# Read as text, since LightGBM finds its trees by offsets that Windows' line ends shift.
+_TRIAL = "import sys, lightgbm; lightgbm.Booster(model_str=open(sys.argv[1], encoding='utf8').read()).model_to_string()"
+_DUMP = re.compile(rb'\s*\{\s*"(name":\s*"tree"|average_output")')  # as it is, or with its keys sorted
 _CLASSIFIES = ("binary", "multiclass", "multiclassova", "cross_entropy")
 _REGRESSES = ("regression", "regression_l1", "huber", "fair", "poisson", "quantile", "mape", "gamma", "tweedie")
 _RENAMED = {
@@ -58,11 +62,16 @@ class LightGbm(Library):
     booster_class = "lightgbm.basic.Booster"
 
     def wrote(self, head: bytes) -> bool:
-        return head.split()[:1] == [b"tree"] and b"version=" in head
+        return (head.split()[:1] == [b"tree"] and b"version=" in head) or bool(_DUMP.match(head))
 
     def read(self, path: Path) -> Estimator:
         lightgbm = require("lightgbm", "Opening a LightGBM file")
         text = path.read_text("utf-8")
+        if text.lstrip().startswith("{"):
+            raise InputError(
+                f"{path} is LightGBM's JSON dump, from dump_model, which LightGBM itself cannot load. Save the model "
+                "with save_model."
+            )
         if "\nend of parameters" not in text:
             raise InputError(f"{path} is cut short, or lacks LightGBM's parameters. Save the model again.")
         if is_damaged_lightgbm(text):
@@ -133,7 +142,7 @@ def _weights(text: str, stored: dict[str, Any]) -> Any:
     """The `class_weight`. In the first round all records have one margin, so a leaf's hessian shows their weight."""
     header, trees = lightgbm_blocks(text)
     first, outputs = trees[0], stored["num_class"]
-    starts = np.array([numbers(tree, "internal_value")[:1].sum() for tree in trees[:outputs]])
+    starts = np.array([root_value(tree) for tree in trees[:outputs]]) * stored["boost_from_average"]
     is_even = stored["boost_from_average"] and np.abs(starts - (starts.mean() if outputs > 1 else 0)).max() < 0.02
     if stored["objective"] in _REGRESSES:
         return None if stored["objective"] != "regression" or _is_flat(first) else _LOST
@@ -143,15 +152,15 @@ def _weights(text: str, stored: dict[str, Any]) -> Any:
         return None
     if outputs > 1:
         return "balanced" if is_even else _LOST
-    values, counts, hessians = (numbers(first, name) for name in ("leaf_value", "leaf_count", "leaf_weight"))
-    leaves = Leaves(np.zeros(0, int), values - starts[0], counts, hessians, lightgbm_extra_l2(header, first, stored))
-    weights, misfit = class_weights(
-        leaves, starts[0], stored["learning_rate"], stored["lambda_l1"], stored["lambda_l2"]
-    )
-    if misfit > 0.005 or (weights <= 0).any():
+    rate, l1, l2 = (stored[name] for name in ("learning_rate", "lambda_l1", "lambda_l2"))
+    leaves = lightgbm_leaves(header, first, stored, np.zeros(0, int))
+    start = unmoved_start(leaves, starts[0], l1)
+    totals = class_totals(less_start(leaves, start), expit(start), rate, l1, l2)
+    weights = two_weights(totals, numbers(first, "leaf_count"))
+    if np.isnan(weights).any():
         return _LOST
     is_balanced = is_even and abs((1 / weights).sum() - 2) < 0.01
-    return "balanced" if is_balanced else {index: float(f"{weight:.4g}") for index, weight in enumerate(weights)}
+    return "balanced" if is_balanced else {index: float(f"{weight:.5g}") for index, weight in enumerate(weights)}
 
 
 def _is_flat(first: Block) -> bool:

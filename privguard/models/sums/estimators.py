@@ -23,6 +23,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.tree import BaseDecisionTree
 
+from privguard.equations.balanced import class_shares
 from privguard.equations.systems import Equations, Reading
 from privguard.models.boosters import LIGHTGBM, XGBOOST
 from privguard.models.contents import is_a
@@ -31,6 +32,7 @@ from privguard.models.sums import ensembles
 from privguard.models.sums.boosting import Ensemble, read_ensemble
 from privguard.models.sums.dense import read_perceptron
 from privguard.models.sums.forests import read_forest
+from privguard.models.sums.lightgbm import lightgbm_ensemble
 from privguard.models.sums.linear import read_discriminant, read_heads, read_linear
 from privguard.models.sums.naive_bayes import read_naive_bayes
 from privguard.models.sums.records import Records
@@ -143,11 +145,22 @@ _READERS: list[tuple[Any, Reader]] = [
     (BaseHistGradientBoosting, _boosted(ensembles.histogram_ensemble)),
     (BaseGradientBoosting, _boosted(ensembles.gradient_boosting_ensemble)),
     (XGBOOST, _boosted(ensembles.xgboost_ensemble)),
-    (LIGHTGBM, _boosted(ensembles.lightgbm_ensemble)),
+    (LIGHTGBM, _boosted(lightgbm_ensemble)),
 ]
 
 
 def read_estimator(model: Any, records: Records) -> Reading:
     has_every_class = records.numbers is not None or len(getattr(model, "classes_", ())) == records.one_hot.shape[1]
     reader = next((reader for kind, reader in _READERS if is_a(model, kind)), None)
-    return reader(model, records) if reader and has_every_class else _unreadable(model)
+    if not (reader and has_every_class):
+        return _unreadable(model)
+    reading = reader(model, records)
+    if not (reading.parts and _hides_balanced_weights(model, reading.parts[0])):
+        return reading
+    return reader(model, replace(records, shares=class_shares(reading.parts[0], records.one_hot)))
+
+
+def _hides_balanced_weights(model: Any, equations: Equations) -> bool:
+    """Only sums with no more error than a float's, which are those of unstripped trees, show them directly."""
+    head = model.estimator if isinstance(model, OneVsRestClassifier) and equations.is_linear else model
+    return getattr(head, "class_weight", None) == "balanced" and equations.fit == "exact" and equations.noise > 1e-6

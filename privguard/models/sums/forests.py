@@ -1,84 +1,141 @@
 """A tree stores how many of its members reached each leaf, and their classes or their mean label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from privguard.equations.systems import Equations, LeafSums, Reading, leaf_equations, leaf_terms
+from privguard.models.covers import has_covers
 from privguard.models.sums.records import Records
+from privguard.models.sums.stripped import rounding_error, stripped_equations
 
 MOST_TERMS = 2**27  # a sparse term takes 12 bytes, and is held twice
 TOO_MANY = "it has more trees than can be read for this many records"
+CLAMPED = "constraints, smoothing or its loss keep its leaves' values from being read"
 _ROUNDING = 1e-8
 _RESCALING = 0.01  # the noise of a sum whose scale had to be estimated
-_STRIPPED = 0.05
 _MEAN_CRITERIA = ("squared_error", "friedman_mse", "poisson")
 
+Reached = list[tuple[Any, np.ndarray]]  # trees, each with the leaf [record] that it gives
 
-def is_stripped_tree(tree: Any) -> bool:
-    return bool(tree.node_count > 1 and tree.n_node_samples[0] == 1)
+
+def trees_of(model: Any) -> list[Any]:
+    return [part.tree_ for part in np.ravel(model.estimators_)] if hasattr(model, "estimators_") else [model.tree_]
+
+
+def are_stripped(trees: Sequence[Any]) -> bool:
+    """A real split is of a node with some impurity. diffprivlib's trees have none, and no counts either."""
+    splitting = [tree for tree in trees if tree.node_count > 1]
+    if splitting:
+        return all(tree.n_node_samples[0] > 0 and not tree.impurity.any() for tree in splitting)
+    return bool(trees[0].n_node_samples[0] == 1)
 
 
 def read_forest(model: Any, records: Records) -> Reading:
     """For a forest or a single tree."""
-    trees = [part.tree_ for part in getattr(model, "estimators_", [model])]
+    trees = trees_of(model)
     read = trees[: max(MOST_TERMS // (2 * len(records)), 1)]
-    return Reading([_equations(model, read, records)], TOO_MANY if len(read) < len(trees) else None)
-
-
-def _equations(model: Any, trees: list[Any], records: Records) -> Equations:
     reached = model.apply(records.inputs).reshape(len(records), -1).T
-    by_tree = list(zip(trees, reached, strict=False))
-    if any(map(is_stripped_tree, trees)):
-        parts = [part for tree, leaves in by_tree for part in _shares(tree, leaves, records)]
-        return Equations(*leaf_equations(parts), "noisy", _STRIPPED, records.share)
-    root = trees[0]
-    means = [] if records.numbers is None else [_mean(tree, leaves, records.numbers) for tree, leaves in by_tree]
-    means = means if model.criterion in _MEAN_CRITERIA and model.monotonic_cst is None else []
-    if root.n_node_samples[0] == root.weighted_n_node_samples[0] == round(records.members):
-        parts = [_class_counts(tree, leaves, records) for tree, leaves in by_tree]
-        return Equations(*leaf_equations(parts + means), "exact", _ROUNDING, records.share)
-    # A bootstrap, class weights or members who are not among the candidates all change the sums' scale.
-    parts = [part for tree, leaves in by_tree for part in _rescaled(tree, leaves, records)]
-    noise = records.share if getattr(model, "bootstrap", False) else _RESCALING
-    return Equations(*leaf_equations(parts + means), "noisy", noise, records.share)
+    by_tree = list(zip(read, reached, strict=False))
+    is_stripped = are_stripped(trees) or not has_covers(trees[0].n_node_samples)
+    is_mean = records.numbers is None or model.criterion in _MEAN_CRITERIA
+    follows_rule = is_mean and not np.any(getattr(model, "monotonic_cst", None))
+    if is_stripped:
+        parts = _of_stripped(model, by_tree, records, follows_rule)
+    elif records.numbers is None and follows_rule:
+        parts = [_of_classes(by_tree, records, _sampling(model, records))]
+    else:
+        parts = [_of_numbers(model, by_tree, records, follows_rule)]
+    return Reading(parts, TOO_MANY if len(read) < len(trees) else None if follows_rule else CLAMPED)
 
 
-def _shares_of(tree: Any, records: Records) -> np.ndarray:
-    """[node, class]"""
-    return tree.value[:, 0] if records.numbers is None else np.ones((tree.node_count, 1))
+def _sampling(model: Any, records: Records) -> float:
+    """The noise of its bootstrap, if it has one."""
+    if not getattr(model, "bootstrap", False):
+        return 0
+    return records.share * max(records.members / (getattr(model, "_n_samples_bootstrap", 0) or records.members), 1)
 
 
-def _mean(tree: Any, leaves: np.ndarray, labels: np.ndarray) -> LeafSums:
-    """Within a leaf, its members' residuals cancel."""
-    terms = leaf_terms(leaves, labels - tree.value[leaves, 0, 0], tree.node_count)
-    return LeafSums(terms, np.zeros(tree.node_count), least_size=0.01 * labels.std())
-
-
-def _class_counts(tree: Any, leaves: np.ndarray, records: Records) -> LeafSums:
-    """By leaf, and then by class."""
-    classes = records.one_hot.shape[1]
-    cells = leaves * classes + records.one_hot.argmax(axis=1)
-    counts = _shares_of(tree, records) * tree.weighted_n_node_samples[:, None]
-    terms = leaf_terms(cells, records.one_hot.sum(axis=1), counts.size)
-    return LeafSums(terms, counts.ravel())
-
-
-def _rescaled(tree: Any, leaves: np.ndarray, records: Records) -> Iterator[LeafSums]:
-    by_class = _class_counts(tree, leaves, records)
-    totals = _shares_of(tree, records)[0] * tree.weighted_n_node_samples[0]
+def _of_classes(by_tree: Reached, records: Records, sampling: float) -> Equations:
+    """A bootstrap, class weights or members who are not among the candidates all change the sums' scale."""
+    root = by_tree[0][0]
+    each, is_exact = _members_per_weight([tree for tree, _ in by_tree])
+    if is_exact and not sampling and root.n_node_samples[0] == round(records.members):
+        parts = [_class_counts(tree, leaves, records, each) for tree, leaves in by_tree]
+        return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share)
     expected = records.share * records.one_hot.sum(axis=0)
-    scales = expected / np.where(totals > 0, totals, 1)
-    yield LeafSums(by_class.terms, by_class.stored * np.tile(scales, tree.node_count))
-    distinct = tree.n_node_samples * records.members / tree.n_node_samples[0]
-    yield LeafSums(leaf_terms(leaves, 1, tree.node_count), distinct)
+    parts = []
+    for tree, leaves in by_tree:
+        totals = _class_totals(tree)[0]
+        parts.append(_class_counts(tree, leaves, records, expected / np.where(totals > 0, totals, np.inf)))
+        drawn = records.one_hot @ (each * totals / np.maximum(expected, 1))
+        parts.append(LeafSums(leaf_terms(leaves, drawn, tree.node_count), tree.n_node_samples))
+    return Equations(*leaf_equations(parts), "noisy", sampling or _RESCALING, records.share)
 
 
-def _shares(tree: Any, leaves: np.ndarray, records: Records) -> Iterator[LeafSums]:
+def _class_totals(tree: Any) -> np.ndarray:
+    """[node, class], of the members' weights."""
+    return np.asarray(tree.value[:, 0] * tree.weighted_n_node_samples[:, None])
+
+
+def _members_per_weight(trees: Sequence[Any]) -> tuple[np.ndarray, bool]:
+    """[class], so that the leaves' weights by class add up to their counts; and whether only those do so, exactly."""
+    shares, totals, counts = (
+        np.concatenate([read(tree)[tree.children_left < 0] for tree in trees])
+        for read in (lambda tree: tree.value[:, 0], _class_totals, lambda tree: tree.n_node_samples)
+    )
+    each = np.full(totals.shape[1], counts.sum() / totals.sum())
+    is_even = np.allclose(totals @ each, counts, rtol=0, atol=1e-6) and len(counts) > len(trees)
+    change, _, rank, _ = np.linalg.lstsq(shares.T @ totals, shares.T @ (counts - totals @ each), rcond=1e-10)
+    each += change
+    return each, bool((is_even or rank == len(each)) and np.allclose(totals @ each, counts, rtol=0, atol=1e-4))
+
+
+def _class_counts(tree: Any, leaves: np.ndarray, records: Records, scales: np.ndarray) -> LeafSums:
+    """By leaf, and then by class. A class with a scale of 0 was not seen."""
+    cells = leaves * len(scales) + records.one_hot.argmax(axis=1)
+    counts = _class_totals(tree) * scales
+    return LeafSums(leaf_terms(cells, records.one_hot @ (scales > 0), counts.size), counts.ravel())
+
+
+def _of_numbers(model: Any, by_tree: Reached, records: Records, follows_rule: bool) -> Equations:
+    """Each leaf's count, and its mean label if that is what its value is."""
+    least = 0.01 * np.std(records.labels)
+    means = (part for tree, leaves in by_tree for part in _balances(tree, leaves, records, 1, least))
+    parts = list(means) if follows_rule else []
+    for tree, leaves in by_tree:
+        counts = tree.n_node_samples * records.members / tree.n_node_samples[0]
+        parts.append(LeafSums(leaf_terms(leaves, 1, tree.node_count), counts))
+    sampling = _sampling(model, records)
+    if sampling or by_tree[0][0].n_node_samples[0] != round(records.members):
+        return Equations(*leaf_equations(parts), "noisy", sampling or _RESCALING, records.share)
+    return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share)
+
+
+def _of_stripped(model: Any, by_tree: Reached, records: Records, follows_rule: bool) -> list[Equations]:
+    weights = records.one_hot @ records.class_weights(model)
+    values = np.concatenate([tree.value.ravel() for tree, _ in by_tree])
+    rounding = rounding_error(values, coarsest=0.04 * np.std(records.labels))
+    covers, balances = [], []
+    for tree, leaves in by_tree:
+        if has_covers(tree.weighted_n_node_samples):
+            covers.append(LeafSums(leaf_terms(leaves, weights, tree.node_count), tree.weighted_n_node_samples))
+        if follows_rule:
+            errors = rounding * np.bincount(leaves, weights, tree.node_count)
+            balances += _balances(tree, leaves, records, weights, errors)
+    if not (covers or balances):
+        return []
+    sampling = _sampling(model, records) if by_tree[0][0].n_node_samples[0] else 1  # DP noise picks those leaves
+    return [stripped_equations(covers, balances, weights.mean(), len(by_tree), sampling, records.share)]
+
+
+def _balances(
+    tree: Any, leaves: np.ndarray, records: Records, weights: np.ndarray | float, least: np.ndarray | float
+) -> Iterator[LeafSums]:
     """Within a leaf, its members' labels average to its value."""
-    shares = tree.value[:, 0]
-    for index in range(shares.shape[1] if shares.shape[1] > 2 else 1):
-        terms = leaf_terms(leaves, records.one_hot[:, index] - shares[leaves, index], tree.node_count)
+    values = tree.value[:, 0]
+    for index in range(values.shape[1] if values.shape[1] > 2 else 1):
+        terms = leaf_terms(leaves, weights * (records.labels[:, index] - values[leaves, index]), tree.node_count)
         terms.eliminate_zeros()
-        yield LeafSums(terms, np.zeros(tree.node_count), least_size=0.1)
+        yield LeafSums(terms, np.zeros(tree.node_count), least)

@@ -53,13 +53,22 @@ def _equations(heads: list[tuple[Any, Records]], records: Records) -> Equations:
         signal, gradient = margin_and_gradient(np.hstack([_margins(head, records) for head, _ in heads]), records)
         weights = np.hstack([_weights(head) for head, _ in heads])
         return network_equations([(inputs, gradient, weights)], signal, records.share)
-    errors = np.hstack([_errors(head, seen) * seen.weights(head) for head, seen in heads])
+    errors = np.hstack([_errors(head, seen) * _record_weights(head, seen) for head, seen in heads])
     sums = np.hstack([_penalty_gradient(head, records.members) for head, _ in heads])
     layers = [(inputs, errors, sums)]
     if _l1_ratio(model):  # a weight that L1 holds at zero has no equation
         free = [np.flatnonzero(column) for column in sums.T]
         layers = [(inputs[:, used], errors[:, [at]], sums[used, at, None]) for at, used in enumerate(free) if len(used)]
-    return Equations(*layer_equations(layers or [(inputs, errors, sums)]), "exact", _UNCONVERGED, records.share)
+        layers = layers or [(inputs, 0 * errors, sums)]
+    return Equations(*layer_equations(layers), "exact", _UNCONVERGED, records.share)
+
+
+def _record_weights(model: Any, records: Records) -> np.ndarray:
+    """[record, out or 1]. With more than two classes, liblinear weighs a record only in its own class's output."""
+    weights = records.class_weights(model)
+    if isinstance(model, LinearSVC) and len(weights) > 2:
+        return np.where(records.one_hot > 0, weights, 1)
+    return np.asarray(records.one_hot @ weights[:, None])
 
 
 def _weights(model: Any) -> np.ndarray:
@@ -80,12 +89,12 @@ def _margins(model: Any, records: Records) -> np.ndarray:
 
 def _errors(model: Any, records: Records) -> np.ndarray | None:
     """The negative gradient of each record's loss [record, out], if the optimum is known to have a smooth one."""
+    if getattr(model, "positive", False):
+        return None
     margins = _margins(model, records)
     if records.numbers is not None:
         is_least_squares = isinstance(model, (LinearRegression, *_RIDGES, *_NETS))
-        return (
-            records.numbers[:, None] - margins if is_least_squares and not getattr(model, "positive", False) else None
-        )
+        return records.numbers[:, None] - margins if is_least_squares else None
     if isinstance(model, LogisticRegression):
         one_by_one = margins.shape[1] == 1 or model.solver == "liblinear"
         return _targets(model, records) - (expit(margins) if one_by_one else model.predict_proba(records.inputs))
