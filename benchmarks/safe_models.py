@@ -42,7 +42,7 @@ def audit_coarsened(model: str, defense: str) -> Callable[[pd.DataFrame, int], A
     return lambda table, split: audit_bundle(table, "y", model=model, defense=defense, seed=split)
 
 
-FOREST = "hyperparameter:min_samples_leaf=100+coarsen"
+FOREST = "hyperparameter:min_samples_leaf=100:max_samples=0.2+coarsen"
 BOOSTING = "hyperparameter:max_depth=2:l2_regularization=300+coarsen+strip"
 CASES = {
     "logistic, 7 columns": (
@@ -52,7 +52,7 @@ CASES = {
     ),
     "tree of depth 3": ("adult", 16, lambda table, _: audit_estimator(DecisionTreeClassifier(max_depth=3), table)),
     "DP bundle, 5,000 rows, epsilon 1 or 3": ("adult", 8, audit_private),
-    "forest, leaves of 100, coarsened": ("housing", 8, audit_coarsened("forest", FOREST)),
+    "forest, leaves of 100 from samples of a fifth, coarsened": ("housing", 8, audit_coarsened("forest", FOREST)),
     "boosting of depth 2, coarsened and stripped": ("housing", 8, audit_coarsened("boosting", BOOSTING)),
 }
 

@@ -32,6 +32,7 @@ class Candidates:
     labels: np.ndarray
     members: int
     aside: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # indices of those known to be outside
+    replies: "Replies" = field(default_factory=dict)  # the model's so far, which a later query may build on
 
     @property
     def pool(self) -> np.ndarray:
@@ -199,7 +200,8 @@ class Sums(Query):
             """The parts' evidence is taken to be independent."""
             return np.bincount(pool, np.sum(scores, axis=0), count)
 
-        named = Splits().ask(model, records).get("file", np.zeros(count))
+        splits = records.replies.get(Splits()) or Splits().ask(model, records)
+        named = splits.get("file", np.zeros(count))
         solutions = [solve(part, None if part.is_linear else named[pool]) for part in reading.parts]
         linear = [solution for part, solution in zip(reading.parts, solutions, strict=True) if part.is_linear]
         beside = 0 if linear else named

@@ -11,6 +11,7 @@ import pandas as pd
 from privguard.bundle.manifest import MANIFEST
 from privguard.data import Dataset, load_split, take_rows
 from privguard.data.arrays import npz_bytes
+from privguard.data.values import with_columns
 from privguard.errors import InputError, blame
 from privguard.files import PRIVATE
 from privguard.verdict.artifact import content_hash
@@ -31,13 +32,13 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
     suffix = "parquet" if dataset.is_table else "npz"
     records = dataset.features
     if dataset.group and dataset.group not in records:  # the model did not take it
-        records = records.assign(**{dataset.group: dataset.groups})
+        records = with_columns(records, {dataset.group: dataset.groups})
     files = {}
     for role in ("member", "non-member"):
         features = take_rows(records, roles == role)
         with blame("Cannot store the rows for the audit"):
             if dataset.is_table:
-                content = features.assign(**{label: names[roles == role]}).to_parquet()
+                content = with_columns(features, {label: names[roles == role]}).to_parquet()
             else:
                 content = npz_bytes(features, names[roles == role])
         files[f"{role}s.{suffix}"] = content

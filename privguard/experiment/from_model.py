@@ -24,11 +24,11 @@ from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import ask, start_runner
 from privguard.models import Learner
 from privguard.progress import Progress
-from privguard.queries import Plain, Replies, Sums
+from privguard.queries import Plain, Replies, Splits, Sums
 from privguard.report.schema import Guarantee
 from privguard.settings.audit import AuditSettings
 from privguard.stats.f_dp import gaussian_tpr
-from privguard.training.job import Corpus
+from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
 
 
@@ -50,6 +50,8 @@ def from_model(
     with blame(f"{target.name} cannot score these records"):
         replies = ask(target.model.predictor, asked_of_all(queries), corpus, int(target.member.sum()))
     learner.rehearse(corpus, recipe)
+    if Splits() in queries and learner.has_trees() and not target.model.predictor.is_searchable:
+        replies |= _splits_of_refit(target, corpus, recipe, game.seeds[0])
     if brokenness(game.task, [replies[Plain()]], corpus.labels):
         game = game.first(1)
     elif Sums() in queries and not solve:
@@ -82,6 +84,13 @@ def from_model(
         searched=target.model.predictor.is_searchable,
         beyond_queries=target.model.beside or held_records(target, game.units),
     )
+
+
+def _splits_of_refit(target: Target, corpus: Corpus, recipe: Recipe, seed: int) -> Replies:
+    """A file that cannot be read still shows its thresholds. The same recipe on the same members names as many."""
+    members = np.flatnonzero(target.member)
+    refit = target.model.learner.fit(corpus, recipe.but(size=len(members)), Job(members, seed), lambda _: None)
+    return ask(refit, [Splits()], corpus, len(members))
 
 
 def _deal(target: Target, settings: AuditSettings) -> Game:

@@ -26,7 +26,9 @@ from privguard.training.run.runner import Plannable, Runner
 def ask(predictor: Predictor, queries: list[Query], corpus: Corpus, members: int) -> Replies:
     """`members` is how many of the records the model trained on."""
     records = Candidates(corpus.features, corpus.labels, members, corpus.aside)
-    return {query: _reply(query, predictor, records) for query in queries}
+    for query in queries:
+        records.replies[query] = _reply(query, predictor, records)
+    return records.replies
 
 
 def _reply(query: Query, predictor: Predictor, records: Candidates) -> Arrays:

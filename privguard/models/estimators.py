@@ -122,7 +122,10 @@ class EstimatorPredictor(Predictor):
         return np.asarray(self._by_class.decision_function(inputs), np.float64)
 
     def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray:
-        places = pd.Index(self.model.classes_).get_indexer(np.ravel(self.model.predict(inputs)))
+        labels = np.asarray(self.model.predict(inputs))
+        if labels.shape[1:] == (2,):  # XGBoost marks each of two classes under multi:softprob
+            labels = self.model.classes_[labels.argmax(axis=1)]
+        places = pd.Index(self.model.classes_).get_indexer(labels.ravel())
         if (places < 0).any():
             raise InputError(f"{_name(self.model)} predicts labels that are not among its classes_.")
         return places if self.columns is None else self.columns[places]

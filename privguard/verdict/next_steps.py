@@ -15,8 +15,8 @@ def next_step(point: Point, view: str, finding: Finding, fpr: float) -> str:
     telling = max(_TELLING * _tpr(point.view(view), fpr), 2 * fpr)
     by_thresholds = _tpr(answers, fpr, _SPLIT_POINTS)
     if needs_file(view) and _tpr(answers, fpr) <= finding.figure.limit:
-        strip = ", strip it" if _SPLIT_POINTS in point.typical.attacks else ""
-        steps = [f"Serve it without sharing the file (--queries-only){strip}, or train it with DP."]
+        strip = "strip or " if _SPLIT_POINTS in point.typical.attacks else ""
+        steps = [f"Serve it without sharing the file (--queries-only), {strip}regularize it, or train it with DP."]
     elif by_thresholds > telling:
         steps = ["Its thresholds name members. Train it with --defense coarsen, and regularize it if need be."]
     else:

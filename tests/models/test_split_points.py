@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from skl2onnx import to_onnx
 from sklearn import ensemble
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -24,6 +25,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.tree import DecisionTreeClassifier
 
+import privguard
 from privguard.equations.coins import solve
 from privguard.models.cloning import clone
 from privguard.models.coarsen import finish_coarsening, start_coarsening
@@ -192,3 +194,12 @@ def test_the_joint_attack_does_better_from_what_it_finds_than_beside_it():
     [sums] = EstimatorPredictor(model, Classification(("0", "1"))).reading(x, y, 1000).parts
     beside = solve(sums).refined + ask(Splits(), model, x, y)["file"]
     assert Roc.of(ask(Sums(), model, x, y)["refined"], MEMBER).auc > Roc.of(beside, MEMBER).auc
+
+
+def test_an_onnx_file_of_trees_does_not_hide_its_split_points(tmp_path):
+    x, y = records()
+    x = x.to_numpy(np.float32)
+    (tmp_path / "forest.onnx").write_bytes(to_onnx(fitted(forest(), x, y), x[:1]).SerializeToString())
+    sides = (x[MEMBER], y[MEMBER]), (x[~MEMBER], y[~MEMBER])
+    report = privguard.audit(tmp_path / "forest.onnx", *sides, model=forest(), models=4, progress=False)
+    assert report.point().typical.attacks["split-points"].tpr["0.01"].low > 0.3

@@ -76,7 +76,7 @@ def test_a_forests_references_are_forests():
     np.testing.assert_allclose(reference.predict_proba(X), model.predict_proba(X), atol=1e-5)
 
 
-@pytest.mark.parametrize(("classes", "parameters"), [one for one in AUDITED if one[0] > 1 and "softprob" not in str(one)], ids=str)
+@pytest.mark.parametrize(("classes", "parameters"), [one for one in AUDITED if one[0] > 1], ids=str)
 def test_a_files_decisions_are_those_of_its_booster(classes, parameters):
     model = design(classes, parameters).fit(X, LABELS[classes])
     learner, target = EstimatorLearner.like(reloaded(model), None)
