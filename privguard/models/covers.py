@@ -53,8 +53,10 @@ def noised_covers(trees: Sequence[Nodes], unit: float, whole: bool) -> list[np.n
 
 
 def _noised(tree: Nodes, unit: float, trees: int, whole: bool, rng: np.random.Generator) -> np.ndarray:
+    if not has_covers(tree.covers):
+        return tree.covers
     covers = np.ones(len(tree.covers))
-    if tree.left[0] < 0 or not has_covers(tree.covers):
+    if tree.left[0] < 0:
         return covers
     leaves = tree.leaves
     exact = np.maximum(tree.covers[leaves], unit / 100)

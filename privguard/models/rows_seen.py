@@ -8,7 +8,6 @@ from sklearn.preprocessing import StandardScaler
 from privguard.models.boosters import LIGHTGBM, XGBOOST, xgboost_json
 from privguard.models.cloning import fitted_parts
 from privguard.models.contents import is_a
-from privguard.models.strip import is_stripped
 from privguard.models.sums.estimators import last_step
 
 
@@ -20,8 +19,6 @@ def rows_seen(model: Any) -> float:
 
 
 def _by_last_step(model: Any) -> float:
-    if is_stripped(model):  # its counts are noisy
-        return 0
     if is_a(model, LIGHTGBM):
         return float(
             model.booster_.dump_model(num_iteration=1)["tree_info"][0]["tree_structure"].get("internal_count", 0)

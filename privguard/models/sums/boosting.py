@@ -71,9 +71,11 @@ def read_ensemble(ensemble: Ensemble, records: Records) -> Reading:
 
 def _equations(ensemble: Ensemble, covers: list[LeafSums], others: list[LeafSums], share: float) -> Equations:
     chances = np.asarray(ensemble.subsample)
-    sampling = float(share * np.mean(chances * (1 - chances)) / np.mean(chances**2))
-    if sampling:
+    sampling = 0.0
+    if chances.min() < 1:
         covers, others = ([_drawn(part, chances) for part in parts] for parts in (covers, others))
+        sizes = leaf_equations(covers[:1] + others[:1])[0].squared_norms() + _ROUNDING
+        sampling = share * float((sizes * (1 - chances) / chances).sum() / sizes.sum())
     if ensemble.is_stripped:
         return stripped_equations(covers, others, ensemble.unit, len(ensemble.trees), sampling, share)
     if sampling or ensemble.has_guessed_weights:
@@ -140,7 +142,7 @@ def _leaf_sums(ensemble: Ensemble, records: Records) -> Iterator[tuple[list[Leaf
         if np.ptp(tree.reached):
             yield covers, [_balance(ensemble, tree, gradients, hessians, rounding)._replace(least_size=sizes)]
         elif index == 0:  # a tree of one leaf follows other rules, and a later one may store no sums
-            yield covers, []
+            yield covers, [LeafSums(leaf_terms(tree.reached, 0, len(least)), np.zeros(len(least)))]
         margins[:, output] += tree.values[tree.reached]
 
 

@@ -38,10 +38,11 @@ def read_forest(model: Any, records: Records) -> Reading:
     read = trees[: max(MOST_TERMS // (2 * len(records)), 1)]
     reached = model.apply(records.inputs).reshape(len(records), -1).T
     by_tree = list(zip(read, reached, strict=False))
-    is_stripped = are_stripped(trees) or not has_covers(trees[0].n_node_samples)
     is_mean = records.numbers is None or model.criterion in _MEAN_CRITERIA
     follows_rule = is_mean and not np.any(getattr(model, "monotonic_cst", None))
-    if is_stripped:
+    if not trees[0].n_node_samples.any():
+        parts = [_of_votes(by_tree, records)]
+    elif are_stripped(trees):
         parts = _of_stripped(model, by_tree, records, follows_rule)
     elif records.numbers is None and follows_rule:
         parts = [_of_classes(by_tree, records, _sampling(model, records))]
@@ -126,8 +127,19 @@ def _of_stripped(model: Any, by_tree: Reached, records: Records, follows_rule: b
             balances += _balances(tree, leaves, records, weights, errors)
     if not (covers or balances):
         return []
-    sampling = _sampling(model, records) if by_tree[0][0].n_node_samples[0] else 1  # DP noise picks those leaves
+    sampling = _sampling(model, records)
     return [stripped_equations(covers, balances, weights.mean(), len(by_tree), sampling, records.share)]
+
+
+def _of_votes(by_tree: Reached, records: Records) -> Equations:
+    """For trees that count nothing, such as diffprivlib's. A leaf leans toward its members' labels, by no exact rule."""
+    usual = records.labels.mean(axis=0)
+    parts = []
+    for tree, leaves in by_tree:
+        for index, (labels, mean) in enumerate(zip(records.labels.T, usual, strict=True)):
+            terms = leaf_terms(leaves, labels - mean, tree.node_count)
+            parts.append(LeafSums(terms, (tree.value[:, 0, index] - mean) * np.sqrt(terms.power(2).sum(axis=1))))
+    return Equations(*leaf_equations(parts), "proportional", 1, records.share)
 
 
 def _balances(

@@ -46,14 +46,15 @@ def lightgbm_ensemble(model: Any, records: Records) -> Ensemble | None:
     is_binary = parameters["objective"] == "binary"
     is_unbalance = is_binary and parameters["is_unbalance"] == "1"
     positive = float(parameters["scale_pos_weight"]) if is_binary else 1
+    chances = _bagging(parameters, len(weights))
     counts = records.one_hot.sum(axis=0).clip(1)
     odds = counts[-1] / counts[0]  # of the members' classes, until the file shows better
     if parameters["boost_from_average"] == "0":
         start = np.zeros(outputs)
     elif is_balanced:
         start = np.array([unmoved_start(tree, -np.log(outputs), l1) for tree in trees[:outputs]])
-    elif is_unbalance or positive != 1:
-        tilted = _tilted_start(blocks[0], trees[0], parameters, weights, records.share * counts @ weights)
+    elif is_unbalance or positive != 1 or np.ptp(chances):
+        tilted = _tilted_start(blocks[0], trees[0], parameters, weights, records.share * counts)
         start = np.array([unmoved_start(trees[0], tilted, l1)])
         odds = np.exp(start[0]) * weights[0] / weights[1]
     else:
@@ -70,7 +71,7 @@ def lightgbm_ensemble(model: Any, records: Records) -> Ensemble | None:
         l1=l1,
         l2=l2,
         curvature=outputs / max(outputs - 1, 1),
-        subsample=_bagging(parameters, records),
+        subsample=chances[records.one_hot.argmax(axis=1)],
         follows_rule=not any(constrains(parameters[name]) for name in _CLAMPS),
         is_stripped=is_stripped,
         precision=SINGLE,
@@ -103,14 +104,14 @@ def _extra_l2(header: Block, tree: Block, parameters: dict[str, Any]) -> np.ndar
     return extra
 
 
-def _bagging(parameters: dict[str, str], records: Records) -> np.ndarray | float:
-    """A fraction for each of two classes overrules the one for all."""
+def _bagging(parameters: dict[str, str], classes: int) -> np.ndarray:
+    """[class]: the chance that a tree draws a member. A fraction for each of two classes overrules the one for all."""
     if int(parameters["bagging_freq"]) <= 0:
-        return 1
+        return np.ones(classes)
     by_class = np.array([float(parameters[f"{side}_bagging_fraction"]) for side in ("neg", "pos")])
     if parameters["objective"] == "binary" and by_class.min() < 1:
-        return np.asarray(records.one_hot @ by_class)
-    return float(parameters["bagging_fraction"])
+        return by_class
+    return np.full(classes, float(parameters["bagging_fraction"]))
 
 
 def less_start(first: Leaves, start: float) -> Leaves:
@@ -141,25 +142,33 @@ def unmoved_start(first: Leaves, start: float, l1: float) -> float:
     return nearest if l1 and abs(nearest - start) < _SIX_DIGITS * max(abs(start), 1) else start
 
 
-def _tilted_start(block: Block, first: Leaves, parameters: dict[str, str], weights: np.ndarray, total: float) -> float:
-    """The start ignores `scale_pos_weight` and `is_unbalance`, so the first root has taken a step away from it.
+def _tilted_start(
+    block: Block, first: Leaves, parameters: dict[str, str], weights: np.ndarray, members: np.ndarray
+) -> float:
+    """The start ignores `scale_pos_weight`, `is_unbalance` and bagging by class, so the first root steps away.
 
-    `weights` are the classes' without those, and `total` is about that of all the members.
+    `weights` [2] are the classes' without those. Where two starts lead to that root, the one is taken that is nearer
+    to the expected counts of `members` [2].
     """
     rate, l1, l2 = (float(parameters[name]) for name in ("learning_rate", "lambda_l1", "lambda_l2"))
     root = root_value(block)
     if block["num_leaves"] == "1":
         return root
+    negative, positive = _bagging(parameters, 2)
+    totals = weights * members
 
-    def excess(start: float) -> float:
+    def excess(start: Any) -> Any:
         is_unbalance = parameters["is_unbalance"] == "1"
         ratio = weights[1] / weights[0] * np.exp(-start) if is_unbalance else float(parameters["scale_pos_weight"])
-        raised = 1 + expit(start) * (ratio - 1)
-        hessian = total * raised * expit(start) * expit(-start) if first.hessians is None else first.hessians.sum()
-        step = np.sign(ratio - 1) * max(abs(ratio - 1) / raised * hessian - l1, 0) / (hessian + l2)
-        return float(start + rate * step - root)
+        gain = ratio * positive / negative - 1
+        raised = 1 + expit(start) * gain
+        expected = negative * totals.sum() * raised * expit(start) * expit(-start)
+        hessian = expected if first.hessians is None else first.hessians.sum()
+        return start + rate * np.sign(gain) * np.maximum(abs(gain) / raised * hessian - l1, 0) / (hessian + l2) - root
 
-    nearby = root + np.linspace(-8, 8, 161)
-    signs = np.sign([excess(start) for start in nearby])
-    rising = np.flatnonzero(signs[:-1] < signs[1:])
-    return float(brentq(excess, *nearby[rising[np.abs(nearby[rising] - root).argmin()] :][:2])) if len(rising) else root
+    guess = np.log(totals[1] / totals[0])
+    nearby = guess + np.linspace(-2, 2, 4001)
+    crossings = np.flatnonzero(np.diff(np.sign(excess(nearby))))
+    if not len(crossings):
+        return float(nearby[np.abs(excess(nearby)).argmin()])
+    return float(brentq(excess, *nearby[crossings[np.abs(nearby[crossings] - guess).argmin()] :][:2]))

@@ -136,7 +136,7 @@ def drawn(family, seed, count=600):
     signal = x[:, 0] - x[:, 1] * x[:, 3] + x[:, 2] % 2 + rng.normal(size=count)
     member = rng.random(count) < 0.7
     if is_classifier(blank):
-        cuts = [[0.8], [0.3], [0.55], [0.6, 0.85], [0.1, 0.5, 0.7]][rng.integers(5)]
+        cuts = [[0.8], [0.3], [0.97], [0.6, 0.85], [0.1, 0.5, 0.7]][rng.integers(5)]
         y = np.digitize(signal, np.quantile(signal, cuts))
         records = Records(x, np.eye(len(cuts) + 1)[y], member.sum())
     else:
@@ -242,15 +242,28 @@ def test_class_weights_are_looked_up_by_the_classes_names():
     assert misfit(read_estimator(model, records).parts[0], member) < 1e-9
 
 
-@pytest.mark.parametrize("stored", [0, 1])
-def test_trees_without_counts_are_read_by_their_values(stored):
-    """diffprivlib's trees store 0, and the first files that were stripped store 1."""
-    x, y, records, member = unbalanced(2, count=600)
+def without_counts(stored, x, y):
     model = ensemble.ExtraTreesClassifier(10, min_samples_leaf=3, random_state=0).fit(x, y)
     for part in model.estimators_:
         part.tree_.n_node_samples[:] = part.tree_.weighted_n_node_samples[:] = stored
         part.tree_.impurity[:] = 0
+    return model
+
+
+def test_stripped_trees_whose_counts_are_one_are_read_by_their_values():
+    x, y, records, member = unbalanced(2, count=600)
+    model = without_counts(1, x, y)
     (part,) = read_estimator(model, records).parts
-    assert misfit(part, member) < 1e-9
+    assert is_stripped(model) and misfit(part, member) < 1e-9
     assert Roc.of(solve(part).refined, member).auc > 0.6
-    assert is_stripped(model) == bool(stored)
+
+
+def test_trees_whose_counts_are_zero_are_read_by_their_votes():
+    """As diffprivlib's are."""
+    x, y, records, member = unbalanced(2, count=600)
+    model = without_counts(0, x, y)
+    for part in model.estimators_:
+        part.tree_.value[:] = np.eye(2)[part.tree_.value.argmax(axis=2)]
+    (part,) = read_estimator(model, records).parts
+    assert not is_stripped(model) and part.fit == "proportional"
+    assert Roc.of(solve(part).refined[records.one_hot[:, 1] > 0], member[records.one_hot[:, 1] > 0]).auc > 0.6
