@@ -118,7 +118,8 @@ def _of_stripped(model: Any, by_tree: Reached, records: Records, follows_rule: b
     weights = records.one_hot @ records.class_weights(model)
     values = np.concatenate([tree.value.ravel() for tree, _ in by_tree])
     rounding = rounding_error(values, coarsest=0.04 * np.std(records.labels))
-    covers, balances = [], []
+    covers = []
+    balances: list[LeafSums] = []
     for tree, leaves in by_tree:
         if has_covers(tree.weighted_n_node_samples):
             covers.append(LeafSums(leaf_terms(leaves, weights, tree.node_count), tree.weighted_n_node_samples))
@@ -132,7 +133,7 @@ def _of_stripped(model: Any, by_tree: Reached, records: Records, follows_rule: b
 
 
 def _of_votes(by_tree: Reached, records: Records) -> Equations:
-    """For trees that count nothing, such as diffprivlib's. A leaf leans toward its members' labels, by no exact rule."""
+    """For trees that count nothing, such as diffprivlib's. A leaf leans to its members' labels, by no exact rule."""
     usual = records.labels.mean(axis=0)
     parts = []
     for tree, leaves in by_tree:
