@@ -178,7 +178,8 @@ def _strip_xgboost(model: Any) -> None:
         tree["loss_changes"] = [0.0] * len(covers)
     if objective in ("reg:absoluteerror", "reg:quantileerror"):  # these start from one member's label
         sizes = learner["learner_model_param"]
-        sizes["base_score"] = re.sub(r"[^][]+", lambda start: str(_rounded(start[0], step)), sizes["base_score"])
+        start = sizes["base_score"].strip("[]")  # XGBoost 2 silently takes 0.5 for one with too many digits
+        sizes["base_score"] = sizes["base_score"].replace(start, f"{_rounded(start, step):.7E}")
     booster.load_model(bytearray(json.dumps(document).encode()))
 
 
