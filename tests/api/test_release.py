@@ -90,7 +90,7 @@ def test_a_forest_gets_only_the_defenses_that_the_attacks_call_for(limits, neede
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 8))
     y = (x[:, 0] > 0) ^ (rng.random(1500) < 0.1)
-    forest = RandomForestClassifier(10, min_samples_leaf=30, bootstrap=False, max_features=1)
+    forest = RandomForestClassifier(30, min_samples_leaf=50, bootstrap=False, max_features=1)
     options = {"fpr": "10%", "models": 8, "attack": ["lira", "rmia", "joint", "joint-file", "split-points"]}
     with pytest.raises(SystemExit) as chosen:
         privguard.release(x, y, model=forest, **limits, **options)

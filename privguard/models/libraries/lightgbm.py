@@ -92,6 +92,8 @@ class LightGbm(Library):
         if stored.get("objective") not in (*_CLASSIFIES, *_REGRESSES):
             raise InputError(f"This LightGBM model's objective is {stored.get('objective')}. Use --predictions.")
         parameters = {_RENAMED.get(name, name): stored[name] for name in (*_RENAMED, *_KEPT) if name in stored}
+        if stored["num_class"] == 2:  # an estimator sets it only for more
+            parameters["num_class"] = 2
         if stored["bagging_seed"] == _UNSEEDED:
             parameters["random_state"] = None
         classifies = stored["objective"] in _CLASSIFIES

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from privguard.equations.systems import LeafSums
+from privguard.extras import require
 from privguard.models.boosters import xgboost_json
 from privguard.models.covers import has_covers, xgboost_unit
 from privguard.models.sums.boosting import SINGLE, Ensemble, Leaves, residuals
@@ -52,7 +53,11 @@ def xgboost_ensemble(model: Any, records: Records) -> Ensemble | None:
     margins = model.predict(records.inputs, output_margin=True, iteration_range=(0, rounds)).reshape(len(records), -1)
     if len(stored["trees"]) != rounds * margins.shape[1]:  # a forest in each round, or one tree for all classes
         return None
-    reached = model.apply(records.inputs, iteration_range=(0, rounds)).reshape(len(records), -1).astype(np.int32)
+    # Its own `apply` refuses categories in 2.1.
+    matrix = require("xgboost", "An XGBoost model").DMatrix(
+        records.inputs, missing=model.missing, feature_types=model.feature_types, enable_categorical=True, nthread=1
+    )
+    reached = model.get_booster().predict(matrix, pred_leaf=True).reshape(len(records), -1).astype(np.int32)
     covers = [np.array(tree["sum_hessian"]) for tree in stored["trees"]]
     trees = [
         Leaves(leaves, np.array(tree["split_conditions"]), hessians=sums if has_covers(sums) else None)
@@ -83,7 +88,7 @@ def is_stripped_xgboost(stored: dict[str, Any]) -> bool:
     splitting = [tree for tree in trees if tree["left_children"][0] >= 0]
     if splitting:
         return not any(any(tree["loss_changes"]) for tree in splitting)
-    return bool(trees) and trees[0]["sum_hessian"][0] == 1
+    return bool(trees) and trees[0].get("sum_hessian", [0])[0] == 1  # 2.1 stores none for vector leaves
 
 
 def is_stripped_histogram(model: Any) -> bool:
