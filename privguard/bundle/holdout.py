@@ -50,7 +50,7 @@ def _check_persons(dataset: Dataset, settings: TrainSettings) -> None:
         raise InputError(
             f"An epsilon protects one row, and people have up to {most} rows by '{dataset.group}', "
             f"so it gives no guarantee per person. Give --group {dataset.group} with --one-row-per-person, "
-            f"or --drop {dataset.group} for a guarantee per row."
+            f"or --drop {dataset.group} and no --group for a guarantee per row."
         )
 
 
@@ -88,10 +88,9 @@ def _dropped_persons(dataset: Dataset) -> np.ndarray | None:
 
     Twins are not joined to them, since one row could then join two persons.
     """
-    title = next(filter(is_named_like_person, dataset.dropped), None)
-    if title is None:
+    if not any(map(is_named_like_person, dataset.dropped)):
         return None
-    return dataset.groups if dataset.group == title else np.arange(len(dataset))
+    return np.arange(len(dataset)) if dataset.groups is None else dataset.groups
 
 
 def assign_roles(
@@ -114,10 +113,10 @@ def assign_roles(
     if private and not declared.distinct_people:
         _check_copies(dataset.take(used), settings)
     owners = units(compared.take(used))
-    check_units(owners)
+    check_units(owners, None if is_per_row else dataset.group)
     if is_per_row and (persons := _dropped_persons(dataset)) is not None:
         owners = pd.factorize(persons[used])[0]
-        check_units(owners)
+        check_units(owners, dataset.group)
     draws = np.full(len(dataset), np.inf)
     draws[used] = rng.random(owners.max() + 1)[owners]
     validation = VALIDATION_SHARE if validates else 0

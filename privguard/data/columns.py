@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,12 @@ def is_named_like_id(title: str) -> bool:
 
 
 def is_named_like_person(title: str) -> bool:
-    return bool(_PERSON.fullmatch(_words(title)))
+    return bool(_PERSON.fullmatch(_words(title)) or _BARE_PERSON.fullmatch(_words(title)))
+
+
+def _fewest_people(title: str) -> int:
+    """A bare "student" or "subject" with few values is a category."""
+    return 20 if _BARE_PERSON.fullmatch(_words(title)) else _FEWEST_PEOPLE
 
 
 def person_numbers(column: pd.Series) -> np.ndarray:
@@ -77,9 +83,8 @@ def _repeating_ids(table: pd.DataFrame, sides: np.ndarray) -> tuple[list[str], l
             continue
         known = column[column.notna() & ~column.astype("str").str.lower().isin(MISSING)]
         distinct = known.nunique()
-        if _PERSON.fullmatch(words) or _BARE_PERSON.fullmatch(words):
-            # A bare "student" or "subject" with few values is a category.
-            if (_FEWEST_PEOPLE if _PERSON.fullmatch(words) else 20) <= distinct < len(known):
+        if is_named_like_person(title):
+            if _fewest_people(title) <= distinct < len(known):
                 people.append(title)
         # Two files may each number their rows from 1, so these count only if they repeat within one.
         elif distinct >= max(20, 0 if words == "id" else len(table) / 20) and (
@@ -89,30 +94,54 @@ def _repeating_ids(table: pd.DataFrame, sides: np.ndarray) -> tuple[list[str], l
     return people, others
 
 
+def _keeps_together(groups: np.ndarray, persons: np.ndarray) -> bool:
+    return bool(pd.Series(groups).groupby(persons).nunique().max() == 1)
+
+
+def _undecided(titles: Iterable[str], remedy: str = "delete the others from the data") -> InputError:
+    return InputError(
+        f"Columns {listed(titles)} each look like the id of a person with several rows. "
+        f"Name the person with --group, or {remedy}."
+    )
+
+
+def _dropped_person(dropped: pd.DataFrame) -> str | None:
+    """The coarsest of the columns that are named for people, as a customer is beside their accounts.
+
+    A private model's hold-out follows it, so no odd cell may decide whether a column counts. One that has only just
+    enough values to count has too few to train on.
+    """
+    named = {title: person_numbers(dropped[title]) for title in sorted(filter(is_named_like_person, dropped))}
+    ids = {title: rows for title, rows in named.items() if _fewest_people(title) <= rows.max() + 1 < len(dropped)}
+    coarsest = min(ids, key=lambda title: ids[title].max(), default=None)
+    if coarsest and not all(_keeps_together(ids[coarsest], persons) for persons in ids.values()):
+        raise _undecided(ids)
+    return coarsest
+
+
 def find_person(table: pd.DataFrame, dropped: pd.DataFrame, sides: np.ndarray) -> str | None:
     """The column that looks like a person's id and repeats. `sides` says which source each row came from.
 
-    Keeping a column from the model does not change whose rows they are, so a `dropped` one counts too.
+    Keeping a column from the model does not change whose rows they are, so a `dropped` one counts too, unless it
+    would split the persons of one that is kept.
     """
     people, others = _repeating_ids(table, sides)
-    dropped_people, dropped_others = _repeating_ids(dropped, sides)
-    # A private model's hold-out follows these, so no odd cell may decide whether they count.
-    named = [title for title in dropped if is_named_like_person(title)]
-    named = [title for title in named if _FEWEST_PEOPLE <= person_numbers(dropped[title]).max() + 1 < len(dropped)]
-    candidates = people or [*named, *dropped_people][:1] or others or dropped_others[:1]
-    if len(candidates) > 1:
-        raise InputError(
-            f"Columns {listed(candidates)} each look like the id of a person with several rows. "
-            "Name the person with --group, or leave columns out with --drop."
-        )
-    return candidates[0] if candidates else None
+    if title := _dropped_person(dropped):
+        groups = person_numbers(dropped[title])
+        if all(_keeps_together(groups, person_numbers(table[kept])) for kept in people):
+            return title
+    if len(people) > 1:
+        raise _undecided(people)
+    if not people and len(others) > 1:
+        raise _undecided(others, "leave columns out with --drop")
+    return next(iter(people or others), None)
 
 
 def splits_persons(column: pd.Series, groups: np.ndarray | None) -> bool:
     """Whether the column looks like a repeating person's id whose rows `groups` does not keep together."""
     if not any(_repeating_ids(column.to_frame(), np.zeros(len(column)))):
         return False
-    return groups is None or pd.Series(groups).groupby(person_numbers(column)).nunique().max() > 1
+    return groups is None or not _keeps_together(groups, person_numbers(column))
 
 
 def _role(title: str, column: pd.Series) -> str:

@@ -102,12 +102,14 @@ def units(dataset: Dataset) -> np.ndarray:
     return joined(twins(dataset), dataset.groups)
 
 
-def check_units(units: np.ndarray) -> None:
-    if units.max() + 1 < MIN_UNITS:
-        raise InputError(
-            f"Too few records: {units.max() + 1} distinct ones (identical rows, and rows of one person, count "
-            f"once). Measuring leakage takes at least {MIN_UNITS}, and about 1,000 for tight intervals."
-        )
+def check_units(units: np.ndarray, group: str | None) -> None:
+    if units.max() + 1 >= MIN_UNITS:
+        return
+    persons = f" The persons are those of '{group}'. If it names none, delete it from the data." if group else ""
+    raise InputError(
+        f"Too few records: {units.max() + 1} distinct ones (identical rows, and rows of one person, count "
+        f"once). Measuring leakage takes at least {MIN_UNITS}, and about 1,000 for tight intervals.{persons}"
+    )
 
 
 def fingerprint(dataset: Dataset) -> str:

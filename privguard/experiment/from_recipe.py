@@ -49,7 +49,7 @@ def from_recipe(
     """`is_later` says that any non-members are known to come from a later time, and not merely to differ."""
     rows = np.flatnonzero(target.member)
     members = target.take(rows)
-    check_units(members.units)
+    check_units(members.units, members.records.group)
     with blame(f"{target.name} cannot score these records"):
         real = _Served(target, ask(target.model.predictor, [Plain()], target.corpus(settings), len(rows))[Plain()])
     if broken := brokenness(yardstick.task, [real.reply], target.model.dataset.labels):

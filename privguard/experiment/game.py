@@ -109,7 +109,7 @@ def _first_units(order: np.ndarray, units: np.ndarray, records: float) -> np.nda
 def deal(dataset: Dataset, task: Task, models: int, seed: int) -> Game:
     """A game in which every model plays the target in turn."""
     units = find_units(dataset)
-    check_units(units)
+    check_units(units, dataset.group)
     rng = np.random.default_rng([seed, 0])
     order = rng.permutation(units.max() + 1)
     set_aside = min(_ASIDE_SHARE * len(dataset), _MOST_ASIDE)

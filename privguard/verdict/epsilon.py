@@ -9,6 +9,7 @@ from privguard.settings.policy import Policy
 from privguard.verdict.findings import Figure, Finding
 
 _PER_ROW = "the guarantee is per row, and people have several rows."
+_PER_PERSON = "Train with --one-row-per-person, and name the person's column with --group."
 
 
 def epsilon_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iterator[Finding]:
@@ -36,4 +37,4 @@ def _wrong_unit(report: AnyReport, point: AnyPoint) -> str | None:
         return _PER_ROW if report.data.has_persons else None
     per_record = point.guarantee and point.guarantee.unit == "record"
     has_persons = point.persons or report.data.has_persons
-    return f"{_PER_ROW} Train with --one-row-per-person." if per_record and has_persons else None
+    return f"{_PER_ROW} {_PER_PERSON}" if per_record and has_persons else None

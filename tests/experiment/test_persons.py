@@ -1,5 +1,7 @@
 """Persons stay whole, and are measured, however their id is given."""
 
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,3 +67,40 @@ def test_dropping_the_id_gives_a_guarantee_per_row_and_a_hold_out_by_person(visi
     report = privguard.audit(tmp_path, **QUICK)
     assert report.data.persons == 300
     assert not privguard.gate(report, max_epsilon=10)
+
+
+def test_the_coarsest_id_names_the_persons_in_any_order(visits):
+    table = visits.assign(customer_id=visits["patient_id"] // 2, account_id=np.arange(900))
+    for drop in [*permutations(["account_id", "patient_id", "customer_id"]), ["customer_id"]]:
+        assert load_dataset(table, label="income", drop=drop).group == "customer_id"
+    crossed = table.assign(customer_id=np.arange(900) % 200)
+    for drop in permutations(["patient_id", "customer_id"]):
+        with pytest.raises(privguard.InputError, match=r"customer_id, patient_id.*--group"):
+            load_dataset(crossed, label="income", drop=drop)
+        assert load_dataset(crossed, label="income", drop=drop, group="patient_id").group == "patient_id"
+
+
+@pytest.mark.parametrize(("title", "is_person"), [("patient", True), ("product_id", False)])
+def test_train_and_audit_agree_on_a_dropped_id_and_the_gates_advice_works(visits, title, is_person, tmp_path):
+    def gated(**options):
+        table = visits.rename(columns={"patient_id": title})
+        private = {"defense": "dp-trees:epsilon=8:trees=2", "public_classes": True, "holdout": 0.5, "progress": False}
+        privguard.train(table, label="income", drop=title, out=tmp_path, **private, **options)
+        report = privguard.audit(tmp_path, **QUICK)
+        assert all(check.passed for check in report.checks if check.name == "people in both sets")
+        return next(one for one in privguard.gate(report, max_epsilon=8).findings if one.name == "epsilon")
+
+    finding = gated()
+    assert (finding.outcome == "fail") == is_person
+    if is_person:
+        assert "--group" in finding.detail and "--one-row-per-person" in finding.detail
+        assert gated(group=title, one_row_per_person=True).outcome != "fail"
+
+
+def test_too_few_persons_are_refused_with_their_column(visits):
+    table = visits.drop(columns="patient_id").assign(account_code=np.arange(900) % 12, student=np.arange(900) % 6)
+    options = {"label": "income", "model": "logistic", "epochs": 9, "progress": False}
+    for run in (privguard.train, privguard.compare):
+        with pytest.raises(privguard.InputError, match=r"'account_code'.*delete it"):
+            run(table, drop=["student", "account_code"], **options)
+    assert privguard.train(table.drop(columns="account_code"), drop="student", **options).manifest.label == "income"
