@@ -5,72 +5,38 @@ fitted model takes raw values and needs no rounding step.
 """
 
 from collections.abc import Iterator
-from itertools import count
-from typing import Any, Self
+from functools import wraps
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import BaseEnsemble, IsolationForest, RandomTreesEmbedding
+from sklearn.ensemble._bagging import BaseBagging
+from sklearn.feature_selection import RFE
+from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.multiclass import OneVsOneClassifier
+from sklearn.preprocessing import KBinsDiscretizer
 
 from privguard.errors import InputError
-from privguard.models.boosters import XGBOOST
+from privguard.models.boosters import LIGHTGBM, XGBOOST
+from privguard.models.cloning import is_fitted
 from privguard.models.contents import is_a, parts
-from privguard.models.trees import is_tree_model, tree_models
+from privguard.models.grid import snapped_to_grid
+from privguard.models.trees import is_tree_model
 
-FEWEST_PERSONS = 10  # behind each point of the grid
-_STEPS_IN_SPREAD = 10  # at least, within the interquartile range
 _MARK = "coarsened_"
-_CATEGORY_SETTINGS = ("categorical_features", "categorical_feature", "categorical_column", "cat_features")
-
-
-def _round_steps(largest_first: float) -> Iterator[float]:
-    """Ever larger ones among 1, 2, 5, 10, 20 and so on, at any scale."""
-    for power in count(int(np.floor(np.log10(largest_first)))):
-        for digit, following in ((1, 2), (2, 5), (5, 10)):
-            if following * 10.0**power > largest_first:
-                yield digit * 10.0**power
-
-
-def _shared(values: np.ndarray, persons: np.ndarray) -> np.ndarray:
-    """The distinct values that enough persons have."""
-    distinct, codes = np.unique(values, return_inverse=True)
-    holdings = np.unique(persons * len(distinct) + codes)
-    return distinct[np.bincount(holdings % len(distinct)) >= FEWEST_PERSONS]
-
-
-def _grid(values: np.ndarray, persons: np.ndarray, downward: bool) -> np.ndarray:
-    """The common values, and round numbers for the rest. Where values are sparse, the numbers are rounder."""
-    points = _shared(values, persons)
-    rare = ~np.isin(values, points)
-    values, persons = values[rare], persons[rare]
-    if len(values) < FEWEST_PERSONS:
-        return points
-    spread = np.subtract(*np.percentile(values, [75, 25])) or np.ptp(values) or 1
-    for step in _round_steps(spread / _STEPS_IN_SPREAD):
-        if len(values) < FEWEST_PERSONS or step > 2 * np.abs(values).max():
-            break
-        rounded = (np.floor if downward else np.round)(values / step) * step
-        points = np.union1d(points, _shared(rounded, persons))
-        left = ~np.isin(rounded, points)
-        values, persons = values[left], persons[left]
-    return points
-
-
-def _snapped(values: np.ndarray, persons: np.ndarray, downward: bool, has_zeros: bool = False) -> np.ndarray:
-    """Missing values stay missing. `has_zeros` says that the column has zeros besides these values."""
-
-    def moved_to(points: np.ndarray) -> np.ndarray:
-        points = np.union1d(points, 0) if has_zeros or not len(points) else points
-        borders = points[1:] if downward else (points[:-1] + points[1:]) / 2
-        return points[np.searchsorted(borders, values[known], side="right" if downward else "left")]
-
-    known = np.isfinite(values)
-    snapped = values.copy()
-    if known.any():  # a point may lose values to a nearer one, and then goes too
-        snapped[known] = moved_to(_shared(moved_to(_grid(values[known], persons[known], downward)), persons[known]))
-    return snapped
+_CATEGORY_SETTINGS = (
+    "categorical_features",
+    "categorical_feature",
+    "categorical_column",
+    "cat_features",
+    "text_features",
+)
+# These hand parts of their own inputs on, many times over. One rounding serves all, and it knows the persons.
+_HANDING_ON = (BaseSearchCV, CalibratedClassifierCV, TunedThresholdClassifierCV, BaseEnsemble, OneVsOneClassifier, RFE)
 
 
 def _categorical_columns(trees: list[Any], names: list[Any]) -> set[int]:
@@ -86,87 +52,164 @@ def _categorical_columns(trees: list[Any], names: list[Any]) -> set[int]:
     return found
 
 
+def _reads_category_dtype(model: Any) -> bool:
+    """As categories. Other trees read such a column's values as numbers."""
+    if any(is_a(model, kind) for kind in (LIGHTGBM, XGBOOST)):
+        return True
+    return str(getattr(model, "categorical_features", None)) == "from_dtype"
+
+
 def _rounds_down(model: Any) -> bool:
-    """XGBoost's histograms put a threshold at the lowest value on its right, and not between two values."""
-    return is_a(model, XGBOOST) and model.tree_method != "exact"
+    """Bins and XGBoost's histograms put a threshold at the lowest value on its right, and not between two values."""
+    return isinstance(model, KBinsDiscretizer) or (is_a(model, XGBOOST) and model.tree_method != "exact")
+
+
+def _snapped_column(column: pd.Series, persons: np.ndarray, downward: bool) -> pd.Series:
+    """Decimals, times and numbers as text are numbers to a tree. Any other cell stays as it is."""
+    numbers = pd.to_numeric(column.astype(object) if column.dtype.kind == "O" else column, errors="coerce")
+    values = np.where(column.isna(), np.nan, numbers.to_numpy(np.float64, na_value=np.nan))
+    snapped = snapped_to_grid(values, persons, downward)
+    if np.array_equal(snapped, values, equal_nan=True):
+        return column
+    moved = pd.Series(snapped, column.index)
+    if column.dtype.kind in "mM":
+        return moved.fillna(0).astype(np.int64).astype(column.dtype).mask(np.isnan(values))
+    unread = np.isnan(values) & column.notna().to_numpy()
+    return moved.astype(object).mask(unread, column.to_numpy(object)) if unread.any() else moved
 
 
 def coarsened(inputs: Any, persons: np.ndarray, trees: list[Any]) -> Any:
     """A copy of the training inputs of those `trees`, with each column of numbers on its grid."""
     downward = any(map(_rounds_down, trees))
     is_table = isinstance(inputs, pd.DataFrame)
-    names = list(inputs.columns if is_table else range(inputs.shape[1]))
+    names = list(inputs.columns if is_table else range(np.shape(inputs)[1]))
     places = sorted(set(range(len(names))) - _categorical_columns(trees, names))
     if sparse.issparse(inputs):
         matrix = inputs.tocsc().astype(np.float64)
         for place in places:
             cells = slice(*matrix.indptr[place : place + 2])
             has_zeros = cells.stop - cells.start < len(persons)
-            matrix.data[cells] = _snapped(matrix.data[cells], persons[matrix.indices[cells]], downward, has_zeros)
+            holders = persons[matrix.indices[cells]]
+            matrix.data[cells] = snapped_to_grid(matrix.data[cells], holders, downward, has_zeros)
         return matrix.tocsr()
     table = pd.DataFrame(inputs).infer_objects().copy()
+    keeps_categories = any(map(_reads_category_dtype, trees))
     for place in places:
-        if table.dtypes.iloc[place].kind in "iuf":
-            values = table.iloc[:, place].to_numpy(np.float64, na_value=np.nan)
-            snapped = _snapped(values, persons, downward)
-            if not np.array_equal(snapped, values, equal_nan=True):
-                table.isetitem(place, snapped)
+        column = table.iloc[:, place]
+        if column.dtype.kind != "b" and not (keeps_categories and column.dtype == "category"):
+            table.isetitem(place, _snapped_column(column, persons, downward))
     return table if is_table else table.to_numpy()
 
 
-class _Rounding(BaseEstimator):
-    """A Pipeline's step for the time of its training. Behind a sampler or in a fold, each row counts as a person."""
+def _distinct_rows(inputs: Any) -> np.ndarray:
+    """A number for each row, which identical rows share."""
+    if sparse.issparse(inputs):
+        matrix = inputs.tolil()
+        return pd.factorize(pd.Series(zip(map(tuple, matrix.rows), map(str, matrix.data), strict=True)))[0]
+    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(inputs), index=False))[0]
 
-    def __init__(self, persons: np.ndarray, trees: list[Any]) -> None:
-        self.persons = persons
-        self.trees = trees
 
-    def fit(self, x: Any, y: Any = None) -> Self:
-        return self
+def _persons_of(inputs: Any, persons: np.ndarray, may_be_copies: bool) -> np.ndarray:
+    """Of the rows that reach a part of a model which trains on `persons`. If in doubt, identical rows count once."""
+    rows = np.shape(inputs)[0]
+    if not may_be_copies and rows == len(persons):
+        return persons
+    if not may_be_copies and rows < len(persons) == len(np.unique(persons)):  # a fold, and one row a person
+        return np.arange(rows)
+    return _distinct_rows(inputs)
 
-    def fit_transform(self, x: Any, y: Any = None) -> Any:
-        rows = x.shape[0]
-        return coarsened(x, self.persons if len(self.persons) == rows else np.arange(rows), self.trees)
 
-    def transform(self, x: Any) -> Any:
-        return x
+def _has_split_points(part: Any) -> bool:
+    return is_tree_model(part) or isinstance(part, KBinsDiscretizer | IsolationForest)
+
+
+def _estimators_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _estimators_in(item)
+    elif hasattr(value, "get_params") and not isinstance(value, type):
+        yield value
+
+
+def _inner(estimator: Any) -> list[Any]:
+    """The estimators among its own parameters, such as its steps or a search's choices."""
+    return list(_estimators_in(estimator.get_params(deep=False)))
+
+
+def _takes_the_inputs(estimator: Any) -> list[Any]:
+    """The tree models that get the estimator's own inputs, if nothing else does."""
+    if _has_split_points(estimator):
+        return [estimator]
+    if not isinstance(estimator, _HANDING_ON):
+        return []
+    takers = [_takes_the_inputs(part) for part in _inner(estimator)]
+    return [model for models in takers for model in models] if all(takers) else []
+
+
+def _round_in_fit(estimator: Any, persons: np.ndarray, may_be_copies: bool) -> None:
+    """Give it a subclass, for the time of the training, that rounds what it is fitted on. Its clones have it too."""
+    kind = type(estimator)
+    name = "fit_transform" if isinstance(estimator, RandomTreesEmbedding) else "fit"
+    method = getattr(kind, name)
+
+    @wraps(method)
+    def fit(self: Any, X: Any, *more: Any, **options: Any) -> Any:
+        rounded = coarsened(X, _persons_of(X, persons, may_be_copies), _takes_the_inputs(self))
+        return method(self, rounded, *more, **options)
+
+    estimator.__class__ = type(kind.__name__, (kind,), {name: fit, "rounds_in_fit": True})
+
+
+def _round_within(estimator: Any, persons: np.ndarray, may_be_copies: bool = False) -> None:
+    """Of scikit-learn's own compositions, only bagging copies rows."""
+    may_be_copies |= isinstance(estimator, BaseBagging) or not type(estimator).__module__.startswith("sklearn.")
+    for part in _inner(estimator):
+        trees = _takes_the_inputs(part)
+        if not trees:
+            _round_within(part, persons, may_be_copies)
+        elif not _rounds_in_fit(part) and not any(map(is_fitted, trees)):
+            _round_in_fit(part, persons, may_be_copies)
+
+
+def _rounds_in_fit(part: Any) -> bool:
+    return "rounds_in_fit" in vars(type(part))
 
 
 def can_coarsen(estimator: Any) -> bool:
-    return bool(tree_models(estimator))
+    return _has_split_points(estimator) or any(map(can_coarsen, _inner(estimator)))
 
 
 def check_can_coarsen(estimator: Any) -> None:
     if not can_coarsen(estimator):
-        raise InputError(f"coarsen is for trees, forests and boosted trees, and {type(estimator).__name__} has none.")
+        name = type(estimator).__name__
+        raise InputError(f"coarsen is for trees, forests, boosted trees and KBinsDiscretizer, and {name} has none.")
 
 
-def _takes_the_inputs(estimator: Any) -> list[Any]:
-    """The tree models that get the estimator's own inputs, with no Pipeline between."""
-    if is_tree_model(estimator):
-        return [estimator]
-    if isinstance(estimator, Pipeline) or not hasattr(estimator, "get_params"):
-        return []
-    settings = estimator.get_params(deep=False)
-    inner = [settings.get("estimator"), settings.get("regressor"), *dict(settings.get("estimators", ())).values()]
-    return [model for part in inner for model in _takes_the_inputs(part)]
+def _check_rounded(fitted: Any, rounding: list[Any]) -> None:
+    rounded = {id(part): part for _, part in parts(rounding) if _has_split_points(part)}
+    for place, part in parts(fitted):
+        if _has_split_points(part) and id(part) not in rounded and is_fitted(part):
+            raise InputError(
+                f"coarsen cannot round the inputs of the {type(part).__name__} at {place}, which was fitted before "
+                "or made during the training. Make it a parameter of the estimator, and leave it unfitted."
+            )
 
 
 def start_coarsening(estimator: Any, inputs: Any, persons: np.ndarray) -> Any:
-    """The inputs to fit it on. Where trees end a Pipeline, that gets a step which rounds theirs."""
-    for part in (estimator, *estimator.get_params().values()):
-        if isinstance(part, Pipeline) and (trees := _takes_the_inputs(part.steps[-1][1])):
-            part.steps.insert(-1, ("coarsen", _Rounding(persons, trees)))
-    trees = _takes_the_inputs(estimator)
-    return coarsened(inputs, persons, trees) if trees else inputs
+    """The inputs to fit it on. Trees that get other inputs, or share them with other models, will round their own."""
+    if trees := _takes_the_inputs(estimator):
+        return coarsened(inputs, persons, trees)
+    _round_within(estimator, persons)
+    return inputs
 
 
 def finish_coarsening(fitted: Any) -> None:
-    """Take the rounding steps out, and leave a mark by which an audit trains its references alike."""
-    if not is_tree_model(fitted):
-        for _, part in parts(fitted):
-            if isinstance(part, Pipeline):
-                part.steps = [(name, step) for name, step in part.steps if not isinstance(step, _Rounding)]
+    """Give the parts their own classes back, and leave a mark by which an audit trains its references alike."""
+    if not _takes_the_inputs(fitted):
+        rounding = [part for _, part in parts(fitted) if _rounds_in_fit(part)]
+        for part in rounding:
+            part.__class__ = type(part).__base__
+        _check_rounded(fitted, rounding)
     vars(fitted)[_MARK] = True
 
 

@@ -82,7 +82,7 @@ def test_a_candidate_that_the_search_misjudged_is_stopped_by_its_audit(people, m
 
 
 @pytest.mark.parametrize(
-    ("limits", "needed"), [({"max_tpr": "40%", "queries_only": True}, "coarsen"), ({"max_tpr": "85%"}, "coarsen+strip")]
+    ("limits", "needed"), [({"max_tpr": "40%", "queries_only": True}, "coarsen"), ({"max_tpr": "90%"}, "coarsen+strip")]
 )
 def test_a_forest_gets_only_the_defenses_that_the_attacks_call_for(limits, needed, monkeypatch):
     monkeypatch.setattr(Search, "_plan", lambda search: [Ladder([search.undefended])])
