@@ -15,7 +15,7 @@ from privguard.data import Features, take_rows
 from privguard.data.texts import PADDING, is_padded, wordiness
 from privguard.equations.coins import solve
 from privguard.equations.misfit import sketch
-from privguard.equations.split_points import SplitPoints, log_ratios
+from privguard.equations.split_points import SplitPoints, Unread, log_ratios
 from privguard.equations.systems import Reading
 from privguard.tasks import ScoreKind, Task
 
@@ -63,7 +63,7 @@ class Respondent(Protocol):
 
     def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading: ...
 
-    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints]: ...
+    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints | Unread]: ...
 
 
 @dataclass(frozen=True)
@@ -164,13 +164,17 @@ class File(Query):
 class Splits(Query):
     """Scores [record] from the model's split points: from those that its `answers` show, and from all in its `file`.
 
-    Either is left out where there are no such points. `count` is how many there are in all.
+    Either is left out where there are no such points. `count` is how many there are in all, and `unread` names a part
+    whose points could not be matched.
     """
 
     def ask(self, model: Respondent, records: Candidates) -> Arrays:
         pool = records.pool
         reply = {"count": np.array(0)}
         for points in model.split_points(records.pooled_inputs, records.members):
+            if isinstance(points, Unread):
+                reply["unread"] = np.array(points.name)
+                continue
             scores = np.bincount(pool, log_ratios(points, len(pool), records.members / len(pool)), len(records.labels))
             for access in ("answers", "file") if points.in_answers else ("file",):
                 reply[access] = reply.get(access, 0) + scores

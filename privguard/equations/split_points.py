@@ -1,5 +1,7 @@
 """Whom a split point names: it is one member's own value, or lies between the values of two neighbouring members.
 
+Extra trees draw theirs between a node's two extreme members, at a whole number of steps from the lower.
+
 A match raises the odds of those who hold the values, and lowers the odds of the candidates between them. It is
 weighed against its chance, which is high on a column of whole numbers. No membership is used.
 """
@@ -15,6 +17,7 @@ _REACH = (12, 128)  # the fewest and the most distinct values that are tried on 
 _ROUNDS = 20
 _LEAST_UNEXPLAINED = 0.01  # the share of the split points that is always put down to unknown records
 _SUREST = 1 - 1e-4
+_RANDOM_STEPS = 2**31 - 1  # scikit-learn's RAND_R_MAX
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,13 @@ class SplitPoints:
     in_answers: bool  # the answers jump there
     fraction: np.ndarray | float = 0.5  # how far each lies from the lower value to the higher
     drawn: float = 0.9  # the share of the members that they were chosen among
+    are_random: bool = False  # drawn between the node's extremes
+
+
+class Unread(NamedTuple):
+    """A part whose split points cannot be matched, since its inputs are unknown."""
+
+    name: str
 
 
 class _Matches(NamedTuple):
@@ -54,6 +64,13 @@ class _Values:
         self.log_absent = holders * np.log1p(-sampled)
         self.present = -np.expm1(self.log_absent)
 
+    def spans(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which of the nodes have several values, and where the first and the last of those are."""
+        first = np.searchsorted(self.nodes, nodes)
+        last = np.searchsorted(self.nodes, nodes, side="right") - 1
+        varied = np.flatnonzero(last > first)
+        return varied, first[varied], last[varied]
+
     def position(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._keys, nodes + 1j * values)
 
@@ -71,7 +88,10 @@ def log_ratios(points: SplitPoints, records: int, share: float) -> np.ndarray:
     sampled = share * points.drawn
     values = _Values(points, sampled)
     reach = int(np.clip(5 / sampled, *_REACH))
-    named, passed_over = _posterior(_explanations(points, values, reach), len(points.at), len(values.values))
+    explanations = [_extremes(points, values, reach)] if points.are_random else _explanations(points, values, reach)
+    named, passed_over = _posterior(explanations, len(points.at), len(values.values))
+    if points.are_random:  # members lie between the extremes too
+        passed_over[:] = 0
     had_a_say = sampled * (named / values.present + 1 - named - passed_over)
     chance = had_a_say + (1 - had_a_say) * (share - sampled) / (1 - sampled)
     evidence = np.where(named + passed_over > 1e-9, logit(chance.clip(1 - _SUREST, _SUREST)) - logit(share), 0)
@@ -80,10 +100,8 @@ def log_ratios(points: SplitPoints, records: int, share: float) -> np.ndarray:
 
 def _explanations(points: SplitPoints, values: _Values, reach: int) -> list[_Matches]:
     """One for each rule that may have made the points: an own value or a point between two, at each precision."""
-    first = np.searchsorted(values.nodes, points.node_of)
-    last = np.searchsorted(values.nodes, points.node_of, side="right") - 1
-    point = np.flatnonzero(last > first)
-    first, last, node, at = first[point], last[point], points.node_of[point], points.at[point]
+    point, first, last = values.spans(points.node_of)
+    node, at = points.node_of[point], points.at[point]
     above = values.position(node, at)
 
     start, end = np.maximum(above - reach, first), np.minimum(above + reach, last)
@@ -113,6 +131,25 @@ def _explanations(points: SplitPoints, values: _Values, reach: int) -> list[_Mat
     absent = values.log_absent.cumsum()
     are_neighbours = values.present[lower] * values.present[upper] * np.exp(absent[upper - 1] - absent[lower])
     return matches(np.arange(len(point)), own, own, values.present[own]) + matches(which, lower, upper, are_neighbours)
+
+
+def _extremes(points: SplitPoints, values: _Values, reach: int) -> _Matches:
+    """The pairs of a low and a high value from which a whole number of steps leads to the point."""
+    point, first, last = values.spans(points.node_of)
+    above = values.position(points.node_of[point], points.at[point])
+    inward = np.arange(reach // 2)
+    is_low, is_high = inward < (above - first)[:, None], inward <= (last - above)[:, None]
+    which, up, down = np.nonzero(is_low[:, :, None] & is_high[:, None, :])
+    lower, upper, at = first[which] + up, last[which] - down, points.at[point[which]]
+    low, high = values.values[lower], values.values[upper]
+    steps = (at - low) / (high - low) * _RANDOM_STEPS
+    tolerance = 2 * np.finfo(float).eps * _RANDOM_STEPS * (1 + np.abs(at) / (high - low))
+    fits = np.abs(steps - steps.round()) <= tolerance
+    which, lower, upper = which[fits], lower[fits], upper[fits]
+    absent = np.append(0, values.log_absent.cumsum())
+    none_beyond = np.exp(absent[lower] - absent[first[which]] + absent[last[which] + 1] - absent[upper + 1])
+    prior = values.present[lower] * values.present[upper] * none_beyond
+    return _Matches(point[which], lower, upper, prior / np.minimum(2 * tolerance[fits], 1))
 
 
 def _posterior(explanations: list[_Matches], points: int, values: int) -> tuple[np.ndarray, np.ndarray]:

@@ -86,7 +86,7 @@ def evaluate(
         "unread": fleet.unread(game),
         "breakdowns": [key.breakdown(strata, strongest, game.typical, exposed) for strata in all_strata],
         "secrets": [secret.grade(game, fleet.replies) for secret in suite.secrets],
-        "checks": [*suite.checks(), *_linear_checks(game, fleet, suite)],
+        "checks": [*suite.checks(), *_linear_checks(game, fleet, suite), *_tree_checks(fleet)],
     }
 
     # Whoever holds the file sees the true answers too.
@@ -169,6 +169,18 @@ def _linear_checks(game: Game, fleet: Fleet, suite: Suite) -> list[Check]:
         f"A linear model's answers give its weights away, and the joint attack cannot test that: {fleet.unread(game)}."
     )
     return [Check(name="joint attack", passed=False, detail=detail)]
+
+
+def _tree_checks(fleet: Fleet) -> list[Check]:
+    """Trees are not cleared unless their thresholds could be matched with the records."""
+    part = fleet.replies[0].get(Splits(), {}).get("unread")
+    if part is None:
+        return []
+    detail = (
+        f"The model holds a {part} whose thresholds may name members, and its inputs could not be followed. Put it in "
+        "a Pipeline, or have your class pass it all the records at once when it predicts."
+    )
+    return [Check(name="split points", passed=False, detail=detail)]
 
 
 def _with_claim_tested(

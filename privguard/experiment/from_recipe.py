@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from privguard.data import take_rows
 from privguard.data.identity import check_units
 from privguard.defenses import Stack
 from privguard.equations.misfit import misfits, sketch
@@ -20,6 +21,7 @@ from privguard.experiment.stored import held_records, surplus
 from privguard.experiment.target import Target
 from privguard.experiment.utility import Yardstick
 from privguard.experiment.workload import ask
+from privguard.models.coarsened import share_named
 from privguard.progress import Progress
 from privguard.queries import Arrays, Plain
 from privguard.settings.audit import AuditSettings
@@ -63,6 +65,7 @@ def from_recipe(
     evidence = from_model(stand_in, settings, within, progress, solve=has_sums)
     tie = recipe_checks.Tie.of(evidence.game, evidence.fleet, real.reply["scores"][rows])
     checks = [recipe_checks.same_recipe(tie), recipe_checks.no_inheritance(target.model.learner.inherited)]
+    checks += recipe_checks.names_no_more(_named(members), _named(stand_in))
     checks += evidence.fleet.rows_checks(evidence.game, real.reply, len(rows))
     point: dict[str, Any] = {"unread": unread} if unread else {}
     stored = evidence.beyond_queries or surplus(members.model.predictor, stand_in.model.predictor)
@@ -92,6 +95,10 @@ def _stand_in(members: Target, settings: AuditSettings, yardstick: Yardstick) ->
     learner.rehearse(corpus, recipe)
     predictor = learner.fit(corpus, recipe, Job(np.flatnonzero(member), int(rng.integers(2**63))), lambda _: None)
     return replace(members, model=replace(members.model, predictor=predictor), member=member)
+
+
+def _named(target: Target) -> float:
+    return share_named(target.model.predictor, take_rows(target.model.inputs, np.flatnonzero(target.member)))
 
 
 def _reading(members: Target) -> Reading:

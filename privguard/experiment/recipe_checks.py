@@ -89,6 +89,17 @@ def _faults(tie: Tie) -> Iterator[str]:
         yield f"LiRA finds {percent(found.mean())} of its members, and {percent(expected.mean())} of the stand-in's"
 
 
+def names_no_more(real: float, stand_in: float) -> list[Check]:
+    """The shares of their members that the two models' split points name. Rounding hardly shows in the answers."""
+    if real <= _SLACK * stand_in + _STRAYS:
+        return []
+    detail = (
+        f"The model's thresholds name {percent(real)} of its members, and the stand-in's {percent(stand_in)}. Give "
+        "the real recipe with --model or --train-fn."
+    )
+    return [Check(name="split points like its stand-in's", passed=False, detail=detail)]
+
+
 def no_inheritance(inherited: Sequence[str]) -> Check:
     detail = "The stand-in starts from nothing that the model has."
     if inherited:

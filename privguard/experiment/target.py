@@ -15,7 +15,7 @@ from privguard.bundle.private_folder import read_split
 from privguard.data import Dataset, load_split, take_rows
 from privguard.data.identity import twins as find_twins
 from privguard.data.images import Sizing
-from privguard.errors import InputError
+from privguard.errors import InputError, blame
 from privguard.experiment.given_game import split_units
 from privguard.experiment.recipes import RECIPE_OPTIONS, pilot_within, plain_recipe
 from privguard.experiment.setup import extraction_for
@@ -123,7 +123,11 @@ def _model_target(trained: Any, settings: AuditSettings) -> Target:
     records, member = _records(settings, settings.task or task_shown(trained, blueprint), shrink=False)
     dataset = replace(records, given=None) if settings.augment else records
     model = adopt(trained, blueprint, dataset, member, settings.classes, train_fn)
-    return Target(model.learner.name, model, records, member)
+    rows = np.flatnonzero(member)
+    persons = rows if records.groups is None else records.groups[rows]
+    with blame(f"{model.learner.name} cannot score these records"):
+        learner = model.learner.matched(model.predictor, take_rows(model.inputs, rows), persons)
+    return Target(learner.name, replace(model, learner=learner), records, member)
 
 
 def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -> Target:

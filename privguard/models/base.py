@@ -10,7 +10,7 @@ import numpy as np
 
 from privguard.data import Dataset, Features
 from privguard.data.intake import Intake, array_intakes
-from privguard.equations.split_points import SplitPoints
+from privguard.equations.split_points import SplitPoints, Unread
 from privguard.equations.systems import Reading
 from privguard.errors import InputError
 from privguard.models.contents import contents
@@ -67,7 +67,7 @@ class Predictor(ABC):
         """The sums over its members that its file stores. It trained on `members` of these records."""
         return Reading(unread="no attack can read this family of models")
 
-    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints]:
+    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints | Unread]:
         """The thresholds and other numbers in it that one or two of its members decide."""
         return iter(())
 
@@ -176,6 +176,10 @@ class Learner(ABC):
     def has_trees(self) -> bool:
         """Whether it splits on its members' values."""
         return False
+
+    def matched(self, trained: Predictor, inputs: Features, persons: np.ndarray) -> Self:
+        """With what only the audited model's behaviour on its members shows of its training."""
+        return self
 
     # Training
 

@@ -1,7 +1,7 @@
 """Everything that a fitted object stores, found as serialising it would find it."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from itertools import pairwise
@@ -34,10 +34,11 @@ def is_a(part: Any, wanted: Any) -> bool:
     return isinstance(part, wanted)
 
 
-def parts(model: Any) -> Iterator[tuple[str, Any]]:
+def parts(model: Any, is_whole: Callable[[Any], bool] = lambda part: False) -> Iterator[tuple[str, Any]]:
     """Each object inside `model`, once, with its place. An object is yielded before its state is asked for.
 
     A place is made of the names of attributes and steps. Keys and positions never appear in it.
+    A part that `is_whole` is not opened.
     """
     seen: dict[int, Any] = {}  # holds the objects, so that no id is used again
     pending = [("", model, 0)]
@@ -51,7 +52,7 @@ def parts(model: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(part, _SCALARS):
             continue
         seen[id(part)] = part
-        for name, child in reversed(list(_children(part))):
+        for name, child in reversed([] if is_whole(part) else list(_children(part))):
             pending.append((".".join(filter(None, (place, name))), child, depth + 1))
 
 

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -23,12 +23,13 @@ from threadpoolctl import threadpool_limits
 
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.intake import Intake
-from privguard.equations.split_points import SplitPoints
+from privguard.equations.split_points import SplitPoints, Unread
 from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
 from privguard.models.base import Learner, Pilot, Predictor, Shape
 from privguard.models.cloning import Estimator, blank, boosters, configured, fitted_parts, is_fitted, stopped_at
 from privguard.models.coarsen import can_coarsen, check_can_coarsen, finish_coarsening, is_coarsened, start_coarsening
+from privguard.models.coarsened import ignores_rounding, names_members
 from privguard.models.contents import is_a
 from privguard.models.early_stopping import rounds_until_no_better
 from privguard.models.estimator_inputs import estimator_intake
@@ -41,7 +42,7 @@ from privguard.models.stages import stages
 from privguard.models.strip import can_strip, check_can_strip, is_stripped, stripped
 from privguard.models.sums.estimators import is_linear, read_estimator
 from privguard.models.sums.records import Records
-from privguard.models.trees import tree_models
+from privguard.models.trees import fitted_tree_models, tree_models
 from privguard.models.vocabulary import unfamiliar
 from privguard.tasks import ScoreKind, Task
 from privguard.tasks.class_order import are_numbered
@@ -137,7 +138,7 @@ class EstimatorPredictor(Predictor):
         columns = np.arange(self.task.outputs) if self.columns is None else self.columns
         return read_estimator(self.model, Records(inputs, (labels[:, None] == columns).astype(np.float64), members))
 
-    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints]:
+    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints | Unread]:
         return read_split_points(self.model, inputs, members)
 
     def rows_seen(self) -> float:
@@ -172,6 +173,7 @@ class EstimatorLearner(Learner):
 
     class_names: tuple[Any, ...] = ()
     coarsens: bool = False  # the audited model was coarsened, so its references are too
+    holds_trees: bool = False  # the audited model does, though its parameters may not say so
     strips: bool = False  # the audited model was stripped, so its references are too
     rounds: Rounds | None = None  # where the audited model stopped early
     shell: Shell | None = None
@@ -226,6 +228,7 @@ class EstimatorLearner(Learner):
             lost_recipe=lost,
             class_names=() if not names or are_numbered(names) else names,
             coarsens=is_coarsened(core),
+            holds_trees=bool(fitted_tree_models(trained)),
             strips=is_stripped(core),
             rounds=stopped_at(core),
             shell=None if found is None else Shell.of(trained, core),
@@ -247,7 +250,13 @@ class EstimatorLearner(Learner):
         return is_linear(self.sample)
 
     def has_trees(self) -> bool:
-        return bool(tree_models(self.sample))
+        return self.holds_trees or bool(tree_models(self.sample))
+
+    def matched(self, trained: Predictor, inputs: Features, persons: np.ndarray) -> Self:
+        """The mark of coarsening outlives a new fit, and is lost in a booster's own file and in ONNX."""
+        if self.coarsens:
+            return replace(self, coarsens=not names_members(trained, inputs))
+        return replace(self, coarsens=self.has_trees() and ignores_rounding(trained, self.sample, inputs, persons))
 
     def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
         """A user's function does its own early stopping."""

@@ -2,30 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import deepcopy
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn import preprocessing
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 from sklearn.impute import SimpleImputer
 from sklearn.tree import BaseDecisionTree
+from sklearn.utils._response import _get_response_values
 
 from privguard.data.dataset import densified
-from privguard.equations.split_points import SplitPoints
+from privguard.equations.split_points import SplitPoints, Unread
 from privguard.equations.systems import chunks
 from privguard.models.boosters import LIGHTGBM, XGBOOST, lightgbm_blocks, numbers, xgboost_json
-from privguard.models.contents import is_a, parts
-from privguard.models.stages import fed_parts
-from privguard.models.trees import is_tree_model
+from privguard.models.contents import is_a
+from privguard.models.tracing import bagged_parts, traced_parts
 
 ByColumn = Mapping[int, Iterable[float]]
 _CATBOOST = "catboost.core.CatBoost"
-_KNOWN_LIBRARIES = ("sklearn.", "imblearn.", "lightgbm.", "xgboost.", "catboost.")
-_PREDICTING = ("predict", "predict_proba", "decision_function")
 _DRAWN = (0.3, 0.95)  # a stripped tree's counts are rough, and no record is ever ruled out for sure
 
 
@@ -49,7 +48,12 @@ class Table:
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
-    return column.to_numpy(np.float64, na_value=np.nan) if column.dtype.kind in "biuf" else np.full(len(column), np.nan)
+    """As an estimator converts them, from decimals, text, categories and times too."""
+    if column.dtype.kind in "mM":
+        return column.values.astype(np.float64)
+    if column.dtype.kind not in "biuf":
+        column = pd.to_numeric(column.astype(object), errors="coerce")
+    return column.to_numpy(np.float64, na_value=np.nan)
 
 
 def _among_all(table: Table, points: ByColumn, in_answers: bool, fraction: Any = 0.5) -> Iterator[SplitPoints]:
@@ -94,14 +98,13 @@ def _by_column(columns: Iterable[Any], thresholds: Iterable[float]) -> dict[int,
     return points
 
 
-def _decision_tree(model: Any, table: Table, members: int) -> Iterator[SplitPoints]:
-    if model.splitter == "random":  # its thresholds owe nothing to any value
-        return
+def _decision_tree(model: Any, table: Table, members: int) -> SplitPoints:
     tree = model.tree_
     leaves = tree.apply(sparse.csr_matrix(table.matrix) if sparse.issparse(table.matrix) else table.matrix)
     children = np.stack([tree.children_left, tree.children_right])
     drawn = float(np.clip(tree.n_node_samples[0] / members, *_DRAWN))
-    yield _within_nodes(table, children, tree.feature, tree.threshold, leaves, drawn)
+    points = _within_nodes(table, children, tree.feature, tree.threshold, leaves, drawn)
+    return replace(points, are_random=model.splitter == "random")
 
 
 def _histogram_boosting(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
@@ -156,6 +159,17 @@ def _catboost(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
     yield from _among_all(Table(inputs, np.float32), model.get_borders(), in_answers=True)
 
 
+def _isotonic(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
+    """Each step of an isotonic calibrator begins and ends at the score of a member."""
+    if model.method != "isotonic":
+        return
+    for fold in model.calibrated_classifiers_:
+        scores, _ = _get_response_values(fold.estimator, inputs, ["decision_function", "predict_proba"])
+        scores = scores.reshape(len(scores), -1)
+        ends = {place: calibrator.X_thresholds_ for place, calibrator in enumerate(fold.calibrators)}
+        yield from _among_all(Table(scores), ends, in_answers=True, fraction=0)
+
+
 def _statistics(read: Callable[[Any], Iterable[Any]]) -> Callable[[Any, Any, int], Iterator[SplitPoints]]:
     """For a step of which `read` gives each column's extremes, or its median."""
 
@@ -191,6 +205,7 @@ _READERS: list[tuple[Any, str, Callable[..., Iterator[SplitPoints]]]] = [
     (LIGHTGBM, "booster_", _lightgbm),
     (XGBOOST, "_Booster", _xgboost),
     (_CATBOOST, "tree_count_", _catboost),
+    (CalibratedClassifierCV, "calibrated_classifiers_", _isotonic),
     (preprocessing.MinMaxScaler, "data_min_", _statistics(lambda step: np.c_[step.data_min_, step.data_max_])),
     (preprocessing.MaxAbsScaler, "max_abs_", _statistics(lambda step: np.c_[-step.max_abs_, step.max_abs_])),
     (preprocessing.RobustScaler, "center_", _statistics(lambda step: step.center_ if step.with_centering else ())),
@@ -201,7 +216,7 @@ _READERS: list[tuple[Any, str, Callable[..., Iterator[SplitPoints]]]] = [
 ]
 
 
-def read_split_points(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
+def read_split_points(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints | Unread]:
     """Of every part of a fitted estimator. It trained on `members` of these records."""
     tables: dict[int, tuple[Any, Table]] = {}  # by the id of the inputs, which a forest's trees share
 
@@ -210,52 +225,18 @@ def read_split_points(model: Any, inputs: Any, members: int) -> Iterator[SplitPo
             tables[id(seen)] = seen, Table(seen, np.float32)
         return tables[id(seen)][1]
 
-    for part, seen in _each_part(model, inputs):
-        width = getattr(part, "n_features_in_", None)
-        if width and np.shape(seen)[1:] != (width,):  # it is not given these
-            continue
+    fed, unreached = traced_parts(model, inputs)
+    yield from (Unread(type(part).__name__) for part in unreached)
+    for part, seen in fed:
         if _is_fitted_tree(part):
-            yield from _decision_tree(part, table_of(seen), members)
-        for tree, places in _bagged_trees(part):
-            yield from _decision_tree(tree, Table(table_of(seen).matrix[:, places], np.float32), members)
+            yield _decision_tree(part, table_of(seen), members)
+        for tree, places in bagged_parts(part):
+            if _is_fitted_tree(tree):
+                yield _decision_tree(tree, Table(table_of(seen).matrix[:, places], np.float32), members)
         for kind, fitted, reader in _READERS:
             if is_a(part, kind) and getattr(part, fitted, None) is not None:
                 yield from reader(part, seen, members)
 
 
-def _each_part(model: Any, inputs: Any) -> list[tuple[Any, Any]]:
-    """Once, with its inputs. What a class of the user's gives to the trees within it shows only when it predicts."""
-    fed = list(fed_parts(model, inputs))
-    if any(hasattr(part, "predict") and not type(part).__module__.startswith(_KNOWN_LIBRARIES) for part, _ in fed):
-        fed = _traced(deepcopy(model), inputs)
-    return list({id(part): (part, seen) for part, seen in fed}.values())
-
-
-def _traced(model: Any, inputs: Any) -> list[tuple[Any, Any]]:
-    """It changes the model."""
-    given = {}
-
-    def noting(part: Any, method: Callable[..., Any]) -> Callable[..., Any]:
-        def noted(seen: Any, *more: Any, **options: Any) -> Any:
-            if np.shape(seen)[0] == np.shape(inputs)[0]:
-                given[id(part)] = part, seen
-            return method(seen, *more, **options)
-
-        return noted
-
-    for part in [part for _, part in parts(model) if is_tree_model(part)]:
-        for name in filter(partial(hasattr, part), _PREDICTING):
-            setattr(part, name, noting(part, getattr(part, name)))
-    model.predict(inputs)
-    return [pair for called in [(model, inputs), *given.values()] for pair in fed_parts(*called)]
-
-
 def _is_fitted_tree(part: Any) -> bool:
     return isinstance(part, BaseDecisionTree) and hasattr(part, "tree_")
-
-
-def _bagged_trees(part: Any) -> list[tuple[Any, np.ndarray]]:
-    """Each with the columns that it takes."""
-    if "estimators_features_" not in getattr(part, "__dict__", ()):
-        return []
-    return [pair for pair in zip(part.estimators_, part.estimators_features_, strict=True) if _is_fitted_tree(pair[0])]

@@ -8,7 +8,9 @@ from sklearn.ensemble._gb import BaseGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 from sklearn.tree import BaseDecisionTree
 
-from privguard.models.libraries import library_of
+from privguard.models.cloning import is_fitted
+from privguard.models.contents import parts
+from privguard.models.libraries import as_estimator, library_of
 
 _OF_TREES = (BaseDecisionTree, BaseForest, BaseGradientBoosting, BaseHistGradientBoosting)
 _OF_TREES_BY_DEFAULT = (AdaBoostClassifier, AdaBoostRegressor, BaggingClassifier, BaggingRegressor)
@@ -26,3 +28,13 @@ def is_tree_model(estimator: Any) -> bool:
 def tree_models(estimator: Any) -> list[Any]:
     """Those among it and its parameters, however deep."""
     return list(filter(is_tree_model, (estimator, *estimator.get_params().values())))
+
+
+def fitted_tree_models(model: Any) -> list[Any]:
+    """The outermost ones that a fitted model holds anywhere, bare boosters among them."""
+    held = (part for _, part in parts(model, is_whole=_holds_trees))
+    return [part for part in held if _holds_trees(part) and is_fitted(as_estimator(part))]
+
+
+def _holds_trees(part: Any) -> bool:
+    return is_tree_model(as_estimator(part))

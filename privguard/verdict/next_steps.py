@@ -7,7 +7,7 @@ _SPLIT_POINTS = "split-points"
 _TELLING = 0.25  # of the failing figure
 
 
-def next_step(point: Point, view: str, finding: Finding, fpr: float) -> str:
+def next_step(model: str, point: Point, view: str, finding: Finding, fpr: float) -> str:
     if point.guarantee:
         return "Lower its epsilon."
     assert finding.figure
@@ -19,6 +19,8 @@ def next_step(point: Point, view: str, finding: Finding, fpr: float) -> str:
         steps = [f"Serve it without sharing the file (--queries-only), {strip}regularize it, or train it with DP."]
     elif by_thresholds > telling:
         steps = ["Its thresholds name members. Train it with --defense coarsen, and regularize it if need be."]
+        if "Calibrated" in model:
+            steps.append('The steps of an isotonic calibrator name them too, so use method="sigmoid".')
     else:
         steps = ["Its answers give that away. Regularize it or train it with DP; compare shows what each costs."]
     if _tpr(point.view(view), fpr, _SPLIT_POINTS) - by_thresholds > telling:

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import catboost
 import lightgbm
 import numpy as np
@@ -57,7 +59,46 @@ class WithRatios(ClassifierMixin, BaseEstimator):
         return self.trees_.predict(x.to_numpy() / x.to_numpy()[:, ::-1])
 
 
+class InSegments(WithRatios):
+    def fit(self, x, y):
+        self.trees_ = {side: forest().fit(x[(x.c0 > 1) == side], y[(x.c0 > 1) == side]) for side in (False, True)}
+        self.classes_ = np.unique(y)
+        return self
+
+    def given(self, x):
+        return x
+
+    def predict_proba(self, x):
+        answers = np.zeros((len(x), 2))
+        for side, trees in self.trees_.items():
+            if (rows := (x.c0 > 1) == side).any():
+                answers[rows] = trees.predict_proba(self.given(x[rows]))
+        return answers
+
+    def predict(self, x):
+        return self.predict_proba(x).argmax(axis=1)
+
+
+class InScaledSegments(InSegments):
+    def given(self, x):
+        return x * 1.0001
+
+
+class WithBoosters(WithRatios):
+    def fit(self, x, y):
+        self.first_ = lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(x**2, y), 8)
+        self.second_ = xgboost.train({"nthread": 1}, xgboost.DMatrix(x**2, y), 8)
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict(self, x):
+        return (self.first_.predict(x**2) + self.second_.predict(xgboost.DMatrix(x**2)) > 1).astype(int)
+
+
+OWN_CLASSES = {"with ratios": WithRatios(), "in segments": InSegments(), "with boosters": WithBoosters()}
+NOT_COARSENED = OWN_CLASSES | {"isotonic": CalibratedClassifierCV(LogisticRegression(), method="isotonic")}
 TREES = {
+    "extra trees": ensemble.ExtraTreesClassifier(100, min_samples_leaf=10, random_state=0),
     "tree": DecisionTreeClassifier(min_samples_leaf=8),
     "forest": forest(),
     "gradient boosting": ensemble.GradientBoostingClassifier(n_estimators=30, subsample=0.7),
@@ -89,9 +130,10 @@ def tpr(scores):
     return Roc.of(scores, MEMBER).tpr(0.01)
 
 
-@pytest.mark.parametrize("model", [*TREES.values(), WithRatios()], ids=[*TREES, "in a class of the user's"])
+@pytest.mark.parametrize("model", (TREES | NOT_COARSENED).values(), ids=TREES | NOT_COARSENED)
 def test_it_names_members_and_reads_chance_on_a_model_of_other_records(model):
-    assert tpr(ask(Splits(), fitted(model, *records()), *records())["answers"]) > 0.05
+    reply = ask(Splits(), fitted(model, *records()), *records())
+    assert tpr(reply["answers"]) > 0.05 and "unread" not in reply
     assert tpr(ask(Splits(), fitted(model, *records(1)), *records())["file"]) < 0.025
 
 
@@ -154,6 +196,59 @@ def test_unused_bin_edges_count_for_the_file_alone():
 def test_other_kinds_of_column(change):
     x, y = records()
     assert tpr(ask(Splits(), fitted(TREES["LightGBM"], change(x), y), change(x), y)["answers"]) > 0.15
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.map(lambda value: Decimal(f"{value:.6f}")),
+        lambda x: x.astype(str),
+        lambda x: x.astype("category"),
+        lambda x: (x * 1e9).astype("timedelta64[ns]"),
+    ],
+    ids=["decimals", "text", "categories", "durations"],
+)
+def test_columns_that_the_estimator_converts_to_numbers(change):
+    x, y = records()
+    assert tpr(ask(Splits(), fitted(forest(), change(x), y), change(x), y)["answers"]) > 0.3
+
+
+def audit_of(model, **options):
+    x, y = records()
+    table = x.assign(y=y)
+    sides = [table[MEMBER], None if options.pop("alone", False) else table[~MEMBER]]
+    return privguard.audit(model, *sides, **{"label": "y", "models": 4, "progress": False} | options)
+
+
+def failed(report):
+    return [check.name for check in [*report.checks, *report.point().checks] if not check.passed]
+
+
+def test_trees_in_a_class_of_the_users_are_read_or_fail_a_check():
+    assert "split points" in failed(audit_of(fitted(InScaledSegments(), *records()), attack="split-points"))
+    assert "adaptive attacks" in failed(audit_of(fitted(InSegments(), *records()), attack="lira"))
+
+
+def test_a_model_that_was_coarsened_once_and_then_fitted_again_gets_plain_references():
+    model = fitted(forest(), *records())
+    finish_coarsening(model)
+    assert audit_of(model, alone=True, attack="split-points").point().typical.tpr["0.01"].low > 0.2
+
+
+def test_a_recipe_that_rounds_does_not_clear_a_model_that_did_not():
+    model = fitted(forest(), *records())
+    report = audit_of(model, alone=True, attack="split-points", train_fn=lambda fresh, x, y: fresh.fit(x.round(1), y))
+    assert "split points like its stand-in's" in failed(report)
+
+
+@pytest.mark.parametrize("is_coarsened", [True, False])
+def test_a_boosters_own_file_gets_references_that_are_coarsened_as_it_was(tmp_path, is_coarsened):
+    x, y = records()
+    model, x = clone(TREES["LightGBM"]), x[MEMBER]
+    model.fit(start_coarsening(model, x, np.arange(len(x))) if is_coarsened else x, y[MEMBER])
+    model.booster_.save_model(tmp_path / "model.txt")
+    references = audit_of(tmp_path / "model.txt", attack="split-points").point().typical.references
+    assert (references.tpr["0.01"].value < 0.04) == is_coarsened
 
 
 def test_a_model_that_trained_on_float32_is_read_from_float64():

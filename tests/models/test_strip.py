@@ -189,7 +189,7 @@ def test_the_file_gives_members_away_until_it_is_stripped():
     assert whole.point().file.tpr["0.01"].low > 2 * answers.high
     assert stripped.point().file.tpr["0.01"].high < whole.point().file.tpr["0.01"].low
     assert stripped.point().file.references.auc.high < whole.point().file.references.auc.low - 0.1
-    assert "strip it" in str(privguard.gate(whole, max_tpr="10%"))
+    assert "strip or regularize it" in str(privguard.gate(whole, max_tpr="10%"))
 
 
 def test_the_command_writes_a_new_file_and_replaces_none(run, tmp_path):
