@@ -7,7 +7,7 @@ finds how far off, as it finds the coins.
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from privguard.equations.coins import _Cavity
+from privguard.equations.coins import Cavity
 from privguard.equations.gaussian import solver_for
 from privguard.equations.systems import Equations
 
@@ -31,12 +31,12 @@ def class_shares(equations: Equations, one_hot: np.ndarray) -> np.ndarray:
     precision, mean, chance = 1 / (shares * (1 - shares)), shares.copy(), shares.copy()
     best = -np.inf
     for _ in range(int(min(_MOST_ROUNDS, _BUDGET // solver.work)) if solver.most_rounds > 1 else 0):
-        cavity = _Cavity.of(solver.posterior(precision, mean, equations.noise * unit), precision, mean)
+        cavity = Cavity.of(solver.posterior(precision, mean, equations.noise * unit), precision, mean)
         counts, variances = np.array([_count(cavity.pull[rows], cavity.certainty[rows], share) for rows in classes]).T
         counts += (share * records - counts.sum()) * variances / variances.sum()
         latest = (counts / classes.sum(axis=1)).clip(1e-3, 1 - 1e-9) @ classes
         scale = share / latest
-        cavity = _Cavity(scale * cavity.pull, scale**2 * cavity.certainty)
+        cavity = Cavity(scale * cavity.pull, scale**2 * cavity.certainty)
         likelihood = cavity.likelihood(latest) - np.log(scale).mean()
         if likelihood < best:  # the rounds have gone astray
             break

@@ -27,14 +27,14 @@ class Solution:
 
 
 @dataclass(frozen=True, eq=False)
-class _Cavity:
+class Cavity:
     """What the equations and the other coins say of each coin m: the log-likelihood `pull m - certainty m^2 / 2`."""
 
     pull: np.ndarray
     certainty: np.ndarray
 
     @classmethod
-    def of(cls, posterior: Posterior, precision: np.ndarray, mean: np.ndarray) -> "_Cavity":
+    def of(cls, posterior: Posterior, precision: np.ndarray, mean: np.ndarray) -> "Cavity":
         leverage = posterior.leverage.clip(1e-12, 1 - 1e-12)
         certainty = precision * leverage / (1 - leverage)
         return cls((precision + certainty) * (posterior.mean - mean) + certainty * mean, certainty)
@@ -81,7 +81,7 @@ def solve(equations: Equations, known: np.ndarray | None = None) -> Solution:
             break
         noise = measured
 
-    first = best = _Cavity.of(posterior, precision, mean)
+    first = best = Cavity.of(posterior, precision, mean)
     rounds = 1
     chance = prior
     while equations.fit == "exact" and rounds < min(solver.most_rounds, _BUDGET // solver.work):
@@ -92,7 +92,7 @@ def solve(equations: Equations, known: np.ndarray | None = None) -> Solution:
         posterior = solver.posterior(precision, mean, measured)
         measured = _noise(equations, posterior, unit)
         rounds += 1
-        latest = _Cavity.of(posterior, precision, mean)
+        latest = Cavity.of(posterior, precision, mean)
         if latest.likelihood(prior) < best.likelihood(prior):
             break
         best = latest

@@ -25,6 +25,7 @@ from privguard.models.boosters import LIGHTGBM, XGBOOST
 from privguard.models.cloning import is_fitted
 from privguard.models.contents import is_a, parts
 from privguard.models.grid import snapped_to_grid
+from privguard.models.libraries import as_estimator
 from privguard.models.trees import is_tree_model
 
 _MARK = "coarsened_"
@@ -181,14 +182,16 @@ def can_coarsen(estimator: Any) -> bool:
 
 def check_can_coarsen(estimator: Any) -> None:
     if not can_coarsen(estimator):
-        name = type(estimator).__name__
-        raise InputError(f"coarsen is for trees, forests, boosted trees and KBinsDiscretizer, and {name} has none.")
+        raise InputError(
+            f"coarsen is for trees, forests, boosted trees and KBinsDiscretizer, and {type(estimator).__name__} has "
+            "none among its parameters. A class of your own must take its trees as a parameter."
+        )
 
 
 def _check_rounded(fitted: Any, rounding: list[Any]) -> None:
     rounded = {id(part): part for _, part in parts(rounding) if _has_split_points(part)}
-    for place, part in parts(fitted):
-        if _has_split_points(part) and id(part) not in rounded and is_fitted(part):
+    for place, part in parts(fitted, is_whole=lambda part: id(part) in rounded):
+        if _has_split_points(as_estimator(part)) and id(part) not in rounded and is_fitted(as_estimator(part)):
             raise InputError(
                 f"coarsen cannot round the inputs of the {type(part).__name__} at {place}, which was fitted before "
                 "or made during the training. Make it a parameter of the estimator, and leave it unfitted."

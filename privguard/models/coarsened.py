@@ -14,8 +14,8 @@ from privguard.models.coarsen import start_coarsening
 
 _SURE = np.log(50)  # the odds at which a member counts as named
 _FEW_NAMED = 0.02
-_FEW_ANSWERS = 0.05  # a bootstrapped tree splits between two points of the grid now and then
-_MOST_MOVED = 0.5
+_FAR_FEWER = 0.25  # not none, since a bootstrapped tree splits between two points of the grid now and then
+_FEWEST_CHANGES = 5
 
 
 def share_named(model: Predictor, members: Features) -> float:
@@ -33,17 +33,22 @@ def names_members(model: Predictor, members: Features) -> bool:
 
 
 def ignores_rounding(model: Predictor, estimator: Any, members: Features, persons: np.ndarray) -> bool:
-    """Whether its answers stay as they are when the records move to the grid on which `estimator` would train."""
+    """Whether moving the records onto the grid of `estimator` changes far fewer answers than moving them away does."""
     if sparse.issparse(members):
         return False
-    rounded = start_coarsening(clone(estimator), members, persons)
-    if rounded is members or _changed(members, rounded) < _MOST_MOVED:
+    raw = pd.DataFrame(members)
+    rounded = pd.DataFrame(start_coarsening(clone(estimator), members, persons))
+    steps = rounded.select_dtypes("floating") - raw.select_dtypes(["floating", "integer"], exclude="timedelta")
+    steps = steps.mask(rounded == 0).fillna(0)  # LightGBM splits right beside zero, whatever the grid
+    steps = steps.loc[:, steps.any()]
+    if steps.empty:
         return False
-    zero = rounded == 0  # LightGBM splits right beside it, whatever the grid
-    rounded = rounded.mask(zero, members) if isinstance(rounded, pd.DataFrame) else np.where(zero, members, rounded)
-    return _changed(model.outputs(members), model.outputs(rounded)) <= _FEW_ANSWERS
+    answers = model.outputs(members)
 
+    def changed(onto: bool) -> int:
+        moved = raw.copy()
+        moved[steps.columns] = rounded[steps.columns].where(steps != 0, raw) if onto else raw[steps.columns] - steps
+        outputs = model.outputs(moved if isinstance(members, pd.DataFrame) else moved.to_numpy())
+        return int((outputs != answers).reshape(len(raw), -1).any(axis=1).sum())
 
-def _changed(before: Any, after: Any) -> float:
-    """The share of the rows."""
-    return len(pd.DataFrame(before).compare(pd.DataFrame(after))) / len(before)
+    return changed(onto=True) + _FEWEST_CHANGES < _FAR_FEWER * changed(onto=False)

@@ -41,7 +41,8 @@ def test_what_a_model_knows_of_everyone_is_no_gain(people):
 
 def test_compare_swaps_every_encoded_slot_of_the_column(people):
     options = {"model": "forest", "defense": "hyperparameter:min_samples_leaf=200", "secret": "town"}
-    report = privguard.compare(people(2500), max_gain="8%", **options, **QUICK | {"models": 6})
+    attacks = ["lira", "rmia", "split-points"]
+    report = privguard.compare(people(2500), max_gain="8%", **options, **QUICK | {"models": 6, "attack": attacks})
     plain, shallow = (point.secrets[0].everyone.gain for point in report.points)
     assert plain.low > 0.08 > shallow.high
     assert report.recommended == "hyperparameter:min_samples_leaf=200"

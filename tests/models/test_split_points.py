@@ -31,6 +31,7 @@ import privguard
 from privguard.equations.coins import solve
 from privguard.models.cloning import clone
 from privguard.models.coarsen import finish_coarsening, start_coarsening
+from privguard.models.coarsened import ignores_rounding
 from privguard.models.estimators import EstimatorPredictor
 from privguard.queries import Candidates, Splits, Sums
 from privguard.stats.roc import Roc
@@ -225,7 +226,7 @@ def failed(report):
 
 
 def test_trees_in_a_class_of_the_users_are_read_or_fail_a_check():
-    assert "split points" in failed(audit_of(fitted(InScaledSegments(), *records()), attack="split-points"))
+    assert "split points" in failed(audit_of(fitted(InScaledSegments(), *records()), attack=["loss", "split-points"]))
     assert "adaptive attacks" in failed(audit_of(fitted(InSegments(), *records()), attack="lira"))
 
 
@@ -298,3 +299,12 @@ def test_an_onnx_file_of_trees_does_not_hide_its_split_points(tmp_path):
     sides = (x[MEMBER], y[MEMBER]), (x[~MEMBER], y[~MEMBER])
     report = privguard.audit(tmp_path / "forest.onnx", *sides, model=forest(), models=4, progress=False)
     assert report.point().typical.attacks["split-points"].tpr["0.01"].low > 0.3
+
+
+@pytest.mark.parametrize("name", ["tree", "forest", "histogram", "LightGBM", "XGBoost", "CatBoost", "calibrated"])
+def test_answers_alone_tell_a_coarsened_model_from_a_plain_one(name):
+    x, y = records()
+    x, persons = x.assign(c0=np.log(x.c0), c1=(x.c1 * 1000).astype(int))[MEMBER], np.arange(MEMBER.sum())
+    for inputs in (x, start_coarsening(clone(TREES[name]), x, persons)):
+        predictor = EstimatorPredictor(clone(TREES[name]).fit(inputs, y[MEMBER]), None)
+        assert ignores_rounding(predictor, TREES[name], x, persons) == (inputs is not x)
