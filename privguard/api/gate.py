@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from privguard.report.reading import AnyReport, load_report, report_file
-from privguard.report.schema import Report
+from privguard.report.schema import MembershipReport, Report
 from privguard.settings.policy import Policy
 from privguard.verdict.artifact import UNFINISHED, check_artifact, content_hash
 from privguard.verdict.baseline import check_is_earlier
@@ -14,6 +14,7 @@ from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.formats import check_record_folder, record_files, withdraw_verdicts, write_verdict
 from privguard.verdict.gate import judge
 from privguard.verdict.record import record
+from privguard.verdict.stated_epsilon import as_its_bundle_states
 
 Place = str | PathLike[str]
 
@@ -42,6 +43,8 @@ def gate(
         check_is_earlier(rules, stored)
         report = load_report(stored)
     file = check_artifact(report, None if artifact is None else Path(artifact))
+    if isinstance(report, MembershipReport) and report.artifact:
+        report = as_its_bundle_states(report, Path(artifact or report.artifact.place))
     verdict = judge(report, rules)
     verdict = replace(verdict, file=file, record=record(report, rules, content_hash(stored) if stored else None))
     if stored and (stored.parent / UNFINISHED).exists():

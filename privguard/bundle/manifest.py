@@ -12,10 +12,10 @@ from privguard.data.intake import Layout
 from privguard.errors import InputError, blame, explain
 from privguard.report.schema import Node, Origin
 from privguard.training.recipe import Recipe
+from privguard.verdict.stated_epsilon import stated_epsilon
 
 FORMAT: Final = 3
 MANIFEST = "bundle.json"
-SEARCHED = "Its settings were chosen by a search on the same records"
 
 
 class PrivacyStatement(Node):
@@ -71,8 +71,8 @@ class Manifest(Node):
 
     @property
     def stated_epsilon(self) -> float | None:
-        """None if the bundle has no guarantee. An older one may hold an epsilon that left out a search."""
-        return None if SEARCHED in self.privacy.text else self.privacy.epsilon
+        """None if the bundle has no guarantee, whatever an older one holds."""
+        return stated_epsilon(self.model_dump())
 
 
 def read_manifest(file: Path) -> Manifest:

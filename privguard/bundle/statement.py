@@ -3,12 +3,13 @@
 import math
 
 from privguard.bundle.holdout import drops_copies
-from privguard.bundle.manifest import SEARCHED, PrivacyStatement
+from privguard.bundle.manifest import PrivacyStatement
 from privguard.bundle.statistics import Statistics
 from privguard.data.declared import Declared
 from privguard.defenses import Stack
 from privguard.settings.train import TrainSettings
 from privguard.training.recipe import PrivacyPlan
+from privguard.verdict.stated_epsilon import SEARCHED
 
 _PUBLIC = (
     "Taken as public are the names of the columns and which of them have pandas' category type; "

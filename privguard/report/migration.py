@@ -26,9 +26,19 @@ def _gaps(report: MembershipReport, point: Point) -> Iterator[Check]:
     if is_estimator and "joint" not in point.typical.attacks:  # there, joint marks a linear model
         detail = f"The report is from before the split-points attack, which trees call for. Run {report.kind} again."
         yield Check(name="adaptive attacks", passed=False, detail=detail)
-    if point.guarantee and report.kind == "audit" and (report.command or "").startswith("privguard release "):
-        detail = "A search on the records picked this model, and its epsilon does not cover that. Run release again."
+    if point.guarantee and report.kind == "audit" and _may_be_released(report):
+        detail = (
+            "A search on the records may have picked this model, and no epsilon covers that. If release made it, "
+            "run release again with --max-epsilon. Otherwise audit it again."
+        )
         yield Check(name="choice of model", passed=False, detail=detail)
+
+
+def _may_be_released(report: MembershipReport) -> bool:
+    """The audit of a stored bundle has a command, unless release put its own there and was given objects in Python."""
+    if report.command is None:
+        return report.artifact is not None
+    return report.command.startswith("privguard release ")
 
 
 def _point(point: Point) -> Point:

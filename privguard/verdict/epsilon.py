@@ -8,6 +8,11 @@ from privguard.report.schema import Point
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Figure, Finding
 
+_NOT_PRIVATE = "the model has no differential privacy guarantee. Train it with dp-sgd or dp-trees."
+_NOT_STATED = (
+    "the model was trained with differential privacy, but no epsilon covers it: a search picked it, or an earlier "
+    "privguard let its records decide how they are read. Train it again, with train or with release --max-epsilon."
+)
 _PER_ROW = "the guarantee is per row, and people have several rows."
 _PER_PERSON = "Train with --one-row-per-person, and name the person's column with --group."
 
@@ -16,9 +21,8 @@ def epsilon_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iter
     if not policy.max_epsilon:
         return
     if point.guarantee is None or point.epsilon is None:
-        yield Finding(
-            "epsilon", "fail", "the model has no differential privacy guarantee. Train it with dp-sgd or dp-trees."
-        )
+        was_private = isinstance(point, Point) and point.recipe.get("privacy") and not point.broken
+        yield Finding("epsilon", "fail", _NOT_STATED if was_private else _NOT_PRIVATE)
     elif objection := _wrong_unit(report, point):
         yield Finding("epsilon", "fail", objection)
     else:

@@ -44,8 +44,14 @@ def test_a_stored_report_does_not_pass_on_what_it_never_measured(tmp_path):
 
     content = json.loads((FORMAT_2 / "compare.json").read_text())
     content |= {"kind": "audit", "points": content["points"][1:], "checks": content["points"][1]["checks"]}
-    for command, outcome in {"audit": "pass", "release": "undecided"}.items():
-        (tmp_path / "report.json").write_text(json.dumps(content | {"command": f"privguard {command} x"}))
+    stored = {"path": "../bundle", "sha256": "0" * 64}
+    for command, artifact, outcome in [
+        ("privguard audit x", stored, "pass"),
+        (None, None, "pass"),  # the audit of a live bundle
+        ("privguard release x", stored, "undecided"),
+        (None, stored, "undecided"),  # the release of a DataFrame
+    ]:
+        (tmp_path / "report.json").write_text(json.dumps(content | {"command": command, "artifact": artifact}))
         assert privguard.gate(tmp_path, max_epsilon=1).outcome == outcome
 
 
