@@ -15,7 +15,9 @@ from privguard.api.results import MembershipResult
 from privguard.api.train import AUDIT, audit_bundle, check_bundle_folder, gate_bundle, train_bundle, write_bundle
 from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import first_rows
+from privguard.bundle.plain_statistics import check_class_names
 from privguard.data import Dataset
+from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.experiment.game import check_models
 from privguard.experiment.recipes import pinned_options
@@ -128,6 +130,8 @@ def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Relea
     progress = Progress(settings.progress)
     blueprint = choose_blueprint(settings.model, settings, progress)
     dataset = load_records(settings, settings.data, y, blueprint)
+    if not _schema_covers_all(settings):
+        check_class_names(dataset, settings.public_classes)
     used = dataset.take(first_rows(dataset)) if settings.one_row_per_person else dataset
     searching = settings.model_copy(update={"models": _search_models(settings, len(used))})
     with Arenas(used, blueprint, searching, progress) as arenas:
@@ -160,6 +164,15 @@ def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Relea
     return found, taken[-1] if taken else None
 
 
+def _is_private(stack: Stack) -> bool:
+    return any(defense.name.startswith("dp-") for defense in stack)
+
+
+def _schema_covers_all(settings: ReleaseSettings) -> bool:
+    """A schema may declare a rare class, and only private candidates read it."""
+    return bool(settings.schema_file) and all(map(_is_private, parse_defenses(settings.defense or ["none"])))
+
+
 def _concluded(found: Release, look: Look[_Trained] | None, policy: Policy) -> Release:
     chosen = str(look.subject.candidate.stack) if found and look else None
     recommended = chosen if any(point.defense == chosen for point in found.search.points) else None
@@ -179,7 +192,7 @@ def _settings_of(candidate: Candidate, settings: ReleaseSettings, look: int, cho
     )
     seed = int(np.random.default_rng([settings.seed, 7, look]).integers(2**32))
     fixed = {"defense": [str(candidate.stack)], "seed": seed, "metric": settings.metric}
-    if not any(defense.name.startswith("dp-") for defense in candidate.stack):
+    if not _is_private(candidate.stack):
         fixed["schema_file"] = None
     return TrainSettings.of_valid(chosen | given | fixed)
 

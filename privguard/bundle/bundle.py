@@ -1,6 +1,7 @@
 """A released model: weights, encoder, class names, recipe, output defense and privacy statement."""
 
 import hashlib
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -70,7 +71,17 @@ class Bundle:
         return self.manifest.image_form or False
 
     def _read(self, rows: Any) -> Dataset:
-        return read_rows(rows, self.manifest, self.tuning.backbone.framing if self.tuning else None)
+        """Training took a stray word among numbers for missing, so a batch of only such rows is answered too."""
+        dataset = read_rows(rows, self.manifest, self.tuning.backbone.framing if self.tuning else None)
+        for unread in self._unread(dataset):
+            warnings.warn(f"{unread} Such cells count as missing.", stacklevel=3)
+        return dataset
+
+    def _unread(self, dataset: Dataset) -> list[str]:
+        encoder = self.manifest.encoder
+        if encoder is None or dataset.is_sparse or not len(dataset):
+            return []
+        return encoder.unread(dataset.as_written().features)
 
     def _take_in(self, dataset: Dataset) -> tuple[Dataset, Features]:
         """The dataset as the model reads it, and the model's inputs."""
@@ -106,6 +117,8 @@ class Bundle:
         dataset = self.predictor.task.aligned(dataset, member, classes, ())
         if unknown := dataset.classes[len(classes) :]:
             raise InputError(f"The bundle does not know the classes {listed(unknown)}.")
+        if unread := self._unread(dataset):
+            raise InputError(unread[0])
         dataset, inputs = self._take_in(dataset)
         columns = input_columns(inputs, self.manifest.layout, self.manifest.encoder)
         return Adopted(self.predictor, self.learner, dataset, inputs, columns)

@@ -42,7 +42,10 @@ def _are_several(persons: np.ndarray, fewest: int = _FEWEST_TO_NAME) -> bool:
     return len(pd.unique(persons)) >= fewest
 
 
-def _check_class_names(dataset: Dataset, persons: np.ndarray) -> None:
+def check_class_names(dataset: Dataset, public: bool, persons: np.ndarray | None = None) -> None:
+    if dataset.is_continuous or dataset.public_classes or public:
+        return
+    persons = _persons(dataset) if persons is None else persons
     if rare := [name for at, name in enumerate(dataset.classes) if not _are_several(persons[dataset.labels == at])]:
         raise InputError(
             f"A bundle names its classes, and fewer than {_FEWEST_TO_NAME} persons are in each of these: "
@@ -122,12 +125,11 @@ def _center(intake: Intake, member: np.ndarray) -> Encoder:
 def learn_plainly(intake: Intake, member: np.ndarray, settings: TrainSettings, progress: Progress) -> Statistics:
     dataset = intake.dataset
     persons = _persons(dataset)
+    check_class_names(dataset, settings.public_classes, persons)
     label = None
     if dataset.is_continuous:
         unscaled = Numeric(name="label")
         label = _coarsely_scaled(unscaled, dataset.labels[member], persons[member]) or unscaled
-    elif not (dataset.public_classes or settings.public_classes):
-        _check_class_names(dataset, persons)
     known = Statistics(dataset, None, int(member.sum()), label=label)
     if intake.centred:
         return replace(known, encoder=_center(intake, member))

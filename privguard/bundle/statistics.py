@@ -164,6 +164,8 @@ def learn_privately(
         found = private_statistics(sample, declared, budget, settings.holdout, settings.decimal, text)
     else:
         found = private_classes(sample, declared, budget, _CLASS_SHARE if intake.centred else 1)
+    if found.encoder and public.is_table and (unread := found.encoder.unread(public.features)):
+        raise InputError(unread[0])
     if intake.front:
         _check_text(dataset, settings)
     labels, lacking = (dataset.labels, []) if dataset.is_continuous else relabel(dataset, found.classes)

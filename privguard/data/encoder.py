@@ -56,8 +56,6 @@ class _Scaled(_Frozen):
         """Fill `out` [record, width], which holds zeros."""
         values = self.read(column)
         missing = ~np.isfinite(values)
-        if missing.all():
-            self._check_empty(column)
         with np.errstate(over="ignore"):
             scaled = np.where(missing, 0, (values - self.center) / self.scale).clip(-_LARGEST, _LARGEST)
         if self.compress:  # far outliers stay distinct, as they leak most, but cannot make training diverge
@@ -67,13 +65,17 @@ class _Scaled(_Frozen):
         if self.flag_missing:
             out[:, 1] = missing
 
-    def _check_empty(self, column: pd.Series) -> None:
+    def unread(self, column: pd.Series) -> str | None:
+        """What the cells hold, if some are filled in and none can be read."""
+        if any(np.isfinite(self.read(cells)).any() for cells in (column.head(1), column)):
+            return None
         forms = cell_forms(column)
         if len(unclear := column[forms == Form.UNCLEAR_DATE]):
-            raise InputError(f"Column '{self.name}' has unclear dates such as '{unclear.iloc[0]}'. Write YYYY-MM-DD.")
+            return f"Column '{self.name}' has unclear dates such as '{unclear.iloc[0]}'. Write YYYY-MM-DD."
         if len(filled := column[forms != Form.MISSING]):
             wanted = "dates" if isinstance(self, Date) else "numbers"
-            raise InputError(f"Column '{self.name}' holds text such as '{filled.iloc[0]}', not {wanted}.")
+            return f"Column '{self.name}' holds text such as '{filled.iloc[0]}', not {wanted}."
+        return None
 
 
 class Numeric(_Scaled):
@@ -279,21 +281,32 @@ class Encoder(_Frozen):
                 images = as_eight_bit(images)
             return images / np.float32(255) if images.dtype == np.uint8 else images.astype(np.float32, copy=False)
 
-        if isinstance(features, pd.DataFrame):
-            places = match_names((column.name for column in self.columns), features.columns)
-            if lacking := [column.name for column, at in zip(self.columns, places, strict=True) if at is None]:
-                raise InputError(f"The data lacks columns that the model needs: {listed(lacking)}.")
-            table = features.iloc[:, places]
-        elif features.shape[1:] == (len(self.columns),):
-            table = as_table(features)
-        else:
-            raise InputError(f"The model takes {len(self.columns)} features a record, not {features.shape[1:]}.")
+        table = self._table(features)
         out = np.zeros((len(table), *self.shape), np.float32)
         start = 0
         for column, (_, cells) in zip(_with_readings(self.columns, table), table.items(), strict=True):
             column.encode(cells, out[:, start : start + column.width])
             start += column.width
         return out
+
+    def unread(self, features: Features) -> list[str]:
+        """A sentence for each column of numbers or dates in which all that is filled in would count as missing."""
+        if not self.columns:
+            return []
+        table = self._table(features)
+        pairs = zip(_with_readings(self.columns, table), table.items(), strict=True)
+        found = [column.unread(cells) for column, (_, cells) in pairs if isinstance(column, _Scaled)]
+        return list(filter(None, found))
+
+    def _table(self, features: Features) -> pd.DataFrame:
+        if isinstance(features, pd.DataFrame):
+            places = match_names((column.name for column in self.columns), features.columns)
+            if lacking := [column.name for column, at in zip(self.columns, places, strict=True) if at is None]:
+                raise InputError(f"The data lacks columns that the model needs: {listed(lacking)}.")
+            return features.iloc[:, places]
+        if features.shape[1:] == (len(self.columns),):
+            return as_table(features)
+        raise InputError(f"The model takes {len(self.columns)} features a record, not {features.shape[1:]}.")
 
 
 def noisy_center(features: np.ndarray, count: float, sigma: float, rng: np.random.Generator) -> Encoder:

@@ -140,3 +140,11 @@ def test_a_baseline_that_the_run_would_overwrite_is_refused(command, stored, tmp
         command("digits", baseline=tmp_path / "audit", out=tmp_path)
     with pytest.raises(InputError, match="held to itself"):
         privguard.gate(tmp_path / "audit", baseline=tmp_path / "audit/report.json")
+
+
+def test_a_class_of_a_few_persons_is_refused_before_the_search(people, monkeypatch):
+    table = people(600).astype({"income": str})
+    table.loc[:2, "income"] = "royal"
+    monkeypatch.setattr(Search, "next", lambda *_, **__: pytest.fail("it searched"))
+    with pytest.raises(InputError, match=r"royal.*--public-classes"):
+        privguard.release(table, model="logistic", max_tpr="20%", **QUICK)

@@ -200,3 +200,22 @@ def test_under_dp_a_users_module_gets_the_numbers_as_they_are(as_table):
     bundle = privguard.train(rows, y, **options)
     np.testing.assert_allclose(bundle.encode(rows), x, atol=1e-5)
     assert (bundle.predict(rows) == y).mean() > 0.8
+
+
+@pytest.mark.parametrize("defense", ["none", "dp-sgd:epsilon=8"])
+def test_a_bundle_answers_for_a_row_with_a_stray_word_in_any_batch(people, defense):
+    table = people(1500).astype({"age": str})
+    table.loc[:2, "age"] = "X"
+    bundle = train(table, model="logistic", defense=defense, epochs=9, holdout=0.5, public_classes=True)
+    with pytest.warns(UserWarning, match="'age' holds text such as 'X'"):
+        alone = bundle.predict_proba(table[:1])
+    np.testing.assert_allclose(alone, bundle.predict_proba(table)[:1], atol=1e-6)
+    unreadable = table.assign(age="old")
+    with pytest.raises(privguard.InputError, match="'age' holds text such as 'old'"):
+        privguard.audit(bundle, unreadable[:750], unreadable[750:], progress=False)
+
+
+def test_a_range_declared_for_a_column_of_words_is_refused(people, tmp_path):
+    (tmp_path / "schema.toml").write_text("[columns]\njob = { range = [0, 9] }")
+    with pytest.raises(privguard.InputError, match="'job' holds text"):
+        train(people(1500), defense="dp-trees:epsilon=8", public_classes=True, schema_file=tmp_path / "schema.toml")

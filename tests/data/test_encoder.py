@@ -96,8 +96,6 @@ def test_images():
     ("features", "message"),
     [
         (pd.DataFrame({"other": [1]}), "needs: age"),
-        (pd.DataFrame({"age": ["old"]}), "text such as 'old'"),
-        (pd.DataFrame({"age": ["01/02/2024"]}), "unclear dates"),
         (np.ones((1, 2)), "takes 1 features"),
     ],
 )
