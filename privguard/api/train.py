@@ -12,7 +12,7 @@ from privguard.api.audit import audit
 from privguard.api.gate import gate
 from privguard.api.results import MembershipResult
 from privguard.bundle.bundle import Bundle, bundle_files
-from privguard.bundle.holdout import as_thumbnails, assign_roles
+from privguard.bundle.holdout import as_thumbnails, assign_roles, without_guessed_persons
 from privguard.bundle.manifest import FORMAT, MANIFEST, LabelScale, Manifest, PrivacyStatement
 from privguard.bundle.plain_statistics import learn_plainly
 from privguard.bundle.private_folder import SPLIT_FILES, split_files
@@ -121,6 +121,7 @@ def train_bundle(
     by = by_columns(dataset, settings.by)
     rng = np.random.default_rng(None if plan else [settings.seed, 3])
     if plan:
+        dataset = without_guessed_persons(dataset, settings)
         known, roles = _read_privately(dataset, blueprint, plan, declared, settings, progress)
         design = private_design(known.without_records(), blueprint, settings, progress.note)
         corpus = design.corpus_of(known.dataset)

@@ -83,6 +83,14 @@ def first_rows(dataset: Dataset) -> np.ndarray:
     return np.sort(np.unique(persons, return_index=True)[1])
 
 
+def without_guessed_persons(dataset: Dataset, settings: TrainSettings) -> Dataset:
+    """Any other dropped id is taken for persons by its cells, which must not decide a private model's hold-out."""
+    title = dataset.group
+    if settings.group is None and title and title in dataset.dropped and not is_named_like_person(title):
+        return replace(dataset, group=None, groups=None)
+    return dataset
+
+
 def _dropped_persons(dataset: Dataset) -> np.ndarray | None:
     """[record]. Under a guarantee per row, a dropped id's name alone decides that its persons are held out whole.
 

@@ -105,6 +105,13 @@ def _undecided(titles: Iterable[str], remedy: str = "delete the others from the 
     )
 
 
+def _coarsest(ids: pd.DataFrame) -> str | None:
+    """The column that keeps the rows of each of the others' values together, if there is one."""
+    numbers = {title: person_numbers(ids[title]) for title in sorted(ids)}
+    whole = (title for title in numbers if all(_keeps_together(numbers[title], one) for one in numbers.values()))
+    return next(whole, None)
+
+
 def _dropped_person(dropped: pd.DataFrame) -> str | None:
     """The coarsest of the columns that are named for people, as a customer is beside their accounts.
 
@@ -112,9 +119,9 @@ def _dropped_person(dropped: pd.DataFrame) -> str | None:
     enough values to count has too few to train on.
     """
     named = {title: person_numbers(dropped[title]) for title in sorted(filter(is_named_like_person, dropped))}
-    ids = {title: rows for title, rows in named.items() if _fewest_people(title) <= rows.max() + 1 < len(dropped)}
-    coarsest = min(ids, key=lambda title: ids[title].max(), default=None)
-    if coarsest and not all(_keeps_together(ids[coarsest], persons) for persons in ids.values()):
+    ids = [title for title, rows in named.items() if _fewest_people(title) <= rows.max() + 1 < len(dropped)]
+    coarsest = _coarsest(dropped[ids])
+    if ids and not coarsest:
         raise _undecided(ids)
     return coarsest
 
@@ -134,7 +141,7 @@ def find_person(table: pd.DataFrame, dropped: pd.DataFrame, sides: np.ndarray) -
         raise _undecided(people)
     if not people and len(others) > 1:
         raise _undecided(others, "leave columns out with --drop")
-    return next(iter(people or others), None)
+    return next(iter(people or others), None) or _coarsest(dropped[_repeating_ids(dropped, sides)[1]])
 
 
 def splits_persons(column: pd.Series, groups: np.ndarray | None) -> bool:

@@ -50,7 +50,7 @@ def test_columns_by_number(visits):
     assert (data.label, data.group) == ("Outcome", "patient_nbr")
 
 
-@pytest.mark.parametrize("title", ["patient_nbr", "subject"])
+@pytest.mark.parametrize("title", ["patient_nbr", "subject", "id", "visitor_id"])
 def test_a_dropped_id_still_names_the_persons(visits, title, tmp_path):
     table = visits.rename(columns={"patient_nbr": title})
     table[120:].rename(columns=str.upper).to_csv(tmp_path / "rest.csv", index=False)
