@@ -70,7 +70,7 @@ def person_numbers(column: pd.Series) -> np.ndarray:
 
 def _is_whole(column: pd.Series) -> bool:
     """Text or whole numbers, as identifiers are and measurements are not."""
-    return is_text(column) or (column.dtype.kind in "iuf" and not (column.dropna() % 1).any())
+    return is_text(column) or (column.dtype.kind in "iuf" and not (column.dropna().to_numpy(float) % 1).any())
 
 
 def _repeating_ids(table: pd.DataFrame, sides: np.ndarray) -> tuple[list[str], list[str]]:

@@ -51,7 +51,8 @@ def fitted_parts(estimator: Estimator, path: str = "") -> Iterator[tuple[str, Es
         wrapped = getattr(estimator, "best_estimator_", getattr(estimator, "estimator_", None))
         inner = [("estimator", wrapped)] if wrapped is not None and hasattr(estimator, "estimator") else []
     for name, part in inner:
-        yield from fitted_parts(part, f"{path}{name}__")
+        if not library_of(part) or is_fitted(part):  # bagging keeps an unfitted pattern there
+            yield from fitted_parts(part, f"{path}{name}__")
 
 
 def is_frozen_model(part: Any) -> bool:

@@ -15,6 +15,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaseEnsemble, IsolationForest, RandomTreesEmbedding
 from sklearn.ensemble._bagging import BaseBagging
 from sklearn.feature_selection import RFE
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.multiclass import OneVsOneClassifier
@@ -164,7 +165,7 @@ def _round_in_fit(estimator: Any, persons: np.ndarray, may_be_copies: bool) -> N
 def _round_within(estimator: Any, persons: np.ndarray, may_be_copies: bool = False) -> None:
     """Of scikit-learn's own compositions, only bagging copies rows."""
     may_be_copies |= isinstance(estimator, BaseBagging) or not type(estimator).__module__.startswith("sklearn.")
-    for part in _inner(estimator):
+    for part in () if isinstance(estimator, FrozenEstimator) else _inner(estimator):
         trees = _takes_the_inputs(part)
         if not trees:
             _round_within(part, persons, may_be_copies)

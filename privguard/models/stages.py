@@ -46,6 +46,8 @@ def _fed_otherwise(model: Any) -> str | None:
         return "final_estimator_"
     if isinstance(model, RFE):
         return "estimator_"
+    if hasattr(model, "imputation_sequence_"):
+        return "imputation_sequence_"
     return "estimators_" if hasattr(model, "estimators_features_") else None
 
 
@@ -78,6 +80,10 @@ def handed_on(model: Any, inputs: Any) -> Iterator[tuple[Any, Any]]:
         yield model.final_estimator_, model.transform(inputs)
     elif isinstance(model, RFE):
         yield model.estimator_, model.transform(inputs)
+    elif hasattr(model, "imputation_sequence_"):  # an IterativeImputer predicts each column from others
+        filled = np.asarray(model.initial_imputer_.transform(inputs))
+        for _, columns, part in model.imputation_sequence_:
+            yield part, filled[:, columns]
     elif hasattr(model, "estimators_features_"):
         table = inputs if sparse.issparse(inputs) else np.asarray(inputs)
         for part, columns in zip(model.estimators_, model.estimators_features_, strict=True):

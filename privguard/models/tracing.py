@@ -23,15 +23,21 @@ def traced_parts(model: Any, inputs: Any) -> tuple[list[Fed], list[Any]]:
     """Each part once, and the fitted tree models whose inputs were not found."""
     fed = list(fed_parts(model, inputs))
     called: dict[int, Fed] = {}
-    if any(hasattr(part, "predict") and not type(part).__module__.startswith(_KNOWN_LIBRARIES) for part, _ in fed):
+    if any(_is_users(part) and fitted_tree_models(part) for part, _ in fed):
         model = deepcopy(model)
         called = _called(model, inputs)
-        fed = list(fed_parts(model, inputs))
-        fed += [pair for part, seen in called.values() for pair in fed_parts(as_estimator(part), seen)]
+        fed = list(fed_parts(model, inputs))  # within a class of the user's, these are guesses
+        for part, seen in called.values():
+            fed += fed_parts(as_estimator(part), seen) if seen is not None else ()
     found = {id(part): (part, seen) for part, seen in fed if _fits(part, seen)}
     bagged = {id(tree) for part, _ in found.values() for tree, _ in bagged_parts(part)}
-    reached = found.keys() | called.keys() | bagged
+    lost = {key for key, (_, seen) in called.items() if seen is None}
+    reached = (found.keys() | called.keys() | bagged) - lost
     return list(found.values()), [part for part in fitted_tree_models(model) if id(part) not in reached]
+
+
+def _is_users(part: Any) -> bool:
+    return hasattr(part, "fit") and not type(part).__module__.startswith(_KNOWN_LIBRARIES)
 
 
 def bagged_parts(part: Any) -> list[tuple[Any, np.ndarray]]:
@@ -47,8 +53,8 @@ def _fits(part: Any, seen: Any) -> bool:
 
 
 def _called(model: Any, inputs: Any) -> dict[int, Fed]:
-    """By each part's id. It changes the model."""
-    called = {}
+    """By each part's id, with None for inputs that cannot be told from which records they are. It changes the model."""
+    called: dict[int, Fed] = {}
 
     def noting(part: Any, method: Callable[..., Any]) -> Callable[..., Any]:
         def noted(given: Any, *more: Any, **options: Any) -> Any:
@@ -57,6 +63,8 @@ def _called(model: Any, inputs: Any) -> dict[int, Fed]:
                 called[id(part)] = part, seen
             elif _are_among(seen, inputs):  # as with one model for each segment
                 called[id(part)] = part, inputs
+            else:
+                called.setdefault(id(part), (part, None))
             return method(given, *more, **options)
 
         return noted

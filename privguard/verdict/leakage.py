@@ -38,7 +38,7 @@ def leakage_findings(report: MembershipReport, point: Point, policy: Policy) -> 
     for view in () if point.broken else _views(report, point, policy):
         for finding in _limits(report, point, view, policy):
             if finding.outcome == "fail":
-                step = next_step(point.model or report.model, point, view, finding, policy.fpr)
+                step = next_step(report, point, view, finding, policy.fpr)
                 yield replace(finding, detail=f"{finding.detail}. {step}")
             elif not (doubt and needs_file(view)):
                 yield finding

@@ -1,13 +1,13 @@
 """What a team can do about a figure that is over its limit."""
 
-from privguard.report.schema import POPULATION, Leakage, Point, fpr_key, needs_file
+from privguard.report.schema import POPULATION, Leakage, MembershipReport, Point, fpr_key, needs_file
 from privguard.verdict.findings import Finding
 
 _SPLIT_POINTS = "split-points"
 _TELLING = 0.25  # of the failing figure
 
 
-def next_step(model: str, point: Point, view: str, finding: Finding, fpr: float) -> str:
+def next_step(report: MembershipReport, point: Point, view: str, finding: Finding, fpr: float) -> str:
     if point.guarantee:
         return "Lower its epsilon."
     assert finding.figure
@@ -19,8 +19,10 @@ def next_step(model: str, point: Point, view: str, finding: Finding, fpr: float)
         steps = [f"Serve it without sharing the file (--queries-only), {strip}regularize it, or train it with DP."]
     elif by_thresholds > telling:
         steps = ["Its thresholds name members. Train it with --defense coarsen, and regularize it if need be."]
-        if "Calibrated" in model:
+        if "Calibrated" in (point.model or report.model):
             steps.append('The steps of an isotonic calibrator name them too, so use method="sigmoid".')
+        if report.artifact and report.artifact.place.suffix.lower() == ".onnx":
+            steps.append("If it was coarsened, ship it as skops or as a bundle, since this ONNX file does not show it.")
     else:
         steps = ["Its answers give that away. Regularize it or train it with DP; compare shows what each costs."]
     if _tpr(point.view(view), fpr, _SPLIT_POINTS) - by_thresholds > telling:

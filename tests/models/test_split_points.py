@@ -8,10 +8,13 @@ import pytest
 import xgboost
 from skl2onnx import to_onnx
 from sklearn import ensemble
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.feature_selection import RFE
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import IterativeImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -81,8 +84,21 @@ class InSegments(WithRatios):
 
 
 class InScaledSegments(InSegments):
+    def fit(self, x, y):
+        self.kept_ = list(super().fit(x, y).trees_.values())
+        return self
+
     def given(self, x):
         return x * 1.0001
+
+
+class ScoreOfTrees(TransformerMixin, BaseEstimator):
+    def fit(self, x, y):
+        self.trees_ = forest().fit(x * 3 + 1, y)
+        return self
+
+    def transform(self, x):
+        return self.trees_.predict_proba(x * 3 + 1)
 
 
 class WithBoosters(WithRatios):
@@ -97,7 +113,12 @@ class WithBoosters(WithRatios):
 
 
 OWN_CLASSES = {"with ratios": WithRatios(), "in segments": InSegments(), "with boosters": WithBoosters()}
-NOT_COARSENED = OWN_CLASSES | {"isotonic": CalibratedClassifierCV(LogisticRegression(), method="isotonic")}
+IMPUTER = IterativeImputer(ensemble.RandomForestRegressor(5, min_samples_leaf=30, random_state=0), max_iter=1)
+NOT_COARSENED = OWN_CLASSES | {
+    "isotonic": CalibratedClassifierCV(LogisticRegression(), method="isotonic"),
+    "in a step": make_pipeline(ScoreOfTrees(), LogisticRegression()),
+    "in an imputer": make_pipeline(IMPUTER, LogisticRegression()),
+}
 TREES = {
     "extra trees": ensemble.ExtraTreesClassifier(100, min_samples_leaf=10, random_state=0),
     "tree": DecisionTreeClassifier(min_samples_leaf=8),
@@ -234,6 +255,21 @@ def test_a_model_that_was_coarsened_once_and_then_fitted_again_gets_plain_refere
     model = fitted(forest(), *records())
     finish_coarsening(model)
     assert audit_of(model, alone=True, attack="split-points").point().typical.tpr["0.01"].low > 0.2
+
+
+def test_bagged_boosters_are_audited_from_arrow_columns():
+    x, y = records()
+    table = x.assign(y=y, row_id=np.arange(len(y))).convert_dtypes(dtype_backend="pyarrow")
+    model = fitted(ensemble.BaggingClassifier(TREES["LightGBM"], 2), x, y)
+    report = privguard.audit(model, table[MEMBER], table[~MEMBER], label="y", models=2, progress=False)
+    assert report.point().typical.attacks["split-points"].tpr["0.01"].low > 0.1
+
+
+def test_an_audit_leaves_a_frozen_step_as_it_was():
+    selector = RFE(forest(), n_features_to_select=4).fit(*records(1))
+    with pytest.raises(privguard.InputError, match="FrozenEstimator"):
+        audit_of(fitted(make_pipeline(FrozenEstimator(selector), forest()), *records()))
+    assert type(selector) is RFE
 
 
 def test_a_recipe_that_rounds_does_not_clear_a_model_that_did_not():
