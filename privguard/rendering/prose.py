@@ -89,7 +89,7 @@ def _most_exposed(report: MembershipReport, point: Point) -> str | None:
     if not (exposed and overall and exposed.found.low > overall.value):
         return None
     found = _so_many(exposed.found, report.fpr)
-    sentence = f"Where {exposed.column} is {exposed.name}, the same attacker identifies {found} members"
+    sentence = f"Where {exposed.column} is {exposed.name}, an attacker who only queries identifies {found} members"
     if exposed.accused:
         sentence += f", and wrongly accuses {_so_many(exposed.accused, report.fpr)} outsiders"
     return f"{sentence}."
