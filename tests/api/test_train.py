@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from sklearn.ensemble import RandomForestClassifier
 from torch import nn
 
 import privguard
@@ -219,3 +220,9 @@ def test_a_range_declared_for_a_column_of_words_is_refused(people, tmp_path):
     (tmp_path / "schema.toml").write_text("[columns]\njob = { range = [0, 9] }")
     with pytest.raises(privguard.InputError, match="'job' holds text"):
         train(people(1500), defense="dp-trees:epsilon=8", public_classes=True, schema_file=tmp_path / "schema.toml")
+
+
+def test_an_unfitted_forest_itself_is_trained_and_gated(people):
+    options = {"label": "income", "max_tpr": "10%", "models": 2, "attack": "loss", "holdout": 0.5, "progress": False}
+    bundle = privguard.train(people(800), model=RandomForestClassifier(3), **options)
+    assert len(bundle.model.estimators_) == 3 and not bundle.verdict
