@@ -17,6 +17,7 @@ def test_a_minority_that_is_memorised_fails_the_gate_and_is_named(tmp_path):
     x, rare = rng.normal(size=(4000, 6)), rng.random(4000) < 0.03
     y = (x[:, 0] > 0).astype(int)
     x[:, 0] += 2 * y - 1
+    x = (2 * x.clip(-2, 2)).round()  # with few values, the thresholds hardly name the others
     y[rare] = rng.integers(2, size=rare.sum())
     table = pd.DataFrame(np.c_[x, rng.normal(size=x.shape) * rare[:, None], rare], columns=[*"abcdefghijkl", "rare"])
     model = ExtraTreesClassifier(20, max_features=0.5, random_state=0).fit(table[:2000], y[:2000])
