@@ -1,7 +1,6 @@
 """Whether an audit is likely to pass a point, and how many held-out records it takes to show that."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from privguard.attacks.membership.split_points import SplitPoints
@@ -56,16 +55,22 @@ def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
     return False
 
 
-def remedies(report: MembershipReport, policy: Policy, bar: float) -> Iterator[str]:
-    """What may bring the strain of a report's one point under `bar`. Stripping costs more, so it comes last."""
+def remedies(report: MembershipReport, policy: Policy, bar: float) -> list[str]:
+    """What may bring the strain of a report's one point under `bar`.
+
+    Stripping costs more than coarsening, so it is only for as much of the file's strain as coarsening would leave.
+    """
     point = report.point()
     views = [view for name, view in point.views() if not (policy.queries_only and needs_file(name))]
-    by_splits = [view.attacks[SplitPoints.name] for view in views if SplitPoints.name in view.attacks]
-    if any((tpr := attack.tpr.get(fpr_key(policy.fpr))) and tpr.low > policy.fpr for attack in by_splits):
-        yield "coarsen"
+    attacks = [view.attacks[SplitPoints.name] for view in views if SplitPoints.name in view.attacks]
+    named = [tpr.value for one in attacks if (tpr := one.tpr.get(fpr_key(policy.fpr))) and tpr.low > policy.fpr]
+    of_splits = max(named, default=0) / min(_tpr_limits(policy), default=1)
     of_answers = strain(leakage_findings(report, point, policy.model_copy(update={"queries_only": True})))
-    if of_answers <= bar and of_answers < strain(leakage_findings(report, point, policy)):
-        yield "strip"
+    of_file = strain(leakage_findings(report, point, policy))
+    found = ["coarsen"] if named else []
+    is_coarsened = "coarsen" in point.defense.split("+")
+    needs_more = not named or is_coarsened or of_file - of_splits > bar
+    return [*found, "strip"] if of_answers <= bar and of_answers < of_file and needs_more else found
 
 
 def holdout_for(point: Point | None, records: int, policy: Policy) -> float:

@@ -110,16 +110,16 @@ class Search:
             self._bar = min(self._bar, _SAFER * self.strain(candidate.point))
 
     def _mend(self, candidate: Candidate, report: MembershipReport) -> bool:
-        """Add it once more, with the further defense that its `report` calls for. False if there is none."""
+        """Add it once more, with the further defenses that its `report` calls for. False if there are none."""
         if self._settings.defense:
             return False
         offered = self._arenas.of(candidate.model, Stack()).learner.sweep()
         applied = [defense.name for defense in candidate.stack]
-        for remedy in prospects.remedies(report, self._policy, self._bar):
-            if remedy in offered and remedy not in applied:
-                self._ladders.append(Ladder.of([f"{candidate.stack}+{remedy}"], candidate.model))
-                return True
-        return False
+        called_for = prospects.remedies(report, self._policy, self._bar)
+        remedies = [remedy for remedy in called_for if remedy in offered and remedy not in applied]
+        if remedies:
+            self._ladders.append(Ladder.of(["+".join([str(candidate.stack), *remedies])], candidate.model))
+        return bool(remedies)
 
     def strain(self, point: Point) -> float:
         return prospects.strain(prospects.leakage_findings(self._report([point]), point, self._policy))
