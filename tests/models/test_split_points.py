@@ -121,11 +121,11 @@ NOT_COARSENED = OWN_CLASSES | {
 }
 TREES = {
     "extra trees": ensemble.ExtraTreesClassifier(100, min_samples_leaf=10, random_state=0),
-    "tree": DecisionTreeClassifier(min_samples_leaf=8),
+    "tree": DecisionTreeClassifier(min_samples_leaf=8, random_state=0),
     "forest": forest(),
-    "gradient boosting": ensemble.GradientBoostingClassifier(n_estimators=30, subsample=0.7),
-    "AdaBoost": ensemble.AdaBoostClassifier(n_estimators=80),
-    "bagging": ensemble.BaggingClassifier(DecisionTreeClassifier(min_samples_leaf=30), max_features=3),
+    "gradient boosting": ensemble.GradientBoostingClassifier(n_estimators=30, subsample=0.7, random_state=0),
+    "AdaBoost": ensemble.AdaBoostClassifier(n_estimators=80, random_state=0),
+    "bagging": ensemble.BaggingClassifier(DecisionTreeClassifier(min_samples_leaf=30), max_features=3, random_state=0),
     "histogram": ensemble.HistGradientBoostingClassifier(max_iter=15),
     "LightGBM": lightgbm.LGBMClassifier(n_estimators=15, verbose=-1, n_jobs=1),
     "XGBoost": xgboost.XGBClassifier(n_estimators=15, n_jobs=1),
@@ -260,7 +260,7 @@ def test_a_model_that_was_coarsened_once_and_then_fitted_again_gets_plain_refere
 def test_bagged_boosters_are_audited_from_arrow_columns():
     x, y = records()
     table = x.assign(y=y, row_id=np.arange(len(y))).convert_dtypes(dtype_backend="pyarrow")
-    model = fitted(ensemble.BaggingClassifier(TREES["LightGBM"], 2), x, y)
+    model = fitted(ensemble.BaggingClassifier(TREES["LightGBM"], 2, random_state=0), x, y)
     report = privguard.audit(model, table[MEMBER], table[~MEMBER], label="y", models=2, progress=False)
     assert report.point().typical.attacks["split-points"].tpr["0.01"].low > 0.1
 
