@@ -11,10 +11,10 @@ from privguard.equations.gaussian import solver_bytes
 from privguard.models.boosters import LIGHTGBM, XGBOOST
 from privguard.models.contents import is_a
 from privguard.models.libraries import library_of
+from privguard.models.sums.boosting import ENOUGH_EQUATIONS
 from privguard.models.sums.estimators import is_linear
 from privguard.models.sums.forests import MOST_TERMS
 
-_ENOUGH = 3  # exact equations for each record, at which a booster is read no further
 _USUAL_ROUNDS = 100
 _TERM_BYTES = 26  # each is held twice while it is read, and a thread may not give the freed half back
 
@@ -61,6 +61,6 @@ def _of_trees(model: Any, records: int, outputs: int, rounds: int | None) -> _Si
     leaves = min(records // 4 + 1, 2**depth if depth > 0 else records, *filter(None, limits))
     is_exact = not settings.get("bootstrap") and settings.get("subsample") in (None, 1)
     if is_exact and not isinstance(model, BaseForest):
-        sums = min(sums, _ENOUGH * records // leaves + 1)
+        sums = min(sums, ENOUGH_EQUATIONS * records // leaves + 1)
     sums = min(sums, MOST_TERMS // records + 1)
     return _Size(sums * records, sums * leaves, is_exact)

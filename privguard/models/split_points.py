@@ -132,23 +132,25 @@ def _lightgbm(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
     yield from _among_all(table, ends, in_answers=False)
 
 
+def _xgboost_thresholds(tree: dict[str, Any]) -> np.ndarray:
+    """[node], and NaN for a split on categories."""
+    is_numeric = np.array(tree["split_type"]) == 0
+    thresholds = np.array(tree["split_conditions"], np.float32).astype(np.float64)
+    return np.where(is_numeric, thresholds, np.nan)
+
+
 def _xgboost(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
     table = Table(inputs, np.float32)
     booster = model.get_booster()
     trees = xgboost_json(booster)[1].get("trees", [])
     children = [np.array([tree["left_children"], tree["right_children"]]) for tree in trees]
     columns = [np.array(tree["split_indices"]) for tree in trees]
-    thresholds = [
-        np.where(np.array(tree["split_type"]) == 0, np.array(tree["split_conditions"], np.float32), np.nan).astype(
-            float
-        )
-        for tree in trees
-    ]
+    thresholds = [_xgboost_thresholds(tree) for tree in trees]
     if trees and model.tree_method == "exact":
         reached = model.apply(inputs, iteration_range=(0, booster.num_boosted_rounds()))
         drawn = float(np.clip(model.subsample or 1, *_DRAWN))
-        for *tree, leaves in zip(children, columns, thresholds, reached.reshape(-1, len(trees)).T, strict=True):
-            yield _within_nodes(table, tree[0], tree[1], tree[2], leaves.astype(int), drawn)
+        for index, leaves in enumerate(reached.reshape(-1, len(trees)).T.astype(int)):
+            yield _within_nodes(table, children[index], columns[index], thresholds[index], leaves, drawn)
     elif trees:
         splits = np.hstack(children)[0] >= 0
         used = _by_column(np.concatenate(columns)[splits], np.concatenate(thresholds)[splits])

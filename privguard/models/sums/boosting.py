@@ -15,7 +15,7 @@ from privguard.tasks.logits import softmax
 SINGLE = 2.0**-24  # the precision of a float32
 _ROUNDING = 1e-9
 _GUESSED = 0.1  # the noise from class weights that the file does not show
-_ENOUGH = 3  # exact equations for each record, past which more tell nothing
+ENOUGH_EQUATIONS = 3  # exact ones for each record, past which more tell nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ def read_ensemble(ensemble: Ensemble, records: Records) -> Reading:
         balances += balance
         count += sum(len(part.reached) for part in tree_covers + balance)
         terms += sum(part.terms.nnz for part in tree_covers + balance)
-        if is_exact and count > _ENOUGH * len(records):
+        if is_exact and count > ENOUGH_EQUATIONS * len(records):
             break
         if terms > MOST_TERMS:
             unread = TOO_MANY
