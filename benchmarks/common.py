@@ -11,11 +11,11 @@ import pandas as pd
 from privguard.attacks.membership import Answers, References
 from privguard.data import Encoder, load_dataset
 from privguard.defenses import Stack
-from privguard.experiment.game import Game, deal
+from privguard.evaluation.suite import Suite
 from privguard.experiment.setup import learner_and_inputs
-from privguard.experiment.suite import Suite
 from privguard.experiment.workload import LearnerWorkload
-from privguard.models import Blueprint, Learner
+from privguard.game.game import Game, deal
+from privguard.models import Learner, ModelSpec
 from privguard.queries import Plain, Query, Replies
 from privguard.report.text import percents
 from privguard.stats.leakage import Trials
@@ -98,11 +98,11 @@ class Bench:
         keywords = source(name, options.data)
         dataset = load_dataset(keywords.pop("data"), records=records, seed=options.seed, **keywords)
         task = task_of(dataset)
-        blueprint = Blueprint.of(model, hidden)
-        intake = blueprint.intake(dataset, task)
-        game = deal(intake.dataset, task, models, options.seed)
-        encoder = intake.fit_encoder(game.aside)
-        learner, inputs = learner_and_inputs(blueprint, intake, game.dataset, encoder, task)
+        model_spec = ModelSpec.of(model, hidden)
+        preprocessor = model_spec.preprocessor(dataset, task)
+        game = deal(preprocessor.dataset, task, models, options.seed)
+        encoder = preprocessor.fit_encoder(game.aside)
+        learner, inputs = learner_and_inputs(model_spec, preprocessor, game.dataset, encoder, task)
         validation = np.flatnonzero(game.validation)
         corpus = Corpus(inputs, game.dataset.labels, task, validation, choose_device(options.device))
         return cls(game, learner, corpus, learner.recipe(game.size, corpus), game.jobs())
@@ -112,7 +112,7 @@ class Bench:
         replies = train(self.learner, self.corpus, recipe or self.recipe, self.jobs, [Plain()], store)
         return [reply[Plain()]["scores"] for reply in replies]
 
-    def fleet(self, logits: list[np.ndarray]) -> References:
+    def observations(self, logits: list[np.ndarray]) -> References:
         game, count = self.game, len(logits)
         return References(
             [Answers(own, self.corpus.labels, game.task) for own in logits],
@@ -123,10 +123,10 @@ class Bench:
 
     def trials(self, logits: list[np.ndarray], attack: str) -> Trials:
         """One attack on the typical records, with each model as the target in turn."""
-        fleet, typical = self.fleet(logits), self.game.typical
+        observations, typical = self.observations(logits), self.game.typical
         suite = Suite.choose([attack], Stack(), self.game, is_linear=False)
-        [scores] = suite.score(fleet, np.unique(fleet.pair).tolist()).scores
-        return Trials(scores.values[:, typical], fleet.member[:, typical], self.game.units[typical])
+        [scores] = suite.score(observations, np.unique(observations.pair).tolist()).scores
+        return Trials(scores.values[:, typical], observations.member[:, typical], self.game.units[typical])
 
     def accuracy(self, logits: list[np.ndarray]) -> float:
         aside = np.flatnonzero(self.game.aside)

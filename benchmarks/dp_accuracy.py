@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks.common import arguments, print_header, print_row, source, train
 from privguard.data import load_dataset
 from privguard.defenses.dp_sgd import DpSgd
-from privguard.experiment.game import model_seeds
-from privguard.models import Blueprint
+from privguard.game.game import model_seeds
+from privguard.models import ModelSpec
 from privguard.queries import Plain
 from privguard.report.text import percents
 from privguard.stats.proportions import proportion
@@ -36,7 +36,7 @@ def main() -> None:
         defense = DpSgd(noise_multiplier=noise, clip=0.1, epochs=40, batch_size=batch_size, lr=lr)
         recipe = defense.change_recipe(default_recipe(TRAINING, convolutional=True))
         jobs = [Job(np.arange(TRAINING), seed) for seed in model_seeds(RUNS, options.seed)]
-        learner = Blueprint.of("tanh-cnn").learner((1, 28, 28), 10)
+        learner = ModelSpec.of("tanh-cnn").learner((1, 28, 28), 10)
         replies = train(learner, corpus, recipe, jobs, [Plain()], Cache.at(None))
         correct = np.stack([reply[Plain()]["decisions"] == dataset.labels for reply in replies])[:, TRAINING:]
         accuracy = proportion(correct, np.ones_like(correct), np.arange(correct.shape[1]))

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import privguard
 from benchmarks.common import arguments, print_header, print_row, source
-from privguard.models import networks
+from privguard.models.learners import networks
 from privguard.report.text import percent, percents
 from privguard.training.fast import stacked
 from privguard.training.recipe import Recipe

@@ -19,7 +19,7 @@ from xgboost import XGBClassifier
 
 import privguard
 from benchmarks.common import arguments, continuous, encoded, print_header, print_row
-from privguard.models.coarsen import finish_coarsening, start_coarsening
+from privguard.models.trees.coarsen import finish_coarsening, start_coarsening
 from privguard.report.text import percent, percents
 
 # Records, and the share that are members.

@@ -11,7 +11,7 @@ import pandas as pd
 import privguard
 from benchmarks.common import arguments, print_header, print_row, source
 from benchmarks.leaderboard import publish
-from privguard.data.images import read_image
+from privguard.data.readers.images import read_image
 from privguard.models.pretrained.features import Extraction
 from privguard.report.text import percents
 from privguard.stats.proportions import proportion

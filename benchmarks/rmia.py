@@ -8,7 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from benchmarks.common import Bench, arguments, figures, print_header, print_row, train
 from privguard.attacks.membership import ATTACKS, Answers, References
-from privguard.models import Blueprint
+from privguard.models import ModelSpec
 from privguard.queries import Augmented, Plain
 from privguard.stats.leakage import Trials
 from privguard.training.run.cache import Cache
@@ -94,7 +94,7 @@ def main() -> None:
         print_row(name, *figures(Trials(scores(name, counts[-1], 1)[:1, kept], member[:1, kept], units[kept])), paper)
 
     print_header("References' architecture", "Attack, 2 OUT references", "AUC", "TPR at 1% FPR")
-    dense = Blueprint.of("mlp").learner(corpus.features.shape[1:], corpus.task.outputs)
+    dense = ModelSpec.of("mlp").learner(corpus.features.shape[1:], corpus.task.outputs)
     short = recipe.but(augment=False, epochs=20, lr=0.001)
     others = train(dense, corpus, short, bench.jobs[TARGETS : TARGETS + 4], [Plain()], store)
     for architecture, source in ((model, raw[TARGETS:]), ("mlp", others)):

@@ -9,7 +9,7 @@ import numpy as np
 
 import privguard
 from benchmarks.common import arguments, print_header, print_row, source
-from privguard.experiment.game import flip_coins
+from privguard.game.game import flip_coins
 from privguard.training.run.runner import Runner
 
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 import privguard
 from benchmarks.common import arguments, encoded, print_header, print_row, source
-from privguard.models import Blueprint
+from privguard.models import ModelSpec
 from privguard.report.text import percent, percents
 from privguard.tasks.classification import Classification
 from privguard.training.job import Corpus, Job
@@ -23,7 +23,7 @@ CHANGES = {
 def largest_share(x: np.ndarray, y: np.ndarray, epochs: int | None) -> float:
     """The share of an update's squared errors that its worst-fitted record has: the median over 1,000 updates."""
     corpus = Corpus(x, y, Classification(tuple("0123456789")), np.arange(0), torch.device("cpu"))
-    learner = Blueprint.of("mlp", 128).learner(x.shape[1:], 10)
+    learner = ModelSpec.of("mlp", 128).learner(x.shape[1:], 10)
     recipe = learner.recipe(10_000, corpus)
     recipe = recipe.but(epochs=epochs or recipe.epochs)
     [trained] = learner.fit_together(corpus, recipe, [Job(np.arange(10_000), 0)], lambda _: None)

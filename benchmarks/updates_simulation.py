@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from privguard.models.architectures import mlp
+from privguard.models.learners.architectures import mlp
 from privguard.tasks import Classification
 from privguard.training.batches import epochs
 from privguard.training.job import Corpus, Job

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from privguard.api.gate import gate
     from privguard.api.plot import plot
     from privguard.api.release import release
-    from privguard.api.results import read_report
     from privguard.api.strip import strip
     from privguard.api.train import train
     from privguard.bundle.bundle import load
     from privguard.errors import InputError
+    from privguard.rendering.results import read_report
 
 __all__ = [
     "InputError",
@@ -31,7 +31,7 @@ __all__ = [
 ]
 # Imported on first use, so that `--help`, `gate` and `plot` never wait for torch.
 _HOMES = {name: f"api.{name}" for name in __all__}
-_HOMES |= {"InputError": "errors", "load": "bundle.bundle", "read_report": "api.results"}
+_HOMES |= {"InputError": "errors", "load": "bundle.bundle", "read_report": "rendering.results"}
 
 
 def __getattr__(name: str) -> Any:

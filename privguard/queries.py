@@ -13,10 +13,6 @@ from scipy.sparse import diags_array, issparse
 
 from privguard.data import Features, take_rows
 from privguard.data.texts import PADDING, is_padded, wordiness
-from privguard.equations.coins import solve
-from privguard.equations.misfit import sketch
-from privguard.equations.split_points import SplitPoints, Unread, log_ratios
-from privguard.equations.systems import Reading
 from privguard.tasks import ScoreKind, Task
 
 Arrays = dict[str, np.ndarray]
@@ -44,7 +40,7 @@ class Candidates:
         return take_rows(self.inputs, self.pool) if len(self.aside) else self.inputs
 
 
-class Respondent(Protocol):
+class Queryable(Protocol):
     """What a query can ask of a trained model."""
 
     @property
@@ -59,12 +55,6 @@ class Respondent(Protocol):
 
     def rows_seen(self) -> float: ...
 
-    def contents(self) -> Iterator[tuple[str, Any]]: ...
-
-    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading: ...
-
-    def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints | Unread]: ...
-
 
 @dataclass(frozen=True)
 class Query(ABC):
@@ -75,7 +65,7 @@ class Query(ABC):
         return "-".join([type(self).__name__.lower(), *map(str, astuple(self))])
 
     @abstractmethod
-    def ask(self, model: Respondent, records: Candidates) -> Arrays: ...
+    def ask(self, model: Queryable, records: Candidates) -> Arrays: ...
 
 
 Replies = dict[Query, Arrays]
@@ -86,7 +76,7 @@ Replies = dict[Query, Arrays]
 class Plain(Query):
     """The records as they are: `scores` [record, output] and `decisions` [record]; its `kind` and `rows`."""
 
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+    def ask(self, model: Queryable, records: Candidates) -> Arrays:
         scores = model.scores(records.inputs)
         about = {"kind": np.array(model.kind), "rows": np.array(model.rows_seen())}
         return {"scores": scores, "decisions": model.decisions(records.inputs, scores), **about}
@@ -98,7 +88,7 @@ class Augmented(Query):
 
     VIEWS = 17
 
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+    def ask(self, model: Queryable, records: Candidates) -> Arrays:
         inputs = records.inputs
         parts = [[model.scores(view) for view in mirrored_and_shifted(inputs[rows])] for rows in _chunks(inputs)]
         return {"scores": np.concatenate(parts, axis=1)}
@@ -110,7 +100,7 @@ class Noise(Query):
 
     count: int = 512
 
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+    def ask(self, model: Queryable, records: Candidates) -> Arrays:
         inputs = records.inputs
         noise = np.random.default_rng(0).random((self.count, *inputs.shape[1:]), np.float32)
         if is_padded(inputs):
@@ -135,7 +125,7 @@ class Swapped(Query):
     def name(self) -> str:
         return f"swapped-{hashlib.sha256(repr(self).encode()).hexdigest()[:32]}"
 
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+    def ask(self, model: Queryable, records: Candidates) -> Arrays:
         rows = np.array(self.rows)
         inputs = take_rows(records.inputs, rows)
         signals = []
@@ -152,77 +142,6 @@ class Swapped(Query):
 
 
 @dataclass(frozen=True)
-class File(Query):
-    """The arrays of numbers that the model's file holds, by their place in it."""
-
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
-        stored = [(place, value) for place, value in model.contents() if isinstance(value, np.ndarray)]
-        return {f"{index} {place}": value for index, (place, value) in enumerate(stored) if value.dtype.kind in "biuf"}
-
-
-@dataclass(frozen=True)
-class Splits(Query):
-    """Scores [record] from the model's split points: from those that its `answers` show, and from all in its `file`.
-
-    Either is left out where there are no such points. `count` is how many there are in all, and `unread` names a part
-    whose points could not be matched.
-    """
-
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
-        pool = records.pool
-        reply = {"count": np.array(0)}
-        for points in model.split_points(records.pooled_inputs, records.members):
-            if isinstance(points, Unread):
-                reply["unread"] = np.array(points.name)
-                continue
-            scores = np.bincount(pool, log_ratios(points, len(pool), records.members / len(pool)), len(records.labels))
-            for access in ("answers", "file") if points.in_answers else ("file",):
-                reply[access] = reply.get(access, 0) + scores
-            reply["count"] += len(points.at)
-        return reply
-
-
-@dataclass(frozen=True)
-class Sums(Query):
-    """The sums that the model stores, solved for all candidates at once. That is done here, where the model is.
-
-    `gaussian` and `refined` are scores [record], which start from what the split points say. If some parts are linear
-    models, they come from those alone, and `all_parts` from the rest too. `work` is what it took, `exact` says that
-    the sums were, and `sketches` are for `misfits`. `unread` says what else the file holds, and is all that a model
-    with no readable part gives.
-    """
-
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
-        count = len(records.labels)
-        pool = records.pool
-        reading = model.reading(records.pooled_inputs, records.labels[pool], records.members)
-        reply = {"unread": np.array(reading.unread or "")}
-        if not reading.parts:
-            return reply
-
-        def total(scores: list[np.ndarray]) -> np.ndarray:
-            """The parts' evidence is taken to be independent."""
-            return np.bincount(pool, np.sum(scores, axis=0), count)
-
-        splits = records.replies.get(Splits()) or Splits().ask(model, records)
-        named = splits.get("file", np.zeros(count))
-        solutions = [solve(part, None if part.is_linear else named[pool]) for part in reading.parts]
-        linear = [solution for part, solution in zip(reading.parts, solutions, strict=True) if part.is_linear]
-        beside = 0 if linear else named
-        reply["gaussian"] = total([solution.gaussian for solution in linear or solutions]) + beside
-        reply["refined"] = total([solution.refined for solution in linear or solutions]) + beside
-        if linear and (len(linear) < len(solutions) or named.any()):
-            reply["all_parts"] = total([solution.refined for solution in solutions]) + named
-        found = [known for part in reading.parts if (known := sketch(part, records.members)) is not None]
-        reply["sketches"] = np.zeros((len(found), len(found[0]) if found else 1, count + 1), np.float32)
-        if found:
-            reply["sketches"][..., np.append(pool, count)] = found
-        reply["work"] = np.array(sum(solution.work for solution in solutions))
-        reply["exact"] = np.array(all(part.fit == "exact" for part in reading.parts))
-        return reply
-
-
-@dataclass(frozen=True)
 class Boundary(Query):
     """`distance` [path, record]: how far each record is from where its label changes, from served labels alone.
 
@@ -234,7 +153,7 @@ class Boundary(Query):
     paths: int = 4
     halvings: int = 7
 
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+    def ask(self, model: Queryable, records: Candidates) -> Arrays:
         def is_right(asked: Features, wanted: np.ndarray) -> np.ndarray:
             return model.task.right(model.task.decide(model.scores(asked)), wanted)
 

@@ -48,7 +48,7 @@ def test_training_leaves_the_users_choice_of_precision_alone(corpus, monkeypatch
 
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     trained = learner_of(lambda: Watchful(6, 2), (6,), 2).fit(corpus, PLAIN.but(epochs=1), JOBS[0], quiet)
-    trained.reading(corpus.features, corpus.labels, 70)
+    trained.sums(corpus.features, corpus.labels, 70)
     assert seen and not any(seen)
 
 

@@ -17,8 +17,8 @@ from xgboost import XGBClassifier
 from privguard import audit, compare, memory, queries
 from privguard.data import load_dataset
 from privguard.errors import InputError
-from privguard.models.estimators import EstimatorPredictor
-from privguard.models.solving_size import solving_bytes
+from privguard.inspection.solving_size import solving_bytes
+from privguard.models.learners.estimators import EstimatorPredictor
 from privguard.tasks import Classification
 from privguard.training.run.runner import Runner
 
@@ -135,7 +135,9 @@ def noisy_records(count):
     ],
 )
 def test_the_joint_attacks_need_is_near_what_it_allocates(model, records, monkeypatch):
-    monkeypatch.setattr("privguard.equations.systems._CHUNK_VALUES", 2**16)  # small beside these, as at full size
+    monkeypatch.setattr(
+        "privguard.inspection.equations.systems._CHUNK_VALUES", 2**16
+    )  # small beside these, as at full size
     x, y = noisy_records(records)
     need = solving_bytes(model, records, values=6, outputs=1, rounds=None)
     predictor = EstimatorPredictor(model.fit(x[::2], y[::2]), Classification(("0", "1")))

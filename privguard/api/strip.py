@@ -7,11 +7,11 @@ from typing import Any
 
 from privguard.bundle.bundle import is_bundle
 from privguard.errors import InputError, blame
+from privguard.frameworks.libraries import as_estimator, library_of
 from privguard.models.families import read_model
-from privguard.models.libraries import as_estimator, library_of
-from privguard.models.pickles import PICKLE_SUFFIXES
-from privguard.models.skops_file import skops_bytes
-from privguard.models.strip import stripped
+from privguard.models.formats.pickles import PICKLE_SUFFIXES
+from privguard.models.formats.skops import skops_bytes
+from privguard.models.trees.strip import stripped
 
 _BOOSTERS_SUFFIXES = (".txt", ".lgb", ".model", ".json", ".ubj")
 

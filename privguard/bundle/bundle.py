@@ -14,14 +14,14 @@ import safetensors.numpy
 from privguard.bundle.manifest import MANIFEST, Manifest, read_manifest
 from privguard.bundle.rows import read_rows
 from privguard.data import Dataset, Features, match_names
-from privguard.data.images import Sizing
-from privguard.data.intake import Intake, input_columns
+from privguard.data.encoding.preprocessor import Preprocessor, input_columns
 from privguard.data.names import listed
+from privguard.data.readers.images import Sizing
 from privguard.data.texts import with_text
 from privguard.defenses import Stack, State, parse_defenses
 from privguard.errors import InputError
-from privguard.models import FAMILIES, Blueprint, Learner, Predictor, built_in_models
-from privguard.models.adoption import Adopted
+from privguard.models import FAMILIES, Learner, ModelSpec, Predictor, built_in_models
+from privguard.models.adoption import AuditedModel
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.tuning import Tuning, is_pretrained
 from privguard.tasks import Classification, Regression, Task
@@ -87,15 +87,21 @@ class Bundle:
         """The dataset as the model reads it, and the model's inputs."""
         manifest = self.manifest
         if self.tuning:
-            intake = self.tuning.intake(with_text(dataset, manifest.text, alone=True) if manifest.text else dataset)
-            return replace(intake.dataset, notes=tuple(intake.notes())), intake.inputs(intake.dataset, manifest.encoder)
+            preprocessor = self.tuning.preprocessor(
+                with_text(dataset, manifest.text, alone=True) if manifest.text else dataset
+            )
+            return replace(preprocessor.dataset, notes=tuple(preprocessor.notes())), preprocessor.inputs(
+                preprocessor.dataset, manifest.encoder
+            )
         if manifest.encoder and manifest.encoder.text:
             dataset = with_text(dataset, manifest.encoder.text, alone=len(manifest.encoder.columns) == 1)
         if manifest.encoder is None and manifest.layout is None:
-            intake = self.learner.intake(lambda _: self.model, self._texts_alone(dataset), self.predictor.task)
-            return intake.dataset, intake.inputs(intake.dataset)
+            preprocessor = self.learner.preprocessor(
+                lambda _: self.model, self._texts_alone(dataset), self.predictor.task
+            )
+            return preprocessor.dataset, preprocessor.inputs(preprocessor.dataset)
         whole = replace(dataset.as_written() if manifest.encoder else dataset, left_out=())
-        inputs = Intake(whole, layout=manifest.layout).inputs(whole, manifest.encoder)
+        inputs = Preprocessor(whole, layout=manifest.layout).inputs(whole, manifest.encoder)
         return dataset, inputs if manifest.layout else self.learner.from_encoder(inputs)
 
     def _texts_alone(self, dataset: Dataset) -> Dataset:
@@ -111,7 +117,7 @@ class Bundle:
         """What `model` takes, from a DataFrame, a table's path, dicts, an array, texts or image files."""
         return self._take_in(self._read(rows))[1]
 
-    def adopted(self, dataset: Dataset, member: np.ndarray) -> Adopted:
+    def adopted(self, dataset: Dataset, member: np.ndarray) -> AuditedModel:
         """The bundle as the target of an audit on these records."""
         classes = self.manifest.classes
         dataset = self.predictor.task.aligned(dataset, member, classes, ())
@@ -121,7 +127,7 @@ class Bundle:
             raise InputError(unread[0])
         dataset, inputs = self._take_in(dataset)
         columns = input_columns(inputs, self.manifest.layout, self.manifest.encoder)
-        return Adopted(self.predictor, self.learner, dataset, inputs, columns)
+        return AuditedModel(self.predictor, self.learner, dataset, inputs, columns)
 
     def _answers(self, dataset: Dataset) -> np.ndarray:
         task = self.predictor.task
@@ -184,13 +190,13 @@ def open_bundle(path: Path, model: Any, trust_pickle: bool, extraction: Extracti
     if family is None:
         raise InputError(f"{folder} holds no model of a family that this privguard knows.")
     task = _task(manifest)
-    blueprint = _blueprint(manifest, model, extraction) if family.needs_factory else None
-    fresh = blueprint.learner(manifest.shape, task.outputs) if blueprint else None
+    model_spec = _model_spec(manifest, model, extraction) if family.needs_factory else None
+    fresh = model_spec.learner(manifest.shape, task.outputs) if model_spec else None
     family = type(fresh) if isinstance(fresh, family) else family
     learner, trained = family.like(family.read(folder / family.bundle_file, trust_pickle), fresh)
     states = _read_states(folder / DEFENSE) if DEFENSE in manifest.files else {}
     predictor = learner.predictor(trained, task, np.array(manifest.outputs))
-    return Bundle(manifest, learner, predictor, states, tuning=blueprint.tuning if blueprint else None)
+    return Bundle(manifest, learner, predictor, states, tuning=model_spec.tuning if model_spec else None)
 
 
 def _task(manifest: Manifest) -> Task:
@@ -200,18 +206,18 @@ def _task(manifest: Manifest) -> Task:
     return Classification(tuple(manifest.classes))
 
 
-def _blueprint(manifest: Manifest, model: Any, extraction: Extraction) -> Blueprint:
+def _model_spec(manifest: Manifest, model: Any, extraction: Extraction) -> ModelSpec:
     if origin := manifest.backbone:
         if model is not None and not is_pretrained(model):
             raise InputError(f"This bundle starts from {origin.name}. Give that, its folder, or no model at all.")
         tuning = Tuning.of(model or origin.name, origin.tune, origin.max_tokens, extraction, origin.revision)
-        return Blueprint.pretrained(tuning)
+        return ModelSpec.pretrained(tuning)
     if model is None and manifest.model not in built_in_models():
         raise InputError(
             f"This bundle's network comes from your own factory. Name it: --model {manifest.model}, "
             "or model= in Python."
         )
-    return Blueprint.of(model or manifest.model, manifest.hidden)
+    return ModelSpec.of(model or manifest.model, manifest.hidden)
 
 
 def _read_states(file: Path) -> dict[str, dict[str, np.ndarray]]:

@@ -11,11 +11,11 @@ from privguard.bundle.private_folder import VALIDATION_SHARE
 from privguard.data import Dataset, units
 from privguard.data.columns import is_named_like_id, is_named_like_person
 from privguard.data.copies import Twins
-from privguard.data.declared import Declared
-from privguard.data.encoder import as_table
+from privguard.data.encoding.declared import Declared
+from privguard.data.encoding.encoder import as_table
 from privguard.data.identity import check_units
-from privguard.data.images import ImageForm, read_images
 from privguard.data.names import listed
+from privguard.data.readers.images import ImageForm, read_images
 from privguard.errors import InputError
 from privguard.settings.train import TrainSettings
 

@@ -7,8 +7,8 @@ from typing import Final, Literal
 from pydantic import Field, ValidationError
 
 from privguard.data import Encoder
-from privguard.data.images import ImageForm
-from privguard.data.intake import Layout
+from privguard.data.encoding.preprocessor import Layout
+from privguard.data.readers.images import ImageForm
 from privguard.errors import InputError, blame, explain
 from privguard.report.schema import Node, Origin
 from privguard.training.recipe import Recipe

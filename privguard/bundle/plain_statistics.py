@@ -9,11 +9,11 @@ import pandas as pd
 
 from privguard.bundle.statistics import Statistics, as_read
 from privguard.data import Categorical, Dataset, Date, Encoder, Numeric, Text, match_names
-from privguard.data.cells import Form, cell_forms
 from privguard.data.copies import Twins
-from privguard.data.encoder import ColumnEncoder, as_table, categories, noisy_center, scaling_of
+from privguard.data.encoding.cells import Form, cell_forms
+from privguard.data.encoding.encoder import ColumnEncoder, as_table, categories, noisy_center, scaling_of
+from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.identity import twins
-from privguard.data.intake import Intake
 from privguard.data.names import listed
 from privguard.data.values import is_text
 from privguard.errors import InputError
@@ -112,18 +112,20 @@ def _encoder(
     return Encoder(columns=[column for column in shared.values() if column])
 
 
-def _center(intake: Intake, member: np.ndarray) -> Encoder:
+def _center(preprocessor: Preprocessor, member: np.ndarray) -> Encoder:
     """The members' exact mean would leak where no attack looks. So it gets a little noise.
 
     The noise follows from the members, and so repeats with them, but not from a seed that can be guessed.
     """
-    features = intake.inputs(intake.dataset.take(np.flatnonzero(member)))
+    features = preprocessor.inputs(preprocessor.dataset.take(np.flatnonzero(member)))
     rng = np.random.default_rng(list(hashlib.sha256(features.tobytes()).digest()))
     return noisy_center(features, len(features), _CENTER_NOISE, rng)
 
 
-def learn_plainly(intake: Intake, member: np.ndarray, settings: TrainSettings, progress: Progress) -> Statistics:
-    dataset = intake.dataset
+def learn_plainly(
+    preprocessor: Preprocessor, member: np.ndarray, settings: TrainSettings, progress: Progress
+) -> Statistics:
+    dataset = preprocessor.dataset
     persons = _persons(dataset)
     check_class_names(dataset, settings.public_classes, persons)
     label = None
@@ -131,9 +133,9 @@ def learn_plainly(intake: Intake, member: np.ndarray, settings: TrainSettings, p
         unscaled = Numeric(name="label")
         label = _coarsely_scaled(unscaled, dataset.labels[member], persons[member]) or unscaled
     known = Statistics(dataset, None, int(member.sum()), label=label)
-    if intake.centred:
-        return replace(known, encoder=_center(intake, member))
-    if intake.encoded:
+    if preprocessor.centred:
+        return replace(known, encoder=_center(preprocessor, member))
+    if preprocessor.encoded:
         encoder = _encoder(dataset, member, persons, settings, progress)
         return replace(known, dataset=as_read(dataset, encoder), encoder=encoder)
     return known

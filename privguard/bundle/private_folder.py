@@ -10,7 +10,7 @@ import pandas as pd
 
 from privguard.bundle.manifest import MANIFEST
 from privguard.data import Dataset, load_split, take_rows
-from privguard.data.arrays import npz_bytes
+from privguard.data.readers.arrays import npz_bytes
 from privguard.data.values import with_columns
 from privguard.errors import InputError, blame
 from privguard.files import PRIVATE

@@ -11,10 +11,10 @@ from scipy.sparse import issparse
 
 from privguard.bundle.manifest import Manifest
 from privguard.data import Dataset, Features
-from privguard.data.arrays import as_images
 from privguard.data.dataset import Given
-from privguard.data.images import Framing, framed_images, read_images
-from privguard.data.tables import table_source
+from privguard.data.readers.arrays import as_images
+from privguard.data.readers.images import Framing, framed_images, read_images
+from privguard.data.readers.tables import table_source
 from privguard.data.values import typed_table
 from privguard.errors import InputError
 

@@ -5,7 +5,7 @@ import math
 from privguard.bundle.holdout import drops_copies
 from privguard.bundle.manifest import PrivacyStatement
 from privguard.bundle.statistics import Statistics
-from privguard.data.declared import Declared
+from privguard.data.encoding.declared import Declared
 from privguard.defenses import Stack
 from privguard.settings.train import TrainSettings
 from privguard.training.recipe import PrivacyPlan

@@ -11,13 +11,13 @@ import pandas as pd
 
 from privguard.bundle.holdout import drops_copies, public_view
 from privguard.data import Dataset, Date, Encoder, Numeric
-from privguard.data.declared import Declared
-from privguard.data.encoder import as_eight_bit, as_table, noisy_center
-from privguard.data.images import ImageForm, Sizing, read_images
-from privguard.data.intake import Intake
+from privguard.data.encoding.declared import Declared
+from privguard.data.encoding.encoder import as_eight_bit, as_table, noisy_center
+from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.labels import MAYBE_MISSING
 from privguard.data.limits import check_size
 from privguard.data.names import listed
+from privguard.data.readers.images import ImageForm, Sizing, read_images
 from privguard.errors import InputError
 from privguard.progress import Progress
 from privguard.settings.train import TrainSettings
@@ -135,7 +135,7 @@ def _read_pixels(dataset: Dataset, held_out: np.ndarray, scales: bool, budget: "
 
 
 def learn_privately(
-    intake: Intake,
+    preprocessor: Preprocessor,
     held_out: np.ndarray,
     plan: PrivacyPlan,
     declared: Declared,
@@ -147,7 +147,9 @@ def learn_privately(
     """For a bundle, `rng` must be seeded by the system. `files` are those of a folder of images."""
     from privguard.training.dp.encoder import Budget, private_classes, private_statistics  # Opacus is slow to import
 
-    dataset = replace(intake.dataset, public_classes=intake.dataset.public_classes or settings.public_classes)
+    dataset = replace(
+        preprocessor.dataset, public_classes=preprocessor.dataset.public_classes or settings.public_classes
+    )
     _check_declared_classes(declared)
     _check_task(dataset, declared, settings)
     epsilon = 0.99 * (plan.budget or _ENCODER_EPSILON)
@@ -155,18 +157,20 @@ def learn_privately(
     budget = Budget(epsilon, delta, rng)
     if files:
         dataset = _read_files(dataset, files, held_out, declared, budget, progress)
-    dataset = _read_pixels(dataset, held_out, bool(intake.encoded or intake.front or settings.augment), budget)
+    dataset = _read_pixels(
+        dataset, held_out, bool(preprocessor.encoded or preprocessor.front or settings.augment), budget
+    )
     # Copies may differ in their ids. The model must not see those, or it would show which copy came first.
     public = public_view(dataset, with_ids=not drops_copies(settings))
     sample = public.take(np.flatnonzero(held_out))
-    if intake.encoded:
+    if preprocessor.encoded:
         text = None if settings.text is None else dataset.text
         found = private_statistics(sample, declared, budget, settings.holdout, settings.decimal, text)
     else:
-        found = private_classes(sample, declared, budget, _CLASS_SHARE if intake.centred else 1)
+        found = private_classes(sample, declared, budget, _CLASS_SHARE if preprocessor.centred else 1)
     if found.encoder and public.is_table and (unread := found.encoder.unread(public.features)):
         raise InputError(unread[0])
-    if intake.front:
+    if preprocessor.front:
         _check_text(dataset, settings)
     labels, lacking = (dataset.labels, []) if dataset.is_continuous else relabel(dataset, found.classes)
     if lacking:
@@ -184,11 +188,11 @@ def learn_privately(
         progress.note(f"Under dp-sgd noisy counts choose the columns, and they keep {listed(kept)}. --drop overrides.")
     size = max(round(found.records * (1 - settings.holdout) / settings.holdout), 50)
     dataset = replace(dataset, labels=labels, classes=found.classes)
-    if intake.centred:
-        features = intake.inputs(dataset.take(np.flatnonzero(held_out)))
+    if preprocessor.centred:
+        features = preprocessor.inputs(dataset.take(np.flatnonzero(held_out)))
         center = noisy_center(features, max(found.records, 10), budget.spend(1, 1).sigma, rng)
         return Statistics(dataset, center, size, epsilon, delta, found.label)
-    if not intake.front:
+    if not preprocessor.front:
         dataset = replace(dataset, left_out=public.left_out, text=found.encoder.text if found.encoder else None)
     return Statistics(
         as_read(dataset, found.encoder) if found.encoder else dataset, found.encoder, size, epsilon, delta, found.label

@@ -18,8 +18,9 @@ def release(config: ConfigFile = None, **options: Any) -> int:
 
     Example: privguard release people.csv --label income --max-tpr 10% --max-epsilon 8
     """
-    from privguard.api.release import SEARCH, release
-    from privguard.api.train import AUDIT
+    from privguard.api.release import release
+    from privguard.releasing.release import SEARCH
+    from privguard.releasing.train import AUDIT
 
     keywords = api_keywords(ReleaseSettings, config, options)
     found = release(**keywords)

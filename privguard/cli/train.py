@@ -18,7 +18,8 @@ def train(config: ConfigFile = None, **options: Any) -> int:
 
     Example: privguard train people.csv --label income --defense dp-sgd:epsilon=8 --out release
     """
-    from privguard.api.train import AUDIT, train
+    from privguard.api.train import train
+    from privguard.releasing.train import AUDIT
 
     keywords = api_keywords(TrainSettings, config, options)
     bundle = train(**keywords)

@@ -1,12 +1,12 @@
 """From a user's source to a Dataset, and from a Dataset to the numbers a model takes."""
 
-from privguard.data.builtin import DATASETS
 from privguard.data.dataset import Dataset, Features, take_rows
-from privguard.data.encoder import Categorical, Date, Encoder, Numeric, Text
+from privguard.data.encoding.encoder import Categorical, Date, Encoder, Numeric, Text
 from privguard.data.identity import fingerprint, row_hashes, units
 from privguard.data.load import load_dataset, load_split
 from privguard.data.names import match_names, name_key
-from privguard.data.tables import read_table
+from privguard.data.readers.builtin import DATASETS
+from privguard.data.readers.tables import read_table
 
 __all__ = [
     "DATASETS",

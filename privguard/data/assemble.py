@@ -11,7 +11,7 @@ from privguard.data.columns import Column, find_column, find_person, person_numb
 from privguard.data.dataset import Dataset, Features
 from privguard.data.labels import has_label, index_classes, label_numbers, looks_continuous
 from privguard.data.names import listed, match_names, name_key, spelling
-from privguard.data.source import Source
+from privguard.data.readers.source import Source
 from privguard.data.texts import with_text
 from privguard.data.values import is_text, typed, typed_table
 from privguard.errors import InputError

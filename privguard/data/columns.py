@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from privguard.data.encoder import MAX_CATEGORIES
+from privguard.data.limits import MAX_CATEGORIES
 from privguard.data.names import listed, match_names, name_key, spelling
 from privguard.data.texts import wordiness
 from privguard.data.values import MISSING, as_floats, is_text, kind_of, looks_like_dates, typed

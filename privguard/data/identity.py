@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import coo_array, csgraph, issparse
 
 from privguard.data.dataset import Dataset, Features
-from privguard.data.encoder import categories
+from privguard.data.encoding.encoder import categories
 from privguard.data.names import name_key
 from privguard.data.texts import as_words
 from privguard.data.values import as_floats, is_text, numbers_among

@@ -7,6 +7,7 @@ from privguard.memory import check_memory
 
 MAX_RECORDS = 10_000_000
 MAX_COLUMNS = 20_000
+MAX_CATEGORIES = 100  # of one column, for the built-in models
 MAX_CLASSES = 2_000
 MAX_VALUES = 4_000_000_000  # records x columns, or records x pixels x channels
 MAX_TEXT_BYTES = 2_000_000_000  # of a delimited file, once decompressed

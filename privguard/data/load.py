@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from privguard.data.arrays import array_source, label_column, npz_source
 from privguard.data.assemble import assemble
-from privguard.data.builtin import DATASETS, builtin_source
 from privguard.data.columns import Column, is_named_like_id
 from privguard.data.dataset import Dataset
-from privguard.data.images import Framing, Sizing, image_sources
 from privguard.data.names import listed
-from privguard.data.source import Source
-from privguard.data.tables import frame_source, table_source
+from privguard.data.readers.arrays import array_source, label_column, npz_source
+from privguard.data.readers.builtin import DATASETS, builtin_source
+from privguard.data.readers.images import Framing, Sizing, image_sources
+from privguard.data.readers.source import Source
+from privguard.data.readers.tables import frame_source, table_source
+from privguard.data.readers.torch_data import torch_source
 from privguard.data.texts import several_texts
-from privguard.data.torch_data import torch_source
 from privguard.errors import InputError, unknown
 
 

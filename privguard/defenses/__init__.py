@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import product
 
-from privguard.defenses.base import Defense, Insight, Masking, OutputDefense, Stack, State
+from privguard.defenses.base import DefenderAnswers, Defense, Masking, OutputDefense, Stack, State
 from privguard.defenses.coarsen import Coarsen
 from privguard.defenses.compression import Quantize, Sparsify, UpdateNoise
 from privguard.defenses.dp_sgd import DpSgd
@@ -19,7 +19,7 @@ from privguard.errors import InputError
 from privguard.plugins import Registry
 from privguard.spec import parse, split_stack
 
-__all__ = ["DEFENSES", "Defense", "Insight", "Masking", "OutputDefense", "Stack", "State", "parse_defenses"]
+__all__ = ["DEFENSES", "DefenderAnswers", "Defense", "Masking", "OutputDefense", "Stack", "State", "parse_defenses"]
 
 _TRAINING: list[type[Defense]] = [DpSgd, WeightDecay, Dropout, LabelSmoothing, EarlyStopping, Hyperparameter, RelaxLoss]
 _ANSWERS: list[type[Defense]] = [Hamp, OutputNoise, MemGuard, TopK, Rounding, Temperature, LabelOnly]

@@ -28,7 +28,7 @@ State = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Insight:
+class DefenderAnswers:
     """What a defender knows of their own model: its probabilities [record, class] on three sets of inputs."""
 
     members: np.ndarray
@@ -55,7 +55,7 @@ class OutputDefense(Defense):
     reads_noise: ClassVar[bool] = False  # whether `fit` needs the model's answers on random inputs
     reads_records: ClassVar[bool] = False  # whether its state depends on records, outside any guarantee
 
-    def fit(self, insight: Insight) -> State:
+    def fit(self, own: DefenderAnswers) -> State:
         return {}
 
     @abstractmethod
@@ -125,9 +125,9 @@ class Stack:
             raise InputError("Private trees read every record in every step, and this plan accounts for less.")
         return recipe.but(privacy=_priced(recipe.privacy)) if recipe.privacy else recipe
 
-    def fit(self, insight: Insight) -> dict[str, State]:
+    def fit(self, own: DefenderAnswers) -> dict[str, State]:
         """Each output defense's state, by its name."""
-        return {defense.name: defense.fit(insight) for defense in self.outputs}
+        return {defense.name: defense.fit(own) for defense in self.outputs}
 
     def answer(
         self, probabilities: np.ndarray, rng: np.random.Generator, states: Mapping[str, State] | None = None

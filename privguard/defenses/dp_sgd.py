@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from privguard.data.encoder import VECTOR_LENGTH
+from privguard.data.encoding.encoder import VECTOR_LENGTH
 from privguard.defenses.base import Defense
 from privguard.errors import InputError
 from privguard.training.recipe import PrivacyPlan, Recipe

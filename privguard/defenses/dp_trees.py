@@ -6,7 +6,7 @@ from pydantic import Field
 
 from privguard.defenses.base import Defense
 from privguard.defenses.dp_sgd import checked_delta
-from privguard.models.random_trees import NAME, TreesLearner
+from privguard.models.learners.random_trees import NAME, TreesLearner
 from privguard.training.recipe import Recipe, TreePlan
 
 _BINS_SHARE = 0.06  # of the trees' budget

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 from scipy.stats import rankdata
 
-from privguard.defenses.base import Insight, Masking, State
+from privguard.defenses.base import DefenderAnswers, Masking, State
 from privguard.tasks.logits import softmax
 from privguard.training.recipe import Recipe
 
@@ -21,8 +21,8 @@ class Hamp(Masking):
     def change_recipe(self, recipe: Recipe) -> Recipe:
         return recipe.but(label_entropy=self.gamma, entropy_bonus=self.alpha)
 
-    def fit(self, insight: Insight) -> State:
-        return {"decoys": np.sort(insight.random, axis=1)}
+    def fit(self, own: DefenderAnswers) -> State:
+        return {"decoys": np.sort(own.random, axis=1)}
 
     def answer(self, probabilities: np.ndarray, rng: np.random.Generator, state: State) -> np.ndarray:
         decoys = state["decoys"][rng.integers(len(state["decoys"]), size=probabilities.shape[:-1])]

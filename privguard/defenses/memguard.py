@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from privguard.defenses.base import Insight, Masking, State
+from privguard.defenses.base import DefenderAnswers, Masking, State
 from privguard.tasks.logits import softmax
 
 _MOST_ROWS = 1000
@@ -29,10 +29,10 @@ class MemGuard(Masking):
     summary = "Moves each answer, keeping its label, until the defender's membership classifier reads 0.5."
     reads_records = True
 
-    def fit(self, insight: Insight) -> State:
-        count = min(len(insight.members), len(insight.non_members), _MOST_ROWS)
+    def fit(self, own: DefenderAnswers) -> State:
+        count = min(len(own.members), len(own.non_members), _MOST_ROWS)
         rng = np.random.default_rng(0)
-        rows = np.concatenate([rng.permutation(side)[:count] for side in (insight.members, insight.non_members)])
+        rows = np.concatenate([rng.permutation(side)[:count] for side in (own.members, own.non_members)])
         classifier = MLPClassifier((16,), "tanh", solver="lbfgs", alpha=0.1, max_iter=50, random_state=0)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             classifier.fit(-np.sort(-rows), np.arange(2 * count) < count)

@@ -1,1 +1,1 @@
-"""The membership game that `compare` and `audit` share."""
+"""Training the models of a game, for one defense or for a sweep of them."""

@@ -1,8 +1,9 @@
-"""Getting a fleet's replies. Solving a model's sums can cost more than training it, so only the first few are."""
+"""Getting models' replies. Solving a model's sums can cost more than training it, so only the first few are."""
 
 from collections.abc import Sequence
 
-from privguard.queries import Arrays, Query, Replies, Sums
+from privguard.inspection.queries import Sums
+from privguard.queries import Arrays, Query, Replies
 from privguard.training.job import Advance, Job
 from privguard.training.recipe import Recipe
 from privguard.training.run.runner import Runner

@@ -8,7 +8,7 @@ import numpy as np
 
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
-from privguard.experiment.utility import Yardstick
+from privguard.evaluation.utility import Scoring
 from privguard.models import Learner
 from privguard.models.base import Pilot
 from privguard.models.pretrained.tuning import is_pretrained
@@ -49,21 +49,21 @@ def sets_epochs(settings: RecipeSettings, corpus: Corpus) -> bool:
     return (is_head or is_mlp) and corpus.features.ndim == 2 and settings.epochs is None
 
 
-def pilot_run(yardstick: Yardstick, corpus: Corpus, job: Job, held_out: np.ndarray, epochs: bool = False) -> Pilot:
+def pilot_run(scoring: Scoring, corpus: Corpus, job: Job, held_out: np.ndarray, epochs: bool = False) -> Pilot:
     """`held_out` are indices of records that are not among the job's."""
     task, labels = corpus.task, corpus.labels[held_out]
 
     def gain(scores: np.ndarray) -> float:
-        outcomes = yardstick.outcomes(labels, task.answers(scores), task.decide(scores), held_out)
-        return yardstick.headline(outcomes) - yardstick.guessing(labels) if np.isfinite(scores).all() else -np.inf
+        outcomes = scoring.outcomes(labels, task.answers(scores), task.decide(scores), held_out)
+        return scoring.headline(outcomes) - scoring.guessing(labels) if np.isfinite(scores).all() else -np.inf
 
     return Pilot(job, held_out, gain, sets_epochs=epochs)
 
 
-def pilot_within(yardstick: Yardstick, corpus: Corpus, job: Job, units: np.ndarray, epochs: bool = False) -> Pilot:
+def pilot_within(scoring: Scoring, corpus: Corpus, job: Job, units: np.ndarray, epochs: bool = False) -> Pilot:
     """On most of the job's own records, and judged on the rest."""
     watched = (job.rng("pilot").random(units.max() + 1) < _WATCHED_SHARE)[units[job.members]]
-    return pilot_run(yardstick, corpus, replace(job, members=job.members[~watched]), job.members[watched], epochs)
+    return pilot_run(scoring, corpus, replace(job, members=job.members[~watched]), job.members[watched], epochs)
 
 
 def default_sweep(plain: Recipe, learner: Learner, corpus: Corpus, note: Callable[[str], None]) -> list[str]:

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from privguard.data import Dataset, Encoder, Features, load_dataset
-from privguard.data.intake import Intake
+from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.load import check_encodable
 from privguard.errors import InputError
 from privguard.experiment.recipes import RECIPE_OPTIONS
 from privguard.experiment.size_limits import check_room_to_encode
 from privguard.experiment.workload import cache_of, local_device
-from privguard.models import Blueprint, Learner
+from privguard.models import Learner, ModelSpec
 from privguard.models.factories import find_function
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.tuning import Tuning, is_pretrained
@@ -24,20 +24,20 @@ def extraction_for(settings: AttackSettings, progress: Progress) -> Extraction:
     return Extraction(local_device(settings), cache_of(settings), progress, remembers=True)
 
 
-def choose_blueprint(model: Any, settings: AttackSettings, progress: Progress) -> Blueprint:
+def choose_model_spec(model: Any, settings: AttackSettings, progress: Progress) -> ModelSpec:
     if not is_pretrained(model):
         settings.refuse(["tune", "max_tokens"], "The model is not a pretrained hf:NAME or timm:NAME")
-        return Blueprint.of(model, settings.hidden)
+        return ModelSpec.of(model, settings.hidden)
     if settings.augment and settings.tune in (None, "head"):
         raise InputError("With --tune head the backbone sees each image once. Leave --augment out, or --tune lora.")
     tuning = Tuning.of(model, settings.tune or "head", settings.max_tokens, extraction_for(settings, progress))
-    return Blueprint.pretrained(tuning)
+    return ModelSpec.pretrained(tuning)
 
 
-def load_records(settings: AttackSettings, data: Any, y: Any, blueprint: Blueprint, **subset: Any) -> Dataset:
-    reading: dict[str, Any] = settings.reading() | {"task": settings.task or blueprint.task_name()}
-    framing = blueprint.tuning.backbone.framing if blueprint.tuning else None
-    return load_dataset(data, y, own_model=not blueprint.built_in, framing=framing, **reading, **subset)
+def load_records(settings: AttackSettings, data: Any, y: Any, model_spec: ModelSpec, **subset: Any) -> Dataset:
+    reading: dict[str, Any] = settings.reading() | {"task": settings.task or model_spec.task_name()}
+    framing = model_spec.tuning.backbone.framing if model_spec.tuning else None
+    return load_dataset(data, y, own_model=not model_spec.built_in, framing=framing, **reading, **subset)
 
 
 def with_user_function(learner: Learner, settings: AttackSettings) -> Learner:
@@ -48,23 +48,25 @@ def with_user_function(learner: Learner, settings: AttackSettings) -> Learner:
     return replace(learner, train_fn=train_fn)
 
 
-def choose_intake(blueprint: Blueprint, dataset: Dataset, augment: bool, note: Callable[..., None]) -> Intake:
+def choose_preprocessor(
+    model_spec: ModelSpec, dataset: Dataset, augment: bool, note: Callable[..., None]
+) -> Preprocessor:
     """Augmentation works on images with their channels first, whatever form they were given in."""
-    intake = blueprint.intake(replace(dataset, given=None) if augment else dataset, task_of(dataset))
-    note(*intake.notes())
-    if intake.encoded:
+    preprocessor = model_spec.preprocessor(replace(dataset, given=None) if augment else dataset, task_of(dataset))
+    note(*preprocessor.notes())
+    if preprocessor.encoded:
         check_encodable(dataset)
-    if intake.encoded and not blueprint.built_in:
-        note(f"{blueprint.name} cannot take this table as it is, so it gets the built-in models' encoding.")
-    return intake
+    if preprocessor.encoded and not model_spec.built_in:
+        note(f"{model_spec.name} cannot take this table as it is, so it gets the built-in models' encoding.")
+    return preprocessor
 
 
 def learner_and_inputs(
-    blueprint: Blueprint, intake: Intake, dataset: Dataset, encoder: Encoder | None, task: Task
+    model_spec: ModelSpec, preprocessor: Preprocessor, dataset: Dataset, encoder: Encoder | None, task: Task
 ) -> tuple[Learner, Features]:
-    if form := intake.layout or encoder:
+    if form := preprocessor.layout or encoder:
         check_room_to_encode(len(dataset), form.shape)
-    inputs = intake.inputs(dataset, encoder)
-    learner = blueprint.learner(inputs.shape[1:], task.outputs)
+    inputs = preprocessor.inputs(dataset, encoder)
+    learner = model_spec.learner(inputs.shape[1:], task.outputs)
     learner.check_task(task)
-    return learner, learner.from_encoder(inputs) if intake.encoded else inputs
+    return learner, learner.from_encoder(inputs) if preprocessor.encoded else inputs

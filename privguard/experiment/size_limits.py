@@ -8,11 +8,11 @@ from scipy.sparse import issparse
 from privguard.data import Features
 from privguard.defenses import Stack
 from privguard.errors import InputError
-from privguard.experiment.game import Game
+from privguard.game.game import Game
+from privguard.inspection.solving_size import solving_bytes
 from privguard.memory import MEMORY_REMEDY, check_memory, encoding_need, peak_need
 from privguard.models import Learner
-from privguard.models.estimators import EstimatorLearner
-from privguard.models.solving_size import solving_bytes
+from privguard.models.learners.estimators import EstimatorLearner
 from privguard.queries import Augmented
 from privguard.tasks import Task
 from privguard.training.recipe import Recipe

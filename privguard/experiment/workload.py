@@ -11,9 +11,10 @@ from privguard.data import Dataset
 from privguard.data import fingerprint as data_fingerprint
 from privguard.errors import InputError, is_out_of_memory
 from privguard.experiment.size_limits import joint_need
+from privguard.inspection.queries import Sums
 from privguard.memory import MEMORY_REMEDY, room_for
 from privguard.models import Learner, Predictor
-from privguard.queries import Arrays, Candidates, Query, Replies, Sums
+from privguard.queries import Arrays, Candidates, Query, Replies
 from privguard.settings.run import CachedSettings
 from privguard.training.job import Advance, Corpus, choose_device
 from privguard.training.recipe import Recipe

@@ -9,15 +9,15 @@ import pandas as pd
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from privguard.data import Dataset, Features
-from privguard.data.intake import Intake, input_columns, not_numbers
+from privguard.data.encoding.preprocessor import Preprocessor, input_columns, not_numbers
 from privguard.data.names import listed, match_names
 from privguard.errors import InputError, blame
+from privguard.frameworks.cloning import blank
 from privguard.models.base import Learner, Predictor, Shape
-from privguard.models.blueprint import Blueprint
-from privguard.models.cloning import blank
-from privguard.models.estimators import EstimatorLearner
 from privguard.models.families import family_of
-from privguard.models.onnx import OnnxModel, OnnxPredictor, kind_of, likely_codings
+from privguard.models.formats.onnx import OnnxModel, OnnxPredictor, kind_of, likely_codings
+from privguard.models.learners.estimators import EstimatorLearner
+from privguard.models.model_spec import ModelSpec
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.fine_tuned import FineTuned
 from privguard.models.pretrained.folder import beside_the_weights
@@ -31,7 +31,7 @@ _SAME_ANSWERS = 2e-3  # the mean difference that float32 and an optimizer's tole
 
 
 @dataclass(frozen=True, eq=False)
-class Adopted:
+class AuditedModel:
     predictor: Predictor
     learner: Learner  # makes the references
     dataset: Dataset  # as the model reads it, with its outputs in its order
@@ -50,55 +50,59 @@ def _family(trained: Any) -> type[Learner]:
     return family
 
 
-def task_shown(trained: Any, blueprint: Blueprint | None) -> str | None:
+def task_shown(trained: Any, model_spec: ModelSpec | None) -> str | None:
     """The task's name, if the model shows it."""
     if not isinstance(trained, OnnxModel):
         return _family(trained).task_name(trained)
-    return "classification" if trained.classifies else blueprint.task_name() if blueprint else None
+    return "classification" if trained.classifies else model_spec.task_name() if model_spec else None
 
 
 def adopt(
     trained: Any,
-    blueprint: Blueprint | None,
+    model_spec: ModelSpec | None,
     dataset: Dataset,
     member: np.ndarray,
     output_names: Sequence[str],
     train_fn: UserFunction | None = None,
-) -> Adopted:
-    """`blueprint`, `output_names` and `train_fn` are the user's, if they gave any."""
+) -> AuditedModel:
+    """`model_spec`, `output_names` and `train_fn` are the user's, if they gave any."""
     if isinstance(trained, OnnxModel):
-        return _adopt_onnx(trained, blueprint, dataset, member, output_names, train_fn)
+        return _adopt_onnx(trained, model_spec, dataset, member, output_names, train_fn)
     family = _family(trained)
     task = task_of(dataset)
 
     def like(shape: Shape) -> tuple[Learner, Any]:
-        fresh = blueprint.learner(shape, len(output_names) or task.outputs) if blueprint else None
+        fresh = model_spec.learner(shape, len(output_names) or task.outputs) if model_spec else None
         return family.like(trained, fresh)
 
-    intake = family.intake(lambda shape: like(shape)[1], dataset, task)
-    inputs = _inputs(intake)
+    preprocessor = family.preprocessor(lambda shape: like(shape)[1], dataset, task)
+    inputs = _inputs(preprocessor)
     learner, model = like(inputs.shape[1:])
     learner.check_task(task)
     if learner.lost_recipe and not train_fn:
         raise _no_recipe(f"This {learner.name} does not show {learner.lost_recipe}")
     names = learner.output_names(model, inputs, task)
-    dataset = task.aligned(replace(intake.dataset, notes=tuple(intake.notes())), member, names, output_names)
+    dataset = task.aligned(
+        replace(preprocessor.dataset, notes=tuple(preprocessor.notes())), member, names, output_names
+    )
     predictor = learner.predictor(model, task_of(dataset), np.arange(len(names)))
-    columns = input_columns(inputs, intake.layout)
+    columns = input_columns(inputs, preprocessor.layout)
     beside = family.beside_the_model(trained, model)
-    return Adopted(predictor, replace(learner, train_fn=train_fn), dataset, inputs, columns, beside)
+    return AuditedModel(predictor, replace(learner, train_fn=train_fn), dataset, inputs, columns, beside)
 
 
 def adopt_fine_tuned(
     tuned: FineTuned, dataset: Dataset, member: np.ndarray, output_names: Sequence[str], extraction: Extraction
-) -> Adopted:
-    intake, learner, model = references_of(tuned, dataset, extraction)
+) -> AuditedModel:
+    preprocessor, learner, model = references_of(tuned, dataset, extraction)
     names = tuned.labels if dataset.is_continuous else _class_names(tuned.labels, dataset, member)
-    dataset = replace(intake.dataset, notes=tuple(intake.notes()))
+    dataset = replace(preprocessor.dataset, notes=tuple(preprocessor.notes()))
     dataset = task_of(dataset).aligned(dataset, member, names, output_names)
     predictor = learner.predictor(model, task_of(dataset), np.arange(len(names)))
     beside = beside_the_weights(tuned, dataset.take(np.flatnonzero(member)))
-    return Adopted(predictor, learner, dataset, intake.inputs(dataset), beside=beside, checks=[tuned.check()])
+    return AuditedModel(
+        predictor, learner, dataset, preprocessor.inputs(dataset), beside=beside, checks=[tuned.check()]
+    )
 
 
 def _class_names(own: list[Any], dataset: Dataset, member: np.ndarray) -> list[Any]:
@@ -109,13 +113,13 @@ def _class_names(own: list[Any], dataset: Dataset, member: np.ndarray) -> list[A
     return numbers if has_numbers or len(own) == 1 else own
 
 
-def _inputs(intake: Intake) -> Features:
-    if intake.encoded:
+def _inputs(preprocessor: Preprocessor) -> Features:
+    if preprocessor.encoded:
         raise InputError(
             "The model needs the numbers that it trained on, and these columns hold text, dates or gaps: "
-            f"{listed(not_numbers(intake.dataset.visible) or intake.dataset.left_out)}."
+            f"{listed(not_numbers(preprocessor.dataset.visible) or preprocessor.dataset.left_out)}."
         )
-    return intake.inputs(intake.dataset)
+    return preprocessor.inputs(preprocessor.dataset)
 
 
 def _no_recipe(why: str) -> InputError:
@@ -127,25 +131,27 @@ def _no_recipe(why: str) -> InputError:
 
 def _adopt_onnx(
     exported: OnnxModel,
-    blueprint: Blueprint | None,
+    model_spec: ModelSpec | None,
     dataset: Dataset,
     member: np.ndarray,
     output_names: Sequence[str],
     train_fn: UserFunction | None,
-) -> Adopted:
+) -> AuditedModel:
     """It is given the inputs that its references take."""
-    if blueprint is None and train_fn is None:
+    if model_spec is None and train_fn is None:
         raise _no_recipe("An ONNX file does not show how its model was trained")
     task = task_of(dataset)
-    design = blueprint or Blueprint.of(DummyRegressor() if dataset.is_continuous else DummyClassifier())
-    intake = replace(design, built_in=False).intake(dataset, task)
-    inputs = _inputs(intake)
+    design = model_spec or ModelSpec.of(DummyRegressor() if dataset.is_continuous else DummyClassifier())
+    preprocessor = replace(design, built_in=False).preprocessor(dataset, task)
+    inputs = _inputs(preprocessor)
     with blame(f"{exported.name} cannot take these records"):
         tried = [(coding, exported.outputs(inputs, coding)) for coding in likely_codings(inputs, member)]
     kind = "logits" if dataset.is_continuous else kind_of(tried[0][1].to_numpy())
     names = tried[0][1].columns.tolist()
     names = [0, 1] if len(names) == 1 and not dataset.is_continuous else names
-    dataset = task.aligned(replace(intake.dataset, notes=tuple(intake.notes())), member, names, output_names)
+    dataset = task.aligned(
+        replace(preprocessor.dataset, notes=tuple(preprocessor.notes())), member, names, output_names
+    )
     task, columns = task_of(dataset), np.arange(len(names))
 
     def fit(outputs: pd.DataFrame) -> float:
@@ -159,9 +165,9 @@ def _adopt_onnx(
     learner = replace(design.learner(inputs.shape[1:], task.outputs), name=exported.name, train_fn=train_fn)
     learner.check_task(task)
     corpus = Corpus(inputs, dataset.labels, task, np.zeros(0, int), choose_device("cpu"), groups=dataset.groups)
-    if isinstance(learner, EstimatorLearner) and (blueprint is None or learner.is_linear()):
+    if isinstance(learner, EstimatorLearner) and (model_spec is None or learner.is_linear()):
         learner, predictor = _with_twin(learner, predictor, corpus, member)
-    return Adopted(predictor, learner, dataset, inputs, input_columns(inputs, intake.layout))
+    return AuditedModel(predictor, learner, dataset, inputs, input_columns(inputs, preprocessor.layout))
 
 
 def _with_twin(

@@ -9,15 +9,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from privguard.data import Dataset, Features
-from privguard.data.intake import Intake, array_intakes
-from privguard.equations.split_points import SplitPoints, Unread
-from privguard.equations.systems import Reading
+from privguard.data.encoding.preprocessor import Preprocessor, array_preprocessors
 from privguard.errors import InputError
-from privguard.models.contents import contents
+from privguard.frameworks.contents import contents
+from privguard.inspection.equations.split_points import SplitPoints, Unread
+from privguard.inspection.equations.systems import StoredSums
 from privguard.queries import Arrays
 from privguard.report.schema import Origin
 from privguard.tasks import ScoreKind, Task
-from privguard.training.dp.canaries import Guesses
+from privguard.training.dp.canaries import CanaryScores
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.recipe import Recipe, default_recipe
 
@@ -63,9 +63,9 @@ class Predictor(ABC):
         """The records as each part of the model sees them, and so as it might have stored them."""
         yield inputs
 
-    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
+    def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
         """The sums over its members that its file stores. It trained on `members` of these records."""
-        return Reading(unread="no attack can read this family of models")
+        return StoredSums(unread="no attack can read this family of models")
 
     def split_points(self, inputs: Features, members: int) -> Iterator[SplitPoints | Unread]:
         """The thresholds and other numbers in it that one or two of its members decide."""
@@ -154,9 +154,9 @@ class Learner(ABC):
     # Inputs and outputs
 
     @classmethod
-    def intake(cls, build: Callable[[Shape], Any], dataset: Dataset, task: Task) -> Intake:
+    def preprocessor(cls, build: Callable[[Shape], Any], dataset: Dataset, task: Task) -> Preprocessor:
         """How a model of the user's takes the records: as they are if it can. `build` makes it for a shape."""
-        return next(array_intakes(dataset), Intake(dataset, encoded=True))
+        return next(array_preprocessors(dataset), Preprocessor(dataset, encoded=True))
 
     def from_encoder(self, encoded: np.ndarray) -> Features:
         """Its inputs, from what privguard's encoder gave."""
@@ -214,7 +214,7 @@ class Learner(ABC):
     def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
         """One model, trained on `job.members`. It calls `advance` with shares that add up to 1."""
 
-    def gradient_canaries(self, corpus: Corpus, recipe: Recipe, seed: int, released: bool) -> Guesses | None:
+    def gradient_canaries(self, corpus: Corpus, recipe: Recipe, seed: int, released: bool) -> CanaryScores | None:
         """For a private recipe, put through the trainer of `fit` if `released`, and else that of `fit_together`."""
         return None
 

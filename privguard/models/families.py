@@ -6,13 +6,13 @@ from typing import Any
 import joblib
 
 from privguard.errors import InputError, blame
+from privguard.frameworks.libraries import LIBRARIES
 from privguard.models.base import Builder, Learner
-from privguard.models.estimators import EstimatorLearner
-from privguard.models.libraries import LIBRARIES
-from privguard.models.networks import NetworkLearner
-from privguard.models.onnx import OnnxModel
-from privguard.models.pickles import is_pickle, untrusted_pickle
-from privguard.models.random_trees import TreesLearner
+from privguard.models.formats.onnx import OnnxModel
+from privguard.models.formats.pickles import is_pickle, untrusted_pickle
+from privguard.models.learners.estimators import EstimatorLearner
+from privguard.models.learners.networks import NetworkLearner
+from privguard.models.learners.random_trees import TreesLearner
 
 FAMILIES: list[type[Learner]] = [NetworkLearner, EstimatorLearner, TreesLearner]
 _HEAD_BYTES = 64

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privguard.data import Features
-from privguard.data.predictions import Outputs
+from privguard.data.readers.predictions import Outputs
 from privguard.models.base import Predictor
 from privguard.tasks import ScoreKind, Task
 

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from privguard.errors import InputError
 from privguard.paths import shareable
@@ -68,15 +68,31 @@ ConfigFile = Annotated[
 ]
 
 
+def _one_or_several(label: Column | list[Column] | None) -> Column | list[Column] | None:
+    """The command line gives a list even for one label."""
+    if isinstance(label, list) and len(label) < 2:
+        return label[0] if label else None
+    return label
+
+
 class RunSettings(Options):
     default_out: ClassVar[str]  # on the command line; in Python, nothing is written without `out`
 
-    label: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The label's column, by name or by number from 1.")] = (
-        None
-    )
+    label: Annotated[
+        Column | list[Column] | None,
+        AfterValidator(_one_or_several),
+        Flag(
+            Panel.DATA,
+            "COLUMN",
+            "The label's column, by name or by number from 1. Repeat it for several yes-or-no labels.",
+            repeatable=True,
+        ),
+    ] = None
     task: Annotated[
-        Literal["classification", "regression"] | None,
-        Flag(Panel.DATA, "NAME", "classification or regression, if neither the model nor the label shows which."),
+        str | None,
+        Flag(
+            Panel.DATA, "NAME", "classification, regression or multilabel, if the model and the labels do not show it."
+        ),
     ] = None
     group: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The column that names the person.")] = None
     drop: Annotated[

@@ -135,7 +135,7 @@ class Task(ABC):
 
     # Attacking
 
-    def bearings(self, each: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray | None:
+    def directions(self, each: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray | None:
         """From several models' scores: +1 or -1 [record], the way that training on it would move a score.
 
         None where the label alone says so.
@@ -143,7 +143,7 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def signal(self, scores: np.ndarray, labels: np.ndarray, bearings: np.ndarray | None = None) -> np.ndarray:
+    def signal(self, scores: np.ndarray, labels: np.ndarray, directions: np.ndarray | None = None) -> np.ndarray:
         """phi [record]: how well the scores fit the label, on a scale that does not saturate."""
 
     @abstractmethod

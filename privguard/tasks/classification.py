@@ -106,7 +106,7 @@ class Classification(Task):
         # Every class moves at once, so each takes less than its own step (Friedman 2001).
         return pulls / np.sqrt(2), chances * (1 - chances) * self.outputs / (self.outputs - 1) / np.sqrt(2)
 
-    def signal(self, scores: np.ndarray, labels: np.ndarray, bearings: np.ndarray | None = None) -> np.ndarray:
+    def signal(self, scores: np.ndarray, labels: np.ndarray, directions: np.ndarray | None = None) -> np.ndarray:
         return log_odds(scores, labels)
 
     def signal_gradient(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -98,13 +98,13 @@ class Regression(Task):
         residuals = ((labels[:, None] - scores) / self.spread).clip(-_HUBER, _HUBER)
         return residuals / 4, np.full_like(residuals, 1 / 4)
 
-    def bearings(self, each: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
+    def directions(self, each: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
         return np.where(np.mean(each, axis=0)[:, 0] > labels, -1.0, 1.0)
 
-    def signal(self, scores: np.ndarray, labels: np.ndarray, bearings: np.ndarray | None = None) -> np.ndarray:
+    def signal(self, scores: np.ndarray, labels: np.ndarray, directions: np.ndarray | None = None) -> np.ndarray:
         """The signed residual, turned so that it rises with membership. Its size alone shows far less."""
         residuals = (scores[:, 0] - labels) / self.spread
-        return -np.abs(residuals) if bearings is None else bearings * residuals
+        return -np.abs(residuals) if directions is None else directions * residuals
 
     def signal_gradient(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.sign(labels[:, None] - scores)

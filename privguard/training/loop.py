@@ -15,7 +15,7 @@ from privguard.training.batches import epochs
 from privguard.training.fast.layerwise import add_clipped_sum
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.modules import draws_randomness, hold_statistics, output_kind, seeded, trained_parameters
-from privguard.training.optimizers import EarlyStopping, Optimizer
+from privguard.training.optimizers import EarlyStopper, Optimizer
 from privguard.training.pieces import forward
 from privguard.training.precision import frozen_in, products_in
 from privguard.training.recipe import PrivacyPlan, Recipe
@@ -103,7 +103,7 @@ def train_module(
     shifts = job.generator("augment", corpus.device)
     kind = output_kind(module, corpus.made_up().x if recipe.privacy else corpus.x[:2])
     objective = _Objective(module, corpus, recipe, kind, loss, shifts)
-    stopping = EarlyStopping(module, corpus, recipe.patience) if recipe.patience else None
+    stopping = EarlyStopper(module, corpus, recipe.patience) if recipe.patience else None
     stepper = (
         (_layerwise if layerwise else _opacus)(objective, recipe.privacy, job) if recipe.privacy else _plain(objective)
     )

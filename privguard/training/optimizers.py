@@ -77,7 +77,7 @@ class Optimizer:
         )
 
 
-class EarlyStopping:
+class EarlyStopper:
     """Keeps the weights with the lowest validation loss, until `patience` epochs have brought none lower."""
 
     def __init__(self, module: nn.Module, corpus: Corpus, patience: int) -> None:

@@ -10,14 +10,14 @@ from torch import nn
 
 from privguard.attacks.updates.view import View
 from privguard.data import Dataset
-from privguard.data.intake import Intake
+from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.errors import InputError
-from privguard.experiment.game import model_seeds
 from privguard.experiment.recipes import plain_recipe
+from privguard.game.game import model_seeds
 from privguard.models import Learner
 from privguard.models.factories import call_factory, find_function, import_object
 from privguard.models.families import family_of
-from privguard.models.networks import NetworkLearner
+from privguard.models.learners.networks import NetworkLearner
 from privguard.queries import Arrays
 from privguard.settings.updates import UpdatesSettings
 from privguard.tasks import task_of
@@ -42,14 +42,14 @@ def open_base(source: Any, dataset: Dataset) -> Any:
     return found
 
 
-def base_intake(base: Any, dataset: Dataset) -> Intake:
+def base_preprocessor(base: Any, dataset: Dataset) -> Preprocessor:
     """A model that is trained already expects the records as they were given, not in our encoding."""
-    intake = NetworkLearner.intake(lambda _: base, dataset, task_of(dataset))
-    if intake.encoded:
+    preprocessor = NetworkLearner.preprocessor(lambda _: base, dataset, task_of(dataset))
+    if preprocessor.encoded:
         raise InputError(
             "With your own base model, give the records as the numbers that it takes, with no text or missing values."
         )
-    return intake
+    return preprocessor
 
 
 def _check_updatable(module: nn.Module, name: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from privguard.attacks.updates import UpdateAttack
-from privguard.experiment.claims import Bound, check_claim
+from privguard.evaluation.claims import DpBound, check_claim
 from privguard.report.schema import Check
 from privguard.report.text import percent
 from privguard.report.updates import KINDS, UpdatePoint
@@ -109,4 +109,4 @@ def point_checks(point: UpdatePoint, points: Sequence[UpdatePoint]) -> Iterator[
         figures.attack.low for figures in point.attacks.values() if figures.metric == "accuracy" and figures.attack
     ]
     if named and (claim := point.guarantee) and claim.label_ceiling:
-        yield check_claim(claim.epsilon, [Bound("label accuracy", max(named), claim.label_ceiling, percent)])
+        yield check_claim(claim.epsilon, [DpBound("label accuracy", max(named), claim.label_ceiling, percent)])

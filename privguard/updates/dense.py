@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from privguard.training.batches import epochs
 from privguard.training.fast.clipping import clip_factors, linear_squared_norms
-from privguard.training.fast.dense import RELU, Dropout, Linear, dense_steps
+from privguard.training.fast.dense import RELU, DropoutStep, Linear, dense_steps
 from privguard.training.job import Corpus, Job
 from privguard.training.optimizers import Optimizer
 from privguard.training.recipe import Recipe
@@ -20,7 +20,7 @@ _VALUES = {"cpu": 2**21, "cuda": 2**27}  # held at once; on a CPU, speed falls o
 
 @dataclass(frozen=True)
 class DenseLayer:
-    """Dropout, then a linear map. A ReLU lies between one layer and the next."""
+    """DropoutStep, then a linear map. A ReLU lies between one layer and the next."""
 
     dropout: float
     weight: torch.Tensor
@@ -35,7 +35,7 @@ def dense_layers(module: nn.Module, shape: Sequence[int]) -> list[DenseLayer] | 
         if layers and steps.pop(0) != RELU:
             return None
         step = steps.pop(0)
-        rate, step = (step.rate, steps.pop(0)) if isinstance(step, Dropout) else (0, step)
+        rate, step = (step.rate, steps.pop(0)) if isinstance(step, DropoutStep) else (0, step)
         if type(step) is not Linear:
             return None
         layers.append(DenseLayer(rate, parameters[step.weight], parameters[step.bias]))

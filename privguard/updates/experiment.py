@@ -15,9 +15,9 @@ from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Delta,
 from privguard.attacks.updates.inversion import Inversion
 from privguard.data import Encoder
 from privguard.data.names import listed
-from privguard.defenses import Insight, Stack
-from privguard.experiment.brokenness import NOT_FINITE, brokenness
-from privguard.experiment.serving import States, repeat_counts, served_decisions, shows_true_answers
+from privguard.defenses import DefenderAnswers, Stack
+from privguard.evaluation.broken import NOT_FINITE, why_broken
+from privguard.evaluation.serving import States, repeat_counts, served_decisions, shows_true_answers
 from privguard.progress import Progress
 from privguard.queries import Arrays
 from privguard.report.updates import UpdateGuarantee, UpdatePoint, twins
@@ -61,18 +61,18 @@ class _Played:
         if not stack.is_fitted_to_a_model:
             return [{}] * len(self.replies)
         known = ([reply[name] for name in ("members", "outsiders", "noise")] for reply in self.replies)
-        return [stack.fit(Insight(*map(task.answers, scores))) for scores in known]
+        return [stack.fit(DefenderAnswers(*map(task.answers, scores))) for scores in known]
 
-    def brokenness(self, task: Task, labels: np.ndarray) -> str | None:
+    def why_broken(self, task: Task, labels: np.ndarray) -> str | None:
         """`labels` are those of the records set aside. A few updates may ruin a model, but not most."""
         if not all(played.is_finite() for played in (self.target, self.held, *self.shadows)):
             return f"some models {NOT_FINITE}"
         replies = ({"scores": scores, "decisions": task.decide(scores)} for scores in self.aside[1])
-        return brokenness(task, replies, labels, tolerance=0.5)
+        return why_broken(task, replies, labels, tolerance=0.5)
 
 
 @dataclass(eq=False)
-class Experiment:
+class UpdateExperiment:
     """`encoded` [record, feature] is what reconstructions are graded on. `private` collects the examples."""
 
     settings: UpdatesSettings
@@ -215,7 +215,7 @@ class Experiment:
         corpus, size = self.bases.corpus, plan.update.size
         self.progress.stage(f"Simulating {stacks[0]}, size {size}")
         played = self._play(plan)
-        broken = played.brokenness(corpus.task, corpus.labels[self.bases.split.aside])
+        broken = played.why_broken(corpus.task, corpus.labels[self.bases.split.aside])
         checks = [] if broken else simulation_checks(played.target, played.shadows)
         on_true_answers = cache(lambda: self._attack_answers(played, Stack(), 1))
         on_weights = {} if broken else self._attack_weights(played)

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from privguard.defenses import Stack
-from privguard.experiment.serving import served_decisions
+from privguard.evaluation.serving import served_decisions
 from privguard.training.job import Corpus
 from privguard.training.modules import network_scores
 

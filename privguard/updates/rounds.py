@@ -10,7 +10,7 @@ from torch import nn
 
 from privguard.attacks.updates.evidence import FLOOR, Delta, Seen
 from privguard.defenses import Stack
-from privguard.experiment.serving import States, averaged
+from privguard.evaluation.serving import States, averaged
 from privguard.queries import Arrays
 from privguard.report.updates import STREAM
 from privguard.training.job import Corpus, Job

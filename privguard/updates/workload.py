@@ -14,7 +14,7 @@ from privguard.attacks.updates.weights.reading import read_records, read_suspect
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import blame
 from privguard.experiment.workload import LearnerWorkload
-from privguard.queries import Arrays, Candidates, Noise, Query, Respondent
+from privguard.queries import Arrays, Candidates, Noise, Query, Queryable
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.modules import network_scores, trained_parameters
 from privguard.training.recipe import Recipe
@@ -37,7 +37,7 @@ _INSIGHT = 1000  # records of each kind that a defender looks at
 
 @dataclass(frozen=True)
 class _OfUpdates(Query):
-    def ask(self, model: Respondent, records: Candidates) -> Arrays:
+    def ask(self, model: Queryable, records: Candidates) -> Arrays:
         raise NotImplementedError("Only the workload of the update game can answer this.")
 
 
@@ -129,7 +129,7 @@ class UpdateWorkload:
             drawn = hardest_first(drawn, base, corpus)
         [filters] = parse_defenses([query.filters])
         probes = choose_probes(query.probes, split.aside, base, _keeping_labels(filters), corpus)
-        reply = Round.play(updater, base, drawn, jobs, probes).arrays() | self._insight(base, index)
+        reply = Round.play(updater, base, drawn, jobs, probes).arrays() | self._own(base, index)
         if index == TARGET:
             reply |= {f"aside {at}": scores for at, scores in enumerate(aside_logits(updater, base, jobs, split.aside))}
         if index in (HELD, FIRST_SHADOW):
@@ -138,7 +138,7 @@ class UpdateWorkload:
             reply |= self._clues(updater, base, drawn, jobs[:weighed], query.matching_steps)
         return reply
 
-    def _insight(self, base: nn.Module, index: int) -> Arrays:
+    def _own(self, base: nn.Module, index: int) -> Arrays:
         """What an output defense is fitted on."""
         corpus, members = self.bases.corpus, self.bases.sides[index].base[:_INSIGHT]
         outsiders = corpus.x[self.bases.split.aside[:_INSIGHT]]

@@ -23,7 +23,7 @@ from torch import nn
 from xgboost import XGBClassifier
 
 import privguard
-from privguard.experiment.game import flip_coins
+from privguard.game.game import flip_coins
 from privguard.tasks import Classification
 from privguard.testing import assert_private
 

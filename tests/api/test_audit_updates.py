@@ -17,7 +17,7 @@ from torch.nn import functional
 import privguard
 from privguard import InputError, audit_updates, read_report
 from privguard.cli import main
-from privguard.models.weights import reinitialised
+from privguard.models.learners.weights import reinitialised
 from privguard.rendering.terminal import make_console, print_table
 from privguard.rendering.updates.plots import sizes_figure, tradeoff_figure
 from privguard.rendering.updates.prose import scope

@@ -9,8 +9,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import privguard
 from privguard.errors import InputError
-from privguard.search.candidates import Ladder
-from privguard.search.search import Search
+from privguard.releasing.search.candidates import Ladder
+from privguard.releasing.search.search import Search
 from privguard.verdict.artifact import content_hash
 
 QUICK = {"label": "income", "models": 8, "attack": ["lira", "rmia", "joint"], "progress": False}
@@ -67,7 +67,7 @@ def test_a_stray_file_is_refused_before_the_records_are_read(stray, tmp_path):
 
 
 def test_a_candidate_that_the_search_misjudged_is_stopped_by_its_audit(people, monkeypatch):
-    monkeypatch.setattr("privguard.search.prospects.strain", lambda findings: 0)
+    monkeypatch.setattr("privguard.releasing.search.prospects.share_of_limit", lambda findings: 0)
     monkeypatch.setattr(Search, "_advance", lambda *_: True)
     options = {
         "model": DecisionTreeClassifier(),
@@ -86,7 +86,9 @@ def test_a_candidate_that_the_search_misjudged_is_stopped_by_its_audit(people, m
 )
 def test_a_forest_gets_only_the_defenses_that_the_attacks_call_for(limits, needed, monkeypatch):
     monkeypatch.setattr(Search, "_plan", lambda search: [Ladder([search.undefended])])
-    monkeypatch.setattr("privguard.api.release._train_and_audit", lambda candidate, *_, **__: sys.exit(str(candidate)))
+    monkeypatch.setattr(
+        "privguard.releasing.release._train_and_audit", lambda candidate, *_, **__: sys.exit(str(candidate))
+    )
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 8))
     y = (x[:, 0] > 0) ^ (rng.random(1500) < 0.1)

@@ -18,9 +18,9 @@ from PIL import Image
 from torch import nn
 
 import privguard
-from privguard.data.encoder import noisy_center
-from privguard.models.networks import NetworkLearner
-from privguard.models.random_trees import TreesLearner
+from privguard.data.encoding.encoder import noisy_center
+from privguard.models.learners.networks import NetworkLearner
+from privguard.models.learners.random_trees import TreesLearner
 from privguard.training.dp.encoder import Mechanism
 from tests.models.pretrained.conftest import bert, make_bert, vit  # noqa: F401
 
@@ -33,10 +33,10 @@ ODD_LABELS = ["other", "YES", None, 0.5]
 class Replay:
     def __init__(self, patch):
         self.answers, self.replayed, self.odd_role = [], None, None
-        seeded, training = np.random.default_rng, import_module("privguard.api.train")
+        seeded, training = np.random.default_rng, import_module("privguard.releasing.train")
         patch.setattr(np.random, "default_rng", lambda seed=None: seeded(0 if seed is None else seed))
         patch.setattr("privguard.bundle.statistics._ENCODER_EPSILON", 30)  # so that few records suffice
-        patch.setattr("privguard.api.train.brokenness", lambda *_: None)  # and few steps
+        patch.setattr("privguard.releasing.train.why_broken", lambda *_: None)  # and few steps
         patch.setattr(Mechanism, "noisy", self.answered(Mechanism.noisy))
         patch.setattr(Mechanism, "histogram", self.answered(Mechanism.histogram))
         patch.setattr("privguard.bundle.statistics.noisy_center", self.answered(noisy_center))

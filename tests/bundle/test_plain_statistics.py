@@ -6,14 +6,14 @@ from PIL import Image
 import privguard
 from privguard.bundle.plain_statistics import learn_plainly
 from privguard.data import load_dataset
-from privguard.data.intake import Intake
+from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.progress import Progress
 from privguard.settings.train import TrainSettings
 
 
 def learned(table, label="income", **options):
-    intake = Intake(load_dataset(table, label=label, **options), encoded=True)
-    return learn_plainly(intake, np.ones(len(table), bool), TrainSettings(), Progress(False))
+    preprocessor = Preprocessor(load_dataset(table, label=label, **options), encoded=True)
+    return learn_plainly(preprocessor, np.ones(len(table), bool), TrainSettings(), Progress(False))
 
 
 def named_towns(table, **options):

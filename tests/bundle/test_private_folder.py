@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from privguard.api.train import write_bundle
 from privguard.bundle.private_folder import read_split
 from privguard.data import load_dataset
 from privguard.errors import InputError
+from privguard.releasing.train import write_bundle
 
 ROLES = np.array(["member", "non-member"] * 30)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import privguard
-from privguard.api.train import train_bundle, write_bundle
 from privguard.bundle.manifest import Manifest
 from privguard.data import load_dataset
 from privguard.progress import Progress
+from privguard.releasing.train import train_bundle, write_bundle
 from privguard.settings.train import TrainSettings
 from privguard.verdict.artifact import content_hash
 

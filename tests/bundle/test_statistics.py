@@ -8,8 +8,8 @@ import privguard
 from privguard.bundle.holdout import assign_roles
 from privguard.bundle.statistics import learn_privately
 from privguard.data import load_dataset
-from privguard.data.declared import Declared
-from privguard.data.intake import Intake
+from privguard.data.encoding.declared import Declared
+from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.progress import Progress
 from privguard.settings.train import TrainSettings
 from privguard.training.recipe import PrivacyPlan
@@ -45,8 +45,8 @@ def release(source, held_out=None):
     held_out = np.append(roles[: ROWS + 20] == "non-member", [held_out] * (len(dataset) - ROWS - 20)).astype(bool)
     plan = PrivacyPlan(sample_rate=0.1, steps=1, noise_multiplier=1, clip=1, delta=1e-5, epsilon=8, accountant="prv")
     plan = plan.model_copy(update={"budget": 8})
-    intake, rng = Intake(dataset, encoded=True), np.random.default_rng()
-    known = learn_privately(intake, held_out, plan, Declared(), TrainSettings(), Progress(False), rng)
+    preprocessor, rng = Preprocessor(dataset, encoded=True), np.random.default_rng()
+    known = learn_privately(preprocessor, held_out, plan, Declared(), TrainSettings(), Progress(False), rng)
     return roles, known.encoder, known.encoder.transform(known.dataset.inputs)
 
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from privguard.api import gate as api
+from privguard.verdict import check as api
 
 REPORT = Path(__file__).parents[1] / "format-1/audit.json"
 PASSING = ["gate", REPORT, "--max-epsilon", 9, "--queries-only"]

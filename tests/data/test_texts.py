@@ -6,7 +6,7 @@ import privguard
 from privguard.bundle.holdout import public_view
 from privguard.data import Encoder, load_dataset, read_table, units
 from privguard.errors import InputError
-from privguard.experiment.game import deal
+from privguard.game.game import deal
 from privguard.queries import _blend
 from privguard.tasks import task_of
 

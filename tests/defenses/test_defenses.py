@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from privguard.defenses import DEFENSES, Insight, Masking, OutputDefense, parse_defenses
+from privguard.defenses import DEFENSES, DefenderAnswers, Masking, OutputDefense, parse_defenses
 from privguard.defenses.memguard import membership_logit
 from privguard.errors import InputError
 from privguard.training.recipe import Recipe
@@ -14,7 +14,7 @@ SPECS = {name: name for name in DEFENSES} | {
     "hyperparameter": "hyperparameter:C=1.0",
 }
 SURE, UNSURE = (softmax(np.random.default_rng(0).normal(0, spread, (400, 5)), axis=1) for spread in (5, 1.5))
-INSIGHT = Insight(SURE, UNSURE, UNSURE[::-1])
+INSIGHT = DefenderAnswers(SURE, UNSURE, UNSURE[::-1])
 
 
 def served(spec, probabilities):

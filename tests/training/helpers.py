@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from privguard.defenses import parse_defenses
-from privguard.models import Blueprint
+from privguard.models import ModelSpec
 from privguard.tasks import Classification
 from privguard.training.fast.layerwise import is_chain
 from privguard.training.job import Job
@@ -35,7 +35,7 @@ def classes(count):
 
 
 def learner_of(source, shape, outputs, hidden=128):
-    return Blueprint.of(source, hidden).learner(shape, outputs)
+    return ModelSpec.of(source, hidden).learner(shape, outputs)
 
 
 def one_step(noise=1.0, clip=0.01, rate=1.0, steps=1, **changes):

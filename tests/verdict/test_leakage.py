@@ -4,8 +4,8 @@ from scipy.stats import norm
 
 import privguard
 from privguard.attacks.membership.learned import Learned
-from privguard.experiment.answer_key import AnswerKey
-from privguard.experiment.suite import Scores
+from privguard.evaluation.ground_truth import GroundTruth
+from privguard.evaluation.suite import Scores
 from privguard.rendering.tables import breakdown_tables
 from privguard.report.text import percents
 from privguard.settings.policy import Policy
@@ -16,7 +16,7 @@ from tests.verdict import made_up
 def outcomes(tpr, members, non_members, runs):
     """Verdicts at a limit of 10%, on scores whose true TPR at 1% FPR is `tpr`."""
     rng, member = np.random.default_rng(0), np.arange(members + non_members)[None] < members
-    truth, everyone = AnswerKey(member, np.arange(member.size), [0.01], 0.01), np.ones(member.size, bool)
+    truth, everyone = GroundTruth(member, np.arange(member.size), [0.01], 0.01), np.ones(member.size, bool)
     for _ in range(runs):
         scores = rng.normal(size=member.shape) + member * (norm.isf(0.01) - norm.isf(tpr))
         leakage = truth.leakage([Scores(Learned(), scores, np.arange(1))], everyone)

@@ -5,20 +5,30 @@ from collections.abc import Sequence
 from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
 from privguard.attacks.membership.joint import Joint, JointFile, JointGaussian
-from privguard.attacks.membership.label_only import LabelOnly
+from privguard.attacks.membership.label_only import LabelOnlyAttack
 from privguard.attacks.membership.learned import Learned, LearnedJoint
 from privguard.attacks.membership.lira import Lira, LiraOffline
-from privguard.attacks.membership.loss import Loss
+from privguard.attacks.membership.loss import LossAttack
 from privguard.attacks.membership.rmia import Rmia, RmiaOffline
 from privguard.attacks.membership.shadow import Shadow
-from privguard.attacks.membership.split_points import SplitPoints
+from privguard.attacks.membership.split_points import SplitPointAttack
 from privguard.plugins import Registry
 from privguard.spec import parse
 
 __all__ = ["ATTACKS", "Answers", "Attack", "References", "Scorer", "parse_attacks"]
 
 _ON_FILES: list[type[Attack]] = [Joint, JointGaussian, JointFile, LearnedJoint]
-_ON_ANSWERS: list[type[Attack]] = [Loss, Shadow, Rmia, RmiaOffline, Lira, LiraOffline, Learned, LabelOnly, SplitPoints]
+_ON_ANSWERS: list[type[Attack]] = [
+    LossAttack,
+    Shadow,
+    Rmia,
+    RmiaOffline,
+    Lira,
+    LiraOffline,
+    Learned,
+    LabelOnlyAttack,
+    SplitPointAttack,
+]
 ATTACKS = Registry("privguard.attacks", Attack, [*_ON_ANSWERS, *_ON_FILES])  # type: ignore[type-abstract]
 
 

@@ -24,29 +24,29 @@ class Answers:
     file: Arrays | None = None  # what the model's file holds, if an attack needs it
     solved: Mapping[str, np.ndarray] = field(default_factory=dict)  # scores from its stored sums, if they were read
     split_points: np.ndarray | None = None  # scores from those that the attacker sees, if it has any
-    bearings: np.ndarray | None = None  # the task's, [record]
+    directions: np.ndarray | None = None  # the task's, [record]
 
     @cached_property
     def phi(self) -> np.ndarray:
         """The membership signal [record]. For a classifier it is the log-odds of the true class."""
-        return self.task.signal(self.logits, self.labels, self.bearings)
+        return self.task.signal(self.logits, self.labels, self.directions)
 
     @cached_property
     def centred(self) -> np.ndarray:
         """The logits less each record's mean, which is all that probabilities show; or a regressor's answers."""
-        if self.bearings is not None:
+        if self.directions is not None:
             return self.task.answers(self.logits).astype(np.float32)
         return (self.logits - self.logits.mean(axis=1, keepdims=True)).astype(np.float32)
 
     @property
     def sides(self) -> np.ndarray:
         """A number [record], shared by records that training pulls the same way, such as those of one class."""
-        return self.labels if self.bearings is None else (self.bearings > 0).astype(int)
+        return self.labels if self.directions is None else (self.directions > 0).astype(int)
 
     @cached_property
     def _views(self) -> list["Answers"]:
         views = () if self.augmented is None else self.augmented
-        return [Answers(view, self.labels, self.task, bearings=self.bearings) for view in views]
+        return [Answers(view, self.labels, self.task, directions=self.directions) for view in views]
 
     @property
     def queries(self) -> list["Answers"]:
@@ -63,7 +63,7 @@ class Answers:
             records=None if self.records is None else take_rows(self.records, rows),
             solved={name: scores[rows] for name, scores in self.solved.items()},
             split_points=None if self.split_points is None else self.split_points[rows],
-            bearings=None if self.bearings is None else self.bearings[rows],
+            directions=None if self.directions is None else self.directions[rows],
         )
 
 

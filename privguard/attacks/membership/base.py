@@ -7,7 +7,8 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from privguard.attacks.membership.answers import Answers, References
-from privguard.queries import File, Query, Sums
+from privguard.inspection.queries import File, Sums
+from privguard.queries import Query
 from privguard.spec import Part
 from privguard.tasks import Task
 

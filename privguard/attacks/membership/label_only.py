@@ -9,7 +9,7 @@ from privguard.attacks.membership.moments import Moments
 from privguard.queries import Boundary, Query
 
 
-class LabelOnly(Attack):
+class LabelOnlyAttack(Attack):
     """LiRA's calibration, on how far a record can be moved before its predicted label changes."""
 
     name = "label-only"

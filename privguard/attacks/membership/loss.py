@@ -4,7 +4,7 @@ from privguard.attacks.membership.answers import References
 from privguard.attacks.membership.base import Attack, Scorer
 
 
-class Loss(Attack):
+class LossAttack(Attack):
     """Scores phi, which orders records as the loss does but does not saturate."""
 
     name = "loss"

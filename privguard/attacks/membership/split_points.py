@@ -4,10 +4,11 @@ import numpy as np
 
 from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
-from privguard.queries import Query, Splits
+from privguard.inspection.queries import Splits
+from privguard.queries import Query
 
 
-class SplitPoints(Attack):
+class SplitPointAttack(Attack):
     """A tree's answers jump at its thresholds, so queries find them. Its file adds unused bin edges and ranges."""
 
     name = "split-points"

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from privguard.data import Features
-from privguard.data.images import Framing
+from privguard.data.readers.images import Framing
 from privguard.data.texts import PADDING
 from privguard.errors import InputError
 from privguard.models.pretrained.hub import Checkpoint

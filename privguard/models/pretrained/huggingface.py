@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from privguard.data.images import Framing
 from privguard.data.names import listed
+from privguard.data.readers.images import Framing
 from privguard.data.texts import PADDING
 from privguard.errors import InputError, blame
 from privguard.extras import require

@@ -9,11 +9,11 @@ import safetensors.torch
 import torch
 
 from privguard.data import Features
-from privguard.equations.systems import Reading
 from privguard.errors import InputError, blame
+from privguard.frameworks.contents import contents
+from privguard.inspection.equations.systems import StoredSums
 from privguard.models.base import Learner, Predictor
-from privguard.models.contents import contents
-from privguard.models.networks import NetworkLearner, NetworkPredictor
+from privguard.models.learners.networks import NetworkLearner, NetworkPredictor
 from privguard.queries import Arrays
 from privguard.report.versions import versions
 from privguard.tasks import Task
@@ -37,9 +37,9 @@ _TUNED_SWEEP = ["dp-sgd:epsilon=1,8", "output-noise:scale=0.3"]
 class TunedPredictor(NetworkPredictor):
     is_head: bool = field(default=True, kw_only=True)
 
-    def reading(self, inputs: Features, labels: np.ndarray, members: int) -> Reading:
+    def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
         """Its difference from the public weights shows more than the sums do, such as which words it met."""
-        reading = super().reading(inputs, labels, members)
+        reading = super().sums(inputs, labels, members)
         return reading if self.is_head else replace(reading, unread="no attack reads a trained backbone or an adapter")
 
     def contents(self) -> Iterator[tuple[str, Any]]:

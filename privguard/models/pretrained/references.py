@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from privguard.data import Dataset, Features
-from privguard.data.encoder import MAX_CATEGORIES
-from privguard.data.intake import Intake
+from privguard.data.encoding.encoder import MAX_CATEGORIES
+from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.names import listed
 from privguard.data.texts import as_texts
 from privguard.data.values import is_text
@@ -22,30 +22,40 @@ from privguard.models.pretrained.fine_tuned import FineTuned, Start
 from privguard.models.pretrained.head_alone import FirstState, HeadAlone, can_be_parted
 from privguard.models.pretrained.huggingface import Transformer
 from privguard.models.pretrained.learners import TunedLearner
-from privguard.models.pretrained.tuning import backbone_intake
+from privguard.models.pretrained.tuning import backbone_preprocessor
 from privguard.training.modules import seeded
 
 _TRIED_TEXTS = 16
 _SENTENCE_WORDS, _PHRASE_WORDS = 4, 1.5
 
 
-def references_of(tuned: FineTuned, dataset: Dataset, extraction: Extraction) -> tuple[Intake, Learner, nn.Module]:
+def references_of(
+    tuned: FineTuned, dataset: Dataset, extraction: Extraction
+) -> tuple[Preprocessor, Learner, nn.Module]:
     """How the records reach the models, the references' learner, and the target as it takes those inputs."""
     backbone = tuned.backbone
     target: Any = backbone.network
     if backbone.tokenizer:
         _refuse_pairs(dataset)
-    intake = backbone_intake(backbone, dataset)
+    preprocessor = backbone_preprocessor(backbone, dataset)
     make = partial(_whole, tuned.start, target.transform)
-    tried = intake.dataset.take(np.arange(min(_TRIED_TEXTS, len(dataset))))
-    if tuned.tune == "head" and intake.text and can_be_parted(target, torch.from_numpy(intake.inputs(tried))):
+    tried = preprocessor.dataset.take(np.arange(min(_TRIED_TEXTS, len(dataset))))
+    if (
+        tuned.tune == "head"
+        and preprocessor.text
+        and can_be_parted(target, torch.from_numpy(preprocessor.inputs(tried)))
+    ):
         first_state = FirstState(target.model, None)  # equal to the public one, but for its precision
         identity = f"first state of {backbone.checkpoint.revision} {tuned.start.describe()}"
 
         def states(texts: Features) -> np.ndarray:
             return extraction.features(first_state, identity, backbone.prepare(texts))
 
-        intake, make, target = replace(intake, front=states), partial(_head, tuned.start), HeadAlone(target.model)
+        preprocessor, make, target = (
+            replace(preprocessor, front=states),
+            partial(_head, tuned.start),
+            HeadAlone(target.model),
+        )
     with seeded(0, torch.device("cpu")):
         sample = make()
     name = tuned.origin.name
@@ -61,7 +71,7 @@ def references_of(tuned: FineTuned, dataset: Dataset, extraction: Extraction) ->
         is_ours=False,
         holds_statistics=tuned.holds_statistics,
     )
-    return intake, learner, target
+    return preprocessor, learner, target
 
 
 def _refuse_pairs(dataset: Dataset) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 from torch import nn
 
-from privguard.data.images import Framing
+from privguard.data.readers.images import Framing
 from privguard.errors import blame
 from privguard.extras import require
 from privguard.models.pretrained.backbone import Backbone, ImageTransform

@@ -11,14 +11,14 @@ from torch.nn import functional
 
 from privguard.data import Dataset, Features
 from privguard.data.columns import is_named_like_id
-from privguard.data.intake import Intake
+from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.texts import several_texts, with_text
 from privguard.data.values import is_text
 from privguard.errors import InputError, blame
 from privguard.extras import require
-from privguard.models import architectures
+from privguard.frameworks.contents import is_a
 from privguard.models.base import Learner, Shape
-from privguard.models.contents import is_a
+from privguard.models.learners import architectures
 from privguard.models.pretrained import huggingface, timm
 from privguard.models.pretrained.backbone import Backbone
 from privguard.models.pretrained.features import Extraction
@@ -72,9 +72,9 @@ class Tuning:
     def origin(self) -> Origin:
         return self.backbone.origin(self.tune)
 
-    def intake(self, dataset: Dataset) -> Intake:
-        intake = backbone_intake(self.backbone, dataset)
-        return replace(intake, front=self.features, centred=True) if self.tune == "head" else intake
+    def preprocessor(self, dataset: Dataset) -> Preprocessor:
+        preprocessor = backbone_preprocessor(self.backbone, dataset)
+        return replace(preprocessor, front=self.features, centred=True) if self.tune == "head" else preprocessor
 
     def features(self, records: Features) -> np.ndarray:
         backbone = self.backbone
@@ -114,7 +114,7 @@ def _can_adapt(layer: nn.Module) -> bool:
     return type(layer) is nn.Linear or (type(layer) is nn.Conv2d and layer.groups == 1) or is_a(layer, _CONV1D)
 
 
-def backbone_intake(backbone: Backbone, dataset: Dataset) -> Intake:
+def backbone_preprocessor(backbone: Backbone, dataset: Dataset) -> Preprocessor:
     """It gives token ids, or 8-bit images."""
     name = backbone.checkpoint.name
     if not backbone.tokenizer:
@@ -122,12 +122,12 @@ def backbone_intake(backbone: Backbone, dataset: Dataset) -> Intake:
             raise InputError(
                 f"{name} reads grey or colour images, and {dataset.name} holds none. Give a folder of them."
             )
-        return Intake(dataset, front=backbone.prepare)
+        return Preprocessor(dataset, front=backbone.prepare)
     dataset = with_text(dataset, _text_column(dataset, name), alone=True)
     notes = [f"{name} reads the text in '{dataset.text}', and no other column."]
     if cut := backbone.tokenizer.count_cut(dataset.features[dataset.text].tolist()):
         notes.append(f"{cut:,} of {len(dataset):,} texts are cut at {backbone.tokenizer.limit:,} tokens.")
-    return Intake(replace(dataset, notes=(*dataset.notes, *notes)), text=dataset.text, front=backbone.prepare)
+    return Preprocessor(replace(dataset, notes=(*dataset.notes, *notes)), text=dataset.text, front=backbone.prepare)
 
 
 def _text_column(dataset: Dataset, model: str) -> str:

@@ -14,14 +14,14 @@ _ANGLES = np.radians([45, 135, -45, -135, 0, 180, 90, -90, 22, 158, -22, -158, 6
 
 
 @dataclass(frozen=True)
-class Label:
+class PointLabel:
     text: str
     x: float
     y: float
     colour: str
 
 
-def place_labels(figure: Figure, labelled: Sequence[tuple[Axes, Sequence[Label]]]) -> None:
+def place_labels(figure: Figure, labelled: Sequence[tuple[Axes, Sequence[PointLabel]]]) -> None:
     """Call last: it fixes the layout. Each label takes the nearest free spot, with a line to its point if far."""
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
@@ -30,7 +30,7 @@ def place_labels(figure: Figure, labelled: Sequence[tuple[Axes, Sequence[Label]]
             _place(axes, labels, figure.dpi / 72)
 
 
-def _place(axes: Axes, labels: Sequence[Label], scale: float) -> None:
+def _place(axes: Axes, labels: Sequence[PointLabel], scale: float) -> None:
     anchors = axes.transData.transform([(label.x, label.y) for label in labels])
     taken = np.hstack([anchors - _MARKER * scale, anchors + _MARKER * scale])  # boxes [x0, y0, x1, y1]
     frame = np.array(axes.get_window_extent().extents)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from privguard.errors import InputError
-from privguard.rendering.plots.labels import Label, place_labels
+from privguard.rendering.plots.labels import PointLabel, place_labels
 from privguard.rendering.plots.style import (
     DASHES,
     GREY,
@@ -59,7 +59,7 @@ class Mark:
 
 def draw_marks(
     axes: Axes, marks: Sequence[Mark], chance: float, floor: float, front: bool = True, sources: Sequence[str] = ()
-) -> tuple[list[Label], dict[str, Artist]]:
+) -> tuple[list[PointLabel], dict[str, Artist]]:
     """Curves, intervals, the chance line and the Pareto front. Returns the labels and the legend's entries."""
     curves: dict[tuple[str, str], list[Mark]] = {}
     for mark in marks:
@@ -80,7 +80,7 @@ def draw_marks(
         legend[printable(f"{legend_name(name)} ({source})") if source else legend_name(name)] = line
         for mark, across, up in zip(curve, x, y, strict=True):
             text = printable(source) if name == _AUDITED and source else short_label(mark.defense)
-            labels.append(Label(text, across, up, colour))
+            labels.append(PointLabel(text, across, up, colour))
     pairs = [(max(mark.leakage.value, floor), mark.utility.value) for mark in marks]
     if front and len(pairs) > 1:
         x_front, y_front = zip(*(pairs[index] for index in pareto_front(pairs)), strict=True)

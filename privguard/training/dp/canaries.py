@@ -24,7 +24,7 @@ Trainer = Callable[[Corpus, Recipe, Sequence[Job]], list[nn.Module]]
 
 
 @dataclass(frozen=True, eq=False)
-class Guesses:
+class CanaryScores:
     """Both are [canary]. Each canary has a fair coin of its own."""
 
     scores: np.ndarray
@@ -38,7 +38,7 @@ def canary_network(canaries: int) -> nn.Module:
     return nn.Sequential(nn.Flatten(), layer)
 
 
-def run_canaries(recipe: Recipe, seed: int, device: torch.device, train: Trainer) -> Guesses:
+def run_canaries(recipe: Recipe, seed: int, device: torch.device, train: Trainer) -> CanaryScores:
     """Under the recipe's own sample rate, steps, clip and noise. A score is how far the canary's weights moved."""
     plan = recipe.privacy
     assert plan
@@ -58,4 +58,4 @@ def run_canaries(recipe: Recipe, seed: int, device: torch.device, train: Trainer
         privacy=plan,
     )
     weights = np.stack([next(network.parameters()).detach().cpu().numpy() for network in train(corpus, gentle, jobs)])
-    return Guesses((weights[:, 1] - weights[:, 0]).ravel(), member.ravel())
+    return CanaryScores((weights[:, 1] - weights[:, 0]).ravel(), member.ravel())

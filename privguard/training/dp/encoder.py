@@ -18,10 +18,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from privguard.data import Categorical, Dataset, Date, Encoder, Numeric, Text, match_names, name_key
-from privguard.data.cells import DATE_FORMS, NUMBER_FORMS, Form, Mark, cell_forms, date_order, decimal_marks
 from privguard.data.columns import is_named_like_id
-from privguard.data.declared import Declared
-from privguard.data.encoder import MAX_CATEGORIES, ColumnEncoder, as_table, categories
+from privguard.data.encoding.cells import DATE_FORMS, NUMBER_FORMS, Form, Mark, cell_forms, date_order, decimal_marks
+from privguard.data.encoding.declared import Declared
+from privguard.data.encoding.encoder import MAX_CATEGORIES, ColumnEncoder, as_table, categories
 from privguard.data.texts import wordiness
 from privguard.errors import InputError, unknown
 from privguard.training.dp.accountant import gaussian_mu

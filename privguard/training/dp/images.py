@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from privguard.data.images import Framing, ImageForm, Sizing, form_of, shrunk
+from privguard.data.readers.images import Framing, ImageForm, Sizing, form_of, shrunk
 from privguard.training.dp.encoder import Budget, Mechanism
 
 _MIXED_SIZE = (64, 64)  # for images that show no common size

@@ -37,7 +37,7 @@ class Affine(Linear):
 
 
 @dataclass(frozen=True)
-class Dropout:
+class DropoutStep:
     rate: float
 
 
@@ -49,7 +49,7 @@ class Activation:
 
 
 RELU = Activation(torch.relu)
-Step = Linear | Dropout | Activation
+Step = Linear | DropoutStep | Activation
 
 
 class _NotDense(Exception):
@@ -76,7 +76,7 @@ class _Watcher(TorchFunctionMode):
         if function is functional.dropout:  # it is not carried out, since that would draw on the global generator
             given = signature(function).bind(*args, **kwargs).arguments
             rate = given.get("p", 0.5) if given.get("training", True) else 0
-            self.steps += [Dropout(rate)] if rate else []
+            self.steps += [DropoutStep(rate)] if rate else []
             return self.latest
         self.steps += self._steps(name.strip("_"), function, args[1:], kwargs)
         self.latest = function(*args, **kwargs)

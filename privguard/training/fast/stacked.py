@@ -13,9 +13,9 @@ from torch import nn
 from privguard.tasks import Loss
 from privguard.training.batches import epochs
 from privguard.training.fast.clipping import clip_factors, linear_squared_norms, squared_norms
-from privguard.training.fast.dense import RELU, Affine, Dropout, Linear, Step, dense_steps
+from privguard.training.fast.dense import RELU, Affine, DropoutStep, Linear, Step, dense_steps
 from privguard.training.job import Advance, Corpus, Job
-from privguard.training.optimizers import EarlyStopping, Optimizer
+from privguard.training.optimizers import EarlyStopper, Optimizer
 from privguard.training.recipe import Recipe
 
 # BLAS splits a longer sum by its length, so padding would change how it is rounded. A model would then
@@ -84,7 +84,7 @@ class StackedNetworks:
             if isinstance(step, Affine):
                 return torch.addcmul(bias, x, weight[:, None]), weight[:, None].mul
             return torch.bmm(x, weight.transpose(1, 2)).add_(bias), lambda errors: torch.bmm(errors, weight)
-        if isinstance(step, Dropout):
+        if isinstance(step, DropoutStep):
             keep = self._kept(x, step.rate, sizes)
             return x * keep, keep.mul
         if step == RELU:
@@ -175,7 +175,7 @@ def train_stack(
     stack = StackedNetworks(modules, dense_steps(modules[0], corpus.x.shape[1:], outputs=1) or [], jobs)
     plan = recipe.privacy
     optimizer = Optimizer([stack.flat], recipe)
-    stoppers = [EarlyStopping(module, corpus, recipe.patience) for module in modules] if recipe.patience else []
+    stoppers = [EarlyStopper(module, corpus, recipe.patience) for module in modules] if recipe.patience else []
     x = corpus.x.flatten(1)
     loss = corpus.task.loss(recipe, corpus.device)
     for epoch, batches in enumerate(zip(*(epochs(recipe, job) for job in jobs), strict=True), 1):

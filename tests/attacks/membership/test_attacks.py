@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 from privguard.attacks.membership import ATTACKS, Answers, References
 from privguard.attacks.membership.moments import Moments
 from privguard.attacks.membership.rmia import offline_prior, share_beaten
-from privguard.experiment.game import flip_coins
+from privguard.game.game import flip_coins
 from privguard.queries import Boundary
 from privguard.stats.roc import Roc
 from privguard.tasks import Classification
@@ -21,7 +21,7 @@ RECORDS = 1500
 every_attack = pytest.mark.parametrize("name", ATTACKS)
 
 
-def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits, splits=True):
+def observations(leak, models=8, classes=4, queries=0, transform=lambda logits: logits, splits=True):
     rng, population = np.random.default_rng(0), np.arange(RECORDS) < 300
     labels, member = (rng.integers(classes, size=RECORDS), flip_coins(np.arange(RECORDS), models, 0) & ~population)
     noise = np.random.default_rng(1)
@@ -48,17 +48,17 @@ def fleet(leak, models=8, classes=4, queries=0, transform=lambda logits: logits,
     return References([answers(inside) for inside in member], member, np.arange(models) // 2, population)
 
 
-def roc(name, fleet):
-    scorer, scored = ATTACKS[name]().calibrate(fleet.without_pair(0)), ~fleet.population
-    scores = np.stack([scorer(target) for target in fleet.models[:2]])
+def roc(name, observations):
+    scorer, scored = ATTACKS[name]().calibrate(observations.without_pair(0)), ~observations.population
+    scores = np.stack([scorer(target) for target in observations.models[:2]])
     assert np.isfinite(scores).all()
-    return Roc.of(scores[:, scored], fleet.member[:2, scored])
+    return Roc.of(scores[:, scored], observations.member[:2, scored])
 
 
 @every_attack
 @pytest.mark.parametrize("classes", [2, 4])
 def test_finds_a_planted_leak(name, classes):
-    found = roc(name, fleet(leak=3, classes=classes))
+    found = roc(name, observations(leak=3, classes=classes))
     assert found.auc > 0.88
     assert found.tpr(0.01) > 0.15
 
@@ -66,7 +66,7 @@ def test_finds_a_planted_leak(name, classes):
 @every_attack
 @pytest.mark.parametrize("models", [8, 16])
 def test_reads_chance_when_answers_ignore_membership(name, models):
-    found = roc(name, fleet(leak=0, models=models))
+    found = roc(name, observations(leak=0, models=models))
     assert found.auc == pytest.approx(0.5, abs=0.04)
     assert found.tpr(0.01) < 0.03
 
@@ -78,12 +78,12 @@ def test_reads_chance_when_answers_ignore_membership(name, models):
     ids=["saturated", "exact zeros and ones"],
 )
 def test_extreme_answers_do_not_hide_a_leak(name, transform):
-    assert roc(name, fleet(leak=4, transform=transform)).auc > 0.8
+    assert roc(name, observations(leak=4, transform=transform)).auc > 0.8
 
 
 @every_attack
 def test_constant_answers_give_finite_scores(name):
-    answers, ones = fleet(leak=0), np.ones(RECORDS)
+    answers, ones = observations(leak=0), np.ones(RECORDS)
     flat = [
         replace(
             model,
@@ -101,7 +101,7 @@ def test_constant_answers_give_finite_scores(name):
 
 @pytest.mark.parametrize("name", ["rmia", "rmia-offline", "lira", "lira-offline", "learned"])
 def test_augmented_queries_help(name):
-    augmented, single = (fleet(leak=0.6, queries=queries, splits=False) for queries in (8, 0))
+    augmented, single = (observations(leak=0.6, queries=queries, splits=False) for queries in (8, 0))
     assert roc(name, augmented).auc > roc(name, single).auc + 0.03
 
 
@@ -110,12 +110,17 @@ def test_learned_uses_what_split_points_find():
         "leak": 3,
         "transform": lambda logits: np.random.default_rng(logits.view(np.uint8).sum()).normal(size=logits.shape),
     }
-    assert roc("learned", fleet(**hidden)).auc > 0.9 > 0.6 > roc("learned", fleet(**hidden, splits=False)).auc
+    assert (
+        roc("learned", observations(**hidden)).auc
+        > 0.9
+        > 0.6
+        > roc("learned", observations(**hidden, splits=False)).auc
+    )
 
 
 @pytest.mark.parametrize("name", ["rmia-offline", "lira-offline"])
 def test_offline_attacks_ignore_in_references(name):
-    references = fleet(leak=2)
+    references = observations(leak=2)
     attack = ATTACKS[name](**({"a": 0.3} if name == "rmia-offline" else {}))
     spoiled = [
         replace(model, logits=np.where(inside[:, None], 0, model.logits))
@@ -137,8 +142,11 @@ def test_learned_keeps_up_on_a_memorising_binary_forest():
     answers = [
         Answers(log_probabilities(forest.predict_proba(x)), labels, Classification(("a", "b"))) for forest in forests
     ]
-    forest_fleet = References(answers, member, np.arange(6) // 2, np.zeros(RECORDS, bool))
-    assert roc("learned", forest_fleet).auc > max(roc(name, forest_fleet).auc for name in ("rmia", "lira")) - 0.005
+    forest_observations = References(answers, member, np.arange(6) // 2, np.zeros(RECORDS, bool))
+    assert (
+        roc("learned", forest_observations).auc
+        > max(roc(name, forest_observations).auc for name in ("rmia", "lira")) - 0.005
+    )
 
 
 def test_rmia_offline_prior_has_the_papers_value():

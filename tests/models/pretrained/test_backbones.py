@@ -65,8 +65,8 @@ def test_a_longer_text_moves_a_private_model_by_its_own_clipped_gradient(kind, t
     table = messages(120)
     table.loc[6, "message"] = TEXTS[6]
     ours, dataset = tuning(tiny(kind), tune), load_dataset(table, label="topic")
-    intake, task = ours.intake(dataset), task_of(dataset)
-    corpus = Corpus(intake.inputs(intake.dataset), dataset.labels, task, np.arange(0), torch.device("cpu"))
+    preprocessor, task = ours.preprocessor(dataset), task_of(dataset)
+    corpus = Corpus(preprocessor.inputs(preprocessor.dataset), dataset.labels, task, np.arange(0), torch.device("cpu"))
     assert_one_record_adds_its_clipped_gradient(ours.learner((), task.outputs), corpus, batch=7, clip=0.1)
 
 

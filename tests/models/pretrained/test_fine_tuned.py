@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import privguard
+from privguard.auditing.target import open_target
 from privguard.errors import InputError
-from privguard.experiment.target import open_target
 from privguard.progress import Progress
 from privguard.settings.audit import AuditSettings
 from privguard.training.modules import trained_parameters
@@ -138,7 +138,7 @@ def test_files_with_usual_names_are_not_taken_on_trust(words, tuned, bert, sides
 @pytest.mark.parametrize("tune", ["head", "lora", "all"])
 def test_only_a_head_counts_as_read_however_small_the_rest_is(tune, tuned, bert, sides):
     model = opened(tuned[tune][0], sides, **({"classes": CLASSES} if tune == "lora" else {"model": f"hf:{bert}"}))
-    reading = model.predictor.reading(model.inputs[:50], model.dataset.labels[:50], 25)
+    reading = model.predictor.sums(model.inputs[:50], model.dataset.labels[:50], 25)
     assert bool(reading.unread) == (tune != "head")
 
 

@@ -60,8 +60,8 @@ def test_one_record_moves_a_tuned_model_by_its_clipped_gradient(model, tune, req
         dataset = load_dataset(messages(120), label="topic")
     else:
         dataset = load_dataset(photos, framing=ours.backbone.framing)
-    intake, task = ours.intake(dataset), task_of(dataset)
-    corpus = Corpus(intake.inputs(intake.dataset), dataset.labels, task, np.arange(0), torch.device("cpu"))
+    preprocessor, task = ours.preprocessor(dataset), task_of(dataset)
+    corpus = Corpus(preprocessor.inputs(preprocessor.dataset), dataset.labels, task, np.arange(0), torch.device("cpu"))
     assert_one_record_adds_its_clipped_gradient(ours.learner((), task.outputs), corpus, batch=7, clip=0.1)
 
 
@@ -139,7 +139,7 @@ def test_under_dp_the_data_does_not_choose_the_text_or_name_rare_classes(bert, m
 def test_texts_that_are_cut_are_counted(bert, messages):
     table = messages(120)
     table.loc[:2, "message"] = ["w1 " * 14, "w2 " * 15, "w3 " * 40]
-    notes = tuning(f"hf:{bert}").intake(load_dataset(table, label="topic")).notes()
+    notes = tuning(f"hf:{bert}").preprocessor(load_dataset(table, label="topic")).notes()
     assert "2 of 120 texts are cut at 16 tokens." in notes
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from opacus.optimizers import DPOptimizer
 
-from privguard.experiment.claims import gradient_evidence
+from privguard.evaluation.claims import gradient_evidence
 from privguard.training.dp import canaries
 from tests.training.helpers import SHAPE, defended, learner_of
 

@@ -5,7 +5,7 @@ from scipy.stats import norm
 
 from privguard.bundle.holdout import public_view
 from privguard.data import load_dataset
-from privguard.data.declared import Declared
+from privguard.data.encoding.declared import Declared
 from privguard.training.dp.encoder import Budget, Mechanism, private_statistics
 
 

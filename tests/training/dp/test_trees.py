@@ -6,7 +6,7 @@ from scipy.stats import norm
 from sklearn.metrics import r2_score, roc_auc_score
 
 import privguard
-from privguard.data.encoder import Encoder, Numeric
+from privguard.data.encoding.encoder import Encoder, Numeric
 from privguard.defenses import parse_defenses
 from privguard.errors import InputError
 from privguard.tasks import Regression

@@ -14,7 +14,7 @@ from torch import nn
 
 from privguard.errors import InputError
 from privguard.experiment.workload import LearnerWorkload
-from privguard.models.networks import NetworkLearner
+from privguard.models.learners.networks import NetworkLearner
 from privguard.queries import Boundary, Plain
 from privguard.training.job import Job
 from privguard.training.recipe import Recipe

@@ -1,0 +1,41 @@
+"""What an audit gathers before it attacks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from privguard.defenses import Stack
+from privguard.evaluation.observations import Observations
+from privguard.evaluation.suite import Suite
+from privguard.evaluation.utility import Scoring
+from privguard.game.game import Game
+from privguard.report.schema import Check, Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Released:
+    """What is known of the real model when its recipe is audited."""
+
+    scores: tuple[np.ndarray, np.ndarray] | None  # LiRA's [record], on the stand-in and on it
+    point: dict[str, Any]  # the fields of the point that are its own, and not the stand-in's
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    name: str
+    game: Game
+    observations: Observations
+    stack: Stack
+    suite: Suite
+    scoring: Scoring
+    checks: list[Check]  # those that need no attack
+    by: list[pd.Series]  # the columns of --by
+    person: pd.Series | None = None  # the column that names the person
+    shares_weights: bool = False  # whether the references start from some of the target's weights
+    has_file: bool = True  # saved predictions may come without their model
+    searched: bool = False  # for stored records
+    beyond_queries: str | None = None  # what the model's files give away that no query shows
+    origin: Origin | None = None
+    released: Released | None = None  # where the game's target is only a stand-in

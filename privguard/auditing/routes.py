@@ -1,0 +1,91 @@
+"""Choosing how a model is audited: on a random hold-out if there is one, and otherwise by its recipe."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from privguard.auditing import record_checks
+from privguard.auditing.evidence import Evidence
+from privguard.auditing.from_model import from_model
+from privguard.auditing.from_recipe import from_recipe
+from privguard.auditing.record_checks import SAME_DISTRIBUTION, SHARED_PEOPLE
+from privguard.auditing.target import Target, open_target
+from privguard.data import match_names, take_rows
+from privguard.data.names import listed
+from privguard.evaluation.subgroups import subgroups
+from privguard.evaluation.utility import Scoring
+from privguard.experiment.workload import local_device
+from privguard.game.game import check_models
+from privguard.game.given import check_sides
+from privguard.progress import Progress
+from privguard.report.schema import Check
+from privguard.settings.audit import AuditSettings
+
+_MOST_NON_MEMBERS = 30  # for each member
+_FEWEST_DATES = 5  # fewer could fall in order by chance
+
+
+def gather_evidence(settings: AuditSettings, progress: Progress) -> Evidence:
+    check_models(settings.models, least=0)
+    local_device(settings)
+    target = open_target(settings, progress)
+    progress.note(*target.model.dataset.notes)
+    if inherited := target.model.learner.inherited:
+        progress.note(f"These starting weights are taken as public, which a check can only refute: {listed(inherited)}")
+    if not target.member.all():
+        check_sides(target.member)
+        target = _with_fewer_non_members(target, settings.seed, progress)
+    by = list(map(subgroups, target.by(settings)))
+    scoring = Scoring.choose(target.model.predictor.task, target.model.dataset.labels, settings.metric, by)
+    checks = [*target.model.checks, *_record_checks(target)]
+    is_later = settings.later or _follow_in_time(target)
+    differ = any(check.name == SAME_DISTRIBUTION and not check.passed for check in checks)
+    if target.bundle or not (target.member.all() or is_later or differ):
+        evidence = from_model(target, settings, scoring, progress)
+        return replace(evidence, checks=[*checks, *evidence.checks])
+    reason = "There are no non-members"
+    if not target.member.all():
+        reason = "The non-members are from a later time" if is_later else "The non-members differ from the members"
+    progress.note(f"{reason}, so the recipe is audited: a stand-in trains on most of the members, and is attacked.")
+    evidence = from_recipe(target, settings, scoring, is_later, progress)
+    kept = [check for check in checks if check.name not in (SAME_DISTRIBUTION, SHARED_PEOPLE)]
+    return replace(evidence, checks=[*kept, *evidence.checks])
+
+
+def _with_fewer_non_members(target: Target, seed: int, progress: Progress) -> Target:
+    most = _MOST_NON_MEMBERS * int(target.member.sum())
+    if (~target.member).sum() <= most:
+        return target
+    progress.note(f"Using a random {most:,} of the non-members, {_MOST_NON_MEMBERS} for each member.")
+    kept = np.random.default_rng([seed, 4]).choice(np.flatnonzero(~target.member), most, replace=False)
+    return target.take(np.union1d(np.flatnonzero(target.member), kept))
+
+
+def _follow_in_time(target: Target) -> bool:
+    """Whether a column of dates has every non-member at or after the last member."""
+    if not target.records.is_table or target.member.all():
+        return False
+    dates: list[pd.Series] = [column for _, column in target.records.features.items() if column.dtype.kind == "M"]
+    return any(
+        column.nunique() >= _FEWEST_DATES and column[target.member].max() <= column[~target.member].min()
+        for column in dates
+    )
+
+
+def _record_checks(target: Target) -> list[Check]:
+    member, records = target.member, target.records
+    known = record_checks.known_values(target.model.predictor.unfamiliar(take_rows(target.model.inputs, member)))
+    if member.all():
+        return [known]
+    if records.is_table:  # a shift in a column that the model ignores does no harm
+        read = match_names(records.features.columns, target.model.dataset.visible.columns)
+        ignored = [name for name, place in zip(records.features, read, strict=True) if place is None]
+        if len(ignored) < len(read):
+            records = replace(records, left_out=tuple(ignored), text=target.model.dataset.text)
+    checks = [
+        record_checks.shared_records(target.twins, member),
+        record_checks.same_distribution(records, member, target.units),
+        known,
+    ]
+    return checks if records.groups is None else [*checks, record_checks.shared_people(records.groups, member)]

@@ -1,0 +1,1 @@
+"""From records as they were read to the numbers that a model takes."""

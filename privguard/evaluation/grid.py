@@ -1,0 +1,100 @@
+"""A point's leakage is a grid: what the attacker holds, by whom they attack. This grades one row of it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from privguard.attacks.membership import References
+from privguard.evaluation.ground_truth import GroundTruth
+from privguard.evaluation.suite import Scores
+from privguard.game.exposure import exposed_trials
+from privguard.game.game import GIVEN, Game
+from privguard.report.schema import Figures, Leakage
+from privguard.stats.estimate import Estimate
+
+Row = Mapping[str, Leakage | None]
+"""By population: typical, exposed, canaries and persons. One that the game lacks has None."""
+
+_STAND_INS = 4
+
+
+def grade(game: Game, truth: GroundTruth, scores: Sequence[Scores], seen: References) -> Row:
+    """`seen` are the answers that the scores came from."""
+    on_targets = [one.of(game.targets) for one in scores]
+    return {
+        "typical": _on_typical(game, truth, scores),
+        "exposed": _on_exposed(game, truth, scores, seen) if len(seen.without_pair(GIVEN)) else None,
+        "canaries": truth.worst_kind(on_targets, game.canaries) if game.canaries else None,
+        "persons": truth.per_person(on_targets, game.typical, game.dataset.groups),
+    }
+
+
+def _on_typical(game: Game, truth: GroundTruth, scores: Sequence[Scores]) -> Leakage:
+    """Of the targets. Beside a given model stands what the same attacks find in its references."""
+    on_targets = [one.of(game.targets) for one in scores]
+    if game.singles is None:
+        leakage = truth.leakage(on_targets, game.typical)
+    else:
+        leakage = truth.among_twins(on_targets, game.typical, game.singles)
+    if not game.is_given:
+        return leakage
+    # The first few are enough, and the cost then does not grow with their number.
+    on_references = [one.of(np.flatnonzero(game.pair != GIVEN)[:_STAND_INS]) for one in scores]
+    return leakage.model_copy(update={"references": truth.headline(on_references, game.typical)})
+
+
+def _on_exposed(game: Game, truth: GroundTruth, scores: Sequence[Scores], seen: References) -> Leakage:
+    """Each attack is graded on the records that are most exposed to it. Those with one signal share them."""
+    alike = defaultdict(list)
+    signals = [one.attack.signal(seen.models[0]) for one in scores]
+    for one, signal in zip(scores, signals, strict=True):
+        alike[id(signal), len(one.models)].append(one)
+    parts = [
+        truth.leakage(group, exposed_trials(game, group[0].attack, seen, group[0].models), len(scores) - len(group))
+        for group in alike.values()
+    ]
+    return reduce(stronger, parts)
+
+
+def combined(first: Row, second: Row) -> Row:
+    """For an attacker who has the attacks of both."""
+    pairs = {population: (cell, second[population]) for population, cell in first.items()}
+    return {population: stronger(one, other) if one and other else None for population, (one, other) in pairs.items()}
+
+
+def stronger(first: Leakage, second: Leakage) -> Leakage:
+    """Each figure is the higher of the two, and is not known unless both are."""
+    kinds = dict(first.kinds)
+    for kind, figures in second.kinds.items():
+        kinds[kind] = Figures(**_higher_figures(kinds.get(kind, figures), figures))
+    references = first.references or second.references
+    if first.references and second.references:
+        references = Figures(**_higher_figures(first.references, second.references))
+    scarcer = min(first, second, key=lambda leakage: leakage.non_members)
+    return Leakage(
+        **_higher_figures(first, second),
+        attacks=first.attacks | second.attacks,
+        members=scarcer.members,
+        non_members=scarcer.non_members,
+        with_twins=max(first.with_twins, second.with_twins),
+        kinds=kinds,
+        references=references,
+    )
+
+
+def _higher_figures(first: Figures, second: Figures) -> dict[str, Any]:
+    return {
+        "auc": _higher(first.auc, second.auc),
+        "tpr": {fpr: _higher(tpr, second.tpr[fpr]) for fpr, tpr in first.tpr.items()},
+    }
+
+
+def _higher(first: Estimate | None, second: Estimate | None) -> Estimate | None:
+    if first is None or second is None:
+        return None
+    return Estimate(
+        value=max(first.value, second.value), low=max(first.low, second.low), high=max(first.high, second.high)
+    )

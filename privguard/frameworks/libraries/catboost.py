@@ -1,0 +1,77 @@
+"""CatBoost. Its file holds the parameters that were set, and those that it chose itself."""
+
+from pathlib import Path
+from typing import Any
+
+from privguard.extras import require
+from privguard.frameworks.libraries.base import Estimator, Library
+from privguard.frameworks.libraries.trial import try_loading
+from privguard.training.recipe import Rounds
+
+_TRIAL = (
+    "import sys, catboost; model = catboost.CatBoost().load_model(sys.argv[1]); "
+    "model.predict([[0] * len(model.feature_names_)]) if not model.get_text_feature_indices() else 0"
+)
+_CLASSIFIES = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll")
+_ROUNDS = ("iterations", "n_estimators", "num_boost_round", "num_trees")
+_STOPPING = ("early_stopping_rounds", "od_type", "od_wait", "od_pval", "use_best_model", "eval_fraction")
+_OUTPUT = ("verbose", "silent", "logging_level", "verbose_eval", "train_dir", "save_snapshot", "snapshot_file")
+_MACHINES = ("task_type", "devices", "node_type", "node_port", "file_with_hosts")
+
+
+def _set(copy: Estimator, without: tuple[str, ...], **changes: Any) -> None:
+    """`set_params` cannot unset a parameter, and CatBoost refuses two names for one."""
+    kept = {name: value for name, value in copy.get_params().items() if name not in without}
+    copy._init_params = kept | changes
+
+
+def allow_cloning() -> None:
+    """scikit-learn refuses to clone an estimator whose `get_params` copies its lists, as CatBoost's does."""
+    base = require("catboost", "A CatBoost model").CatBoost
+    base.__sklearn_clone__ = lambda self: type(self)(**self.get_params())
+
+
+class CatBoost(Library):
+    estimator_class = booster_class = "catboost.core.CatBoost"
+
+    def wrote(self, head: bytes) -> bool:
+        return head.startswith(b"CBM1")
+
+    def read(self, path: Path) -> Estimator:
+        catboost = require("catboost", "Opening a CatBoost file")
+        try_loading(_TRIAL, path, "a CatBoost file")
+        return self.wrapped(catboost.CatBoost().load_model(str(path)))
+
+    def wrapped(self, booster: Any) -> Estimator:
+        catboost = require("catboost", "A CatBoost model")
+        if type(booster) is not catboost.CatBoost or not booster.is_fitted():
+            return booster
+        classifies = booster.get_all_params()["loss_function"].partition(":")[0] in _CLASSIFIES
+        return (catboost.to_classifier if classifies else catboost.to_regressor)(booster.copy())
+
+    def column_names(self, fitted: Estimator) -> Any:
+        names = fitted.feature_names_
+        return None if names == [str(place) for place in range(len(names))] else names
+
+    def column_count(self, fitted: Estimator) -> int:
+        return len(fitted.feature_names_)
+
+    def inherit(self, copy: Estimator, fitted: Estimator) -> None:
+        """Left to itself, it would choose another learning rate for fewer records or rounds."""
+        columns = {"cat_features": fitted.get_cat_feature_indices(), "text_features": fitted.get_text_feature_indices()}
+        given = {name: places for name, places in columns.items() if places}
+        _set(copy, ("eta",), learning_rate=fitted.learning_rate_, **given)
+
+    def prepare(self, copy: Estimator, seed: int) -> None:
+        is_seeded = {"random_seed", "random_state"} & copy.get_params().keys()
+        seeding = {} if is_seeded else {"random_seed": seed}
+        _set(copy, (*_OUTPUT, *_MACHINES), thread_count=1, verbose=False, allow_writing_files=False, **seeding)
+
+    def stops_early(self, estimator: Estimator) -> bool:
+        return any(estimator.get_params().get(name) for name in _STOPPING)
+
+    def rounds(self, fitted: Estimator) -> Rounds:
+        return Rounds(stored=fitted.tree_count_, used=fitted.tree_count_)
+
+    def fix_rounds(self, copy: Estimator, rounds: Rounds) -> None:
+        _set(copy, (*_ROUNDS, *_STOPPING), iterations=rounds.stored)

@@ -1,0 +1,173 @@
+"""XGBoost. Its files hold the trees and the objective, and no other parameter of the training."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from privguard.errors import InputError
+from privguard.extras import require
+from privguard.frameworks.boosters import XGBOOST, xgboost_json
+from privguard.frameworks.damage import damaged_part
+from privguard.frameworks.libraries.base import Estimator, Library
+from privguard.frameworks.libraries.trial import damaged, try_loading
+from privguard.training.recipe import Rounds
+
+_TRIAL = "import sys, xgboost; xgboost.Booster(model_file=bytearray(open(sys.argv[1], 'rb').read())).save_raw('json')"
+_COUNTS = ("max_depth", "max_leaves", "max_bin", "max_cat_threshold", "max_cat_to_onehot")
+_NUMBERS = ("learning_rate", "gamma", "min_child_weight", "max_delta_step", "reg_alpha", "reg_lambda", "subsample")
+_USUAL_DEPTH = 6
+_OLD_BINARY = b"binf"
+_STORED = (
+    "objective",
+    "num_class",
+    "booster",
+    "enable_categorical",
+    "feature_types",
+    "n_estimators",
+    "num_parallel_tree",
+)
+_GIVE_PROBABILITIES = ("binary:logistic", "binary:hinge", "reg:logistic", "multi:softprob", "multi:softmax")
+_GIVE_NO_NUMBER = ("binary:logitraw", "multi:softprob", "multi:softmax")
+_SIDES = ("left_children", "right_children")
+_AS_JSON = str.maketrans("()", "[]")
+_SAMPLED = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
+
+
+class XgBoost(Library):
+    estimator_class = XGBOOST
+    booster_class = "xgboost.core.Booster"
+
+    def wrote(self, head: bytes) -> bool:
+        return head.startswith(_OLD_BINARY) or (head.lstrip().startswith(b"{") and b"learner" in head)
+
+    def read(self, path: Path) -> Estimator:
+        content = path.read_bytes()
+        if content.startswith(_OLD_BINARY):
+            raise InputError(
+                f"{path} is in XGBoost's old binary format, which XGBoost 3.1 removed. Load it with the version that "
+                "wrote it, save it under a name that ends in .ubj or .json, and audit and ship that file."
+            )
+        xgboost = require("xgboost", "Opening an XGBoost file")
+        try_loading(_TRIAL, path, "an XGBoost file")
+        booster = xgboost.Booster(model_file=bytearray(content))
+        if damaged_part(booster):
+            raise damaged(path, "its trees")
+        return self.wrapped(booster)
+
+    def file_bytes(self, fitted: Estimator, suffix: str) -> bytes | None:
+        return bytes(fitted.get_booster().save_raw(suffix[1:])) if suffix in (".json", ".ubj") else None
+
+    def wrapped(self, booster: Any) -> Estimator:
+        xgboost = require("xgboost", "An XGBoost model")
+        learner = json.loads(booster.save_config())["learner"]
+        objective = learner["objective"]["name"]
+        saved_as = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+        classifies = saved_as == "classifier" if saved_as else objective.startswith(("binary:", "multi:"))
+        _check_objective(objective, classifies)
+        booster = booster.copy()
+        if booster.attr("scikit_learn") is None:  # only an estimator stops at the best round, and a Booster goes on
+            booster.set_attr(best_iteration=None)
+        booster.set_attr(scikit_learn=None)
+        estimator = xgboost.XGBClassifier() if classifies else xgboost.XGBRegressor()
+        estimator.load_model(booster.save_raw())
+        has_categories = "c" in (booster.feature_types or ())
+        estimator.set_params(n_estimators=booster.num_boosted_rounds(), enable_categorical=has_categories)
+        return estimator.set_params(**{"base_score": None} | _parameters(learner))
+
+    def check(self, estimator: Estimator) -> None:
+        if isinstance(estimator.objective, str):
+            _check_objective(estimator.objective, hasattr(estimator, "predict_proba"))
+        if estimator.__sklearn_is_fitted__():
+            sizes = json.loads(estimator.get_booster().save_config())["learner"]["learner_model_param"]
+            if int(sizes["num_target"]) > 1:
+                raise InputError(
+                    f"This XGBoost model predicts {sizes['num_target']} labels or quantiles for each record, and "
+                    "privguard audits models that predict one. Audit each of its outputs with --predictions."
+                )
+
+    def lost_recipe(self, fitted: Estimator) -> str | None:
+        learner = json.loads(fitted.get_booster().save_config())["learner"]
+        was_told = any(fitted.get_params()[name] is not None for name in ("max_depth", "learning_rate"))
+        return None if was_told or _was_trained_here(learner) else "its parameters, such as learning_rate"
+
+    def with_recipe(self, fitted: Estimator, fresh: Estimator) -> None:
+        """The file knows its own objective, kind of booster, columns and number of trees."""
+        given = {name: value for name, value in fresh.get_params().items() if value is not None and name not in _STORED}
+        fitted.set_params(**given)
+        depth = max(map(_depth, xgboost_json(fitted.get_booster())[1].get("trees", ())), default=0)
+        most = given.get("max_depth", _USUAL_DEPTH)
+        if 0 < most < depth:
+            raise InputError(f"The file has trees of depth {depth}, and --model has max_depth {most}.")
+
+    def stops_early(self, estimator: Estimator) -> bool:
+        callbacks = [type(callback).__name__ for callback in estimator.callbacks or ()]
+        return bool(estimator.early_stopping_rounds) or "EarlyStopping" in callbacks
+
+    def rounds(self, fitted: Estimator) -> Rounds | None:
+        booster = fitted.get_booster()
+        best, stored = booster.attr("best_iteration"), booster.num_boosted_rounds()
+        if best is None and not self.stops_early(fitted):
+            return None
+        return Rounds(stored=stored, used=stored if best is None else min(int(best) + 1, stored))
+
+    def fix_rounds(self, copy: Estimator, rounds: Rounds) -> None:
+        callbacks = [callback for callback in copy.callbacks or () if type(callback).__name__ != "EarlyStopping"]
+        copy.set_params(n_estimators=rounds.stored, early_stopping_rounds=None, callbacks=callbacks or None)
+
+    def use_rounds(self, fitted: Estimator, rounds: Rounds) -> None:
+        fitted.get_booster().best_iteration = rounds.used - 1
+
+
+def _check_objective(objective: str, classifies: bool) -> None:
+    if objective.startswith(("rank:", "survival:")):
+        raise InputError(
+            f"This XGBoost model's objective is {objective}, so it predicts neither a record's class nor its number. "
+            "privguard audits classifiers and regressors."
+        )
+    if (objective not in _GIVE_PROBABILITIES) if classifies else (objective in _GIVE_NO_NUMBER):
+        raise InputError(
+            f"With the objective {objective}, this XGBoost model's answers are not "
+            f"{'probabilities' if classifies else 'the number that it learned'}. Give its margins as the logits of "
+            "--predictions, or train a classifier with binary:logistic or multi:softprob."
+        )
+
+
+def _depth(tree: dict[str, Any]) -> int:
+    level, depth = [0], -1
+    while level:
+        level = [tree[side][node] for node in level for side in _SIDES if tree["left_children"][node] >= 0]
+        depth += 1
+    return depth
+
+
+def _was_trained_here(learner: dict[str, Any]) -> bool:
+    """A booster that came from a file has default parameters, and differs only in having no metric."""
+    return bool(learner["metrics"]) or learner["learner_train_param"]["disable_default_eval_metric"] != "0"
+
+
+def _parameters(learner: dict[str, Any]) -> dict[str, Any]:
+    """Those that a booster's configuration really knows."""
+    groups = [group for group in learner["objective"].values() if isinstance(group, dict)]
+    of_loss = {name: json.loads(text.translate(_AS_JSON)) for group in groups for name, text in group.items()}
+    known = {name: value for name, value in of_loss.items() if (name, value) != ("scale_pos_weight", 1)}
+    ensemble, model = learner["gradient_booster"], learner["learner_model_param"]
+    trees = ensemble.get("gbtree", ensemble)
+    if "gbtree_model_param" in trees:
+        known["num_parallel_tree"] = int(trees["gbtree_model_param"]["num_parallel_tree"])
+    if not _was_trained_here(learner) or "tree_train_param" not in trees:  # a linear booster forgets its own
+        return known
+    known["random_state"] = int(learner["generic_param"]["seed"]) or None
+    if model["boost_from_average"] == "0":
+        known["base_score"] = json.loads(model["base_score"])
+    of_dart = ensemble.get("dart_train_param", {})
+    known |= {name: text if text.isalpha() else json.loads(text) for name, text in of_dart.items()}
+    stored = trees["tree_train_param"]
+    known |= {name: int(stored[name]) for name in _COUNTS}
+    known |= {name: float(f"{float(stored[name]):.7g}") for name in (*_NUMBERS, *_SAMPLED)}
+    constraints = {name: stored[name] for name in ("monotone_constraints", "interaction_constraints")}
+    return known | {
+        **{name: value for name, value in constraints.items() if value.strip("()")},
+        "grow_policy": stored["grow_policy"],
+        "tree_method": trees["gbtree_train_param"]["tree_method"],
+        "multi_strategy": learner["learner_train_param"]["multi_strategy"],
+    }

@@ -1,0 +1,1 @@
+"""The membership game: its coins, its canaries and its most exposed records."""

@@ -1,0 +1,166 @@
+"""Which reader suits each part of a scikit-learn estimator."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingClassifier, VotingRegressor
+from sklearn.ensemble._forest import BaseForest
+from sklearn.ensemble._gb import BaseGradientBoosting
+from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model._base import LinearClassifierMixin, LinearModel
+from sklearn.linear_model._glm import _GeneralizedLinearRegressor
+from sklearn.linear_model._stochastic_gradient import BaseSGDRegressor
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.tree import BaseDecisionTree
+
+from privguard.frameworks.boosters import LIGHTGBM, XGBOOST
+from privguard.frameworks.contents import is_a
+from privguard.frameworks.stages import fed_steps
+from privguard.inspection.equations.balanced import class_shares
+from privguard.inspection.equations.systems import Equations, StoredSums
+from privguard.inspection.sums import ensembles
+from privguard.inspection.sums.boosting import Ensemble, read_ensemble
+from privguard.inspection.sums.dense import read_perceptron
+from privguard.inspection.sums.forests import read_forest
+from privguard.inspection.sums.lightgbm import lightgbm_ensemble
+from privguard.inspection.sums.linear import read_discriminant, read_heads, read_linear
+from privguard.inspection.sums.naive_bayes import read_naive_bayes
+from privguard.inspection.sums.records import FittedCandidates
+from privguard.inspection.sums.steps import read_steps
+
+Reader = Callable[[Any, FittedCandidates], StoredSums]
+_NAIVE_BAYES = (BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB)
+_WRAPPERS = (BaseSearchCV, FixedThresholdClassifier, TunedThresholdClassifierCV, FrozenEstimator)
+_LINEAR = (LinearClassifierMixin, LinearModel, BaseSGDRegressor, _GeneralizedLinearRegressor)
+_COMMITTEES = (VotingClassifier, StackingClassifier, VotingRegressor, StackingRegressor)
+
+
+def _wrapped(model: Any) -> Any:
+    """The estimator that does a wrapper's work, fitted if the wrapper is."""
+    return vars(model).get("best_estimator_", vars(model).get("estimator_", model.estimator))
+
+
+def last_step(model: Any) -> Any:
+    if isinstance(model, Pipeline):
+        return last_step(model.steps[-1][1])
+    return last_step(_wrapped(model)) if isinstance(model, _WRAPPERS) else model
+
+
+def is_linear(model: Any) -> bool:
+    """Whether it is a linear model, or is made of any. It need not be fitted."""
+    last = last_step(model)
+    if isinstance(last, _COMMITTEES):
+        return any(is_linear(part) for _, part in last.estimators)
+    if (inner := getattr(last, "estimator", getattr(last, "regressor", None))) is not None:
+        return is_linear(inner)
+    if getattr(last, "booster", None) == "gblinear":  # XGBoost's
+        return True
+    # The calibrator's default is a linear SVM.
+    return isinstance(last, (*_LINEAR, *_NAIVE_BAYES, CalibratedClassifierCV))
+
+
+def _unreadable(model: Any) -> StoredSums:
+    return StoredSums(unread=f"no attack can read this {type(model).__name__}")
+
+
+def _together(readings: Iterable[StoredSums]) -> StoredSums:
+    return sum(readings, StoredSums())
+
+
+def _boosted(read: Callable[[Any, FittedCandidates], Ensemble | None]) -> Reader:
+    def reader(model: Any, records: FittedCandidates) -> StoredSums:
+        ensemble = read(model, records)
+        return read_ensemble(ensemble, records) if ensemble else _unreadable(model)
+
+    return reader
+
+
+def _resampled(equations: Equations) -> Equations:
+    """A sampler drops members or adds rows of its own, so each member gets a coefficient of its own."""
+    return replace(equations, fit="proportional", noise=1.0) if equations.is_linear else equations
+
+
+def _pipeline(model: Any, records: FittedCandidates) -> StoredSums:
+    *steps, (last, inputs) = fed_steps(model, records.inputs)
+    reading = read_estimator(last, replace(records, inputs=inputs))
+    if any(hasattr(step, "fit_resample") for step, _ in steps):
+        reading = replace(reading, parts=[_resampled(part) for part in reading.parts])
+    return reading + read_steps(steps, records)
+
+
+def _one_against_the_rest(model: Any, records: FittedCandidates) -> StoredSums:
+    columns = records.one_hot.T[-len(model.estimators_) :]
+    sides = [replace(records, one_hot=np.column_stack([1 - column, column])) for column in columns]
+    heads = list(zip(model.estimators_, sides, strict=True))
+    if all(
+        isinstance(head, LinearClassifierMixin) and not isinstance(head, LinearDiscriminantAnalysis)
+        for head, _ in heads
+    ):
+        return read_heads(heads, records)
+    return _together(read_estimator(*head) for head in heads)
+
+
+def _one_against_one(model: Any, records: FittedCandidates) -> StoredSums:
+    if not all(isinstance(head, LinearClassifierMixin) for head in model.estimators_):
+        return _unreadable(model)
+    pairs = zip(*np.triu_indices(len(model.classes_), 1), strict=True)
+    sides = [replace(records, one_hot=records.one_hot[:, list(pair)]) for pair in pairs]
+    return _together(read_estimator(*head) for head in zip(model.estimators_, sides, strict=True))
+
+
+def _calibrated(model: Any, records: FittedCandidates) -> StoredSums:
+    """Each fold's estimator trained on the other folds."""
+    folds = len(model.calibrated_classifiers_)
+    seen = replace(records, members=records.members * max(folds - 1, 1) / folds)
+    return _together(read_estimator(fold.estimator, seen) for fold in model.calibrated_classifiers_)
+
+
+def _committee(model: Any, records: FittedCandidates) -> StoredSums:
+    return _together(read_estimator(part, records) for part in model.estimators_)
+
+
+# The first that fits reads the model.
+_READERS: list[tuple[Any, Reader]] = [
+    (Pipeline, _pipeline),
+    (_WRAPPERS, lambda model, records: read_estimator(_wrapped(model), records)),
+    (OneVsRestClassifier, _one_against_the_rest),
+    (OneVsOneClassifier, _one_against_one),
+    (CalibratedClassifierCV, _calibrated),
+    (_COMMITTEES, _committee),
+    (LinearDiscriminantAnalysis, read_discriminant),
+    (_LINEAR, read_linear),
+    ((MLPClassifier, MLPRegressor), read_perceptron),
+    (_NAIVE_BAYES, read_naive_bayes),
+    ((BaseDecisionTree, BaseForest), read_forest),
+    (BaseHistGradientBoosting, _boosted(ensembles.histogram_ensemble)),
+    (BaseGradientBoosting, _boosted(ensembles.gradient_boosting_ensemble)),
+    (XGBOOST, _boosted(ensembles.xgboost_ensemble)),
+    (LIGHTGBM, _boosted(lightgbm_ensemble)),
+]
+
+
+def read_estimator(model: Any, records: FittedCandidates) -> StoredSums:
+    has_every_class = records.numbers is not None or len(getattr(model, "classes_", ())) == records.one_hot.shape[1]
+    reader = next((reader for kind, reader in _READERS if is_a(model, kind)), None)
+    if not (reader and has_every_class):
+        return _unreadable(model)
+    reading = reader(model, records)
+    if not (reading.parts and _hides_balanced_weights(model, reading.parts[0])):
+        return reading
+    return reader(model, replace(records, shares=class_shares(reading.parts[0], records.one_hot)))
+
+
+def _hides_balanced_weights(model: Any, equations: Equations) -> bool:
+    """Only sums with no more error than a float's, which are those of unstripped trees, show them directly."""
+    head = model.estimator if isinstance(model, OneVsRestClassifier) and equations.is_linear else model
+    return getattr(head, "class_weight", None) == "balanced" and equations.fit == "exact" and equations.noise > 1e-6

@@ -1,0 +1,154 @@
+"""A tree stores how many of its members reached each leaf, and their classes or their mean label."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from privguard.frameworks.covers import has_covers
+from privguard.inspection.equations.systems import Equations, LeafSums, StoredSums, leaf_equations, leaf_terms
+from privguard.inspection.sums.records import FittedCandidates
+from privguard.inspection.sums.stripped import rounding_error, stripped_equations
+
+MOST_TERMS = 2**27  # a sparse term takes 12 bytes, and is held twice
+TOO_MANY = "it has more trees than can be read for this many records"
+CLAMPED = "constraints, smoothing or its loss keep its leaves' values from being read"
+_ROUNDING = 1e-8
+_RESCALING = 0.01  # the noise of a sum whose scale had to be estimated
+_MEAN_CRITERIA = ("squared_error", "friedman_mse", "poisson")
+
+Reached = list[tuple[Any, np.ndarray]]  # trees, each with the leaf [record] that it gives
+
+
+def trees_of(model: Any) -> list[Any]:
+    return [part.tree_ for part in np.ravel(model.estimators_)] if hasattr(model, "estimators_") else [model.tree_]
+
+
+def are_stripped(trees: Sequence[Any]) -> bool:
+    """A real split is of a node with some impurity. diffprivlib's trees have none, and no counts either."""
+    splitting = [tree for tree in trees if tree.node_count > 1]
+    if splitting:
+        return all(tree.n_node_samples[0] > 0 and not tree.impurity.any() for tree in splitting)
+    return bool(trees[0].n_node_samples[0] == 1)
+
+
+def read_forest(model: Any, records: FittedCandidates) -> StoredSums:
+    """For a forest or a single tree."""
+    trees = trees_of(model)
+    read = trees[: max(MOST_TERMS // (2 * len(records)), 1)]
+    reached = model.apply(records.inputs).reshape(len(records), -1).T
+    by_tree = list(zip(read, reached, strict=False))
+    is_mean = records.numbers is None or model.criterion in _MEAN_CRITERIA
+    follows_rule = is_mean and not np.any(getattr(model, "monotonic_cst", None))
+    if not trees[0].n_node_samples.any():
+        parts = [_of_votes(by_tree, records)]
+    elif are_stripped(trees):
+        parts = _of_stripped(model, by_tree, records, follows_rule)
+    elif records.numbers is None and follows_rule:
+        parts = [_of_classes(by_tree, records, _sampling(model, records))]
+    else:
+        parts = [_of_numbers(model, by_tree, records, follows_rule)]
+    return StoredSums(parts, TOO_MANY if len(read) < len(trees) else None if follows_rule else CLAMPED)
+
+
+def _sampling(model: Any, records: FittedCandidates) -> float:
+    """The noise of its bootstrap, if it has one."""
+    if not getattr(model, "bootstrap", False):
+        return 0
+    return records.share * max(records.members / (getattr(model, "_n_samples_bootstrap", 0) or records.members), 1)
+
+
+def _of_classes(by_tree: Reached, records: FittedCandidates, sampling: float) -> Equations:
+    """A bootstrap, class weights or members who are not among the candidates all change the sums' scale."""
+    root = by_tree[0][0]
+    each, is_exact = _members_per_weight([tree for tree, _ in by_tree])
+    if is_exact and not sampling and root.n_node_samples[0] == round(records.members):
+        parts = [_class_counts(tree, leaves, records, each) for tree, leaves in by_tree]
+        return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share)
+    expected = records.share * records.one_hot.sum(axis=0)
+    parts = []
+    for tree, leaves in by_tree:
+        totals = _class_totals(tree)[0]
+        parts.append(_class_counts(tree, leaves, records, expected / np.where(totals > 0, totals, np.inf)))
+        drawn = records.one_hot @ (each * totals / np.maximum(expected, 1))
+        parts.append(LeafSums(leaf_terms(leaves, drawn, tree.node_count), tree.n_node_samples))
+    return Equations(*leaf_equations(parts), "noisy", sampling or _RESCALING, records.share)
+
+
+def _class_totals(tree: Any) -> np.ndarray:
+    """[node, class], of the members' weights."""
+    return np.asarray(tree.value[:, 0] * tree.weighted_n_node_samples[:, None])
+
+
+def _members_per_weight(trees: Sequence[Any]) -> tuple[np.ndarray, bool]:
+    """[class], so that the leaves' weights by class add up to their counts; and whether only those do so, exactly."""
+    shares, totals, counts = (
+        np.concatenate([read(tree)[tree.children_left < 0] for tree in trees])
+        for read in (lambda tree: tree.value[:, 0], _class_totals, lambda tree: tree.n_node_samples)
+    )
+    each = np.full(totals.shape[1], counts.sum() / totals.sum())
+    is_even = np.allclose(totals @ each, counts, rtol=0, atol=1e-6) and len(counts) > len(trees)
+    change, _, rank, _ = np.linalg.lstsq(shares.T @ totals, shares.T @ (counts - totals @ each), rcond=1e-10)
+    each += change
+    return each, bool((is_even or rank == len(each)) and np.allclose(totals @ each, counts, rtol=0, atol=1e-4))
+
+
+def _class_counts(tree: Any, leaves: np.ndarray, records: FittedCandidates, scales: np.ndarray) -> LeafSums:
+    """By leaf, and then by class. A class with a scale of 0 was not seen."""
+    cells = leaves * len(scales) + records.one_hot.argmax(axis=1)
+    counts = _class_totals(tree) * scales
+    return LeafSums(leaf_terms(cells, records.one_hot @ (scales > 0), counts.size), counts.ravel())
+
+
+def _of_numbers(model: Any, by_tree: Reached, records: FittedCandidates, follows_rule: bool) -> Equations:
+    """Each leaf's count, and its mean label if that is what its value is."""
+    least = 0.01 * np.std(records.labels)
+    means = (part for tree, leaves in by_tree for part in _balances(tree, leaves, records, 1, least))
+    parts = list(means) if follows_rule else []
+    for tree, leaves in by_tree:
+        counts = tree.n_node_samples * records.members / tree.n_node_samples[0]
+        parts.append(LeafSums(leaf_terms(leaves, 1, tree.node_count), counts))
+    sampling = _sampling(model, records)
+    if sampling or by_tree[0][0].n_node_samples[0] != round(records.members):
+        return Equations(*leaf_equations(parts), "noisy", sampling or _RESCALING, records.share)
+    return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share)
+
+
+def _of_stripped(model: Any, by_tree: Reached, records: FittedCandidates, follows_rule: bool) -> list[Equations]:
+    weights = records.one_hot @ records.class_weights(model)
+    values = np.concatenate([tree.value.ravel() for tree, _ in by_tree])
+    rounding = rounding_error(values, coarsest=0.04 * np.std(records.labels))
+    covers = []
+    balances: list[LeafSums] = []
+    for tree, leaves in by_tree:
+        if has_covers(tree.weighted_n_node_samples):
+            covers.append(LeafSums(leaf_terms(leaves, weights, tree.node_count), tree.weighted_n_node_samples))
+        if follows_rule:
+            errors = rounding * np.bincount(leaves, weights, tree.node_count)
+            balances += _balances(tree, leaves, records, weights, errors)
+    if not (covers or balances):
+        return []
+    sampling = _sampling(model, records)
+    return [stripped_equations(covers, balances, weights.mean(), len(by_tree), sampling, records.share)]
+
+
+def _of_votes(by_tree: Reached, records: FittedCandidates) -> Equations:
+    """For trees that count nothing, such as diffprivlib's. A leaf leans to its members' labels, by no exact rule."""
+    usual = records.labels.mean(axis=0)
+    parts = []
+    for tree, leaves in by_tree:
+        for index, (labels, mean) in enumerate(zip(records.labels.T, usual, strict=True)):
+            terms = leaf_terms(leaves, labels - mean, tree.node_count)
+            parts.append(LeafSums(terms, (tree.value[:, 0, index] - mean) * np.sqrt(terms.power(2).sum(axis=1))))
+    return Equations(*leaf_equations(parts), "proportional", 1, records.share)
+
+
+def _balances(
+    tree: Any, leaves: np.ndarray, records: FittedCandidates, weights: np.ndarray | float, least: np.ndarray | float
+) -> Iterator[LeafSums]:
+    """Within a leaf, its members' labels average to its value."""
+    values = tree.value[:, 0]
+    for index in range(values.shape[1] if values.shape[1] > 2 else 1):
+        terms = leaf_terms(leaves, weights * (records.labels[:, index] - values[leaves, index]), tree.node_count)
+        terms.eliminate_zeros()
+        yield LeafSums(terms, np.zeros(tree.node_count), least)

@@ -1,0 +1,121 @@
+"""The adapter for the trees that `dp-trees` trains."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+from scipy import sparse
+
+from privguard.data import Features
+from privguard.errors import InputError
+from privguard.inspection.equations.systems import Equations, SparseTerms, StoredSums, leaf_terms
+from privguard.inspection.sums.forests import MOST_TERMS, TOO_MANY
+from privguard.models.base import Learner, Predictor, Shape
+from privguard.queries import Arrays
+from privguard.tasks import ScoreKind, Task
+from privguard.training.dp.newton import NewtonSums
+from privguard.training.dp.trees import Trees, grow, ridge
+from privguard.training.job import Advance, Corpus, Job
+from privguard.training.recipe import Recipe, TreePlan
+
+NAME = "random-boosting"
+
+
+def _untrained(shape: Shape, outputs: int, hidden: int) -> Trees:
+    if len(shape) > 1:
+        raise InputError("dp-trees is for tables, and these records are images. Use dp-sgd.")
+    return Trees(*np.zeros((4, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class TreesPredictor(Predictor):
+    @property
+    def kind(self) -> ScoreKind:
+        return "logits"
+
+    def outputs(self, inputs: Features) -> np.ndarray:
+        return self.task.from_margins(self.model.margins(inputs))
+
+    def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
+        """A leaf's value balances its members' pulls against their curvatures, but for the noise."""
+        blocks, stored, size = [], [], 0
+        for block, sums in self._balances(inputs, labels):
+            blocks.append(block)
+            stored.append(sums)
+            if (size := size + block.nnz) > MOST_TERMS:
+                break
+        terms = SparseTerms(sparse.vstack(blocks, format="csr"))
+        share = min(members / len(labels), 0.999)
+        surprise = np.concatenate(stored) - terms.apply(np.full((len(labels), 1), share))[:, 0]
+        noise = (1 + self.model.settings[1] ** 2) / (share * (1 - share)) / terms.squared_norms().mean()
+        unread = TOO_MANY if size > MOST_TERMS else None
+        return StoredSums([Equations(terms, surprise, "proportional", noise, share)], unread)
+
+    def _balances(self, inputs: Features, labels: np.ndarray) -> Iterator[tuple[sparse.csr_array, np.ndarray]]:
+        rate, sigma = self.model.settings
+        margins = np.zeros((len(labels), self.task.free_scores))
+        for values, leaves in zip(self.model.values, self.model.leaves(inputs), strict=True):
+            pulls, curvatures = NewtonSums(*self.task.newton_terms(self.task.from_margins(margins), labels)).bounded()
+            balances = pulls - values[leaves] / rate * curvatures
+            for balance, steps in zip(balances.T, values.T / rate, strict=True):
+                yield leaf_terms(leaves, balance, len(steps)), ridge(sigma) * steps
+            margins += values[leaves]
+
+
+@dataclass(frozen=True, eq=False)
+class TreesLearner(Learner):
+    suits = "random trees"
+    bundle_file = "trees.safetensors"
+    built_in = {NAME: (_untrained, "Boosted trees with random splits, which dp-trees trains privately.")}
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        return isinstance(model, Trees)
+
+    @classmethod
+    def opens(cls, path: Path) -> bool:
+        """Only within its bundle, which has its encoder."""
+        return False
+
+    @classmethod
+    def read(cls, path: Path, trusted: bool) -> Any:
+        return Trees(**safetensors.numpy.load_file(path))
+
+    def write(self, model: Any) -> bytes:
+        return safetensors.numpy.save(vars(model))
+
+    @classmethod
+    def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
+        blank = _untrained((), 0, 0)
+        return cls(NAME, lambda: blank, blank), trained
+
+    def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
+        return TreesPredictor(model, task)
+
+    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
+        return super().recipe(size, corpus, **chosen).but(trees=TreePlan())
+
+    def recorded(self, recipe: Recipe) -> dict[str, Any]:
+        return recipe.model_dump(mode="json", include={"size", "trees", "privacy"})
+
+    def sweep(self) -> list[str]:
+        return ["dp-trees:epsilon=1,3,8", *super().sweep()]
+
+    def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:
+        if self.train_fn:
+            raise InputError(f"{NAME} is privguard's own, so --train-fn does not apply.")
+
+    def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
+        assert recipe.trees
+        inputs, labels = corpus.features[job.members], corpus.labels[job.members]
+        trees = grow(inputs, labels, corpus.task, recipe.trees, recipe.privacy, job.rng("trees"), advance)
+        return TreesPredictor(trees, corpus.task)
+
+    def weights(self, predictor: Predictor) -> Arrays | None:
+        return dict(vars(predictor.model))
+
+    def rebuild(self, corpus: Corpus, recipe: Recipe, job: Job, weights: Arrays) -> Predictor:
+        return TreesPredictor(Trees(**weights), corpus.task)

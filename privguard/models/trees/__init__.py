@@ -1,0 +1,1 @@
+"""What `coarsen` and `strip` do to a tree model."""

@@ -1,0 +1,1 @@
+"""One model for release: choosing it, training it, and auditing it."""

@@ -1,0 +1,68 @@
+"""The one candidate of a release that states an epsilon. Nothing that a record can change goes into the choice."""
+
+from typing import Any
+
+from privguard.bundle.holdout import public_view
+from privguard.data import Dataset
+from privguard.defenses import parse_defenses
+from privguard.errors import InputError
+from privguard.models import ModelSpec
+from privguard.models.learners.networks import NetworkLearner
+from privguard.releasing.search.candidates import USUAL_DELTA, Candidate, epsilons, private_spec
+from privguard.settings.policy import Policy
+from privguard.settings.release import ReleaseSettings
+from privguard.stats.f_dp import gaussian_tpr
+from privguard.tasks import task_of
+
+_MARGIN = 0.95  # of the limit, since an accountant's ceiling is a little above the Gaussian mechanism's
+_MOST_TREE_COLUMNS = 25  # on more, random splits seldom find those that matter
+_TABLE_HOLDOUT = 0.4
+
+
+def fixed_candidate(settings: ReleaseSettings, policy: Policy, model_spec: ModelSpec, dataset: Dataset) -> Candidate:
+    """Of `dataset` it reads only what a bundle's statement takes as public: its form, its columns' names, its task."""
+    if settings.defense:
+        return _named(settings.defense)
+    epsilon = clearing_epsilon(policy) or epsilons(policy)[-1]
+    is_network = bool(model_spec.tuning) or issubclass(model_spec.family(dataset, task_of(dataset)), NetworkLearner)
+    if is_network and settings.train_fn:
+        raise InputError("--max-epsilon needs training that can be accounted for. Leave --train-fn out.")
+    keeps_network = is_network and settings.model_fields_set & {"model", "hidden", "epochs", "batch_size", "lr"}
+    if not keeps_network and _suits_trees(dataset, settings):
+        return Candidate.of(private_spec("dp-trees", epsilon, policy))
+    return Candidate.of(private_spec("dp-sgd", epsilon, policy), None if is_network else "mlp")
+
+
+def fixed_options(settings: ReleaseSettings, model_spec: ModelSpec, dataset: Dataset) -> dict[str, Any]:
+    """For `train`. A table's encoder is learned from the held-out records, so a small table gains by having many."""
+    holdout = settings.holdout if dataset.is_images or model_spec.tuning else _TABLE_HOLDOUT
+    return {"holdout": holdout, "task": model_spec.task_name()}
+
+
+def clearing_epsilon(policy: Policy) -> float | None:
+    """The largest of the ladder whose ceiling is within the limits on TPR, if any is."""
+    from privguard.training.dp.accountant import gaussian_mu  # Opacus is slow to import
+
+    limits = [limit for limit in (policy.max_tpr, policy.max_exposed_tpr) if limit]
+    for epsilon in epsilons(policy):
+        ceiling = gaussian_tpr(policy.fpr, gaussian_mu(epsilon, min(policy.max_delta, USUAL_DELTA)))
+        if all(ceiling <= _MARGIN * limit for limit in limits):
+            return epsilon
+    return None
+
+
+def _named(specs: list[str]) -> Candidate:
+    stacks = parse_defenses(specs)
+    if len(stacks) > 1:
+        raise InputError(
+            f"--defense lists {len(stacks)} candidates, and no epsilon covers a choice among them that is made on the "
+            "records. Give one, or leave --max-epsilon out for a search whose model states no epsilon."
+        )
+    return Candidate(stacks[0].model, stacks[0])
+
+
+def _suits_trees(dataset: Dataset, settings: ReleaseSettings) -> bool:
+    """They classify tables as well as DP-SGD does or better, and are worse at regression. A lone column may be text."""
+    if dataset.is_images or dataset.is_sparse or dataset.is_continuous or settings.text is not None:
+        return False
+    return bool(1 < public_view(dataset, with_ids=False).visible.shape[1] <= _MOST_TREE_COLUMNS)

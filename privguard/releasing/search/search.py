@@ -1,0 +1,241 @@
+"""A best-first search. Two models show a candidate's utility, and only the most useful one that is open is attacked."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from privguard.defenses import Stack, parse_defenses
+from privguard.errors import InputError
+from privguard.evaluation.broken import why_broken
+from privguard.evaluation.observations import Observations
+from privguard.evaluation.serving import defender_queries
+from privguard.experiment.experiment import Experiment
+from privguard.experiment.sweep import Sweep
+from privguard.models.learners.networks import NetworkLearner
+from privguard.progress import Progress
+from privguard.queries import Plain
+from privguard.releasing.search import prospects
+from privguard.releasing.search.candidates import DP_SGD_KNOBS, Candidate, Ladder, private_ladder
+from privguard.releasing.search.experiments import Experiments
+from privguard.releasing.search.fixed_rule import clearing_epsilon, fixed_candidate
+from privguard.report.metrics import Metric
+from privguard.report.schema import MembershipReport, Point
+from privguard.report.text import percents
+from privguard.settings.policy import Policy
+from privguard.settings.release import ReleaseSettings
+from privguard.stats.estimate import Estimate
+
+_FIRST_BAR = 0.85  # as a share of each limit. An audit has one target, and so wider intervals.
+_SAFER = 0.85  # of the leakage of a candidate that its audit did not pass
+_MORE_POINTS = 3  # that are attacked only to fill the curve
+
+
+class Search:
+    """`report` makes a report of any points, for the gate to judge."""
+
+    def __init__(
+        self,
+        experiments: Experiments,
+        settings: ReleaseSettings,
+        policy: Policy,
+        report: Callable[[list[Point]], MembershipReport],
+        progress: Progress,
+    ) -> None:
+        self._experiments = experiments
+        self._settings = settings
+        self._policy = policy
+        self._report = report
+        self._progress = progress
+        self._seconds_left = settings.time
+        self._bar = _FIRST_BAR
+        self._refusals: list[str] = []
+        self.undefended = Candidate(None, Stack())
+        self._ladders = list(self._plan())
+        self._has_last_resort = not (settings.defense or settings.train_fn)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return list(dict.fromkeys([self.undefended, *(rung for ladder in self._ladders for rung in ladder.rungs)]))
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self._seconds_left <= 0
+
+    def _plan(self) -> Iterator[Ladder]:
+        settings, policy, first = self._settings, self._policy, self._experiments.first
+        if settings.defense:
+            for stack in parse_defenses(settings.defense):
+                yield Ladder.of([str(stack)]) if stack.defenses else Ladder([self.undefended])
+            return
+        dataset = first.preprocessor.dataset
+        is_table = not (dataset.is_images or dataset.is_sparse or dataset.text)
+        is_open = "model" not in settings.model_fields_set and not settings.train_fn
+        is_network = isinstance(first.learner, NetworkLearner)
+        if is_table and (is_open or not is_network):
+            yield private_ladder("dp-trees", policy)
+        if not (is_network and settings.train_fn):
+            yield private_ladder("dp-sgd", policy, None if is_network else "mlp")
+        yield Ladder([self.undefended])
+        for model in [None, *(["boosting"] if is_open and is_table else [])]:
+            learner = self._experiments.of(model, Stack()).learner
+            yield from (Ladder.of(specs, model) for specs in learner.ladders())
+
+    def next(self, is_last: bool) -> Candidate | None:
+        """The most useful candidate that is likely to pass. The last look goes to the last resort, if there is one.
+
+        Any other must face the attacks, even once the time is up: an audit plants no canaries.
+        """
+        while True:
+            was_late = self.ran_out_of_time
+            if (is_last or was_late) and (last_resort := self._take_last_resort()):
+                return last_resort
+            chosen = self._most_hopeful()
+            if chosen is None:
+                return None
+            ladder, candidate = chosen
+            started = time.monotonic()
+            holds = self._advance(ladder, candidate)
+            self._seconds_left -= time.monotonic() - started
+            if holds:
+                return candidate
+            if was_late and candidate.point and candidate.fate:
+                return None
+
+    def reject(self, candidate: Candidate, audit: MembershipReport) -> None:
+        """Its audit did not pass it, so the next must be safer."""
+        ladder = next(ladder for ladder in self._ladders if candidate in ladder.rungs)
+        ladder.close_up_to(candidate, "its audit did not pass")
+        if not self._mend(candidate, audit) and candidate.point:
+            self._bar = min(self._bar, _SAFER * self.share_of_limit(candidate.point))
+
+    def _mend(self, candidate: Candidate, report: MembershipReport) -> bool:
+        """Add it once more, with the further defenses that its `report` calls for. False if there are none."""
+        if self._settings.defense:
+            return False
+        offered = self._experiments.of(candidate.model, Stack()).learner.sweep()
+        applied = [defense.name for defense in candidate.stack]
+        called_for = prospects.remedies(report, self._policy, self._bar)
+        remedies = [remedy for remedy in called_for if remedy in offered and remedy not in applied]
+        if remedies:
+            self._ladders.append(Ladder.of(["+".join([str(candidate.stack), *remedies])], candidate.model))
+        return bool(remedies)
+
+    def share_of_limit(self, point: Point) -> float:
+        return prospects.share_of_limit(prospects.leakage_findings(self._report([point]), point, self._policy))
+
+    def points(self) -> list[Point]:
+        """For the curve: the undefended model, all that were attacked, and the best of a few other ladders."""
+        best = [max(measured, key=_usefulness) for ladder in self._ladders if (measured := _measured(ladder))]
+        others = [] if self.ran_out_of_time else [one for one in best if not one.point][:_MORE_POINTS]
+        for candidate in (self.undefended, *others):
+            candidate.point = candidate.point or self._attack(candidate, thoroughly=False)
+        return [candidate.point for candidate in self.candidates if candidate.point]
+
+    def _most_hopeful(self) -> tuple[Ladder, Candidate] | None:
+        hopes = [(hope, ladder, rung) for ladder in self._ladders for hope, rung in ladder.hopes()]
+        if self.ran_out_of_time:  # with no evidence, the strongest setting is the likeliest to pass
+            hopes = [(0, ladder, ladder.rungs[-1]) for _, ladder, _ in reversed(hopes) if not ladder.rungs[-1].fate]
+        return max(hopes, key=lambda entry: entry[0])[1:] if hopes else None
+
+    def _take_last_resort(self) -> Candidate | None:
+        """The fixed rule's candidate, once. Only where the noise in its training keeps canaries within every limit."""
+        policy = self._policy
+        if not (self._has_last_resort and clearing_epsilon(policy)):
+            return None
+        if policy.max_auc or policy.max_subgroup_tpr or policy.max_gain or policy.baseline:
+            return None
+        self._has_last_resort = False
+        try:
+            candidate = fixed_candidate(self._settings, policy, self._experiments.model_spec, self._experiments.dataset)
+            self._experiments.of(candidate.model, candidate.stack).defended(candidate.stack)
+        except InputError:
+            return None
+        self._ladders.append(Ladder([candidate]))
+        return candidate
+
+    def _advance(self, ladder: Ladder, candidate: Candidate) -> bool:
+        """Learn the next thing about it. True once it has stood up to every attack."""
+        try:
+            if candidate.utility is None:
+                self._measure(ladder, candidate)
+                return False
+            thoroughly = candidate.point is not None
+            candidate.point = point = self._attack(candidate, thoroughly)
+        except InputError as error:
+            if self._settings.defense or candidate is self.undefended:
+                raise
+            if str(error) not in self._refusals:
+                self._progress.note(f"Leaving {candidate} out of the search. {error}")
+            self._refusals.append(str(error))
+            candidate.fate = "cannot be trained"
+            return False
+        report = self._report([point])
+        findings = prospects.leakage_findings(report, point, self._policy)
+        if not thoroughly:
+            if prospects.is_hopeless(findings, self._policy):
+                ladder.close_up_to(candidate, "dropped after a few models")
+            return False
+        if prospects.share_of_limit(findings) <= self._bar:
+            return True
+        ladder.close_up_to(candidate, "leaks too much, or too nearly so")
+        self._mend(candidate, report)
+        return False
+
+    def _measure(self, ladder: Ladder, candidate: Candidate) -> None:
+        candidate.utility = self._utility(candidate.model, candidate.stack)
+        if candidate.utility is None:
+            candidate.fate = "its models are of no use"
+            return
+        if ladder.is_private and not (ladder.is_tuned or candidate.stack.model):
+            ladder.is_tuned = True
+            self._tune(ladder, candidate)
+        metric = Metric(self._experiments.first.scoring.metric)
+        self._progress.note(f"{candidate}: {metric.value(_usefulness(candidate))} {metric.words}")
+
+    def _tune(self, ladder: Ladder, candidate: Candidate) -> None:
+        """DP-SGD's learning rate, clip and batch, one after the other. What helps holds for the whole ladder."""
+        started = time.monotonic()
+        for group in DP_SGD_KNOBS:
+            for knob in group if time.monotonic() - started < self._seconds_left / 3 else ():
+                utility = self._utility(candidate.model, parse_defenses([f"{candidate.stack}:{knob}"])[0])
+                if utility and utility.value > _usefulness(candidate):
+                    candidate.utility = utility
+                    for rung in ladder.rungs:
+                        [rung.stack] = parse_defenses([f"{rung.stack}:{knob}"])
+                    break
+
+    def _utility(self, model: str | None, stack: Stack) -> Estimate | None:
+        whole = self._experiments.of(model, stack)
+        experiment = whole.with_models(2)
+        game, recipe = experiment.game, experiment.settled(experiment.defended(stack))
+        replies = self._experiments.runner(whole).replies(recipe, game.jobs(), defender_queries(stack), lambda _: None)
+        if why_broken(game.task, [reply[Plain()] for reply in replies], game.dataset.labels):
+            return None
+        services = Observations(replies).services(game, stack)
+        measured = experiment.scoring.measure(services, game.dataset.labels, game.trained, game.unseen, game.units)
+        return measured["utility"].get(experiment.scoring.metric)
+
+    def _attack(self, candidate: Candidate, thoroughly: bool) -> Point:
+        whole = self._experiments.of(candidate.model, candidate.stack)
+        experiment: Experiment = (
+            whole if thoroughly else replace(whole.with_models(_few(len(whole.game.member))), secrets=())
+        )
+        sweep = Sweep(experiment, [candidate.stack], self._settings.attack if thoroughly else ["lira"])
+        [point] = sweep.run(self._experiments.runner(whole), Progress(shown=False))
+        if worst := point.worst_view(self._policy.fpr, self._policy.queries_only):
+            by = "every attack" if thoroughly else "LiRA on a few models"
+            self._progress.note(f"{candidate}: {percents(worst[1])} found among {worst[0]}, by {by}")
+        return point.model_copy(update={"model": candidate.model, "dropped": not thoroughly})
+
+
+def _few(models: int) -> int:
+    return min(max(models // 4 * 2, 6), models)
+
+
+def _measured(ladder: Ladder) -> list[Candidate]:
+    return [rung for rung in ladder.rungs if rung.utility]
+
+
+def _usefulness(candidate: Candidate) -> float:
+    return candidate.utility.value if candidate.utility else -math.inf
