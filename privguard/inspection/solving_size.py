@@ -12,7 +12,7 @@ from privguard.frameworks.contents import is_a
 from privguard.frameworks.libraries import library_of
 from privguard.inspection.equations.gaussian import solver_bytes
 from privguard.inspection.sums.boosting import ENOUGH_EQUATIONS
-from privguard.inspection.sums.estimators import is_linear
+from privguard.inspection.sums.estimators import is_linear, last_step
 from privguard.inspection.sums.forests import MOST_TERMS
 
 _USUAL_ROUNDS = 100
@@ -25,12 +25,18 @@ class _Size(NamedTuple):
     is_exact: bool
 
 
-def solving_bytes(estimator: Any, records: int, values: int, outputs: int, rounds: int | None) -> int:
-    """For records of that many `values` and free `outputs`. `rounds` are those that early stopping chose, if it did."""
+def solving_bytes(estimator: Any, records: int, values: int, outputs: int, rounds: int | None, labels: int = 1) -> int:
+    """For records of that many `values`, `labels` and free `outputs`, which are those of all labels together.
+
+    `rounds` are those that early stopping chose, if it did.
+    """
     parts = (estimator, *estimator.get_params().values())
-    sizes = [size for part in parts if (size := _of_trees(part, records, outputs, rounds))]
+    is_one_forest = isinstance(last_step(estimator), BaseForest | BaseDecisionTree)
+    models = 1 if is_one_forest else labels  # any other has trees of its own for each label
+    sizes = [size for part in parts if (size := _of_trees(part, records, outputs // models, rounds, labels // models))]
+    sizes *= models
     if is_linear(estimator):
-        sizes.append(_Size(records * values, (values + 1) * outputs, is_exact=True))
+        sizes.append(_Size(records * values * labels, (values + 1) * outputs, is_exact=True))
     terms = sum(size.terms for size in sizes)
     solving = max((solver_bytes(size.equations, records, size.is_exact) for size in sizes), default=0)
     return _TERM_BYTES * terms + solving
@@ -43,10 +49,11 @@ def _rounds(booster: Any, most: int) -> int:
     return min(most, _USUAL_ROUNDS) if stops else most
 
 
-def _of_trees(model: Any, records: int, outputs: int, rounds: int | None) -> _Size | None:
+def _of_trees(model: Any, records: int, outputs: int, rounds: int | None, labels: int) -> _Size | None:
     """Each tree stores one to three kinds of sum, and every record has one term in each."""
     if isinstance(model, BaseForest | BaseDecisionTree):
-        sums = getattr(model, "n_estimators", 1) * (2 if getattr(model, "bootstrap", False) else 1)
+        each = 1 + labels if labels > 1 or getattr(model, "bootstrap", False) else 1
+        sums = each * getattr(model, "n_estimators", 1)
     elif isinstance(model, BaseHistGradientBoosting):
         sums = 2 * outputs * _rounds(model, model.max_iter)
     elif is_a(model, XGBOOST) and model.booster != "gblinear":

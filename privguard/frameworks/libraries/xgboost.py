@@ -74,15 +74,15 @@ class XgBoost(Library):
         estimator.set_params(n_estimators=booster.num_boosted_rounds(), enable_categorical=has_categories)
         return estimator.set_params(**{"base_score": None} | _parameters(learner))
 
-    def check(self, estimator: Estimator) -> None:
+    def check(self, estimator: Estimator, labels: int = 1) -> None:
         if isinstance(estimator.objective, str):
             _check_objective(estimator.objective, hasattr(estimator, "predict_proba"))
         if estimator.__sklearn_is_fitted__():
             sizes = json.loads(estimator.get_booster().save_config())["learner"]["learner_model_param"]
-            if int(sizes["num_target"]) > 1:
+            if int(sizes["num_target"]) not in (1, labels):
                 raise InputError(
                     f"This XGBoost model predicts {sizes['num_target']} labels or quantiles for each record, and "
-                    "privguard audits models that predict one. Audit each of its outputs with --predictions."
+                    f"the records have {labels}. Give all of its labels, or audit each output with --predictions."
                 )
 
     def lost_recipe(self, fitted: Estimator) -> str | None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -121,6 +121,10 @@ class OuterTerms(Terms):
         self._sizes = [inputs.shape[1] * errors.shape[1] for inputs, errors in layers]
         self.shape = sum(self._sizes), len(layers[0][1])
 
+    @classmethod
+    def stacked(cls, parts: Sequence["OuterTerms"]) -> "OuterTerms":
+        return cls([layer for part in parts for layer in part._layers])
+
     def apply(self, coins: np.ndarray) -> np.ndarray:
         def total(coin: np.ndarray) -> np.ndarray:
             sums = (inputs.T @ (errors * coin[:, None].astype(errors.dtype)) for inputs, errors in self._layers)
@@ -186,6 +190,17 @@ class StoredSums:
 
     def __add__(self, other: "StoredSums") -> "StoredSums":
         return StoredSums([*self.parts, *other.parts], self.unread or other.unread)
+
+
+def with_linear_parts_stacked(sums: StoredSums, share: float) -> StoredSums:
+    """Linear models' exact sums over the same `share` of the records say far more as one system than one by one."""
+    alike = [part for part in sums.parts if part.is_linear and part.fit == "exact" and part.share == share]
+    if not alike:
+        return sums
+    terms = OuterTerms.stacked([cast(OuterTerms, part.terms) for part in alike])
+    stacked = np.concatenate([part.sums for part in alike])
+    system = Equations(terms, stacked, "exact", max(part.noise for part in alike), share, is_linear=True)
+    return StoredSums([system, *(part for part in sums.parts if part not in alike)], sums.unread)
 
 
 def _whitener(values: Any, weights: np.ndarray, damping: float) -> Any:

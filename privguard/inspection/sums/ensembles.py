@@ -73,7 +73,7 @@ def xgboost_ensemble(model: Any, records: FittedCandidates) -> Ensemble | None:
         weights=weights,
         l1=_setting(parameters, 0, "reg_alpha", "alpha"),
         l2=_setting(parameters, 1, "reg_lambda", "lambda"),
-        curvature=1 if margins.shape[1] == 1 else 2,
+        curvature=2 if objective.startswith("multi:") else 1,
         subsample=_setting(parameters, 1, "subsample"),
         follows_rule=not (constrains(parameters.get("monotone_constraints")) or parameters.get("max_delta_step")),
         is_stripped=is_stripped_xgboost(stored) or not has_covers(covers[0]),

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingClassifier, VotingRegressor
-from sklearn.ensemble._forest import BaseForest
+from sklearn.ensemble._forest import BaseForest, ForestClassifier
 from sklearn.ensemble._gb import BaseGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 from sklearn.frozen import FrozenEstimator
@@ -18,20 +18,22 @@ from sklearn.linear_model._stochastic_gradient import BaseSGDRegressor
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
-from sklearn.tree import BaseDecisionTree
+from sklearn.tree import BaseDecisionTree, DecisionTreeClassifier
 
+from privguard.data import Features
 from privguard.frameworks.boosters import LIGHTGBM, XGBOOST
 from privguard.frameworks.contents import is_a
 from privguard.frameworks.stages import fed_steps
 from privguard.inspection.equations.balanced import class_shares
-from privguard.inspection.equations.systems import Equations, StoredSums
+from privguard.inspection.equations.systems import Equations, StoredSums, with_linear_parts_stacked
 from privguard.inspection.sums import ensembles
 from privguard.inspection.sums.boosting import Ensemble, read_ensemble
 from privguard.inspection.sums.dense import read_perceptron
-from privguard.inspection.sums.forests import read_forest
+from privguard.inspection.sums.forests import read_forest, read_multilabel_forest
 from privguard.inspection.sums.lightgbm import lightgbm_ensemble
 from privguard.inspection.sums.linear import read_discriminant, read_heads, read_linear
 from privguard.inspection.sums.naive_bayes import read_naive_bayes
@@ -73,8 +75,8 @@ def _unreadable(model: Any) -> StoredSums:
     return StoredSums(unread=f"no attack can read this {type(model).__name__}")
 
 
-def _together(readings: Iterable[StoredSums]) -> StoredSums:
-    return sum(readings, StoredSums())
+def _together(parts: Iterable[StoredSums]) -> StoredSums:
+    return sum(parts, StoredSums())
 
 
 def _boosted(read: Callable[[Any, FittedCandidates], Ensemble | None]) -> Reader:
@@ -90,12 +92,12 @@ def _resampled(equations: Equations) -> Equations:
     return replace(equations, fit="proportional", noise=1.0) if equations.is_linear else equations
 
 
-def _pipeline(model: Any, records: FittedCandidates) -> StoredSums:
+def _pipeline(model: Any, records: FittedCandidates, read_last: Reader) -> StoredSums:
     *steps, (last, inputs) = fed_steps(model, records.inputs)
-    reading = read_estimator(last, replace(records, inputs=inputs))
+    sums = read_last(last, replace(records, inputs=inputs))
     if any(hasattr(step, "fit_resample") for step, _ in steps):
-        reading = replace(reading, parts=[_resampled(part) for part in reading.parts])
-    return reading + read_steps(steps, records)
+        sums = replace(sums, parts=[_resampled(part) for part in sums.parts])
+    return sums + read_steps(steps, records)
 
 
 def _one_against_the_rest(model: Any, records: FittedCandidates) -> StoredSums:
@@ -131,7 +133,7 @@ def _committee(model: Any, records: FittedCandidates) -> StoredSums:
 
 # The first that fits reads the model.
 _READERS: list[tuple[Any, Reader]] = [
-    (Pipeline, _pipeline),
+    (Pipeline, lambda model, records: _pipeline(model, records, read_estimator)),
     (_WRAPPERS, lambda model, records: read_estimator(_wrapped(model), records)),
     (OneVsRestClassifier, _one_against_the_rest),
     (OneVsOneClassifier, _one_against_one),
@@ -154,13 +156,68 @@ def read_estimator(model: Any, records: FittedCandidates) -> StoredSums:
     reader = next((reader for kind, reader in _READERS if is_a(model, kind)), None)
     if not (reader and has_every_class):
         return _unreadable(model)
-    reading = reader(model, records)
-    if not (reading.parts and _hides_balanced_weights(model, reading.parts[0])):
-        return reading
-    return reader(model, replace(records, shares=class_shares(reading.parts[0], records.one_hot)))
+    sums = reader(model, records)
+    if not (sums.parts and _hides_balanced_weights(model, sums.parts[0])):
+        return sums
+    return reader(model, replace(records, shares=class_shares(sums.parts[0], records.one_hot)))
 
 
 def _hides_balanced_weights(model: Any, equations: Equations) -> bool:
     """Only sums with no more error than a float's, which are those of unstripped trees, show them directly."""
     head = model.estimator if isinstance(model, OneVsRestClassifier) and equations.is_linear else model
     return getattr(head, "class_weight", None) == "balanced" and equations.fit == "exact" and equations.noise > 1e-6
+
+
+def _of_one_label(records: FittedCandidates, label: np.ndarray) -> FittedCandidates:
+    return FittedCandidates(records.inputs, np.column_stack([1 - label, label]), records.members)
+
+
+def _binary_relevance(model: Any, records: FittedCandidates) -> StoredSums:
+    """One binary model for each label. One that saw a single class stores no more than its constant answer shows."""
+    if len(model.estimators_) != records.labels.shape[1] or not getattr(model, "multilabel_", True):
+        return _unreadable(model)
+    heads = zip(model.estimators_, records.labels.T, strict=True)
+    varied = [(head, label) for head, label in heads if not _is_constant(head)]
+    sums = _together(read_estimator(head, _of_one_label(records, label)) for head, label in varied)
+    return with_linear_parts_stacked(sums, records.share)
+
+
+def _is_constant(head: Any) -> bool:
+    return is_a(head, "sklearn.multiclass._ConstantPredictor") or len(getattr(head, "classes_", ())) == 1
+
+
+def _multilabel_forest(model: Any, records: FittedCandidates) -> StoredSums:
+    is_multilabel = model.n_outputs_ == records.labels.shape[1] and np.max(model.n_classes_) <= 2
+    return read_multilabel_forest(model, records) if is_multilabel else _unreadable(model)
+
+
+def _multilabel_xgboost(model: Any, records: FittedCandidates) -> StoredSums:
+    """Each round has one tree for each label, and the labels' margins have nothing to do with each other."""
+    sides = [_of_one_label(records, label) for label in records.labels.T]
+    whole = ensembles.xgboost_ensemble(model, sides[0]) if model.objective == "binary:logistic" else None
+    if whole is None or whole.start.shape[1] != len(sides):
+        return _unreadable(model)
+    return _together(
+        read_ensemble(replace(whole, trees=whole.trees[at :: len(sides)], start=whole.start[:, [at]]), side)
+        for at, side in enumerate(sides)
+    )
+
+
+_MULTILABEL_READERS: list[tuple[Any, Reader]] = [
+    (Pipeline, lambda model, records: _pipeline(model, records, _read_multilabel)),
+    (_WRAPPERS, lambda model, records: _read_multilabel(_wrapped(model), records)),
+    ((MultiOutputClassifier, OneVsRestClassifier), _binary_relevance),
+    ((DecisionTreeClassifier, ForestClassifier), _multilabel_forest),
+    (XGBOOST, _multilabel_xgboost),
+]
+
+
+def _read_multilabel(model: Any, records: FittedCandidates) -> StoredSums:
+    reader = next((reader for kind, reader in _MULTILABEL_READERS if is_a(model, kind)), None)
+    return reader(model, records) if reader else _unreadable(model)
+
+
+def read_multilabel(model: Any, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
+    """`labels` [record, label] are 0 or 1, in the order of the model's outputs. It trained on `members` records."""
+    records = FittedCandidates(inputs, np.ones((len(labels), 1)), members, np.asarray(labels, np.float64))
+    return _read_multilabel(model, records)

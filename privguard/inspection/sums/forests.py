@@ -1,9 +1,11 @@
 """A tree stores how many of its members reached each leaf, and their classes or their mean label."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from privguard.frameworks.covers import has_covers
 from privguard.inspection.equations.systems import Equations, LeafSums, StoredSums, leaf_equations, leaf_terms
@@ -13,6 +15,7 @@ from privguard.inspection.sums.stripped import rounding_error, stripped_equation
 MOST_TERMS = 2**27  # a sparse term takes 12 bytes, and is held twice
 TOO_MANY = "it has more trees than can be read for this many records"
 CLAMPED = "constraints, smoothing or its loss keep its leaves' values from being read"
+_WEIGHTED = "its class weights keep the labels' shares in its leaves from being read"
 _ROUNDING = 1e-8
 _RESCALING = 0.01  # the noise of a sum whose scale had to be estimated
 _MEAN_CRITERIA = ("squared_error", "friedman_mse", "poisson")
@@ -34,12 +37,24 @@ def are_stripped(trees: Sequence[Any]) -> bool:
 
 def read_forest(model: Any, records: FittedCandidates) -> StoredSums:
     """For a forest or a single tree."""
+    is_mean = is_classifier(model) or model.criterion in _MEAN_CRITERIA
+    follows_rule = is_mean and not np.any(getattr(model, "monotonic_cst", None))
+    return _read(model, records, None if follows_rule else CLAMPED)
+
+
+def read_multilabel_forest(model: Any, records: FittedCandidates) -> StoredSums:
+    """For each label, a leaf stores the share of the first class. That is "no", or the one class that the model saw."""
+    is_first = (records.labels == 0) | (np.ravel(model.n_classes_) == 1)
+    records = replace(records, numbers=is_first.astype(np.float64))
+    return _read(model, records, _WEIGHTED) if model.class_weight else read_forest(model, records)
+
+
+def _read(model: Any, records: FittedCandidates, why_counts_only: str | None) -> StoredSums:
     trees = trees_of(model)
-    read = trees[: max(MOST_TERMS // (2 * len(records)), 1)]
+    read = trees[: max(MOST_TERMS // ((1 + trees[0].n_outputs) * len(records)), 1)]
     reached = model.apply(records.inputs).reshape(len(records), -1).T
     by_tree = list(zip(read, reached, strict=False))
-    is_mean = records.numbers is None or model.criterion in _MEAN_CRITERIA
-    follows_rule = is_mean and not np.any(getattr(model, "monotonic_cst", None))
+    follows_rule = why_counts_only is None
     if not trees[0].n_node_samples.any():
         parts = [_of_votes(by_tree, records)]
     elif are_stripped(trees):
@@ -48,7 +63,7 @@ def read_forest(model: Any, records: FittedCandidates) -> StoredSums:
         parts = [_of_classes(by_tree, records, _sampling(model, records))]
     else:
         parts = [_of_numbers(model, by_tree, records, follows_rule)]
-    return StoredSums(parts, TOO_MANY if len(read) < len(trees) else None if follows_rule else CLAMPED)
+    return StoredSums(parts, TOO_MANY if len(read) < len(trees) else why_counts_only)
 
 
 def _sampling(model: Any, records: FittedCandidates) -> float:
@@ -139,16 +154,24 @@ def _of_votes(by_tree: Reached, records: FittedCandidates) -> Equations:
     for tree, leaves in by_tree:
         for index, (labels, mean) in enumerate(zip(records.labels.T, usual, strict=True)):
             terms = leaf_terms(leaves, labels - mean, tree.node_count)
-            parts.append(LeafSums(terms, (tree.value[:, 0, index] - mean) * np.sqrt(terms.power(2).sum(axis=1))))
+            parts.append(
+                LeafSums(terms, (_means(tree, records)[:, index] - mean) * np.sqrt(terms.power(2).sum(axis=1)))
+            )
     return Equations(*leaf_equations(parts), "proportional", 1, records.share)
+
+
+def _means(tree: Any, records: FittedCandidates) -> np.ndarray:
+    """[node, class or label], of the records' `labels`."""
+    return np.asarray(tree.value[:, 0] if records.numbers is None else tree.value[:, :, 0])
 
 
 def _balances(
     tree: Any, leaves: np.ndarray, records: FittedCandidates, weights: np.ndarray | float, least: np.ndarray | float
 ) -> Iterator[LeafSums]:
     """Within a leaf, its members' labels average to its value."""
-    values = tree.value[:, 0]
-    for index in range(values.shape[1] if values.shape[1] > 2 else 1):
+    values = _means(tree, records)
+    is_binary = records.numbers is None and values.shape[1] == 2  # one class's share then gives the other's
+    for index in range(1 if is_binary else values.shape[1]):
         terms = leaf_terms(leaves, weights * (records.labels[:, index] - values[leaves, index]), tree.node_count)
         terms.eliminate_zeros()
         yield LeafSums(terms, np.zeros(tree.node_count), least)

@@ -15,7 +15,7 @@ class FittedCandidates:
     inputs: Features
     one_hot: np.ndarray  # [record, the model's class]; all 0 for a class that it never saw
     members: float  # how many of them it trained on
-    numbers: np.ndarray | None = None  # a regressor's labels; `one_hot` then has one class for all
+    numbers: np.ndarray | None = None  # [record] or [record, label], where leaves store means; `one_hot` is then all 1
     shares: np.ndarray | None = None  # [record]: of its class's candidates, the share that are members
 
     def __len__(self) -> int:
@@ -33,8 +33,8 @@ class FittedCandidates:
 
     @property
     def labels(self) -> np.ndarray:
-        """[record, class or 1]"""
-        return self.one_hot if self.numbers is None else self.numbers[:, None]
+        """[record, class or label]"""
+        return self.one_hot if self.numbers is None else self.numbers.reshape(len(self), -1)
 
     def class_weights(self, model: Any) -> np.ndarray:
         """[class], from the model's `class_weight`. Without `shares`, balanced ones are a guess."""

@@ -17,6 +17,8 @@ from sklearn.dummy import DummyRegressor
 from sklearn.ensemble._forest import ForestClassifier, ForestRegressor
 from sklearn.ensemble._gb import BaseGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.tree import BaseDecisionTree
 
 from privguard.errors import InputError
@@ -87,7 +89,7 @@ def _rounded_shares(shares: np.ndarray) -> np.ndarray:
 
 
 def _tree_nodes(tree: Any) -> Nodes:
-    values = tree.value[:, 0] if tree.value.shape[2] > 1 else tree.value[:, 0, 0]
+    values = tree.value if tree.value[0].size > 1 else tree.value[:, 0, 0]
     return Nodes(tree.children_left, tree.children_right, tree.weighted_n_node_samples, values)
 
 
@@ -105,13 +107,16 @@ def _strip_trees(model: Any, rounded: Callable[[Nodes], np.ndarray]) -> None:
 
 
 def _strip_forest(model: Any) -> None:
-    _check_one_target(model.n_outputs_)
     if is_classifier(model):
-        classes = len(model.classes_)
+        classes = np.max(model.n_classes_)
         _strip_trees(
-            model, lambda tree: _at_leaves(tree, _rounded_shares(tree.values.reshape(-1, classes)), 1 / classes)
+            model,
+            lambda tree: _at_leaves(
+                tree, _rounded_shares(tree.values.reshape(-1, classes)).reshape(tree.values.shape), 1 / classes
+            ),
         )
         return
+    _check_one_target(model.n_outputs_)
     trees = [_tree_nodes(tree) for tree in trees_of(model)]
     # Its trees share their leaves' values, so their rounding errors need not cancel.
     step = 0.99 * 2 * MOST_RELATIVE_CHANGE * _spread(trees) / len(trees)
@@ -261,36 +266,47 @@ _KINDS = [
 
 
 def _kind(model: Any) -> _Kind | None:
-    return next((kind for kind in _KINDS if is_a(last_step(model), kind.cls)), None)
+    return next((kind for kind in _KINDS if is_a(model, kind.cls)), None)
+
+
+def _predicting(model: Any) -> list[Any]:
+    """The estimator that gives its answers, or the one for each label."""
+    last = last_step(model)
+    if isinstance(last, MultiOutputClassifier):
+        return [last_step(part) for part in getattr(last, "estimators_", [last.estimator])]
+    return [last]
 
 
 def can_strip(model: Any) -> bool:
-    return _kind(model) is not None
+    return all(map(_kind, _predicting(model)))
 
 
-def check_can_strip(model: Any) -> _Kind:
-    kind = _kind(model)
-    if kind is None:
-        name = type(last_step(model)).__name__
-        raise InputError(f"strip is for trees, forests and boosted trees, and {name} is none of them.")
-    return kind
+def check_can_strip(model: Any) -> None:
+    if can_strip(model):
+        return
+    part = _predicting(model)[0]
+    advice = " For several labels, use MultiOutputClassifier." if isinstance(part, OneVsRestClassifier) else ""
+    raise InputError(
+        f"strip is for trees, forests and boosted trees, and {type(part).__name__} is none of them.{advice}"
+    )
 
 
 def is_stripped(model: Any) -> bool:
-    kind = _kind(model)
-    return kind is not None and kind.is_stripped(last_step(model))
+    return all((kind := _kind(part)) and kind.is_stripped(part) for part in _predicting(model))
 
 
 def stripped(model: Any) -> Any:
     """A copy of a fitted tree model, alone or as the last step of a Pipeline."""
-    kind = check_can_strip(model)
+    check_can_strip(model)
     copy = deepcopy(model)
-    last = last_step(copy)
-    if not is_fitted(last):
-        raise InputError(f"This {type(last).__name__} has not been fitted.")
-    if not kind.is_stripped(last):
-        kind.strip(last)
-    kind.drop_rest(last)
-    for name in _BY_PRODUCTS:
-        vars(last).pop(name, None)
+    for part in _predicting(copy):
+        kind = _kind(part)
+        assert kind
+        if not is_fitted(part):
+            raise InputError(f"This {type(part).__name__} has not been fitted.")
+        if not kind.is_stripped(part):
+            kind.strip(part)
+        kind.drop_rest(part)
+        for name in _BY_PRODUCTS:
+            vars(part).pop(name, None)
     return copy

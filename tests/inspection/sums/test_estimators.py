@@ -102,8 +102,8 @@ def read(estimator, classes, on_others=False):
     return read_estimator(model, FittedCandidates(x[:RECORDS], np.eye(classes)[y[:RECORDS]], MEMBER.sum()))
 
 
-def auc(reading):
-    return Roc.of(sum(solve(part).refined for part in reading.parts), MEMBER).auc
+def auc(sums):
+    return Roc.of(sum(solve(part).refined for part in sums.parts), MEMBER).auc
 
 
 @pytest.mark.parametrize(
@@ -112,12 +112,12 @@ def auc(reading):
     ids=lambda value: type(value).__name__,
 )
 def test_exact_sums_hold_for_the_members_and_give_them_away(estimator, classes):
-    reading = read(estimator, classes)
-    for equations in reading.parts:
+    sums = read(estimator, classes)
+    for equations in sums.parts:
         misfit = equations.terms.apply(MEMBER[:, None] * 1.0)[:, 0] - equations.sums
         assert equations.fit == "exact"
         assert misfit @ misfit < 1e-6 * equations.terms.squared_norms().sum()
-    assert auc(reading) > 0.7
+    assert auc(sums) > 0.7
 
 
 @pytest.mark.parametrize("estimator", INEXACT, ids=lambda value: type(value).__name__)
@@ -150,14 +150,14 @@ def test_a_model_with_other_sums_is_not_read(estimator):
     ids=["a step", "leaves"],
 )
 def test_what_is_left_unread_is_named(estimator, said):
-    reading = read(estimator, 2)
-    assert reading.parts and said in reading.unread
+    sums = read(estimator, 2)
+    assert sums.parts and said in sums.unread
 
 
 def test_a_calibrators_folds_are_read_together():
-    reading = read(CalibratedClassifierCV(LogisticRegression(**TIGHT), cv=3), 3)
-    assert len(reading.parts) == 3
-    assert auc(reading) > 0.7
+    sums = read(CalibratedClassifierCV(LogisticRegression(**TIGHT), cv=3), 3)
+    assert len(sums.parts) == 3
+    assert auc(sums) > 0.7
 
 
 def test_which_models_are_linear():

@@ -155,8 +155,8 @@ def misfit(equations, member):
     return residuals @ residuals / equations.terms.squared_norms().sum()
 
 
-def alarms(reading, member):
-    found = [known for part in reading.parts if (known := sketch(part, member.sum())) is not None]
+def alarms(sums, member):
+    found = [known for part in sums.parts if (known := sketch(part, member.sum())) is not None]
     return bool(found) and misfits(np.stack(found), member)
 
 
@@ -171,13 +171,13 @@ def test_sums_hold_for_the_true_members_as_well_as_they_claim_to(family):
         is_balanced = getattr(model, "class_weight", None) == "balanced"
         for stripped in (False, True) if can_strip(model) else (False,):
             try:
-                reading = read_estimator(privguard.strip(model) if stripped else model, records)
+                sums = read_estimator(privguard.strip(model) if stripped else model, records)
             except privguard.InputError:
                 assert stripped and not read_estimator(model, records).parts
                 continue
-            assert reading.parts or reading.unread
-            assert not alarms(reading, member), model
-            for part in reading.parts:
+            assert sums.parts or sums.unread
+            assert not alarms(sums, member), model
+            for part in sums.parts:
                 is_of_all = part.share > 0.97 * records.share
                 if part.fit == "proportional" or not part.terms.shape[0] or not is_of_all:
                     continue
