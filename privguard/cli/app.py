@@ -6,6 +6,7 @@ from typer import Exit, Option, Typer, echo
 
 from privguard.cli.audit import audit
 from privguard.cli.cache import cache
+from privguard.cli.command import Command, Group
 from privguard.cli.compare import compare
 from privguard.cli.exit_codes import guarded
 from privguard.cli.gate import GateCommand, gate
@@ -18,19 +19,21 @@ from privguard.cli.strip import strip
 from privguard.cli.train import train
 from privguard.cli.updates import updates
 
-app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-app.command()(guarded(release))
-app.command()(guarded(compare))
-app.command()(guarded(train))
-app.command()(guarded(audit))
-app.command()(guarded(updates))
+app = Typer(
+    cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich"
+)
+app.command(cls=Command)(guarded(release))
+app.command(cls=Command)(guarded(compare))
+app.command(cls=Command)(guarded(train))
+app.command(cls=Command)(guarded(audit))
+app.command(cls=Command)(guarded(updates))
 app.command(cls=GateCommand)(guarded(gate))
-app.command()(guarded(strip))
-app.command()(guarded(plot))
-app.command("list")(guarded(list_parts))
-app.command()(guarded(init))
-app.command()(guarded(cache))
-app.command()(guarded(schema))
+app.command(cls=Command)(guarded(strip))
+app.command(cls=Command)(guarded(plot))
+app.command("list", cls=Command)(guarded(list_parts))
+app.command(cls=Command)(guarded(init))
+app.command(cls=Command)(guarded(cache))
+app.command(cls=Command)(guarded(schema))
 
 
 def _show_version(asked: bool) -> None:

@@ -1,16 +1,14 @@
 """`privguard cache`"""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option, echo
 
-from privguard.cli.flags import with_flags
-from privguard.settings.run import CacheDir
 
-
-@with_flags()
 def cache(
-    clear: Annotated[bool, Option("--clear", help="Delete every cached answer.")] = False, cache_dir: CacheDir = None
+    clear: Annotated[bool, Option("--clear", help="Delete every cached answer.")] = False,
+    cache_dir: Annotated[Path | None, Option(metavar="DIR", help="The cache's folder, if you chose another.")] = None,
 ) -> None:
     """Show the size of the cache of finished models, or clear it. It is derived from your data.
 

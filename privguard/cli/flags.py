@@ -1,6 +1,6 @@
 """Making a command's flags from the fields of its settings."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
-from privguard.settings.flag import Flag, flag_name
+from privguard.settings.flag import Flag, Panel, flag_name
 from privguard.settings.options import Options, read_toml
 from privguard.settings.run import RunSettings
 
@@ -26,21 +26,13 @@ class _Declared:
     default: Any = None  # a setting that is not given is None, so that a config file can set it
 
 
-def with_flags(settings: type[Options] = Options) -> Callable[[Command], Command]:
-    """Give a command the flags of `settings`, which arrive as its `**options`, and those of its own parameters.
-
-    A parameter with no `Flag` is left to Typer.
-    """
+def with_flags(settings: type[Options]) -> Callable[[Command], Command]:
+    """Give a command the flags of `settings`, which arrive as its `**options`, and those of its own parameters."""
 
     def decorate(command: Command) -> Command:
-        declared = _in_order([*_of_settings(settings), *_of_parameters(command)], settings)
-        flagged = {option.name for option in declared}
-        parameters = [
-            parameter
-            for name, parameter in signature(command).parameters.items()
-            if name not in flagged and parameter.kind != Parameter.VAR_KEYWORD
-        ]
-        parameters += map(_parameter, declared)
+        declared = [*_of_settings(settings), *_of_parameters(command)]
+        declared.sort(key=_place)
+        parameters = [_parameter(option, settings) for option in declared]
         command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
@@ -66,8 +58,9 @@ def _flag_of(field: FieldInfo) -> Flag | None:
 
 def _of_settings(settings: type[Options]) -> Iterator[_Declared]:
     for name, field in settings.model_fields.items():
-        if flag := settings.reworded.get(name, _flag_of(field)):
-            text = flag.help.format(default=field.default, settings=settings)
+        flag = _flag_of(field)
+        if flag and (text := settings.reworded.get(name, flag.help)):
+            text = text.format(default=field.default, settings=settings)
             yield _Declared(name, field, replace(flag, help=text))
 
 
@@ -78,25 +71,19 @@ def _of_parameters(command: Callable[..., Any]) -> Iterator[_Declared]:
             yield _Declared(name, field, flag, parameter.default)
 
 
-def _in_order(declared: Sequence[_Declared], settings: type[Options]) -> list[_Declared]:
-    ordered: list[_Declared] = []
-    for panel in (None, *settings.panels):
-        listed: list[_Declared] = []
-        for option in declared:
-            if option.flag.panel == panel:
-                names = [earlier.name for earlier in listed]
-                listed.insert(names.index(option.flag.before) if option.flag.before in names else len(names), option)
-        ordered += listed
-    return ordered
+def _place(option: _Declared) -> tuple[int, bool]:
+    panels = [None, *Panel]
+    return panels.index(option.flag.panel), not option.flag.first
 
 
-def _parameter(option: _Declared) -> Parameter:
+def _parameter(option: _Declared, settings: type[Options]) -> Parameter:
     flag = option.flag
     shown: dict[str, Any] = {"metavar": flag.metavar, "help": flag.help, "show_default": False}
     if flag.panel is None:
         info = Argument(**shown)
     else:
-        info = Option(flag_name(option.name), rich_help_panel=flag.panel.value, **shown)
+        title = settings.retitled.get(flag.panel, flag.panel.value)
+        info = Option(flag_name(option.name), rich_help_panel=title, **shown)
     annotation = Annotated[_parsed_type(option) | None, info]  # type: ignore[valid-type]
     return Parameter(option.name, Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, echo
-from typer.core import TyperCommand
 
+from privguard.cli.command import Command
 from privguard.cli.flags import given, with_flags
 from privguard.errors import InputError, unknown
 from privguard.paths import shareable, without_folders
@@ -29,8 +29,7 @@ def gate(
     report: Annotated[Path, Flag(None, "REPORT", "A report folder or its report.json.")],
     policy: PolicyFile = None,
     artifact: Annotated[
-        Path | None,
-        Flag(Panel.LIMITS, "FILE", "The model being released. A report for another is refused.", before="queries_only"),
+        Path | None, Flag(Panel.GENERAL, "FILE", "The model being released. A report for another is refused.")
     ] = None,
     format: Annotated[
         str, Flag(Panel.OUTPUT, "NAME", "What to print: text (the default), json, junit, markdown or html.")
@@ -83,7 +82,7 @@ def _takes_record(folder: Path) -> bool:
     return is_free and os.access(folder, os.W_OK)
 
 
-class GateCommand(TyperCommand):
+class GateCommand(Command):
     """A mistyped flag ends the run before `gate` is called, and must not leave an earlier pass standing either."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -9,7 +9,11 @@ from typer import Argument, echo
 from privguard.errors import InputError, blame
 
 
-def init(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to write them.")] = Path()) -> None:
+def init(
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="Where to write them; here by default.", show_default=False)
+    ] = Path(),
+) -> None:
     """Write a commented config and policy to start from.
 
     Example: privguard init && privguard compare --config privguard.toml

@@ -7,9 +7,10 @@ from typer import Argument, Option, echo
 
 
 def plot(
-    reports: Annotated[list[Path], Argument(metavar="REPORT...", help="Report folders or their report.json.")],
+    reports: Annotated[list[Path], Argument(metavar="REPORT", help="Report folders or their report.json.")],
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="By default the report's folder, or privguard-plots for several.")
+        Path | None,
+        Option(metavar="DIR", help="Gets the plots; by default the report's folder, or privguard-plots for several."),
     ] = None,
 ) -> None:
     """Redraw a report's plots and page, or draw several reports on one chart.

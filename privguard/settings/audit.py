@@ -1,5 +1,6 @@
 """The options of `audit`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,71 +12,68 @@ from privguard.settings.run import AttackSettings, Source
 _AS_TRAINED = "As the target was trained."
 
 
-def _class_names(given: Any) -> list[str]:
+def _class_names(given: str | Iterable[Any]) -> list[str]:
     names = given.split(",") if isinstance(given, str) else given
     return [str(name).strip() for name in names]
 
 
 class AuditSettings(AttackSettings):
     default_out = "privguard-audit"
-    panels = (Panel.DATA, Panel.RUN, Panel.REFERENCES, Panel.ATTACKS, Panel.LIMITS)
+    retitled = {Panel.MODEL: "References, where the file has no recipe"}
     reworded = {
         "data_dir": None,
-        "hidden": Flag(Panel.REFERENCES, "N", "With a built-in --model, its hidden units."),
-        "train_fn": Flag(Panel.REFERENCES, "FUNCTION", "file.py:train, called as train(model, X, y)."),
-        "tune": Flag(Panel.REFERENCES, "PART", "head, lora or all. By default, whatever differs from --model."),
-        "max_tokens": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
-        "epochs": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
-        "batch_size": Flag(Panel.REFERENCES, "N", _AS_TRAINED),
-        "lr": Flag(Panel.REFERENCES, "RATE", _AS_TRAINED),
-        "augment": Flag(Panel.REFERENCES, None, "The target trained on flips and shifts."),
-        "models": Flag(Panel.ATTACKS, "K", "Reference models, in pairs; {default} by default."),
+        "hidden": "With a built-in --model, its hidden units.",
+        "tune": "head, lora or all. By default, whatever differs from --model.",
+        "max_tokens": _AS_TRAINED,
+        "epochs": _AS_TRAINED,
+        "batch_size": _AS_TRAINED,
+        "lr": _AS_TRAINED,
+        "augment": "The target trained on flips and shifts.",
+        "models": "Reference models, an even number; {default} by default.",
     }
 
     target: Annotated[
         Source,
         Flag(
             None,
-            "[MODEL]",
+            "MODEL",
             "A .skops, booster or ONNX file, torch weights, a fine-tuned folder, a bundle, or a pickle.",
         ),
     ] = None
     members: Annotated[
         Source,
-        Flag(Panel.DATA, "FILE", "The records that the model trained on.", before="label"),
+        Flag(Panel.DATA, "FILE", "The records that the model trained on.", first=True),
     ] = None
     non_members: Annotated[
-        Source, Flag(Panel.DATA, "FILE", "Records that it did not. Without any, the recipe is audited.", before="label")
+        Source, Flag(Panel.DATA, "FILE", "Records that it did not. Without any, the recipe is audited.", first=True)
     ] = None
     predictions: Annotated[
-        Path | None, Flag(Panel.DATA, "FILE", "Saved outputs from any framework, as .npz or CSV.", before="label")
+        Path | None, Flag(Panel.DATA, "FILE", "Saved outputs from any framework, as .npz or CSV.", first=True)
     ] = None
-    trust_pickle: Annotated[bool, Flag(Panel.RUN, None, "Load a file that can run code.", before="seed")] = False
+    trust_pickle: Annotated[bool, Flag(Panel.GENERAL, None, "Load a file that can run code.")] = False
     model: Annotated[
         Source,
         Flag(
-            Panel.REFERENCES,
+            Panel.MODEL,
             "FACTORY",
             "file.py:factory, which builds the untrained model, or the public hf:NAME.",
-            before="hidden",
+            first=True,
         ),
     ] = None
     optimizer: Annotated[
         Literal["adam", "adamw", "sgd"] | None,
-        Flag(Panel.REFERENCES, "NAME", "adam (the default), adamw, or sgd with momentum 0.9.", before="augment"),
+        Flag(Panel.MODEL, "NAME", "adam (the default), adamw, or sgd with momentum 0.9."),
     ] = None
     schedule: Annotated[
         Literal["constant", "linear"] | None,
-        Flag(Panel.REFERENCES, "NAME", "constant, or linear (the default for a fine-tuned folder).", before="augment"),
+        Flag(Panel.MODEL, "NAME", "constant, or linear (the default for a fine-tuned folder)."),
     ] = None
-    weight_decay: Annotated[
-        float | None, Field(ge=0), Flag(Panel.REFERENCES, "STRENGTH", _AS_TRAINED, before="augment")
-    ] = None
+    weight_decay: Annotated[float | None, Field(ge=0), Flag(Panel.MODEL, "STRENGTH", _AS_TRAINED)] = None
     classes: Annotated[
         list[str],
         BeforeValidator(_class_names),
-        Flag(Panel.DATA, "A,B,...", "The label of each of the model's outputs, in order.", before="header"),
+        Flag(Panel.DATA, "A,B,...", "The label of each of the model's outputs, in order."),
     ] = []
     later: Annotated[
-        bool, Flag(Panel.DATA, None, "The non-members are from a later time, so audit the recipe.", before="label")
+        bool, Flag(Panel.DATA, None, "The non-members are from a later time, so audit the recipe.", first=True)
     ] = False

@@ -5,12 +5,15 @@ from enum import StrEnum
 
 
 class Panel(StrEnum):
+    """The sections of --help, in order."""
+
+    GENERAL = "Options"  # Typer's own, which holds --help
     DATA = "Data"
     MODEL = "Model and recipe"
-    REFERENCES = "References, where the file has no recipe"
     UPDATE = "The update"
     ATTACKS = "Attacks"
     LIMITS = "Limits"
+    MEASURED = "What is measured"
     RUN = "Run"
     OUTPUT = "Output"
 
@@ -23,7 +26,7 @@ class Flag:
     metavar: str | None
     help: str
     repeatable: bool = False
-    before: str | None = None  # the option that it is listed ahead of, if not in the order of declaration
+    first: bool = False  # listed at the head of its panel, which is otherwise in the order of declaration
 
 
 def flag_name(option: str) -> str:

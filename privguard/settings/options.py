@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from privguard.errors import InputError, explain, unknown
-from privguard.settings.flag import Flag, Panel
+from privguard.settings.flag import Panel
 
 
 def as_list(given: Any) -> Any:
@@ -46,8 +46,8 @@ class Options(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True
     )
 
-    panels: ClassVar[tuple[Panel, ...]] = tuple(Panel)  # their order in --help
-    reworded: ClassVar[dict[str, Flag | None]] = {}  # inherited flags that read differently here, or are left out
+    reworded: ClassVar[dict[str, str | None]] = {}  # another help for an inherited flag, or None to leave it out
+    retitled: ClassVar[dict[Panel, str]] = {}  # another title for a panel
 
     @classmethod
     def gather(cls, file: str | PathLike[str] | None, given: Mapping[str, Any]) -> Self:

@@ -1,7 +1,8 @@
 """The limits that a release must meet: the options of `gate`, and the keys of a policy file."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -11,25 +12,29 @@ from privguard.settings.rates import HEADLINE_FPR, Fpr, Rate
 
 EVERY_ATTACK = "*"  # as a key of max_gain
 
-PolicyFile = Annotated[Path | None, Flag(Panel.LIMITS, "FILE", "A TOML file of limits. Flags win.", before="defense")]
+PolicyFile = Annotated[Path | None, Flag(Panel.LIMITS, "FILE", "A TOML file of limits. Flags win.")]
 
 MetricName = Annotated[
     str | None,
     AfterValidator(lambda name: name and name.strip().lower().replace("-", "_")),
-    Flag(Panel.LIMITS, "NAME", "The utility, by the name of scikit-learn's scorer: accuracy, roc_auc, r2, ..."),
+    Flag(Panel.MEASURED, "NAME", "The utility, by the name of scikit-learn's scorer: accuracy, roc_auc, r2, ..."),
 ]
 
 
-def _gains(given: Any) -> Any:
+def _gains(given: float | str | Sequence[float | str] | Mapping[str, float | str]) -> dict[str, str]:
     """`10%`, `label=10%`, a list of these, or a table by attack."""
-    if isinstance(given, dict):
-        return {name.lower(): limit for name, limit in given.items()}
-    items = given if isinstance(given, list | tuple) else [given]
-    pairs = [str(item).rpartition("=") for item in items]
-    return {name.strip().lower() or EVERY_ATTACK: limit for name, _, limit in pairs}
+    if isinstance(given, Mapping):
+        given = [f"{name}={limit}" for name, limit in given.items()]
+    gains: dict[str, str] = {}
+    for item in given if isinstance(given, list | tuple) else [given]:
+        name, _, limit = str(item).rpartition("=")
+        earlier = gains.setdefault(name.strip().lower() or EVERY_ATTACK, limit)
+        if earlier != limit:
+            raise ValueError(f"--max-gain sets one limit twice, to {earlier} and to {limit}. Give it once")
+    return gains
 
 
-def _utility(given: Any) -> Any:
+def _utility(given: float | str) -> float | str:
     return float(given.strip()[:-1]) / 100 if isinstance(given, str) and given.strip().endswith("%") else given
 
 
@@ -79,11 +84,11 @@ class Limits(Options):
 
 class Policy(Limits):
     fpr: Annotated[
-        Fpr, Flag(Panel.LIMITS, "RATE", "The FPR of --max-tpr; {default:.0%} by default.", before="max_subgroup_tpr")
+        Fpr, Flag(Panel.MEASURED, "RATE", "The false-positive rate of --max-tpr; {default:.0%} by default.", first=True)
     ] = HEADLINE_FPR
-    defense: Annotated[str | None, Flag(Panel.LIMITS, "SPEC", "Picks a point of a sweep.")] = None
+    defense: Annotated[str | None, Flag(Panel.MEASURED, "SPEC", "The defense to judge, in a report of several.")] = None
     update_size: Annotated[
-        int | None, Field(gt=0), Flag(Panel.LIMITS, "N", "Picks one update size; all by default.")
+        int | None, Field(gt=0), Flag(Panel.MEASURED, "N", "The update size to judge; all by default.")
     ] = None
 
     @property

@@ -1,6 +1,6 @@
 """Rates, which users write as `1%` or `0.01`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
 
@@ -8,7 +8,7 @@ HEADLINE_FPR = 0.01
 STANDARD_FPRS = (0.1, 0.01, 0.001)
 
 
-def parse_rate(given: Any) -> float:
+def parse_rate(given: float | str) -> float:
     """A bare number from 1 up could be a percentage or not, and is refused."""
     text = str(given).strip().replace(",", ".")
     try:
@@ -28,7 +28,7 @@ def _spell_rate(rate: float) -> float | str:
     return "100%" if rate == 1 else rate
 
 
-def _parse_fpr(given: Any) -> float:
+def _parse_fpr(given: float | str) -> float:
     rate = parse_rate(given)
     if not 1e-9 <= rate < 1:
         raise ValueError(f"'{given}' is not a usable false-positive rate; it must be below 100%")

@@ -1,7 +1,7 @@
 """The options of `release`."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
@@ -11,7 +11,7 @@ from privguard.settings.train import TrainSettings
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 
 
-def _seconds(given: Any) -> Any:
+def _seconds(given: float | str) -> float:
     """A number is in seconds, but a bare one on the command line could be meant as minutes."""
     if not isinstance(given, str):
         return given
@@ -24,14 +24,12 @@ def _seconds(given: Any) -> Any:
 class ReleaseSettings(TrainSettings):
     default_out = "privguard-release"
     reworded = {
-        "model": Flag(Panel.MODEL, "NAME", "As in train. By default, mlp and, on tables, trees.", before="hidden"),
-        "defense": Flag(
-            Panel.MODEL, "SPEC", "Choose among these alone; one, with --max-epsilon. Repeatable.", repeatable=True
-        ),
-        "holdout": Flag(Panel.DATA, "RATE", "The share kept back for the audit; 20% to 50% by default."),
-        "models": Flag(Panel.ATTACKS, "K", "The audit's reference models; 16, or 32 on small data."),
-        "seed": Flag(Panel.RUN, "N", "{default} by default. A private release's own randomness is never seeded."),
-        "out": Flag(Panel.RUN, "DIR", "Gets search/ and, on a pass, the rest; {settings.default_out} by default."),
+        "model": "As in train. By default, mlp and, on tables, trees.",
+        "defense": "Choose among these alone; one, with --max-epsilon. Repeatable.",
+        "holdout": "The share kept back for the audit; 20% to 50% by default.",
+        "models": "The audit's reference models; 16, or 32 on small data.",
+        "seed": "{default} by default. A private release's own randomness is never seeded.",
+        "out": "Gets search/ and, on a pass, the rest; {settings.default_out} by default.",
     }
 
     time: Annotated[
@@ -39,5 +37,5 @@ class ReleaseSettings(TrainSettings):
         BeforeValidator(_seconds),
         Field(gt=0),
         PlainSerializer(lambda seconds: f"{seconds:g}s"),
-        Flag(Panel.RUN, "DURATION", "Bounds the search, as in 90s or 5m; 10m by default.", before="seed"),
+        Flag(Panel.RUN, "DURATION", "Bounds the search, as in 90s or 5m; 10m by default.", first=True),
     ] = 600

@@ -28,7 +28,7 @@ Data = Annotated[
     Source,
     Flag(
         None,
-        None,
+        "DATA",
         "digits (the default), mnist, fashion-mnist, cifar10, cifar100, a table, an .npz with X and y, "
         "or a folder of class folders of images.",
     ),
@@ -41,7 +41,7 @@ Model = Annotated[
         "NAME",
         "logistic, mlp (the default), cnn, tanh-cnn, resnet, forest, boosting, a pretrained hf:NAME or timm:NAME, "
         "module:factory or file.py:factory.",
-        before="hidden",
+        first=True,
     ),
 ]
 Defenses = Annotated[
@@ -52,27 +52,29 @@ Defenses = Annotated[
         "SPEC",
         "Such as dp-sgd:epsilon=1,3,8; + stacks defenses. Repeatable. The default is a sweep.",
         repeatable=True,
+        first=True,
     ),
 ]
 Attacks = Annotated[
     list[str],
     Many,
-    Flag(Panel.ATTACKS, "NAME", "Repeatable. The default is every attack that applies.", repeatable=True),
-]
-CacheDir = Annotated[
-    Path | None,
-    Flag(Panel.RUN, "DIR", "Where finished models are cached; ~/.cache/privguard by default.", before="out"),
+    Flag(
+        Panel.ATTACKS, "NAME", "An attack to run; by default, all that apply. Repeatable.", repeatable=True, first=True
+    ),
 ]
 ConfigFile = Annotated[
-    Path | None, Flag(Panel.RUN, "FILE", "A TOML file with the same names as these options. Flags win.")
+    Path | None, Flag(Panel.GENERAL, "FILE", "A TOML file with the same names as these options. Flags win.")
 ]
 
 
 def _one_or_several(label: Column | list[Column] | None) -> Column | list[Column] | None:
-    """The command line gives a list even for one label."""
-    if isinstance(label, list) and len(label) < 2:
-        return label[0] if label else None
-    return label
+    """The command line gives a list even for one label. A column that is named twice is still one."""
+    if not isinstance(label, list):
+        return label
+    columns = list(dict.fromkeys(label))
+    if len(columns) > 1:
+        return columns
+    return columns[0] if columns else None
 
 
 class RunSettings(Options):
@@ -114,7 +116,9 @@ class RunSettings(Options):
         int, Field(ge=0, lt=2**32), Flag(Panel.RUN, "N", "The same seed gives the same report; {default} by default.")
     ] = 0
     device: Annotated[str, Flag(Panel.RUN, "NAME", "auto (the default), cpu, cuda or cuda:N.")] = "auto"
-    out: Annotated[Path | None, Flag(Panel.RUN, "DIR", "The report folder; {settings.default_out} by default.")] = None
+    out: Annotated[Path | None, Flag(Panel.GENERAL, "DIR", "The report folder; {settings.default_out} by default.")] = (
+        None
+    )
     progress: bool = True
 
     def reading(self) -> dict[str, Any]:
@@ -166,6 +170,8 @@ def command_line(name: str, arguments: list[str], options: dict[str, Any]) -> st
     """`options` are as `RunSettings.recorded` gives them."""
     words = ["privguard", name, *arguments]
     for option, value in options.items():
+        if isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]
         for item in value if isinstance(value, list) else [value]:
             if item is True:
                 words.append(flag_name(option))
@@ -197,46 +203,35 @@ class RecipeSettings(RunSettings):
 
 
 class CachedSettings(RecipeSettings):
-    cache_dir: CacheDir = None
+    cache_dir: Annotated[
+        Path | None, Flag(Panel.RUN, "DIR", "Where finished models are cached; ~/.cache/privguard by default.")
+    ] = None
     cache_size: Annotated[
         float,
         Field(gt=0),
-        Flag(Panel.RUN, "GB", "Past this, the cache drops its oldest; {default:g} by default.", before="out"),
+        Flag(Panel.RUN, "GB", "Past this, the cache drops its oldest; {default:g} by default."),
     ] = CACHE_GIGABYTES
-    no_cache: Annotated[bool, Flag(Panel.RUN, None, "Neither read nor write the cache.", before="out")] = False
+    no_cache: Annotated[bool, Flag(Panel.RUN, None, "Neither read nor write the cache.")] = False
     scheduler: Annotated[
-        str | None, Flag(Panel.RUN, "ADDRESS", "Train on this Dask cluster, which is sent the data.", before="out")
+        str | None, Flag(Panel.RUN, "ADDRESS", "Train on this Dask cluster, which is sent the data.")
     ] = None
 
 
 class AttackSettings(CachedSettings):
-    train_fn: Annotated[
-        Source,
-        Flag(
-            Panel.MODEL,
-            "FUNCTION",
-            "file.py:train, called as train(model, X, y).",
-            before="hidden",
-        ),
-    ] = None
+    train_fn: Annotated[Source, Flag(Panel.MODEL, "FILE:NAME", "Your own training, a function of (model, X, y).")] = (
+        None
+    )
     tune: Annotated[
         Tune | None,
-        Flag(
-            Panel.MODEL,
-            "PART",
-            "What is trained of a pretrained model: head (the default), lora or all.",
-            before="hidden",
-        ),
+        Flag(Panel.MODEL, "PART", "What is trained of a pretrained model: head (the default), lora or all."),
     ] = None
     max_tokens: Annotated[
         int | None,
         Field(ge=4),
-        Flag(Panel.MODEL, "N", "Where a pretrained model cuts texts; at its own limit by default.", before="hidden"),
+        Flag(Panel.MODEL, "N", "Where a pretrained model cuts texts; at its own limit by default."),
     ] = None
     by: Annotated[
-        list[Column],
-        Many,
-        Flag(Panel.DATA, "COLUMN", "Also report by this column. Repeatable.", repeatable=True, before="header"),
+        list[Column], Many, Flag(Panel.MEASURED, "COLUMN", "Also report by this column. Repeatable.", repeatable=True)
     ] = []
     metric: MetricName = None
     secret: Annotated[
@@ -244,13 +239,15 @@ class AttackSettings(CachedSettings):
     ] = []
     attack: Attacks = []
     models: Annotated[
-        int, Field(le=1024), Flag(Panel.ATTACKS, "K", "Models per point, in complementary pairs; {default} by default.")
+        int,
+        Field(le=1024),
+        Flag(Panel.ATTACKS, "K", "Models trained for each point, an even number; {default} by default.", first=True),
     ] = 16
     fpr: Annotated[
         list[Fpr],
         Many,
         Flag(
-            Panel.ATTACKS,
+            Panel.MEASURED,
             "RATE",
             "Adds a false-positive rate to 10%, 1% and 0.1%, and makes it the headline. Repeatable.",
             repeatable=True,

@@ -12,10 +12,10 @@ from privguard.settings.run import Data, Defenses, Model
 class TrainSettings(GatedSettings):
     default_out = "privguard-model"
     reworded = {
-        "defense": Flag(Panel.MODEL, "SPEC", "Such as dp-sgd:epsilon=8; + stacks defenses.", repeatable=True),
-        "models": Flag(Panel.ATTACKS, "K", "With limits, the audit's reference models; {default} by default."),
-        "seed": Flag(Panel.RUN, "N", "{default} by default. Under dp-sgd it is unused, and never stored."),
-        "out": Flag(Panel.RUN, "DIR", "Gets bundle/ and private/; {settings.default_out} by default."),
+        "defense": "Such as dp-sgd:epsilon=8; + stacks defenses.",
+        "models": "With limits, the audit's reference models; {default} by default.",
+        "seed": "{default} by default. Under dp-sgd it is unused, and never stored.",
+        "out": "Gets bundle/ and private/; {settings.default_out} by default.",
     }
 
     data: Data = "digits"

@@ -1,5 +1,6 @@
 """The options of `updates`."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt
@@ -15,7 +16,7 @@ PAPER_BM_GAN = "bm-gan:steps=1500:hidden=256:layers=3:samples=400:one_to_one=fal
 UPDATE_RECIPE = ("update_optimizer", "update_lr", "update_momentum", "update_epochs", "update_batch_size")
 
 
-def _sizes(given: Any) -> Any:
+def _sizes(given: int | str | Sequence[int | str]) -> Any:
     items = as_list(given)
     if not isinstance(items, list | tuple):
         return given
@@ -24,7 +25,7 @@ def _sizes(given: Any) -> Any:
 
 class UpdatesSettings(CachedSettings):
     default_out = "privguard-updates"
-    reworded = {"task": None, "text": None}
+    reworded = {"label": "The label's column, by name or by number from 1.", "task": None, "text": None}
 
     task: Literal["classification"] = "classification"
     data: Data = "digits"
@@ -35,11 +36,14 @@ class UpdatesSettings(CachedSettings):
             Panel.MODEL,
             "NAME",
             "logistic, mlp (the default), cnn, resnet, module:factory or file.py:factory.",
-            before="hidden",
+            first=True,
         ),
     ] = None
     base: Annotated[
-        Source, Flag(Panel.MODEL, "FILE:NAME", "A function that returns your trained model, which has not seen DATA.")
+        Source,
+        Flag(
+            Panel.MODEL, "FILE:NAME", "A function that returns your trained model, which has not seen DATA.", first=True
+        ),
     ] = None
     base_records: Annotated[
         int | None,
@@ -62,10 +66,12 @@ class UpdatesSettings(CachedSettings):
     ] = [1, 10]
     update_optimizer: Annotated[
         Literal["sgd", "adam"],
-        Flag(Panel.UPDATE, "NAME", "sgd (the default) or adam."),
+        Flag(Panel.UPDATE, "NAME", "The update's optimizer: sgd (the default) or adam."),
     ] = "sgd"
     update_lr: Annotated[
-        float | None, Field(gt=0), Flag(Panel.UPDATE, "RATE", "0.01 for sgd and 0.001 for adam by default.")
+        float | None,
+        Field(gt=0),
+        Flag(Panel.UPDATE, "RATE", "Its learning rate; 0.01 for sgd and 0.001 for adam by default."),
     ] = None
     update_momentum: Annotated[
         float, Field(ge=0, lt=1), Flag(Panel.UPDATE, "RATE", "Of sgd, within one update; {default:g} by default.")
@@ -86,14 +92,16 @@ class UpdatesSettings(CachedSettings):
         int, Field(gt=0), Flag(Panel.ATTACKS, "N", "Queries before and after an update; {default} by default.")
     ] = 100
     probe_choice: Annotated[
-        Literal["auto", "random", "boundary"], Flag(Panel.ATTACKS, "NAME", "random, boundary, or auto (the default).")
+        Literal["auto", "random", "boundary"],
+        Flag(Panel.ATTACKS, "NAME", "How the queries are chosen: random, boundary, or auto (the default)."),
     ] = "auto"
     input: Annotated[
         Literal["auto", "raw", "scaled", "log", "residual", "whitened", "factored"],
         Flag(
             Panel.ATTACKS,
             "NAME",
-            "raw (the paper's), scaled, log, residual, whitened, factored, or auto (the default).",
+            "The form in which attacks read the change in answers: raw (the paper's), scaled, log, residual, "
+            "whitened, factored, or auto (the default).",
         ),
     ] = "auto"
     shadows: Annotated[
@@ -103,7 +111,9 @@ class UpdatesSettings(CachedSettings):
         ),
     ] = "copies"
     shadow_models: Annotated[
-        int, Field(ge=2, le=256), Flag(Panel.ATTACKS, "K", "One of them is held out; {default} by default.")
+        int,
+        Field(ge=2, le=256),
+        Flag(Panel.ATTACKS, "K", "Shadow models, of which one is held out; {default} by default."),
     ] = 8
     shadow_updates: Annotated[
         int, Field(ge=100), Flag(Panel.ATTACKS, "N", "Updates to learn from; {default:,} by default.")

@@ -6,19 +6,13 @@ import privguard
 from privguard.training.run.runner import Runner
 
 
-@pytest.mark.usefixtures("digits_report")  # for its cached models
-def test_init_then_compare_from_the_config(run, tmp_path):
+def test_init_then_compare_from_the_config(run):
     assert run("init")[0] == 0
     assert run("init")[0] == 2
-    defenses = [
-        "--defense",
-        "dp-sgd:epsilon=8+output-noise:scale=0.001:distribution=gaussian:queries=2",
-        "--attack",
-        "lira",
-        "--attack",
-        "rmia",
-    ]
-    code, printed = run("compare", "--config", "privguard.toml", "--policy", "policy.toml", *defenses, "--fpr", "2%")
+    files = ["--config", "privguard.toml", "--policy", "policy.toml"]
+    small = ["--records", 300, "--models", 4, "--epochs", 5, "--lr", 0.03, "--attack", "loss"]
+    defense = "temperature+output-noise:scale=0.001:distribution=gaussian:queries=2"
+    code, printed = run("compare", *files, *small, "--defense", defense, "--fpr", "2%")
     table = printed[printed.index("Accuracy and leakage") : printed.index("The full report")]
     assert code == 0
     assert max(map(len, table.splitlines())) <= 100

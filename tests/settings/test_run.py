@@ -6,6 +6,7 @@ import typer
 from privguard.cli.app import app
 from privguard.settings.audit import AuditSettings
 from privguard.settings.compare import CompareSettings
+from privguard.settings.release import ReleaseSettings
 from privguard.settings.updates import UpdatesSettings
 
 
@@ -14,6 +15,8 @@ from privguard.settings.updates import UpdatesSettings
     [
         ("compare", CompareSettings, "data", {"data": "my data/a.csv", "max_tpr": "100%", "fpr": ["2%", "5%"]}),
         ("compare", CompareSettings, "data", {"label": "/price/kg", "drop": ["../a"], "augment": True, "seed": 0}),
+        ("compare", CompareSettings, "data", {"label": ["flu", "a cold"], "max_gain": ["10%", "sex=100%"]}),
+        ("release", ReleaseSettings, "data", {"time": "2m", "holdout": "30%", "min_utility": -0.5}),
         ("audit", AuditSettings, "target", {"target": "m.pt", "classes": ["a", "b"], "model": "src/net.py:make"}),
         ("updates", UpdatesSettings, "data", {"update_size": [1, 5], "base": "torch.nn:Identity", "update_lr": 0.5}),
     ],
