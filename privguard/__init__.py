@@ -34,10 +34,12 @@ _HOMES = {name: f"api.{name}" for name in __all__}
 _HOMES |= {"InputError": "errors", "load": "bundle.bundle", "read_report": "rendering.results"}
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'privguard' has no attribute '{name}'")
-    return getattr(import_module(f"privguard.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'privguard' has no attribute '{name}'")
+        return getattr(import_module(f"privguard.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,12 +1,13 @@
 """`audit`: attack a model that is already trained."""
 
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
 from privguard.auditing.audit import run_audit
 from privguard.files import claim
 from privguard.rendering.results import MembershipResult
 from privguard.settings.audit import AuditSettings
+from privguard.settings.keywords import AuditKeywords
 
 
 def audit(
@@ -15,14 +16,33 @@ def audit(
     non_members: Any = None,
     *,
     config: str | PathLike[str] | None = None,
-    **options: Any,
+    **options: Unpack[AuditKeywords],
 ) -> MembershipResult:
-    """Attack a trained model, check the audit itself, and return the report.
+    """Attack a model that is already trained, and report how well its training records can be told from others.
 
-    `target` is a fitted estimator, a torch module, a bundle, or the path of one. `members` and `non_members` are
-    paths, DataFrames with `label=`, (X, y) pairs, torch Datasets or DataLoaders. Without `non_members`, the recipe
-    is audited. `options` are the command's. With `out=`, the report folder is written, and the risk of each record
-    under its private/.
+    Args:
+        target: The model. Give a fitted estimator, a torch module, a bundle, or the path of one of these.
+        members: The records that the model trained on. Give a path, a DataFrame, a pair (X, y), a torch Dataset or
+            a DataLoader. The folder that `train` wrote holds its own records, and needs none.
+        non_members: Records of the same kind that the model did not train on. Without them, the model's recipe is
+            audited, by training it again on parts of `members`.
+        config: A TOML file of options. A keyword wins over the file.
+        **options: The flags of `privguard audit --help`, with underscores for hyphens. None leaves an option unset.
+            Most calls need only `label`, which names the label's column; `by`, which names columns whose groups
+            get figures of their own; and `out`, the folder for the report. That folder's private/ gets the risk of
+            each record. For a torch module, give its recipe as `epochs`, `batch_size` and `lr`, or as `train_fn`.
+
+    Returns:
+        The report, which `gate` can judge. `summary` is its finding in a sentence, and `point()` has its figures.
+
+    Raises:
+        InputError: The model, the records or an option cannot be used. The message names the cause.
+
+    Example:
+        >>> import privguard
+        >>> report = privguard.audit("model.skops", "train.csv", "test.csv", label="income")
+        >>> print(report.summary)
+        >>> print(privguard.gate(report, max_tpr="10%"))
     """
     settings = AuditSettings.gather(
         config, {"target": target, "members": members, "non_members": non_members, **options}

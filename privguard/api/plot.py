@@ -17,7 +17,23 @@ from privguard.report.updates import UpdatesReport
 
 
 def plot(*reports: str | PathLike[str], out: str | PathLike[str] | None = None) -> Path:
-    """Redraw one report's plots and page in its folder, or draw several on one chart. Returns the folder."""
+    """Redraw one report's plots and page, or draw several reports on one chart.
+
+    Args:
+        *reports: The path of each report's folder, or of its report.json.
+        out: The folder to draw in. By default it is the report's own, or privguard-plots for several reports.
+
+    Returns:
+        The folder that holds the plots.
+
+    Raises:
+        InputError: A report cannot be read, or reports from `audit_updates` are mixed with others.
+
+    Example:
+        >>> import privguard
+        >>> folder = privguard.plot("privguard-report", "privguard-audit", out="both")
+        >>> chart = (folder / "tradeoff.png").read_bytes()
+    """
     if not reports:
         raise InputError("Name at least one report to plot.")
     files = [report_file(report) for report in reports]
