@@ -124,7 +124,7 @@ class Bench:
     def trials(self, logits: list[np.ndarray], attack: str) -> Trials:
         """One attack on the typical records, with each model as the target in turn."""
         observations, typical = self.observations(logits), self.game.typical
-        suite = Suite.choose([attack], Stack(), self.game, is_linear=False)
+        suite = Suite.choose([attack], Stack(), self.game, learner=None)
         [scores] = suite.score(observations, np.unique(observations.pair).tolist()).scores
         return Trials(scores.values[:, typical], observations.member[:, typical], self.game.units[typical])
 

@@ -9,7 +9,7 @@ from benchmarks.common import arguments, print_header, print_row, source
 from privguard.models.learners import networks
 from privguard.report.text import percent, percents
 from privguard.training.fast import stacked
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 DEFENSE = "dp-sgd:epsilon=1"
 # What each bug does to the plan that is carried out. The plan that is priced stays as it was.
@@ -23,7 +23,7 @@ BUGS: dict[str, Callable[[Any, int], dict[str, float]]] = {
 def with_bug(bug: str, *data: Any, **options: Any) -> Any:
     """The report of `compare` with that bug in the trainer."""
 
-    def train(modules: Any, corpus: Any, recipe: Recipe, *rest: Any) -> None:
+    def train(modules: Any, corpus: Any, recipe: NetworkRecipe, *rest: Any) -> None:
         if plan := recipe.privacy:
             recipe = recipe.but(privacy=plan.model_copy(update=BUGS[bug](plan, recipe.batch_size)))
         stacked.train_stack(modules, corpus, recipe, *rest)

@@ -18,7 +18,7 @@ from privguard.defenses.dp_sgd import DpSgd
 from privguard.training.job import Job
 from privguard.training.modules import network_scores
 from privguard.training.optimizers import make_optimizer
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 # dataset, model, hidden units, records, batch size, epochs
 WORKLOADS = {
@@ -32,7 +32,7 @@ WORKLOADS = {
 TOLERANCE = 0.02  # in accuracy, and in the AUC of LiRA
 
 
-def ordinary(bench: Bench, recipe: Recipe, job: Job, mode: str | None) -> np.ndarray:
+def ordinary(bench: Bench, recipe: NetworkRecipe, job: Job, mode: str | None) -> np.ndarray:
     """One model, as a tutorial trains it. `mode` is how Opacus gets its per-record gradients."""
     corpus = bench.corpus
     criterion = nn.CrossEntropyLoss()
@@ -74,7 +74,7 @@ def matmul_rate(device: torch.device) -> float:
     return 2 * size**3 / min(timed(lambda: (a @ a)[0, 0].item())[0] for _ in range(10))
 
 
-def operations(bench: Bench, recipe: Recipe) -> float:
+def operations(bench: Bench, recipe: NetworkRecipe) -> float:
     """The matrix products that plain training and one query of every record cannot do without."""
     module = bench.learner.build(recipe, bench.jobs[0], bench.corpus.device)
     counts = []

@@ -19,7 +19,7 @@ from privguard.tasks import Classification
 from privguard.training.batches import epochs
 from privguard.training.job import Corpus, Job
 from privguard.training.optimizers import make_optimizer
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 from privguard.updates.simulation import Updater
 
 RECORDS, PROBES, CLASSES = 2000, 100, 10
@@ -28,7 +28,7 @@ RECORDS, PROBES, CLASSES = 2000, 100, 10
 def setting(features: int, size: int, optimizer: str, updates: int) -> tuple[Updater, nn.Module, list[Job]]:
     rng = np.random.default_rng(0)
     x, y = rng.random((RECORDS, features), np.float32), rng.integers(CLASSES, size=RECORDS)
-    recipe = Recipe(size=size, epochs=1, batch_size=64, lr=0.001, optimizer=optimizer, momentum=0.0)
+    recipe = NetworkRecipe(size=size, epochs=1, batch_size=64, lr=0.001, optimizer=optimizer, momentum=0.0)
     jobs = [Job(rng.choice(RECORDS, size, replace=False), seed) for seed in range(updates)]
     torch.manual_seed(0)
     return (

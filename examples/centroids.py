@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from privguard.models import Learner, Predictor
+from privguard.models import Format, Learner, Predictor
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class CentroidPredictor(Predictor):
 
 
 class CentroidLearner(Learner):
-    suits = "centroids"
+    family = "centroids"
     bundle_file = "centroids.npy"
     built_in = {"centroids": (lambda shape, outputs, hidden: Centroids(), "The nearest class mean.")}
 
@@ -45,11 +45,19 @@ class CentroidLearner(Learner):
     def like(cls, trained, fresh):
         return cls("centroids", Centroids, Centroids()), trained
 
-    def write(self, model):
+
+class CentroidFile(Format):
+    suffixes = (".npy",)
+
+    def opens(self, path: Path, head):
+        return path.suffix == ".npy"
+
+    def read(self, path: Path, trusted):
+        return Centroids(np.load(path))
+
+    def write(self, model, suffix):
+        if not isinstance(model, Centroids):
+            return None
         file = io.BytesIO()
         np.save(file, model.means)
         return file.getvalue()
-
-    @classmethod
-    def read(cls, path: Path, trusted):
-        return Centroids(np.load(path))

@@ -17,8 +17,9 @@ from xgboost import XGBClassifier
 from privguard import audit, compare, memory, queries
 from privguard.data import load_dataset
 from privguard.errors import InputError
+from privguard.inspection.queries import Sums
 from privguard.inspection.solving_size import solving_bytes
-from privguard.models.learners.estimators import EstimatorPredictor
+from privguard.models.learners.estimator_predictors import ClassifierPredictor
 from privguard.tasks import Classification
 from privguard.training.run.runner import Runner
 
@@ -140,9 +141,9 @@ def test_the_joint_attacks_need_is_near_what_it_allocates(model, records, monkey
     )  # small beside these, as at full size
     x, y = noisy_records(records)
     need = solving_bytes(model, records, values=6, outputs=1, rounds=None)
-    predictor = EstimatorPredictor(model.fit(x[::2], y[::2]), Classification(("0", "1")))
+    predictor = ClassifierPredictor(model.fit(x[::2], y[::2]), Classification(("0", "1")))
     tracemalloc.start()
-    queries.Sums().ask(predictor, queries.Candidates(x, y, records // 2))
+    Sums().ask(predictor, queries.Candidates(x, y, records // 2))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 0.8 < need / peak < 2

@@ -19,11 +19,12 @@ from privguard.evaluation.secrets import SecretColumn
 from privguard.evaluation.suite import Suite
 from privguard.evaluation.utility import Scoring
 from privguard.experiment.gathering import asked_of_all, gather
+from privguard.experiment.recipes import recorded
 from privguard.experiment.size_limits import check_answers, check_room_to_play
 from privguard.experiment.workload import ask, start_runner
 from privguard.game.game import Game
 from privguard.game.given import given_game, reference_coins, reference_share
-from privguard.inspection.queries import Splits, Sums
+from privguard.inspection.queries import Splits, Sums, SumsReply
 from privguard.models import Learner
 from privguard.progress import Progress
 from privguard.queries import Plain, Replies
@@ -42,13 +43,13 @@ def from_model(
     game = _deal(target, settings)
     corpus = replace(target.corpus(settings), validation=np.flatnonzero(game.validation))
     recipe = _reference_recipe(target, game, settings, scoring)
-    check_answers(len(game.member), len(records), game.task.outputs, recipe.augment)
+    check_answers(len(game.member), len(records), game.task.outputs, recipe.is_augmented)
     stack = bundle.stack if bundle else Stack()
-    suite = Suite.choose(settings.attack, stack, game, learner.is_linear(), learner.has_trees())
+    suite = Suite.choose(settings.attack, stack, game, learner)
     check_room_to_play(game, learner, corpus.features, [recipe], [stack], solve and Sums() in suite.queries)
     secrets = [SecretColumn.prepare(column, records, target.model.columns, game) for column in settings.secret]
     suite = replace(suite, secrets=secrets)
-    queries = queries_for(stack, suite, recipe.augment)
+    queries = queries_for(stack, suite, recipe.is_augmented)
     with blame(f"{target.name} cannot score these records"):
         replies = ask(target.model.predictor, asked_of_all(queries), corpus, int(target.member.sum()))
     learner.rehearse(corpus, recipe)
@@ -57,7 +58,7 @@ def from_model(
     if why_broken(game.task, [replies[Plain()]], corpus.labels):
         game = game.first(1)
     elif Sums() in queries and not solve:
-        replies[Sums()] = {"unread": np.array("no attack can read it")}
+        replies[Sums()] = SumsReply(unread="no attack can read it").arrays()
     elif Sums() in queries:
         progress.stage("Solving the model's sums")
         with blame(f"Reading {target.name}'s file failed"):
@@ -66,7 +67,7 @@ def from_model(
     observations = Observations(
         replies=[replies, *_train_references(game, learner, corpus, recipe, replies, settings, progress)],
         inputs=corpus.features,
-        recipe={} if learner.train_fn else learner.recorded(bundle.manifest.recipe if bundle else recipe),
+        recipe={} if learner.train_fn else recorded(bundle.manifest.recipe if bundle else recipe, learner),
         guarantee=_claim(target, settings),
         gradients=_gradient_evidence(target, corpus, settings.seed),
         given_states=bundle.states if bundle else {},
@@ -99,7 +100,7 @@ def _deal(target: Target, settings: AuditSettings) -> Game:
     dataset, member = target.model.dataset, target.member
     twins = target.twins
     units = target.units
-    stops_early = target.bundle is not None and target.bundle.manifest.recipe.patience is not None
+    stops_early = target.bundle is not None and target.bundle.manifest.recipe.reads_validation
     draws = np.random.default_rng([settings.seed, 3]).random(units.max() + 1)[units]
     validation = draws < (VALIDATION_SHARE if stops_early else 0)
     coins = reference_coins(member, units, settings.models, settings.seed) & ~validation
@@ -110,13 +111,7 @@ def _deal(target: Target, settings: AuditSettings) -> Game:
 def _reference_recipe(target: Target, game: Game, settings: AuditSettings, scoring: Scoring) -> Recipe:
     size = round(reference_share(target.member) * (~game.validation).sum())
     recipe = target.bundle.manifest.recipe if target.bundle else target.recipe(settings, scoring)
-    if plan := recipe.privacy:
-        # With fewer records, the same batch size, steps and noise make the likest model. It claims no guarantee.
-        rate = min(1.0, plan.sample_rate * recipe.size / size)
-        return recipe.but(size=size, privacy=plan.model_copy(update={"sample_rate": rate}))
-    if recipe.tune:  # fine-tuning is short, so a model that took fewer steps would be far less sure
-        return recipe.but(size=size, batch_size=max(round(recipe.batch_size * size / recipe.size), 1))
-    return recipe.but(size=size)
+    return recipe.for_references(size)
 
 
 def _train_references(
@@ -160,7 +155,4 @@ def _claim(target: Target, settings: AuditSettings) -> Guarantee | None:
 def _gradient_evidence(target: Target, corpus: Corpus, seed: int) -> GradientEvidence | None:
     if target.bundle is None or target.bundle.manifest.stated_epsilon is None:
         return None
-    recipe = target.bundle.manifest.recipe
-    return gradient_evidence(
-        recipe.privacy, target.model.learner.gradient_canaries(corpus, recipe, seed, released=True)
-    )
+    return gradient_evidence(target.model.learner, corpus, target.bundle.manifest.recipe, seed, released=True)

@@ -11,6 +11,7 @@ from privguard.auditing import record_checks
 from privguard.auditing.evidence import Evidence
 from privguard.data import Dataset, row_hashes
 from privguard.data.columns import person_numbers
+from privguard.data.dataset import CLASSIFICATION, MULTILABEL, REGRESSION
 from privguard.data.identity import label_bits
 from privguard.data.readers.predictions import Predictions, read_predictions
 from privguard.defenses import Stack
@@ -52,6 +53,8 @@ def from_predictions(settings: AuditSettings, path: Path) -> Evidence:
         isinstance(settings.target, str | PathLike) and Path(settings.target).exists()
     ):
         raise InputError(f"Cannot find the model file {settings.target}, which the predictions are said to come from.")
+    if isinstance(settings.label, list) or settings.task == MULTILABEL:
+        raise InputError("Saved predictions hold one label for each record. To audit several, give the model itself.")
     settings.refuse(["secret", "later"], "Saved predictions cannot be queried or trained again")
     saved = read_predictions(path, settings.header, settings.decimal)
     member = saved.target.member[0]
@@ -59,10 +62,11 @@ def from_predictions(settings: AuditSettings, path: Path) -> Evidence:
     check_sides(member)
     check_answers(len(coins) + 1, len(member), saved.target.values.shape[2])
     groups = None if settings.group is None else person_numbers(named_column(saved.extras, settings.group, "--group"))
-    dataset = Dataset(path.name, saved.target.values[0], saved.labels, saved.classes, groups=groups)
+    task = CLASSIFICATION if saved.classes else REGRESSION
+    dataset = Dataset(path.name, saved.target.values[0], saved.labels, saved.classes, task=task, groups=groups)
     twins = _twins(saved)
     game = given_game(dataset, member, twins, coins, _pairs(coins), settings.seed)
-    suite = Suite.choose(settings.attack, Stack(), game, is_linear=False, held=["answers"])
+    suite = Suite.choose(settings.attack, Stack(), game, learner=None, held=["answers"])
 
     predictors = SavedPredictor.each_of(saved.target, game.task)
     if saved.references:

@@ -60,9 +60,9 @@ def from_recipe(
     within = replace(scoring, by=[replace(strata, codes=strata.codes[rows]) for strata in scoring.by])
     progress.stage("Training the stand-in")
     stand_in = _stand_in(members, settings, within)
-    reading = _reading(members)
-    has_sums, unread = bool(reading.parts), _unread(reading, len(rows))
-    del reading  # it is as large as the stand-in's, which comes next
+    sums = _stored_sums(members)
+    has_sums, unread = bool(sums.parts), _unread(sums, len(rows))
+    del sums  # it is as large as the stand-in's, which comes next
     evidence = from_model(stand_in, settings, within, progress, solve=has_sums)
     likeness = recipe_checks.Likeness.of(evidence.game, evidence.observations, real.reply["scores"][rows])
     checks = [recipe_checks.same_recipe(likeness), recipe_checks.no_inheritance(target.model.learner.inherited)]
@@ -95,19 +95,19 @@ def _stand_in(members: Target, settings: AuditSettings, scoring: Scoring) -> Tar
     recipe = members.recipe(settings, scoring).but(size=int(member.sum()))
     learner.rehearse(corpus, recipe)
     predictor = learner.fit(corpus, recipe, Job(np.flatnonzero(member), int(rng.integers(2**63))), lambda _: None)
-    return replace(members, model=replace(members.model, predictor=predictor), member=member)
+    return replace(members, model=replace(members.model, predictor=predictor, member=member))
 
 
 def _named(target: Target) -> float:
     return share_named(target.model.predictor, take_rows(target.model.inputs, np.flatnonzero(target.member)))
 
 
-def _reading(members: Target) -> StoredSums:
+def _stored_sums(members: Target) -> StoredSums:
     with blame(f"Reading {members.name}'s file failed"):
         return members.model.predictor.sums(members.model.inputs, members.model.dataset.labels, len(members.member))
 
 
-def _unread(reading: StoredSums, members: int) -> str | None:
+def _unread(sums: StoredSums, members: int) -> str | None:
     """Why the stand-in's file does not speak for the real one."""
-    sketches = [found for part in reading.parts if (found := sketch(part, members)) is not None]
-    return MISFIT if sketches and misfits(np.stack(sketches), np.ones(members)) else reading.unread
+    sketches = [found for part in sums.parts if (found := sketch(part, members)) is not None]
+    return MISFIT if sketches and misfits(np.stack(sketches), np.ones(members)) else sums.unread

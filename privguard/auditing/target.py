@@ -4,37 +4,29 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from privguard.bundle.bundle import Bundle, is_bundle, open_bundle
 from privguard.bundle.private_folder import read_split
-from privguard.data import Dataset, load_split, take_rows
+from privguard.data import Dataset, take_rows
 from privguard.data.identity import twins as find_twins
-from privguard.data.readers.images import Sizing
 from privguard.errors import InputError, blame
 from privguard.evaluation.subgroups import named_column
 from privguard.evaluation.utility import Scoring
-from privguard.experiment.recipes import RECIPE_OPTIONS, pilot_within, plain_recipe
+from privguard.experiment.recipes import pilot_within, plain_recipe
 from privguard.experiment.setup import extraction_for
 from privguard.experiment.workload import local_device
 from privguard.game.given import split_units
-from privguard.models import ModelSpec
-from privguard.models.adoption import AuditedModel, adopt, adopt_fine_tuned, task_shown
+from privguard.models.adoption import AuditedModel, load_sides
 from privguard.models.factories import find_function
-from privguard.models.families import read_model
-from privguard.models.pretrained.features import Extraction
-from privguard.models.pretrained.fine_tuned import is_fine_tuned, open_fine_tuned
-from privguard.models.pretrained.tuning import is_pretrained
+from privguard.models.formats import adopt_model, read_model
 from privguard.paths import shareable
 from privguard.progress import Progress
 from privguard.settings.audit import AuditSettings
 from privguard.training.job import Corpus, Job
-from privguard.training.recipe import Recipe
-from privguard.training.user_function import UserFunction
+from privguard.training.recipe import RECIPE_OPTIONS, Recipe
 from privguard.verdict.artifact import bundle_folder
 
 
@@ -42,9 +34,15 @@ from privguard.verdict.artifact import bundle_folder
 class Target:
     name: str
     model: AuditedModel
-    records: Dataset  # as privguard reads them, for --by and the checks
-    member: np.ndarray
     bundle: Bundle | None = None
+
+    @property
+    def records(self) -> Dataset:
+        return self.model.records
+
+    @property
+    def member(self) -> np.ndarray:
+        return self.model.member
 
     @cached_property
     def twins(self) -> np.ndarray:
@@ -72,8 +70,7 @@ class Target:
         return learner.settled(corpus, plain, pilot_within(scoring, corpus, job, self.units))
 
     def take(self, rows: np.ndarray) -> "Target":
-        model = replace(self.model, dataset=self.model.dataset.take(rows), inputs=take_rows(self.model.inputs, rows))
-        return replace(self, model=model, records=self.records.take(rows), member=self.member[rows])
+        return replace(self, model=self.model.take(rows))
 
 
 def open_target(settings: AuditSettings, progress: Progress) -> Target:
@@ -86,48 +83,16 @@ def open_target(settings: AuditSettings, progress: Progress) -> Target:
     extraction = extraction_for(settings, progress)
     if path and is_bundle(path):
         found = open_bundle(path, settings.model, settings.trust_pickle, extraction)
-    elif path and is_fine_tuned(path):
-        return _fine_tuned_target(path, settings, extraction)
-    elif hasattr(found, "save_pretrained"):
-        with TemporaryDirectory() as folder:
-            found.save_pretrained(folder)
-            return _fine_tuned_target(Path(folder), settings, extraction)
     elif path:
         found = read_model(path, settings.trust_pickle)
-    return _bundle_target(found, path, settings) if isinstance(found, Bundle) else _model_target(found, settings)
-
-
-def _train_fn(settings: AuditSettings) -> UserFunction | None:
-    if train_fn := find_function(settings.train_fn, "train-fn"):
-        settings.refuse(RECIPE_OPTIONS, "--train-fn trains the references")
-    return train_fn
-
-
-def _fine_tuned_target(folder: Path, settings: AuditSettings, extraction: Extraction) -> Target:
-    train_fn = _train_fn(settings)
-    tuned = open_fine_tuned(folder, settings.model, settings.tune, settings.max_tokens)
-    task = settings.task or ("classification" if len(tuned.labels) > 1 else None)
-    records, member = _records(settings, task, tuned.backbone.framing or False)
-    model = adopt_fine_tuned(tuned, records, member, settings.classes, extraction)
-    return Target(
-        model.learner.name, replace(model, learner=replace(model.learner, train_fn=train_fn)), records, member
-    )
-
-
-def _model_target(trained: Any, settings: AuditSettings) -> Target:
-    if is_pretrained(settings.model):
-        raise InputError(f"With --model {settings.model}, audit the folder that save_pretrained wrote.")
-    settings.refuse(["tune", "max_tokens"], "The model is not a fine-tuned folder")
-    model_spec = None if settings.model is None else ModelSpec.of(settings.model, settings.hidden)
-    train_fn = _train_fn(settings)
-    records, member = _records(settings, settings.task or task_shown(trained, model_spec), shrink=False)
-    dataset = replace(records, given=None) if settings.augment else records
-    model = adopt(trained, model_spec, dataset, member, settings.classes, train_fn)
-    rows = np.flatnonzero(member)
-    persons = rows if records.groups is None else records.groups[rows]
+    if isinstance(found, Bundle):
+        return _bundle_target(found, path, settings)
+    model = adopt_model(found, settings, extraction)
+    rows = np.flatnonzero(model.member)
+    persons = rows if model.records.groups is None else model.records.groups[rows]
     with blame(f"{model.learner.name} cannot score these records"):
         learner = model.learner.matched(model.predictor, take_rows(model.inputs, rows), persons)
-    return Target(learner.name, replace(model, learner=learner), records, member)
+    return Target(learner.name, replace(model, learner=learner))
 
 
 def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -> Target:
@@ -149,18 +114,7 @@ def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -
     elif settings.non_members is None:
         raise InputError("Give a bundle both --members and --non-members, or neither if its private/ folder is there.")
     else:
-        records, member = _records(settings, task, bundle.sizing, manifest.label)
+        records, member = load_sides(settings.model_copy(update={"task": task}), task, bundle.sizing, manifest.label)
     model = bundle.adopted(records, member)
     model = replace(model, learner=replace(model.learner, train_fn=find_function(settings.train_fn, "train-fn")))
-    return Target(shareable(manifest.model), model, records, member, bundle)
-
-
-def _records(
-    settings: AuditSettings, task: str | None, shrink: Sizing, label: str | None = None
-) -> tuple[Dataset, np.ndarray]:
-    if settings.members is None:
-        raise InputError(
-            "Give --members, the records that the model trained on, and --non-members, records that it did not."
-        )
-    reading: dict[str, Any] = settings.reading() | {"label": settings.label or label, "task": task}
-    return load_split(settings.members, settings.non_members, shrink=shrink, **reading)
+    return Target(shareable(manifest.model), model, bundle)

@@ -14,17 +14,21 @@ import safetensors.numpy
 from privguard.bundle.manifest import MANIFEST, Manifest, read_manifest
 from privguard.bundle.rows import read_rows
 from privguard.data import Dataset, Features, match_names
+from privguard.data.dataset import REGRESSION
 from privguard.data.encoding.preprocessor import Preprocessor, input_columns
 from privguard.data.names import listed
 from privguard.data.readers.images import Sizing
 from privguard.data.texts import with_text
 from privguard.defenses import Stack, State, parse_defenses
 from privguard.errors import InputError
-from privguard.models import FAMILIES, Learner, ModelSpec, Predictor, built_in_models
+from privguard.models import LEARNERS, Learner, ModelSpec, Predictor, built_in_models
 from privguard.models.adoption import AuditedModel
+from privguard.models.formats import model_bytes, read_model
+from privguard.models.learners import family_named
+from privguard.models.model_spec import is_pretrained
 from privguard.models.pretrained.features import Extraction
-from privguard.models.pretrained.tuning import Tuning, is_pretrained
-from privguard.tasks import Classification, Regression, Task
+from privguard.models.pretrained.tuning import PretrainedSpec, Tuning
+from privguard.tasks import TASKS, Served, Task, make_task
 from privguard.verdict.artifact import bundle_folder, content_hash
 from privguard.verdict.findings import Verdict
 
@@ -33,7 +37,7 @@ DEFENSE = "defense.safetensors"
 
 def bundle_files() -> list[str]:
     """The names that a bundle's files can have."""
-    return [MANIFEST, DEFENSE, *(family.bundle_file for family in FAMILIES)]
+    return [MANIFEST, DEFENSE, *(family.bundle_file for family in LEARNERS)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,46 +121,51 @@ class Bundle:
         """What `model` takes, from a DataFrame, a table's path, dicts, an array, texts or image files."""
         return self._take_in(self._read(rows))[1]
 
-    def adopted(self, dataset: Dataset, member: np.ndarray) -> AuditedModel:
+    def adopted(self, records: Dataset, member: np.ndarray) -> AuditedModel:
         """The bundle as the target of an audit on these records."""
         classes = self.manifest.classes
-        dataset = self.predictor.task.aligned(dataset, member, classes, ())
+        dataset = self.predictor.task.aligned(records, member, classes, ())
         if unknown := dataset.classes[len(classes) :]:
             raise InputError(f"The bundle does not know the classes {listed(unknown)}.")
         if unread := self._unread(dataset):
             raise InputError(unread[0])
         dataset, inputs = self._take_in(dataset)
         columns = input_columns(inputs, self.manifest.layout, self.manifest.encoder)
-        return AuditedModel(self.predictor, self.learner, dataset, inputs, columns)
+        return AuditedModel(self.predictor, self.learner, records, member, dataset, inputs, columns)
 
     def _answers(self, dataset: Dataset) -> np.ndarray:
         task = self.predictor.task
         if not len(dataset):
             return np.zeros((0, task.outputs))
-        scores = self.predictor.scores(self._take_in(dataset)[1])
+        inputs = self._take_in(dataset)[1]
         if not self.stack.outputs:
-            return task.exact_answers(scores, self.predictor.kind)
-        return self.stack.answer(task.answers(scores), np.random.default_rng(), self.states)
+            return self.predictor.answers(inputs)
+        return self.stack.answer(task.answers(self.predictor.scores(inputs)), np.random.default_rng(), self.states)
 
     def predict_proba(self, rows: Any) -> np.ndarray:
-        """Defended answers [record, class]."""
+        """Defended answers [record, class], or the chance of each of several labels [record, label]."""
         if self.manifest.label_scale:
             raise InputError("This bundle predicts numbers, and has no probabilities. Call predict.")
         return self._answers(self._read(rows))
 
     def predict(self, rows: Any) -> np.ndarray:
-        """The model's own decisions or, behind an output defense, those of the defended answers."""
-        dataset = self._read(rows)
-        if self.stack.outputs or not len(dataset):
-            decisions = self.predictor.task.decide_from(self._answers(dataset))
+        """The model's own decisions or, behind an output defense, those of the defended answers.
+
+        Of several labels, they are 0 or 1 [record, label].
+        """
+        dataset, task = self._read(rows), self.predictor.task
+        if not len(dataset):
+            decisions = task.decide(np.zeros((0, task.outputs)))
+        elif self.stack.outputs:
+            decisions = task.require(Served).decide_from(self._answers(dataset))
         else:
             inputs = self._take_in(dataset)[1]
             decisions = self.predictor.decisions(inputs, self.predictor.scores(inputs))
-        return decisions if self.manifest.label_scale else self.classes[decisions]
+        return self.classes[decisions] if task.class_count else decisions
 
     def files(self) -> dict[str, bytes]:
         """The bundle's files by name, the manifest last."""
-        files = {self.learner.bundle_file: self.learner.write(self.model)}
+        files = {self.learner.bundle_file: model_bytes(self.predictor.stored, self.learner.bundle_file)}
         arrays = {
             f"{name}/{key}": np.ascontiguousarray(array)
             for name, state in self.states.items()
@@ -173,9 +182,19 @@ def is_bundle(path: Path) -> bool:
 
 
 def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = False) -> Bundle:
-    """Open a bundle that `train` wrote. It runs no code, so a custom network needs its factory as `model`.
+    """Open a bundle that `train` or `release` wrote. No code in it is run.
 
-    A pretrained backbone comes from the hub, at the revision that the bundle names, or from `model="hf:FOLDER"`.
+    Args:
+        path: The bundle's folder, or the folder that holds it.
+        model: For a network of your own, its factory. A pretrained backbone comes from the hub, at the revision that
+            the bundle names, unless this is `"hf:FOLDER"`.
+        trust_pickle: Open an estimator that has classes of your own, which can run code.
+
+    Returns:
+        The bundle, whose `predict` and `predict_proba` take raw rows.
+
+    Example:
+        >>> privguard.load("release/bundle").predict("test.csv")
     """
     return open_bundle(Path(path), model, trust_pickle, Extraction())
 
@@ -186,24 +205,27 @@ def open_bundle(path: Path, model: Any, trust_pickle: bool, extraction: Extracti
     for name in manifest.files.keys() & bundle_files():
         if content_hash(folder / name) != manifest.files[name]:
             raise InputError(f"{folder / name} is not the file that this bundle was written with.")
-    family = next((family for family in FAMILIES if family.bundle_file in manifest.files), None)
-    if family is None:
-        raise InputError(f"{folder} holds no model of a family that this privguard knows.")
+    family = family_named(manifest.family)
+    if family.bundle_file not in manifest.files:
+        raise InputError(f"{folder / MANIFEST} does not list the model's file.")
     task = _task(manifest)
     model_spec = _model_spec(manifest, model, extraction) if family.needs_factory else None
     fresh = model_spec.learner(manifest.shape, task.outputs) if model_spec else None
     family = type(fresh) if isinstance(fresh, family) else family
-    learner, trained = family.like(family.read(folder / family.bundle_file, trust_pickle), fresh)
+    stored = read_model(folder / family.bundle_file, trust_pickle, by_name=True)
+    learner, trained = family.like(stored, fresh)
     states = _read_states(folder / DEFENSE) if DEFENSE in manifest.files else {}
     predictor = learner.predictor(trained, task, np.array(manifest.outputs))
-    return Bundle(manifest, learner, predictor, states, tuning=model_spec.tuning if model_spec else None)
+    tuning = model_spec.tuning if isinstance(model_spec, PretrainedSpec) else None
+    return Bundle(manifest, learner, predictor, states, tuning=tuning)
 
 
 def _task(manifest: Manifest) -> Task:
-    if scale := manifest.label_scale:
-        is_ours = manifest.backbone is not None or manifest.model in built_in_models()
-        return Regression(scale.center, scale.spread, standardised=is_ours and not manifest.train_fn)
-    return Classification(tuple(manifest.classes))
+    if manifest.task not in (*TASKS, REGRESSION):
+        raise InputError(f"The bundle is for {manifest.task}, which this privguard does not know. Upgrade it.")
+    scale = (manifest.label_scale.center, manifest.label_scale.spread) if manifest.label_scale else None
+    is_ours = manifest.backbone is not None or manifest.model in built_in_models()
+    return make_task(manifest.task, tuple(manifest.classes), scale, standardised=is_ours and not manifest.train_fn)
 
 
 def _model_spec(manifest: Manifest, model: Any, extraction: Extraction) -> ModelSpec:
@@ -211,7 +233,7 @@ def _model_spec(manifest: Manifest, model: Any, extraction: Extraction) -> Model
         if model is not None and not is_pretrained(model):
             raise InputError(f"This bundle starts from {origin.name}. Give that, its folder, or no model at all.")
         tuning = Tuning.of(model or origin.name, origin.tune, origin.max_tokens, extraction, origin.revision)
-        return ModelSpec.pretrained(tuning)
+        return PretrainedSpec.of_tuning(tuning)
     if model is None and manifest.model not in built_in_models():
         raise InputError(
             f"This bundle's network comes from your own factory. Name it: --model {manifest.model}, "

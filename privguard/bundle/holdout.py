@@ -11,6 +11,7 @@ from privguard.bundle.private_folder import VALIDATION_SHARE
 from privguard.data import Dataset, units
 from privguard.data.columns import is_named_like_id, is_named_like_person
 from privguard.data.copies import Twins
+from privguard.data.dataset import CLASSIFICATION
 from privguard.data.encoding.declared import Declared
 from privguard.data.encoding.encoder import as_table
 from privguard.data.identity import check_units
@@ -68,7 +69,7 @@ def _check_copies(dataset: Dataset, settings: TrainSettings) -> None:
         remedy += " without --group"
     if ids:
         remedy += f", and --drop {listed(ids)},"
-    part = "the data" if dataset.is_continuous else f"the class '{dataset.classes[label]}'"
+    part = f"the class '{dataset.classes[label]}'" if dataset.task == CLASSIFICATION else "the data"
     raise InputError(
         f"An epsilon protects one row, and {part} has {sizes.sum():,} rows but only "
         f"{len(sizes):,} different ones. Chance does not explain that: they look like copies, as oversampling leaves "

@@ -2,14 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, SerializeAsAny, ValidationError
 
 from privguard.data import Encoder
+from privguard.data.dataset import CLASSIFICATION, REGRESSION
 from privguard.data.encoding.preprocessor import Layout
 from privguard.data.readers.images import ImageForm
 from privguard.errors import InputError, blame, explain
+from privguard.models.learners import LEARNERS, family_named
 from privguard.report.schema import Node, Origin
 from privguard.training.recipe import Recipe
 from privguard.verdict.stated_epsilon import stated_epsilon
@@ -41,14 +43,16 @@ class Manifest(Node):
     model: str
     backbone: Origin | None = None  # the bundle then holds only the weights that were trained
     hidden: int
-    label: str | None
-    classes: list[str]
+    family: str  # of models
+    task: str
+    label: str | list[str] | None  # its column or columns, in a table
+    classes: list[str]  # or the names of several labels
     outputs: list[int]  # the class of each of the model's outputs
     label_scale: LabelScale | None = None  # in regression, which has no classes
     encoder: Encoder | None
     layout: Layout | None = None
     text: str | None = None  # the column that a model of texts reads
-    recipe: Recipe
+    recipe: SerializeAsAny[Recipe]  # its family's
     train_fn: bool = False  # a function of the user's did the training, in place of the recipe
     defense: str
     privacy: PrivacyStatement
@@ -77,10 +81,22 @@ class Manifest(Node):
 
 def read_manifest(file: Path) -> Manifest:
     with blame(f"Cannot read the bundle's {file}"):
-        content = file.read_bytes()
-        if json.loads(content)["format"] > FORMAT:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] > FORMAT:
             raise InputError(f"{file} has a newer format than this privguard reads. Upgrade it.")
+        stored = stored if "family" in stored else _with_family(stored)
+        recipe_type, recipe = family_named(stored["family"]).recipe_type, stored["recipe"]
     try:
-        return Manifest.model_validate_json(content)
+        return Manifest.model_validate(stored | {"recipe": recipe_type.model_validate(recipe)})
     except ValidationError as error:
         raise InputError(f"{file} is not a valid bundle: {explain(error)}") from None
+
+
+def _with_family(stored: dict[str, Any]) -> dict[str, Any]:
+    """An older bundle names neither its family nor its task, and its recipe has the fields of every family."""
+    learners = [learner for learner in LEARNERS if learner.bundle_file in stored["files"]]
+    if not learners:
+        raise InputError("The bundle holds no model of a family that this privguard knows.")
+    recipe = {name: value for name, value in stored["recipe"].items() if name in learners[0].recipe_type.model_fields}
+    task = REGRESSION if stored.get("label_scale") else CLASSIFICATION
+    return stored | {"family": learners[0].family, "task": task, "recipe": recipe}

@@ -10,6 +10,7 @@ import pandas as pd
 
 from privguard.bundle.manifest import MANIFEST
 from privguard.data import Dataset, load_split, take_rows
+from privguard.data.dataset import CLASSIFICATION
 from privguard.data.readers.arrays import npz_bytes
 from privguard.data.values import with_columns
 from privguard.errors import InputError, blame
@@ -27,8 +28,10 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
 
     The index comes first and holds the others' hashes, so that a write that stops anywhere is noticed.
     """
-    names = dataset.labels if dataset.is_continuous else np.array(dataset.classes)[dataset.labels]
-    label = dataset.label or "privguard label"
+    names = np.array(dataset.classes)[dataset.labels] if dataset.task == CLASSIFICATION else dataset.labels
+    labels = list(dataset.label_columns) or ["privguard label"]
+    if dataset.is_table and (taken := dataset.features.columns.intersection(labels)).size:
+        raise InputError(f"'{taken[0]}' names both a label and a column of X. Give y or X other names for its columns.")
     suffix = "parquet" if dataset.is_table else "npz"
     records = dataset.features
     if dataset.group and dataset.group not in records:  # the model did not take it
@@ -38,7 +41,8 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
         features = take_rows(records, roles == role)
         with blame("Cannot store the rows for the audit"):
             if dataset.is_table:
-                content = with_columns(features, {label: names[roles == role]}).to_parquet()
+                columns = names[roles == role].reshape(len(features), -1).T
+                content = with_columns(features, dict(zip(labels, columns, strict=True))).to_parquet()
             else:
                 content = npz_bytes(features, names[roles == role])
         files[f"{role}s.{suffix}"] = content
@@ -48,7 +52,7 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
     index = {
         "bundle": manifest_hash,
         "suffix": suffix,
-        "label": label if dataset.is_table else None,
+        "label": labels if dataset.is_table else None,
         "group": dataset.group,
         "name": dataset.name,
         "files": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},

@@ -11,6 +11,7 @@ import pandas as pd
 
 from privguard.bundle.holdout import drops_copies, public_view
 from privguard.data import Dataset, Date, Encoder, Numeric
+from privguard.data.dataset import CLASSIFICATION, MULTILABEL
 from privguard.data.encoding.declared import Declared
 from privguard.data.encoding.encoder import as_eight_bit, as_table, noisy_center
 from privguard.data.encoding.preprocessor import Preprocessor
@@ -21,7 +22,7 @@ from privguard.data.readers.images import ImageForm, Sizing, read_images
 from privguard.errors import InputError
 from privguard.progress import Progress
 from privguard.settings.train import TrainSettings
-from privguard.tasks import Classification, Regression, Task
+from privguard.tasks import Task, make_task
 from privguard.tasks.class_order import relabel
 from privguard.training.recipe import PrivacyPlan
 
@@ -46,9 +47,8 @@ class Statistics:
     label: Numeric | Date | None = None  # in regression, its center and scale
 
     def task(self, standardised: bool) -> Task:
-        if self.label:
-            return Regression(self.label.center, self.label.scale, standardised)
-        return Classification(self.dataset.classes)
+        scale = (self.label.center, self.label.scale) if self.label else None
+        return make_task(self.dataset.task, self.dataset.classes, scale, standardised)
 
     def without_records(self) -> "Statistics":
         """With two made-up records in their place. All that is kept of the real ones is public, or was paid for."""
@@ -58,9 +58,9 @@ class Statistics:
             features = pd.DataFrame("", index=range(2), columns=names or [str(real.text)])
         else:
             features = np.ones((2, *real.features.shape[1:]), real.features.dtype if real.is_images else float)
-        labels = np.zeros(2, float if self.label else int)
-        made_up = Dataset("the data", features, labels, real.classes, real.label, given=real.given, text=real.text)
-        return replace(self, dataset=made_up)
+        labels = np.zeros((2, *real.labels.shape[1:]), real.labels.dtype)
+        made_up = Dataset("the data", features, labels, real.classes, real.label, real.task)
+        return replace(self, dataset=replace(made_up, given=real.given, text=real.text))
 
 
 @dataclass(frozen=True)
@@ -95,11 +95,22 @@ def _check_declared_classes(declared: Declared) -> None:
 
 def _check_task(dataset: Dataset, declared: Declared, settings: TrainSettings) -> None:
     """One record must not decide the task. With so many lone labels, no neighbour is accepted for classification."""
+    if dataset.task == MULTILABEL:
+        _check_several_labels(dataset, declared, settings)
     if settings.task or not dataset.is_continuous:
         return
     lone = (np.unique(dataset.labels, return_counts=True)[1] == 1).sum()
     if declared.classes or settings.public_classes or lone < _FEWEST_LONE_LABELS:
         raise InputError("Under dp-sgd these labels may not decide the task. Give --task regression or classification.")
+
+
+def _check_several_labels(dataset: Dataset, declared: Declared, settings: TrainSettings) -> None:
+    """But for a few records, a `y` of several columns may be one-hot."""
+    if declared.classes:
+        raise InputError("Several labels are named by their columns. Leave classes out of the schema file.")
+    is_declared = settings.task == MULTILABEL or isinstance(settings.label, list)
+    if not is_declared and (dataset.labels.sum(axis=1) != 1).sum() < _FEWEST_LONE_LABELS:
+        raise InputError("Under dp-sgd these labels may not decide the task. Give --task multilabel.")
 
 
 def _read_files(
@@ -172,7 +183,7 @@ def learn_privately(
         raise InputError(unread[0])
     if preprocessor.front:
         _check_text(dataset, settings)
-    labels, lacking = (dataset.labels, []) if dataset.is_continuous else relabel(dataset, found.classes)
+    labels, lacking = relabel(dataset, found.classes) if dataset.task == CLASSIFICATION else (dataset.labels, [])
     if lacking:
         raise InputError(
             f"The classes {listed(lacking)} are not declared, and are too rare to name under this budget. If the "

@@ -7,19 +7,28 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse, vstack
 
-from privguard.data.columns import Column, find_column, find_person, person_numbers, sort_columns, splits_persons
-from privguard.data.dataset import Dataset, Features
-from privguard.data.labels import has_label, index_classes, label_numbers, looks_continuous
+from privguard.data.columns import (
+    Column,
+    Labels,
+    as_columns,
+    find_column,
+    find_person,
+    person_numbers,
+    sort_columns,
+    splits_persons,
+)
+from privguard.data.dataset import CLASSIFICATION, MULTILABEL, REGRESSION, TASK_NAMES, Dataset, Features
+from privguard.data.labels import has_label, index_classes, indicators, is_one_hot, label_numbers, looks_continuous
 from privguard.data.names import listed, match_names, name_key, spelling
 from privguard.data.readers.source import Source
 from privguard.data.texts import with_text
 from privguard.data.values import is_text, typed, typed_table
-from privguard.errors import InputError
+from privguard.errors import InputError, unknown
 
 
 def assemble(
     sources: Sequence[Source],
-    label: Column | None,
+    label: Labels,
     group: Column | None,
     drop: Column | Iterable[Column],
     decimal: str | None,
@@ -27,16 +36,18 @@ def assemble(
     text: Column | None = None,
 ) -> tuple[Dataset, np.ndarray]:
     """The dataset, and for each record the position of its source. With no `task`, the labels decide."""
-    drop = [drop] if isinstance(drop, str | int) else list(drop)
+    if task not in (None, *TASK_NAMES):
+        raise unknown("task", str(task), TASK_NAMES)
+    labels, drop = as_columns(label), as_columns(drop)
     tables = [isinstance(source.features, pd.DataFrame) for source in sources]
     if all(tables):
-        return _from_tables(sources, label, group, drop, decimal, task, text)
+        return _from_tables(sources, labels, group, drop, decimal, task, text)
     if any(tables):
         raise InputError("Of the members and the non-members, only one is a table. Give both in one form.")
-    names_label = label is not None and name_key(label) != "y" and not sources[0].has_keys
+    names_label = len(labels) > 1 or (labels and name_key(labels[0]) != "y" and not sources[0].has_keys)
     if names_label or drop or group is not None or text is not None:
         raise InputError(f"--label, --text, --group and --drop name columns of a table; {_name(sources)} is not one.")
-    return _dataset(sources, _joined_arrays(sources), None, decimal, task)
+    return _dataset(sources, _joined_arrays(sources), [], decimal, task)
 
 
 def _name(sources: Sequence[Source]) -> str:
@@ -44,32 +55,60 @@ def _name(sources: Sequence[Source]) -> str:
 
 
 def _dataset(
-    sources: Sequence[Source], features: Features, label: str | None, decimal: str | None, task: str | None
+    sources: Sequence[Source], features: Features, titles: list[str], decimal: str | None, task: str | None
 ) -> tuple[Dataset, np.ndarray]:
     name = _name(sources)
     sides = np.repeat(np.arange(len(sources)), [source.features.shape[0] for source in sources])
     published = sources[0].classes if sources[0].classes == sources[-1].classes else ()
-    spelled = pd.concat([source.labels for source in sources], ignore_index=True)
+    spelled = _joined_labels(sources)
+    if spelled.ndim == 2 and not titles and task != MULTILABEL and is_one_hot(spelled.to_numpy()):
+        spelled = pd.Series(spelled.to_numpy().argmax(axis=1))
+    task = _task(spelled, task)
+    label = titles[0] if len(titles) == 1 else None
     what = f"The label '{label}'" if label else f"The label of {name}"
     classes: tuple[str, ...] = ()
     notes: list[str] = []
-    if task == "regression" or (task is None and looks_continuous(spelled)):
+    if task == MULTILABEL:
+        labels = indicators(spelled)
+        classes = published = tuple(spelled.columns)  # the names of columns are public
+    elif task == REGRESSION:
         labels = label_numbers(spelled, what, decimal)
     else:
         labels, classes, notes = index_classes(spelled, what, published)
-    if classes and len(sources) == 2 and not np.intersect1d(labels[sides == 0], labels[sides == 1]).size:
+    if task == CLASSIFICATION and len(sources) == 2 and not np.intersect1d(labels[sides == 0], labels[sides == 1]).size:
         raise InputError(
             f"The members and the non-members have no class in common ({listed(classes)}). "
             "Spell the labels alike in both."
         )
     notes = [*dict.fromkeys(note for source in sources for note in source.notes), *notes]
-    dataset = Dataset(name, features, labels, classes, label, public_classes=bool(published), notes=tuple(notes))
+    dataset = Dataset(name, features, labels, classes, label, task, public_classes=bool(published), notes=tuple(notes))
     return replace(dataset, given=sources[0].given), sides
+
+
+def _joined_labels(sources: Sequence[Source]) -> pd.Series | pd.DataFrame:
+    each = [source.labels for source in sources]
+    names = [list(getattr(labels, "columns", [])) for labels in each]
+    if sorted(names[0]) != sorted(names[-1]):
+        raise InputError("The members and the non-members have different columns of labels. Give both the same.")
+    return pd.concat(each, ignore_index=True)
+
+
+def _task(spelled: pd.Series | pd.DataFrame, given: str | None) -> str:
+    """An untrained classifier may be fitted to one label or to several, so the labels say which."""
+    if spelled.ndim == 2:
+        if given == REGRESSION:
+            raise InputError("privguard predicts one number for each record. Give one label at a time.")
+        return MULTILABEL
+    if given == MULTILABEL:
+        raise InputError(
+            "The task is multilabel, and there is one label. Repeat --label, or give y as [record, label]."
+        )
+    return given or (REGRESSION if looks_continuous(spelled) else CLASSIFICATION)
 
 
 def _from_tables(
     sources: Sequence[Source],
-    label: Column | None,
+    labels: list[Column],
     group: Column | None,
     drop: list[Column],
     decimal: str | None,
@@ -79,24 +118,24 @@ def _from_tables(
     # Numbers count the columns of the first source as it stands, before any is removed.
     first, last = sources[0].features, sources[-1].features
     unlabelled = [source.features for source in sources if source.labels is None]
-    if label is not None and not unlabelled:
+    if labels and not unlabelled:
         raise InputError("Give the labels once: as y, or as the column that `label` names.")
-    label = None if label is None else find_column(unlabelled[0], label, "--label")
+    titles = list(dict.fromkeys(find_column(unlabelled[0], label, "--label") for label in labels))
     group = None if group is None else find_column(first, group, "--group")
     text = None if text is None else find_column(first, text, "--text")
     dropped = [
         find_column(last if here is None and there is not None else first, column, "--drop")
         for column, here, there in zip(drop, *(match_names(drop, side.columns) for side in (first, last)), strict=True)
     ]
-    if label is not None and label in (group, *dropped):
-        raise InputError(f"Column '{label}' is the label, so it cannot also be in --group or --drop.")
+    if both := [title for title in titles if title in (group, *dropped)]:
+        raise InputError(f"Column '{both[0]}' is the label, so it cannot also be in --group or --drop.")
 
-    if text is not None and text in (label, group, *dropped):
+    if text is not None and text in (*titles, group, *dropped):
         raise InputError(f"Column '{text}' is the text, so it cannot also be in --label, --group or --drop.")
-    sources = [_labelled(source, label) for source in sources]
+    sources = [_labelled(source, titles) for source in sources]
     sources, removed = _without(sources, [title for title in dropped if title != group])
     table, cells = _joined_tables(sources, _name(sources), decimal)
-    dataset, sides = _dataset(sources, table, label, decimal, task)
+    dataset, sides = _dataset(sources, table, titles, decimal, task)
     notes = list(dataset.notes)
     if group is None and (group := find_person(table, removed, sides)):
         notes.append(
@@ -125,26 +164,33 @@ def _from_tables(
     return with_text(dataset, text, alone=False) if text else dataset, sides
 
 
-def _labelled(source: Source, label: Column | None) -> Source:
-    """The label taken out of the table, along with rows that have no label."""
+def _labelled(source: Source, labels: list[str]) -> Source:
+    """The labels taken out of the table, along with rows that lack one."""
     table = source.features
     if not len(table):
         raise InputError(f"{source.name} has no records.")
     if source.labels is None:
-        if label is None:
+        if not labels:
             raise InputError(
                 f"Name the label column of {source.name} with --label, by name or by number from 1. "
                 f"Its columns: {listed(table.columns, 30)}."
             )
-        title = find_column(table, label, "--label")
-        known = has_label(table[title])
+        titles = [find_column(table, label, "--label") for label in labels]
+        known = np.all([has_label(table[title]) for title in titles], axis=0)
         if not known.any():
-            raise InputError(f"Column '{title}' of {source.name} holds no labels. Name another with --label.")
+            raise InputError(_no_labels(source.name, titles))
         if not known.all():
             note = f"{source.name}: left out {np.sum(~known):,} of {len(known):,} rows for having no label."
             source, table = replace(source, notes=(*source.notes, note)), table[known].reset_index(drop=True)
-        source, table = replace(source, labels=table[title]), table.drop(columns=title)
+        spelled = table[titles].set_axis(labels, axis=1) if len(titles) > 1 else table[titles[0]]
+        source, table = replace(source, labels=spelled), table.drop(columns=titles)
     return replace(source, features=table)
+
+
+def _no_labels(name: str, titles: list[str]) -> str:
+    if len(titles) > 1:
+        return f"No row of {name} has all of the labels {listed(titles)}. If an empty cell means no, write 0 there."
+    return f"Column '{titles[0]}' of {name} holds no labels. Name another with --label."
 
 
 def _without(sources: Sequence[Source], dropped: list[str]) -> tuple[list[Source], pd.DataFrame]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from privguard.data.values import MISSING, as_floats, is_text, kind_of, looks_li
 from privguard.errors import InputError, unknown
 
 Column = str | int  # a name, or a number from 1
+Labels = Column | Sequence[Column] | None
 
 _FEWEST_PEOPLE = 5
 _WHO = (
@@ -27,6 +28,12 @@ _PERSON = re.compile(
 )
 _BARE_PERSON = re.compile(_WHO)
 _IDENTIFIER = re.compile(r"(.* )?(id|uuid|guid|identifier|nbr)|id .*|unnamed \d+|index|row ?(id|number|num)?")
+
+
+def as_columns(given: Column | Iterable[Column] | None) -> list[Column]:
+    if given is None:
+        return []
+    return [given] if isinstance(given, str | int) else list(given)
 
 
 def find_column(table: pd.DataFrame, wanted: Column, option: str) -> str:

@@ -6,8 +6,8 @@ People who match by chance have many others who nearly match them. A copied reco
 import numpy as np
 import pandas as pd
 
-from privguard.data.dataset import Dataset
-from privguard.data.identity import row_hashes, twins
+from privguard.data.dataset import CLASSIFICATION, Dataset
+from privguard.data.identity import label_bits, row_hashes, twins
 
 _EXCESS = 50  # by Markov's inequality, chance gives one record in 50 this many times its expected twins
 _COPIED_SHARE = 0.05  # of a class; that is well above one in 50
@@ -26,8 +26,9 @@ class Twins:
         width = int(np.prod(inputs.shape[1:]))
         self.ids = twins(dataset)  # [record]
         _, self.first, self.sizes = np.unique(self.ids, return_index=True, return_counts=True)  # [set]
-        self._cells = [dataset.labels[self.first]]  # [column, set]
-        self.labels = np.zeros(len(self.first), int) if dataset.is_continuous else self._cells[0]  # [set]
+        labels = dataset.labels[self.first]
+        self._cells = [label_bits(labels)]  # [column, set]
+        self.labels = labels if dataset.task == CLASSIFICATION else np.zeros(len(self.first), int)  # [set]
         if len(self.sizes) < len(dataset):
             for block in np.array_split(np.arange(width), min(width, _BLOCKS)):
                 hashes = row_hashes(table[:, block[0] : block[-1] + 1])

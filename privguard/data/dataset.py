@@ -13,6 +13,9 @@ Features: TypeAlias = Any
 """One row per record: an array, a sparse matrix, a DataFrame, or a Series of texts."""
 
 
+CLASSIFICATION, REGRESSION, MULTILABEL = TASK_NAMES = "classification", "regression", "multilabel"
+
+
 def take_rows(features: Features, rows: np.ndarray) -> Features:
     """The records picked by indices or by a mask."""
     if isinstance(features, pd.DataFrame | pd.Series):
@@ -41,9 +44,10 @@ class Dataset:
 
     name: str
     features: Features
-    labels: np.ndarray  # [record], indices into `classes`, or floats where there are none
-    classes: tuple[str, ...]
-    label: str | None = None  # the class column of a table
+    labels: np.ndarray  # [record], as indices into `classes` or as numbers; or 0 and 1 [record, label]
+    classes: tuple[str, ...]  # what each of a model's outputs stands for; none in regression
+    label: str | None = None  # a table's column of labels, if it has one and not several
+    task: str = CLASSIFICATION
     left_out: tuple[str, ...] = ()  # columns of `features` that the model does not see
     group: str | None = None  # the column that names the person
     groups: np.ndarray | None = None  # [record], an integer per person
@@ -67,7 +71,14 @@ class Dataset:
     @property
     def is_continuous(self) -> bool:
         """Whether the label is a number to predict, and not a class."""
-        return bool(self.labels.dtype.kind == "f")
+        return self.task == REGRESSION
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """Their names in a table."""
+        if self.task == MULTILABEL:
+            return self.classes
+        return (self.label,) if self.label else ()
 
     @property
     def is_images(self) -> bool:

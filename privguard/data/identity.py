@@ -66,7 +66,9 @@ def row_hashes(features: Features) -> np.ndarray:
 
 
 def label_bits(labels: np.ndarray) -> np.ndarray:
-    """uint64 [record], for classes and numbers alike."""
+    """uint64 [record], for classes, numbers and several labels alike."""
+    if labels.ndim > 1:
+        return row_hashes(labels)
     return _float_bits(labels) if labels.dtype.kind == "f" else labels.astype(np.uint64)
 
 

@@ -1,6 +1,9 @@
 """From labels as they were spelled to numbers, or to a class list and indices into it."""
 
+import re
 from collections import Counter
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,36 @@ from privguard.errors import InputError
 # These can be real outcomes, so they count as missing only among numbers.
 MAYBE_MISSING = frozenset({"none", "unknown", "missing", "-", "--"})
 _MOST_FRACTIONS = 20  # a few numbers such as 0.5 or 2.5 may be grades
+_YES_OR_NO = dict.fromkeys(["1", "true", "yes", "y", "t"], 1) | dict.fromkeys(["0", "false", "no", "n", "f"], 0)
+
+
+def is_one_hot(values: np.ndarray) -> bool:
+    return bool(np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all())
+
+
+def yes_or_no(values: Iterable[Any]) -> np.ndarray:
+    """1 or 0 for each, and -1 for one that is neither."""
+    words = [re.sub(r"[.,]0+$", "", spelling(value).lower()) for value in values]
+    return np.array([_YES_OR_NO.get(word, -1) for word in words], np.int64)
+
+
+def indicators(labels: pd.DataFrame) -> np.ndarray:
+    """0 or 1 [record, label]."""
+    if labels.shape[1] > MAX_CLASSES:
+        raise InputError(f"There are {labels.shape[1]:,} labels, and the limit is {MAX_CLASSES:,}.")
+    columns = []
+    for name, cells in labels.items():
+        codes, values = pd.factorize(cells, use_na_sentinel=False)
+        meanings = yes_or_no(values)
+        if (meanings < 0).any():
+            raise InputError(
+                f"Each of several labels must be yes or no (or 1 or 0, true or false), and '{name}' holds "
+                f"{listed(values[meanings < 0], 3)}. Recode it, or give one label at a time."
+            )
+        if meanings.all():
+            raise InputError(f"The label '{name}' is yes for every record. If an empty cell means no, write 0 there.")
+        columns.append(meanings[codes])
+    return np.column_stack(columns)
 
 
 def has_label(labels: pd.Series) -> np.ndarray:

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from privguard.data.assemble import assemble
-from privguard.data.columns import Column, is_named_like_id
-from privguard.data.dataset import Dataset
+from privguard.data.columns import Column, Labels, as_columns, is_named_like_id
+from privguard.data.dataset import MULTILABEL, Dataset
 from privguard.data.names import listed
-from privguard.data.readers.arrays import array_source, label_column, npz_source
+from privguard.data.readers.arrays import array_source, npz_source, spelled_labels
 from privguard.data.readers.builtin import DATASETS, builtin_source
 from privguard.data.readers.images import Framing, Sizing, image_sources
 from privguard.data.readers.source import Source
@@ -27,7 +27,7 @@ def load_dataset(
     source: Any,
     y: Any = None,
     *,
-    label: Column | None = None,
+    label: Labels = None,
     group: Column | None = None,
     drop: Column | Iterable[Column] = (),
     data_dir: str | Path | None = None,
@@ -42,7 +42,9 @@ def load_dataset(
 ) -> Dataset:
     """Read a dataset's name, a table, an .npz, an image folder, arrays, a DataFrame or a torch Dataset.
 
-    Columns go by name or by number from 1. `records` takes a random subset, of whole persons if there are
+    Columns go by name or by number from 1, and `label` may list several.
+
+    `records` takes a random subset, of whole persons if there are
     any. `header` and `decimal` settle ambiguous files, as in `read_table`. With `own_model` the records are for a
     model of the user's, which may read what the built-in ones do not, and gets photos at their full size
     unless it has a `framing`.
@@ -60,7 +62,7 @@ def load_split(
     members: Any,
     non_members: Any,
     *,
-    label: Column | None = None,
+    label: Labels = None,
     group: Column | None = None,
     drop: Column | Iterable[Column] = (),
     data_dir: str | Path | None = None,
@@ -105,7 +107,7 @@ def _is_folder(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and not _is_builtin(source) and Path(source).expanduser().is_dir()
 
 
-def _read(source: Any, label: Column | None, data_dir: str | Path | None, header: int | None, shrink: Sizing) -> Source:
+def _read(source: Any, label: Labels, data_dir: str | Path | None, header: int | None, shrink: Sizing) -> Source:
     if _is_builtin(source):
         return builtin_source(source.lower(), data_dir)
     if isinstance(source, str | os.PathLike):
@@ -116,7 +118,7 @@ def _read(source: Any, label: Column | None, data_dir: str | Path | None, header
             raise unknown("dataset or file", path.stem, DATASETS)
         if path.suffix.lower() == ".npz" and path.exists():
             return npz_source(path)
-        return table_source(path, header, [] if label is None else [str(label)])
+        return table_source(path, header, list(map(str, as_columns(label))))
     if isinstance(source, pd.DataFrame):
         return frame_source("table", source)
     if isinstance(source, tuple) and len(source) == 2:
@@ -126,12 +128,12 @@ def _read(source: Any, label: Column | None, data_dir: str | Path | None, header
         if isinstance(x, pd.Series | list | tuple) and len(x) and all(isinstance(one, str) for one in x):
             x = pd.DataFrame({"text": list(x)})
         if isinstance(x, pd.DataFrame):
-            return frame_source("table", x, label_column(y, len(x)))
+            return frame_source("table", x, spelled_labels(y, len(x)))
         return array_source("array", x, y)
     if hasattr(source, "shape"):
         raise InputError("An array needs its labels: give y, or the pair (X, y).")
     if hasattr(source, "__iter__") or (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
-        return torch_source(source, label)
+        return torch_source(source, next(iter(as_columns(label)), None))
     raise InputError(
         f"Cannot read data from {type(source).__name__}. Give a path, (X, y), a DataFrame or a torch Dataset."
     )
@@ -169,6 +171,10 @@ def _label_notes(dataset: Dataset) -> list[str]:
     named = f"Label '{dataset.label}', " if dataset.label else ""
     if dataset.is_continuous:
         return [f"{named}numbers from {dataset.labels.min():g} to {dataset.labels.max():g}, so this is regression"]
+    if dataset.task == MULTILABEL:
+        by_label = zip(dataset.classes, dataset.labels.sum(axis=0), strict=True)
+        shown = listed((f"{name} ({count:,})" for name, count in by_label), 10)
+        return [f"{len(dataset.classes):,} labels, with the records that have each: {shown}"]
     counts = np.bincount(dataset.labels, minlength=len(dataset.classes))
     shown = listed((f"{name} ({size:,})" for name, size in zip(dataset.classes, counts, strict=True)), 10)
     notes = [f"{named}{len(counts):,} classes: {shown}"]

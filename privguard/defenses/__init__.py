@@ -10,12 +10,14 @@ from privguard.defenses.dp_sgd import DpSgd
 from privguard.defenses.dp_trees import DpTrees
 from privguard.defenses.filters import LabelOnly, Rounding, Temperature, TopK
 from privguard.defenses.hamp import Hamp
+from privguard.defenses.hyperparameter import Hyperparameter
 from privguard.defenses.memguard import MemGuard
 from privguard.defenses.output_noise import OutputNoise
-from privguard.defenses.regularization import Dropout, EarlyStopping, Hyperparameter, LabelSmoothing, WeightDecay
+from privguard.defenses.regularization import Dropout, EarlyStopping, LabelSmoothing, WeightDecay
 from privguard.defenses.relaxloss import RelaxLoss
 from privguard.defenses.strip import Strip
 from privguard.errors import InputError
+from privguard.models import Learner
 from privguard.plugins import Registry
 from privguard.spec import parse, split_stack
 
@@ -37,3 +39,17 @@ def parse_defenses(specs: Sequence[str]) -> list[Stack]:
             raise InputError(f"'{spec}' stacks a defense on itself. Give its parameters together, with colons.")
         stacks += [Stack(defenses) for defenses in product(*layers)]
     return list({str(stack): stack for stack in stacks}.values())
+
+
+def usual_sweep(learner: Learner) -> list[str]:
+    """The specs that `compare` tries by default."""
+    return [spec for defense in _suited_to(learner) for spec in defense.sweep(learner)]
+
+
+def usual_ladders(learner: Learner) -> list[list[str]]:
+    """Those that `release` searches, of the defenses with no guarantee."""
+    return [ladder for defense in _suited_to(learner) for ladder in defense.ladders(learner)]
+
+
+def _suited_to(learner: Learner) -> list[type[Defense]]:
+    return [defense for defense in DEFENSES.values() if defense.suits in ("all", learner.family)]

@@ -3,14 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from privguard.errors import InputError
-from privguard.models import Learner
+from privguard.models import LEARNERS, Learner
+from privguard.models.base import R
+from privguard.settings.run import Tune
 from privguard.spec import Part
-from privguard.tasks import Task
+from privguard.tasks import Served, Task
 from privguard.training.recipe import PrivacyPlan, Recipe
 
 UPDATES = "updates"
@@ -44,8 +46,19 @@ class Defense(Part):
     model: ClassVar[str | None] = None  # a built-in model that it trains in place of the user's
     calls_for: ClassVar[tuple[str, ...]] = ()  # adaptive attacks, which then run by default
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
-        return recipe
+    def change_recipe(self, recipe: Any) -> Recipe:
+        """It is given the recipe of the family that it `suits`."""
+        return cast(Recipe, recipe)
+
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        """The specs that `compare` tries by default on a model that it suits."""
+        return []
+
+    @classmethod
+    def ladders(cls, learner: Learner) -> list[list[str]]:
+        """What `release` searches, if it has no guarantee: lists of specs, each from the mildest to the strongest."""
+        return []
 
 
 class OutputDefense(Defense):
@@ -76,6 +89,11 @@ class Masking(OutputDefense):
 
     task = "classification"
     calls_for = ("label-only",)
+
+
+def tuned_part(learner: Learner) -> Tune | None:
+    """What it trains of a pretrained model, if it starts from one."""
+    return learner.origin.tune if learner.origin else None
 
 
 def _priced(plan: PrivacyPlan) -> PrivacyPlan:
@@ -113,16 +131,22 @@ class Stack:
         for defense in self:
             if defense.task not in (None, task.name):
                 raise InputError(f"{defense.name} is for {defense.task}, and this is {task.name}.")
-            if defense.suits not in ("all", learner.suits, UPDATES if updating else "all"):
+            if isinstance(defense, OutputDefense) and not isinstance(task, Served):
+                raise InputError(f"{defense.name} changes the answers, which no defense can for {task.name}.")
+            if defense.suits not in ("all", learner.family, UPDATES if updating else "all"):
                 raise InputError(_MISFITS.get(defense.suits, _MISFIT).format(defense=defense.name, model=learner.name))
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    def outline(self) -> Recipe:
+        """What it does to a made-up recipe, before any record is read. `check` refuses defenses of two families."""
+        families = [learner for defense in self for learner in LEARNERS if learner.family == defense.suits]
+        learner = families[0] if families else LEARNERS[0]
+        own = Stack(tuple(defense for defense in self if defense.suits in ("all", learner.family)))
+        return own.change_recipe(learner.recipe_type(size=100))
+
+    def change_recipe(self, recipe: R) -> R:
         for defense in self:
-            recipe = defense.change_recipe(recipe)
-        if recipe.privacy and recipe.target_loss:
-            raise InputError("relaxloss steers by the whole batch's loss, which would void dp-sgd's guarantee.")
-        if recipe.privacy and recipe.trees and not recipe.trees.is_covered_by(recipe.privacy):
-            raise InputError("Private trees read every record in every step, and this plan accounts for less.")
+            recipe = cast(R, defense.change_recipe(recipe))
+        recipe.check()
         return recipe.but(privacy=_priced(recipe.privacy)) if recipe.privacy else recipe
 
     def fit(self, own: DefenderAnswers) -> dict[str, State]:

@@ -6,10 +6,10 @@ from pydantic import Field
 
 from privguard.defenses.base import UPDATES, Defense
 from privguard.training.compression import Compression
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 
-def _with(recipe: Recipe, **changes: Any) -> Recipe:
+def _with(recipe: NetworkRecipe, **changes: Any) -> NetworkRecipe:
     return recipe.but(compression=(recipe.compression or Compression()).model_copy(update=changes))
 
 
@@ -21,7 +21,7 @@ class UpdateNoise(Defense):
     clip: float = Field(0.01, gt=0, description="bound on the change's norm")
     scale: float = Field(0.01, ge=0, description="the noise's deviation for each weight, in clips")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         return _with(recipe, clip=self.clip, noise=self.scale)
 
 
@@ -32,7 +32,7 @@ class Quantize(Defense):
 
     bits: int = Field(4, ge=1, le=16, description="for each weight; 1 leaves the sign")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         return _with(recipe, bits=self.bits)
 
 
@@ -43,5 +43,5 @@ class Sparsify(Defense):
 
     keep: float = Field(0.1, gt=0, lt=1, description="the share of the weights that change")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         return _with(recipe, keep=self.keep)

@@ -6,9 +6,10 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from privguard.data.encoding.encoder import VECTOR_LENGTH
-from privguard.defenses.base import Defense
+from privguard.defenses.base import Defense, tuned_part
 from privguard.errors import InputError
-from privguard.training.recipe import PrivacyPlan, Recipe
+from privguard.models import Learner
+from privguard.training.recipe import NetworkRecipe, PrivacyPlan
 
 _HEAD_CLIP = VECTOR_LENGTH / 2  # a record's error counts in full up to a half
 _HEAD_BATCH = 16_384
@@ -40,7 +41,11 @@ class DpSgd(Defense):
             raise ValueError("give either batch_size or sample_rate")
         return self
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        return ["dp-sgd:epsilon=1,8" if tuned_part(learner) in _TUNING_RATES else "dp-sgd:epsilon=1,3,8"]
+
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         from privguard.training.dp import accountant  # Opacus is slow to import
 
         size = recipe.size
@@ -72,7 +77,7 @@ def checked_delta(given: float | None, size: int) -> float:
     return delta
 
 
-def _sgd_rate(recipe: Recipe, plan: PrivacyPlan) -> float:
+def _sgd_rate(recipe: NetworkRecipe, plan: PrivacyPlan) -> float:
     """The best rate, over epsilon from 1 to 8, is the one at which noise moves each weight a set distance."""
     drift = plan.noise_multiplier * math.sqrt(plan.steps) / recipe.batch_size
     if recipe.tune == "head":

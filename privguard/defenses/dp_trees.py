@@ -6,8 +6,9 @@ from pydantic import Field
 
 from privguard.defenses.base import Defense
 from privguard.defenses.dp_sgd import checked_delta
+from privguard.models import Learner
 from privguard.models.learners.random_trees import NAME, TreesLearner
-from privguard.training.recipe import Recipe, TreePlan
+from privguard.training.recipe import TreePlan, TreesRecipe
 
 _BINS_SHARE = 0.06  # of the trees' budget
 
@@ -15,7 +16,7 @@ _BINS_SHARE = 0.06  # of the trees' budget
 class DpTrees(Defense):
     name = "dp-trees"
     summary = "For tables: boosted trees with random splits and noisy leaves, in place of the model. A guarantee."
-    suits = TreesLearner.suits
+    suits = TreesLearner.family
     model = NAME
 
     epsilon: float = Field(ge=0.01, le=10_000, description="the privacy budget to spend")
@@ -24,7 +25,11 @@ class DpTrees(Defense):
     depth: int = Field(3, gt=0, le=8, description="of each tree")
     lr: float = Field(0.3, gt=0, le=1, description="the share of each tree's step that is taken")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        return ["dp-trees:epsilon=1,3,8"]
+
+    def change_recipe(self, recipe: TreesRecipe) -> TreesRecipe:
         from privguard.training.dp import accountant  # Opacus is slow to import
 
         delta = checked_delta(self.delta, recipe.size)

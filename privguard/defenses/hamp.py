@@ -6,7 +6,7 @@ from scipy.stats import rankdata
 
 from privguard.defenses.base import DefenderAnswers, Masking, State
 from privguard.tasks.logits import softmax
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 
 class Hamp(Masking):
@@ -18,7 +18,7 @@ class Hamp(Masking):
     gamma: float = Field(0.95, gt=0, lt=1, description="entropy of the soft labels, as a share of the most")
     alpha: float = Field(0.001, ge=0, description="weight of the entropy bonus")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         return recipe.but(label_entropy=self.gamma, entropy_bonus=self.alpha)
 
     def fit(self, own: DefenderAnswers) -> State:

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from privguard.defenses.base import OutputDefense, State
+from privguard.models import Learner
 
 
 class OutputNoise(OutputDefense):
@@ -18,6 +19,10 @@ class OutputNoise(OutputDefense):
     queries: int | None = Field(
         None, gt=0, le=10_000, description="most times the service answers one query; no limit if unset"
     )
+
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        return ["output-noise:scale=0.3"]
 
     def answer(self, probabilities: np.ndarray, rng: np.random.Generator, state: State) -> np.ndarray:
         shape = probabilities.shape

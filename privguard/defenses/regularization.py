@@ -1,13 +1,12 @@
-"""Ordinary regularizers. None gives a guarantee."""
+"""Ordinary regularizers of networks. None gives a guarantee."""
 
-import ast
-from typing import Any, Self
+from pydantic import Field
 
-from pydantic import ConfigDict, Field
+from privguard.defenses.base import Defense, tuned_part
+from privguard.models import Learner
+from privguard.training.recipe import NetworkRecipe
 
-from privguard.defenses.base import Defense
-from privguard.errors import InputError
-from privguard.training.recipe import Recipe
+_DECAY_LADDERS = {None: (0.001, 0.003, 0.01, 0.03, 0.1, 0.3), "head": (0.0001, 0.001, 0.01, 0.1)}
 
 
 class WeightDecay(Defense):
@@ -16,7 +15,17 @@ class WeightDecay(Defense):
 
     strength: float = Field(0.01, gt=0, description="added to each gradient, times the weight")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        strengths = {None: "0.01,0.05", "head": "0.001"}.get(tuned_part(learner))
+        return [f"weight-decay:strength={strengths}"] if strengths else []
+
+    @classmethod
+    def ladders(cls, learner: Learner) -> list[list[str]]:
+        strengths = _DECAY_LADDERS.get(tuned_part(learner))
+        return [[f"weight-decay:strength={strength}" for strength in strengths]] if strengths else []
+
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         return recipe.but(weight_decay=self.strength)
 
 
@@ -26,7 +35,16 @@ class Dropout(Defense):
 
     rate: float = Field(0.5, gt=0, lt=1, description="share of units dropped")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        rates = {None: "0.5,0.8", "head": "0.5"}.get(tuned_part(learner))
+        return [f"dropout:rate={rates}"] if rates else []
+
+    @classmethod
+    def ladders(cls, learner: Learner) -> list[list[str]]:
+        return [] if tuned_part(learner) else [[f"dropout:rate={rate}" for rate in (0.5, 0.8, 0.9)]]
+
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         return recipe.but(dropout=self.rate)
 
 
@@ -37,7 +55,11 @@ class LabelSmoothing(Defense):
 
     amount: float = Field(0.1, gt=0, lt=1, description="probability spread evenly over the classes")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        return [] if tuned_part(learner) else ["label-smoothing:amount=0.1"]
+
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         return recipe.but(label_smoothing=self.amount)
 
 
@@ -47,34 +69,13 @@ class EarlyStopping(Defense):
 
     patience: int = Field(3, gt=0, description="epochs to wait for a lower loss")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
-        return recipe.but(patience=self.patience)
-
-
-class Hyperparameter(Defense):
-    model_config = ConfigDict(extra="allow")
-
-    name = "hyperparameter"
-    summary = "Sets any of an estimator's own parameters, such as min_samples_leaf=20."
-    suits = "estimators"
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        return [cls.name] if tuned_part(learner) in (None, "head") else []
 
     @classmethod
-    def from_text(cls, values: dict[str, str]) -> Self:
-        if not values:
-            raise InputError("hyperparameter needs a name and a value, such as hyperparameter:max_depth=5.")
-        return cls.model_validate({key.replace("-", "_"): _literal(text) for key, text in values.items()})
+    def ladders(cls, learner: Learner) -> list[list[str]]:
+        return [] if tuned_part(learner) else [[cls.name]]
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
-        return recipe.but(hyperparameters=(*recipe.hyperparameters, *self.parameters().items()))
-
-    def __str__(self) -> str:
-        # max_features=1.0 and max_features=1 are different models, so floats keep their point.
-        return ":".join([self.name, *(f"{key}={value}" for key, value in self.parameters().items())])
-
-
-def _literal(text: str) -> Any:
-    try:
-        value = ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
-    except (ValueError, SyntaxError):
-        return text
-    return value if value is None or isinstance(value, int | float | str) else text
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
+        return recipe.but(patience=self.patience)

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from privguard.defenses.base import Defense
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 
 class RelaxLoss(Defense):
@@ -15,5 +15,5 @@ class RelaxLoss(Defense):
 
     alpha: float = Field(0.5, gt=0, description="the target loss")
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
         return recipe.but(target_loss=self.alpha)

@@ -1,7 +1,9 @@
 """The defense against attacks on a tree model's file."""
 
 from privguard.defenses.base import Defense
-from privguard.training.recipe import Recipe
+from privguard.models import Learner
+from privguard.models.trees.strip import can_strip
+from privguard.training.recipe import EstimatorRecipe
 
 
 class Strip(Defense):
@@ -9,5 +11,9 @@ class Strip(Defense):
     summary = "Noises a tree model's counts, drops its other statistics, and rounds its leaves. Answers hardly change."
     suits = "estimators"
 
-    def change_recipe(self, recipe: Recipe) -> Recipe:
+    @classmethod
+    def sweep(cls, learner: Learner) -> list[str]:
+        return [cls.name] if can_strip(learner.sample) else []
+
+    def change_recipe(self, recipe: EstimatorRecipe) -> EstimatorRecipe:
         return recipe.but(strip=True)

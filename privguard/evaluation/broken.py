@@ -25,4 +25,4 @@ def why_broken(task: Task, replies: Iterable[Arrays], labels: np.ndarray, tolera
 def _fault(task: Task, reply: Arrays, labels: np.ndarray) -> str | None:
     if not np.isfinite(reply["scores"]).all():
         return NOT_FINITE
-    return task.uselessness(reply["scores"], reply["decisions"], labels)
+    return task.fault(reply["scores"], reply["decisions"], labels)

@@ -7,13 +7,16 @@ import numpy as np
 
 from privguard.attacks.membership import References
 from privguard.attacks.membership.lira import Lira
+from privguard.models import Learner
+from privguard.models.learners.networks import NetworkLearner
 from privguard.report.schema import DP_CLAIM, Check, Guarantee, Leakage, fpr_key
 from privguard.report.text import percent, rate
 from privguard.stats.epsilon import audit_epsilon
 from privguard.stats.estimate import TAIL
 from privguard.stats.f_dp import refutes_curve, shown_epsilon
 from privguard.training.dp.canaries import CanaryScores
-from privguard.training.recipe import PrivacyPlan
+from privguard.training.job import Corpus
+from privguard.training.recipe import NetworkRecipe, PrivacyPlan, Recipe
 
 _REFUTING = 0.001  # the chance that gradient canaries refute a true claim
 
@@ -24,6 +27,15 @@ class GradientEvidence:
 
     epsilon: float  # a 97.5% lower bound, for a Gaussian mechanism
     refutes: bool  # the accountant's own curve
+
+    @classmethod
+    def of(cls, plan: PrivacyPlan, canaries: CanaryScores) -> "GradientEvidence":
+        from privguard.training.dp.accountant import least_fpr  # Opacus is slow to import
+
+        return cls(
+            epsilon=shown_epsilon(canaries.scores, canaries.member, plan.delta, TAIL),
+            refutes=refutes_curve(canaries.scores, canaries.member, least_fpr(plan), _REFUTING),
+        )
 
 
 @dataclass(frozen=True)
@@ -45,15 +57,14 @@ def guarantee(plan: PrivacyPlan | None, fprs: Sequence[float]) -> Guarantee | No
     return Guarantee(epsilon=plan.epsilon, delta=plan.delta, unit="record", accountant=plan.accountant, ceiling=ceiling)
 
 
-def gradient_evidence(plan: PrivacyPlan | None, guesses: CanaryScores | None) -> GradientEvidence | None:
-    if plan is None or guesses is None:
+def gradient_evidence(
+    learner: Learner, corpus: Corpus, recipe: Recipe, seed: int, released: bool
+) -> GradientEvidence | None:
+    """Of a private network. `released` puts the canaries through the trainer of a bundle, and not that of a sweep."""
+    plan = recipe.privacy
+    if plan is None or not (isinstance(learner, NetworkLearner) and isinstance(recipe, NetworkRecipe)):
         return None
-    from privguard.training.dp.accountant import least_fpr  # Opacus is slow to import
-
-    return GradientEvidence(
-        epsilon=shown_epsilon(guesses.scores, guesses.member, plan.delta, TAIL),
-        refutes=refutes_curve(guesses.scores, guesses.member, least_fpr(plan), _REFUTING),
-    )
+    return GradientEvidence.of(plan, learner.gradient_canaries(corpus, recipe, seed, released))
 
 
 def empirical_epsilon(models: References, canaries: Mapping[str, np.ndarray], delta: float) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from privguard.data import Dataset, fingerprint
+from privguard.data.dataset import CLASSIFICATION
 from privguard.report.schema import Data
 from privguard.tasks.classification import majority_share
 
@@ -15,6 +16,6 @@ def describe(dataset: Dataset, **counts: int) -> Data:
         sha256=fingerprint(dataset),
         used=len(dataset),
         persons=None if dataset.groups is None else len(np.unique(dataset.groups)),
-        majority_share=None if dataset.is_continuous else majority_share(dataset.labels),
+        majority_share=majority_share(dataset.labels) if dataset.task == CLASSIFICATION else None,
         **counts,
     )

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from privguard.attacks.membership import Attack, References
-from privguard.attacks.membership.joint import Joint, JointFile, JointGaussian
-from privguard.attacks.membership.split_points import SplitPointAttack
+from privguard.attacks.membership import References
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.evaluation.broken import NOT_FINITE, why_broken
@@ -22,9 +20,8 @@ from privguard.evaluation.suite import Scores, Suite
 from privguard.evaluation.utility import Scoring
 from privguard.game.exposure import most_exposed, playing_pairs
 from privguard.game.game import GIVEN, Game
-from privguard.inspection.queries import Splits, Sums
 from privguard.queries import Plain
-from privguard.report.schema import FILE_FIELDS, Check, Leakage, Point
+from privguard.report.schema import FILE_FIELDS, Leakage, Point
 
 _MANY_REPEATS = 100  # shows how fast noise with no limit on queries wears off
 
@@ -80,7 +77,7 @@ def evaluate(
     served = _attack(game, observations, services, suite.on_answers())
     on_file = _attack(game, observations, observations.services(game, Stack()), suite.on_file())
     if suite.is_linear:
-        served.scores.extend(one for one in on_file.scores if one.attack.solves and one.attack != JointFile())
+        served.scores.extend(one for one in on_file.scores if one.attack.reads_linear_answers)
     if not served.scores:
         raise InputError("None of the attacks that were named works on this model's answers. Leave --attack out.")
     answers = grade(game, truth, served.scores, served.seen)
@@ -93,7 +90,7 @@ def evaluate(
         "unread": observations.unread(game),
         "breakdowns": [truth.breakdown(strata, strongest, game.typical, exposed) for strata in all_strata],
         "secrets": [secret.grade(game, observations.replies) for secret in suite.secrets],
-        "checks": [*suite.checks(), *_linear_checks(game, observations, suite), *_tree_checks(observations)],
+        "checks": [*suite.checks(), *observations.checks(game, suite)],
     }
 
     # Whoever holds the file sees the true answers too.
@@ -139,7 +136,7 @@ def _attack(game: Game, observations: Observations, services: list[Service], sui
     counts = repeat_counts(stack)
     if math.inf in counts:
         counts.insert(1, _MANY_REPEATS)
-    idle = _idle(observations, suite)
+    idle = suite.idle(observations.replies)
     suite = suite.only(lambda attack: attack not in idle)
     scores = []
     for repeats in counts:
@@ -151,42 +148,6 @@ def _attack(game: Game, observations: Observations, services: list[Service], sui
         scores += [replace(one, repeats=repeats) for one in played.scores]
     named = {str(attack): why for attack, why in idle.items() if suite.is_named}
     return _Attacked(scores, seen, played.skipped | named)
-
-
-def _idle(observations: Observations, suite: Suite) -> dict[Attack, str]:
-    """The attacks that this kind of model leaves nothing to do. Only one that the user named needs a mention."""
-    solved = observations.replies[0].get(Sums(), {})
-    idle: dict[Attack, str] = {}
-    if "refined" in solved and np.array_equal(solved["refined"], solved["gaussian"]) and Joint() in suite.attacks:
-        idle[JointGaussian()] = "it is the same as joint for this model"
-    if not all("all_parts" in replies[Sums()] for replies in observations.replies if Sums() in replies):
-        idle[JointFile()] = "it is for a linear model with other fitted parts"
-    access = "file" if suite.holds_file else "answers"
-    if not any(access in replies.get(Splits(), ()) for replies in observations.replies):
-        idle[SplitPointAttack()] = "the model has no split points"
-    return {attack: why for attack, why in idle.items() if attack in suite.attacks}
-
-
-def _linear_checks(game: Game, observations: Observations, suite: Suite) -> list[Check]:
-    """A linear model's answers are not cleared unless the joint attack could work on it."""
-    reply = observations.replies[0].get(Sums())
-    if not suite.is_linear or reply is None or ("refined" in reply and not observations.misfits(game)):
-        return []
-    why = observations.unread(game)
-    detail = f"A linear model's answers give its weights away, and the joint attack cannot test that: {why}."
-    return [Check(name="joint attack", passed=False, detail=detail)]
-
-
-def _tree_checks(observations: Observations) -> list[Check]:
-    """Trees are not cleared unless their thresholds could be matched with the records."""
-    part = observations.replies[0].get(Splits(), {}).get("unread")
-    if part is None:
-        return []
-    detail = (
-        f"The model holds a {part} whose thresholds may name members, and its inputs could not be followed. Put it in "
-        "a Pipeline, or have your class pass it all the records at once when it predicts."
-    )
-    return [Check(name="split points", passed=False, detail=detail)]
 
 
 def _with_claim_tested(

@@ -16,7 +16,7 @@ from privguard.game.game import GIVEN, Game
 from privguard.inspection.equations.misfit import misfits
 from privguard.inspection.queries import File, Splits, Sums
 from privguard.queries import Augmented, Boundary, Plain, Query, Replies
-from privguard.report.schema import Guarantee
+from privguard.report.schema import Check, Guarantee
 
 MISFIT = (
     "its stored sums are not those of these members. Usually it trained on other records too, or with sample "
@@ -52,14 +52,28 @@ class Observations:
 
     def misfits(self, game: Game) -> bool:
         """Whether the first model's exact sums are not those of its members."""
-        reply = self.replies[0].get(Sums(), {})
-        return "sketches" in reply and misfits(reply["sketches"], game.member[0])
+        sketches = Sums().reply(self.replies[0]).sketches
+        return sketches is not None and misfits(sketches, game.member[0])
 
     def unread(self, game: Game) -> str | None:
         """Why attacks that find little in the first model's file would not clear it."""
-        if Sums() not in self.replies[0]:
-            return "the joint attack did not run on it"
-        return MISFIT if self.misfits(game) else str(self.replies[0][Sums()]["unread"]) or None
+        return MISFIT if self.misfits(game) else Sums().reply(self.replies[0]).unread or None
+
+    def checks(self, game: Game, suite: Suite) -> list[Check]:
+        """Where the first model's file could not be read, attacks on its answers may have missed something too."""
+        checks = []
+        first = self.replies[0]
+        if suite.is_linear and Sums() in first and (Sums().reply(first).refined is None or self.misfits(game)):
+            why = self.unread(game)
+            detail = f"A linear model's answers give its weights away, and the joint attack cannot test that: {why}."
+            checks.append(Check(name="joint attack", passed=False, detail=detail))
+        if part := Splits().reply(first).unread:
+            detail = (
+                f"The model holds a {part} whose thresholds may name members, and its inputs could not be followed. "
+                "Put it in a Pipeline, or have your class pass it all the records at once when it predicts."
+            )
+            checks.append(Check(name="split points", passed=False, detail=detail))
+        return checks
 
     def observe(self, services: list[Service], game: Game, suite: Suite, repeats: float) -> References:
         """Every model's answers as an attacker sees them, each the mean of `repeats` queries."""
@@ -88,6 +102,6 @@ class Observations:
             distances={query: replies[query]["distance"].mean(axis=0, dtype=np.float64) for query in boundaries},
             records=self.inputs if suite.needs("records") else None,
             file=replies[File()] if File() in suite.queries else None,
-            split_points=replies.get(Splits(), {}).get("file" if suite.holds_file else "answers"),
-            solved={name: scores for name, scores in replies.get(Sums(), {}).items() if scores.ndim == 1},
+            split_points=Splits().reply(replies).seen(suite.holds_file),
+            solved=Sums().reply(replies),
         )

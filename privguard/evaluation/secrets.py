@@ -41,7 +41,7 @@ class SecretColumn:
     @classmethod
     def prepare(cls, column: Column, records: Dataset, input_columns: Sequence[str], game: Game) -> "SecretColumn":
         """`input_columns` names the column of `records` that each of the model's inputs comes from."""
-        if name_key(column) == name_key(records.label):
+        if name_key(column) in map(name_key, records.label_columns):
             raise InputError("--secret names one of the model's inputs, not the label.")
         cells = named_column(records.features, column, "--secret")
         places = _places(str(cells.name), input_columns, records.features.columns)

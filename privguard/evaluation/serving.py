@@ -9,7 +9,7 @@ import numpy as np
 
 from privguard.defenses import DefenderAnswers, Stack, State
 from privguard.queries import Noise, Plain, Query, Replies
-from privguard.tasks import ScoreKind, Task
+from privguard.tasks import ScoreKind, Served, Task
 
 States = Mapping[str, State]
 
@@ -37,7 +37,9 @@ def averaged(
 def served_decisions(
     scores: np.ndarray, task: Task, stack: Stack, rng: np.random.Generator, states: States | None = None
 ) -> np.ndarray:
-    return task.decide_from(stack.answer(task.answers(scores), rng, states)) if stack.outputs else task.decide(scores)
+    if not stack.outputs:
+        return task.decide(scores)
+    return task.require(Served).decide_from(stack.answer(task.answers(scores), rng, states))
 
 
 def defender_queries(stack: Stack) -> list[Query]:
@@ -71,12 +73,13 @@ class Service:
         """What an attacker makes of the model's true `scores`."""
         if shows_true_answers(self.stack, repeats):
             return scores
-        return self.task.from_answers(averaged(self.task.answers(scores), self.stack, int(repeats), rng, self.states))
+        answers = averaged(self.task.answers(scores), self.stack, int(repeats), rng, self.states)
+        return self.task.require(Served).from_answers(answers)
 
     def served(self) -> tuple[np.ndarray, np.ndarray]:
         """What its users get: the answers [record, output], and the decisions [record]."""
         plain = self.replies[Plain()]
         if not self.stack.outputs:
-            return self.task.exact_answers(plain["scores"], cast(ScoreKind, str(plain["kind"]))), plain["decisions"]
+            return self.task.answers(plain["scores"], cast(ScoreKind, str(plain["kind"]))), plain["decisions"]
         answers = self.stack.answer(self.task.answers(plain["scores"]), self.rng(1), self.states)
-        return answers, self.task.decide_from(answers)
+        return answers, self.task.require(Served).decide_from(answers)

@@ -12,13 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from privguard.attacks.membership import ATTACKS, Attack, References, parse_attacks
 from privguard.attacks.membership.base import Need
-from privguard.attacks.membership.joint import Joint
-from privguard.attacks.membership.split_points import SplitPointAttack
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.evaluation.secrets import SecretColumn
 from privguard.game.game import GIVEN, Game
-from privguard.queries import Query
+from privguard.models import Learner
+from privguard.queries import Query, Replies
 from privguard.report.schema import Check
 
 EVERYTHING: tuple[Need, ...] = ("answers", "records", "file")
@@ -76,17 +75,13 @@ class Suite:
         specs: Sequence[str],
         stack: Stack,
         game: Game,
-        is_linear: bool,
-        has_trees: bool = False,
+        learner: Learner | None,
         held: Collection[Need] = EVERYTHING,
     ) -> "Suite":
         """For an attacker who has what is `held`. An attack that was named must run."""
         called = [name for defense in stack for name in defense.calls_for]
-        if is_linear:
-            called.append(Joint.name)
-        if has_trees:
-            called.append(SplitPointAttack.name)
-        usual = [name for name, attack in ATTACKS.items() if not attack.adaptive and attack.suits(game.task)]
+        called += [name for name, attack in ATTACKS.items() if learner and attack.is_called_for(learner)]
+        usual = [name for name, attack in ATTACKS.items() if not attack.adaptive]
         obstacles = {attack: _obstacle(attack, game, held) for attack in parse_attacks(specs or usual + called)}
         skipped = {str(attack): why for attack, why in obstacles.items() if why}
         if specs and skipped:
@@ -94,7 +89,7 @@ class Suite:
             raise InputError(f"The {name} attack cannot run: {why}. Add references (--models), or leave it out.")
         attacks = tuple(attack for attack, why in obstacles.items() if not why)
         unanswered = tuple(sorted(set(called) - {attack.name for attack in attacks}))
-        return cls(attacks, skipped, unanswered, is_linear, is_named=bool(specs))
+        return cls(attacks, skipped, unanswered, is_linear=bool(learner and learner.is_linear()), is_named=bool(specs))
 
     @property
     def queries(self) -> list[Query]:
@@ -113,6 +108,11 @@ class Suite:
 
     def needs(self, need: Need) -> bool:
         return any(need in attack.needs for attack in self.attacks)
+
+    def idle(self, replies: Sequence[Replies]) -> dict[Attack, str]:
+        """The attacks that models with these replies leave nothing to do, and why."""
+        reasons = {attack: attack.why_idle(replies, self.attacks, self.holds_file) for attack in self.attacks}
+        return {attack: why for attack, why in reasons.items() if why}
 
     def checks(self) -> list[Check]:
         if not self.unanswered:
@@ -159,7 +159,7 @@ class Suite:
 
 def _obstacle(attack: Attack, game: Game, held: Collection[Need]) -> str | None:
     if not attack.suits(game.task):
-        return f"it is for {attack.task}"
+        return f"it does not apply to {game.task.name}"
     if lacking := [need for need in attack.needs if need not in held]:
         return f"it needs the {' and the '.join(lacking)}, which saved predictions lack"
     return attack.obstacle(*game.references_of_first())

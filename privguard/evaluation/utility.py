@@ -140,4 +140,4 @@ def _units_behind(name: str, counted: np.ndarray, labels: np.ndarray, units: np.
     """A perfect score says only as much as the records behind it can. Of two classes, the rarer sets that."""
     _, first = np.unique(units[counted], return_index=True)
     sizes = np.unique(labels[counted][first], return_counts=True)[1]
-    return int(sizes.min() if len(sizes) == 2 and name != "accuracy" else sizes.sum())
+    return min(int(sizes.min()), len(first)) if len(sizes) == 2 and name != "accuracy" else len(first)

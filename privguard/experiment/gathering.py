@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from privguard.inspection.queries import Sums
-from privguard.queries import Arrays, Query, Replies
+from privguard.inspection.queries import Sums, SumsReply
+from privguard.queries import Query, Replies
 from privguard.training.job import Advance, Job
 from privguard.training.recipe import Recipe
 from privguard.training.run.runner import Runner
@@ -34,16 +34,16 @@ def gather(
     replies = []
     if not given:
         replies = runner.replies(recipe, jobs[: usual if runner.stacks(recipe) else _PAIR], queries, advance)
-    solved = _worth_solving((given or replies[0])[Sums()], usual, len(jobs))
+    solved = _worth_solving(Sums().reply(given or replies[0]), usual, len(jobs))
     replies += runner.replies(recipe, jobs[len(replies) : solved], queries, advance)
     return replies + runner.replies(recipe, jobs[len(replies) :], asked_of_all(queries), advance)
 
 
-def _worth_solving(reply: Arrays, usual: int, models: int) -> int:
+def _worth_solving(reply: SumsReply, usual: int, models: int) -> int:
     """Exact sums need no references, so one pair shows what the recipe leaks. More models bring more trials."""
-    if "work" not in reply:
+    if reply.refined is None:
         return 0
-    if reply["work"] <= _CHEAP_WORK:
+    if reply.work <= _CHEAP_WORK:
         return models
-    solved = _PAIR if reply["exact"] and reply["work"] >= _COSTLY_WORK else usual
+    solved = _PAIR if reply.is_exact and reply.work >= _COSTLY_WORK else usual
     return solved * max(models // _USUAL_MODELS, 1)

@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from privguard.defenses import Stack, parse_defenses
+from privguard.defenses import Stack, parse_defenses, usual_sweep
 from privguard.errors import InputError
 from privguard.evaluation.utility import Scoring
 from privguard.models import Learner
-from privguard.models.base import Pilot
-from privguard.models.pretrained.tuning import is_pretrained
+from privguard.models.base import Pilot, R
+from privguard.models.model_spec import is_pretrained
 from privguard.settings.run import RecipeSettings
 from privguard.training.job import Corpus, Job
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import RECIPE_OPTIONS, Recipe
 
-RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "optimizer", "schedule", "weight_decay")
 _WATCHED_SHARE = 0.2
 _AROUND_A_FUNCTION = {"hyperparameters", "dropout", "coarsen", "strip"}  # what is done before or after training
 
 
-def plain_recipe(settings: RecipeSettings, learner: Learner, corpus: Corpus, size: int) -> Recipe:
+def plain_recipe(settings: RecipeSettings, learner: Learner[R], corpus: Corpus, size: int) -> R:
     chosen = {name: getattr(settings, name, None) for name in RECIPE_OPTIONS}
     return learner.recipe(size, corpus, augment=settings.augment, **chosen)
 
@@ -35,10 +34,15 @@ def defended_recipe(stack: Stack, plain: Recipe, learner: Learner, corpus: Corpu
     return recipe
 
 
-def pinned_options(recorded: Mapping[str, Any]) -> dict[str, Any]:
+def recorded(recipe: Recipe, learner: Learner) -> dict[str, Any]:
+    """The part of the recipe that the learner follows, for the report."""
+    return recipe.model_dump(mode="json", include={"size", *_AROUND_A_FUNCTION} if learner.train_fn else None)
+
+
+def pinned_options(recipe: Mapping[str, Any]) -> dict[str, Any]:
     """What keeps a measured recipe as it was on more records, which the defaults follow. DP-SGD picks its batches."""
-    names = ["epochs"] if recorded.get("privacy") else ["epochs", "batch_size"]
-    return {name: recorded[name] for name in names if name in recorded}
+    names = ["epochs"] if recipe.get("privacy") else ["epochs", "batch_size"]
+    return {name: recipe[name] for name in names if name in recipe}
 
 
 def sets_epochs(settings: RecipeSettings, corpus: Corpus) -> bool:
@@ -70,7 +74,7 @@ def default_sweep(plain: Recipe, learner: Learner, corpus: Corpus, note: Callabl
     """The defenses worth trying on this kind of model. One that the user's model cannot take is named aloud."""
     learner.rehearse(corpus, plain)  # a fault of the model itself is an error
     sweep = []
-    for spec in learner.sweep():
+    for spec in usual_sweep(learner):
         try:
             defended_recipe(parse_defenses([spec])[0], plain, learner, corpus)
         except InputError as error:

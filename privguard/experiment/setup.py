@@ -8,16 +8,17 @@ from privguard.data import Dataset, Encoder, Features, load_dataset
 from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.load import check_encodable
 from privguard.errors import InputError
-from privguard.experiment.recipes import RECIPE_OPTIONS
 from privguard.experiment.size_limits import check_room_to_encode
 from privguard.experiment.workload import cache_of, local_device
 from privguard.models import Learner, ModelSpec
 from privguard.models.factories import find_function
+from privguard.models.model_spec import is_pretrained
 from privguard.models.pretrained.features import Extraction
-from privguard.models.pretrained.tuning import Tuning, is_pretrained
+from privguard.models.pretrained.tuning import PretrainedSpec, Tuning
 from privguard.progress import Progress
 from privguard.settings.run import AttackSettings
 from privguard.tasks import Task, task_of
+from privguard.training.recipe import RECIPE_OPTIONS
 
 
 def extraction_for(settings: AttackSettings, progress: Progress) -> Extraction:
@@ -31,13 +32,12 @@ def choose_model_spec(model: Any, settings: AttackSettings, progress: Progress) 
     if settings.augment and settings.tune in (None, "head"):
         raise InputError("With --tune head the backbone sees each image once. Leave --augment out, or --tune lora.")
     tuning = Tuning.of(model, settings.tune or "head", settings.max_tokens, extraction_for(settings, progress))
-    return ModelSpec.pretrained(tuning)
+    return PretrainedSpec.of_tuning(tuning)
 
 
 def load_records(settings: AttackSettings, data: Any, y: Any, model_spec: ModelSpec, **subset: Any) -> Dataset:
     reading: dict[str, Any] = settings.reading() | {"task": settings.task or model_spec.task_name()}
-    framing = model_spec.tuning.backbone.framing if model_spec.tuning else None
-    return load_dataset(data, y, own_model=not model_spec.built_in, framing=framing, **reading, **subset)
+    return load_dataset(data, y, own_model=not model_spec.built_in, framing=model_spec.framing, **reading, **subset)
 
 
 def with_user_function(learner: Learner, settings: AttackSettings) -> Learner:
@@ -67,6 +67,5 @@ def learner_and_inputs(
     if form := preprocessor.layout or encoder:
         check_room_to_encode(len(dataset), form.shape)
     inputs = preprocessor.inputs(dataset, encoder)
-    learner = model_spec.learner(inputs.shape[1:], task.outputs)
-    learner.check_task(task)
+    learner = model_spec.learner(inputs.shape[1:], task.outputs).for_task(task)
     return learner, learner.from_encoder(inputs) if preprocessor.encoded else inputs

@@ -12,10 +12,10 @@ from privguard.game.game import Game
 from privguard.inspection.solving_size import solving_bytes
 from privguard.memory import MEMORY_REMEDY, check_memory, encoding_need, peak_need
 from privguard.models import Learner
-from privguard.models.learners.estimators import EstimatorLearner
+from privguard.models.learners.networks import NetworkLearner
 from privguard.queries import Augmented
-from privguard.tasks import Task
-from privguard.training.recipe import Recipe
+from privguard.tasks import Boostable, Task
+from privguard.training.recipe import EstimatorRecipe, Recipe
 
 MOST_ANSWERS = 2 * 10**9  # models x records x outputs
 
@@ -47,10 +47,11 @@ def _values(inputs: Features) -> int:
 
 def joint_need(learner: Learner, inputs: Features, task: Task, recipe: Recipe) -> int:
     """The bytes that the joint attack takes on one estimator. A network's are part of `peak_need`."""
-    if not isinstance(learner, EstimatorLearner):
+    if not isinstance(recipe, EstimatorRecipe):
         return 0
     rounds = recipe.rounds.stored if recipe.rounds else None
-    return solving_bytes(learner.sample, inputs.shape[0], _values(inputs), task.free_scores, rounds)
+    scores = task.free_scores if isinstance(task, Boostable) else task.outputs
+    return solving_bytes(learner.sample, inputs.shape[0], _values(inputs), scores, rounds)
 
 
 def check_room_to_play(
@@ -67,9 +68,9 @@ def check_room_to_play(
         models=models,
         records=records,
         outputs=game.task.outputs,
-        queries=max(_queries(recipe.augment) for recipe in recipes),
+        queries=max(_queries(recipe.is_augmented) for recipe in recipes),
         values=_values(inputs),
-        parameters=learner.parameters(),
+        parameters=learner.parameters() if isinstance(learner, NetworkLearner) else 0,
         output_defenses=any(stack.outputs for stack in stacks),
         dp=any(recipe.privacy for recipe in recipes),
         in_turn=len(game.targets) > 1,

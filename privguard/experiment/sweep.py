@@ -11,6 +11,7 @@ from privguard.evaluation.observations import Observations, queries_for
 from privguard.evaluation.suite import Suite
 from privguard.experiment.experiment import Experiment
 from privguard.experiment.gathering import asked_of_all, gather
+from privguard.experiment.recipes import recorded
 from privguard.experiment.size_limits import check_room_to_play
 from privguard.inspection.queries import Sums
 from privguard.progress import Progress
@@ -28,7 +29,7 @@ class Sweep:
     def __init__(self, experiment: Experiment, stacks: Sequence[Stack], attacks: Sequence[str]) -> None:
         self._experiment = experiment
         game, learner = experiment.game, experiment.learner
-        suites = (Suite.choose(attacks, stack, game, learner.is_linear(), learner.has_trees()) for stack in stacks)
+        suites = (Suite.choose(attacks, stack, game, learner) for stack in stacks)
         self._suites = {
             str(stack): replace(suite, secrets=experiment.secrets) for stack, suite in zip(stacks, suites, strict=True)
         }
@@ -41,15 +42,14 @@ class Sweep:
             self._stacks.setdefault(experiment.settled(recipe), []).append(stack)
 
     def _queries(self, recipe: Recipe) -> list[Query]:
-        each = (queries_for(stack, self._suites[str(stack)], recipe.augment) for stack in self._stacks[recipe])
+        each = (queries_for(stack, self._suites[str(stack)], recipe.is_augmented) for stack in self._stacks[recipe])
         return list(dict.fromkeys(query for queries in each for query in queries))
 
     def _observations(self, recipe: Recipe, replies: list[Replies]) -> Observations:
         learner, corpus, settings = self._experiment.learner, self._experiment.corpus, self._experiment.settings
-        plan = recipe.privacy
-        guesses = learner.gradient_canaries(corpus, recipe, settings.seed, released=False) if plan else None
-        claim = guarantee(plan, settings.fprs)
-        return Observations(replies, corpus.features, learner.recorded(recipe), claim, gradient_evidence(plan, guesses))
+        gradients = gradient_evidence(learner, corpus, recipe, settings.seed, released=False)
+        claim = guarantee(recipe.privacy, settings.fprs)
+        return Observations(replies, corpus.features, recorded(recipe, learner), claim, gradients)
 
     def announce(self, runner: Runner, progress: Progress) -> None:
         game, jobs = self._experiment.game, self._experiment.game.jobs()

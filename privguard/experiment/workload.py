@@ -14,6 +14,7 @@ from privguard.experiment.size_limits import joint_need
 from privguard.inspection.queries import Sums
 from privguard.memory import MEMORY_REMEDY, room_for
 from privguard.models import Learner, Predictor
+from privguard.models.base import Batched, Rebuildable
 from privguard.queries import Arrays, Candidates, Query, Replies
 from privguard.settings.run import CachedSettings
 from privguard.training.job import Advance, Corpus, choose_device
@@ -61,19 +62,23 @@ class LearnerWorkload:
 
     def carry_out(self, order: Order, advance: Advance = lambda _: None) -> list[Outcome]:
         learner, corpus = self.learner, self.corpus
-        if order.weights is None:
-            models = learner.fit_together(corpus, order.recipe, order.jobs, advance)
-        else:
-            pairs = zip(order.jobs, order.weights, strict=True)
-            models = [learner.rebuild(corpus, order.recipe, job, weights) for job, weights in pairs]
+        models = self._models(order, advance)
         solves = Sums() in order.queries
         with room_for(joint_need(learner, corpus.features, corpus.task, order.recipe) if solves else 0):
             trained = zip(models, order.jobs, strict=True)
             replies = [ask(model, order.queries, corpus, len(job.members)) for model, job in trained]
-        return [
-            Outcome(reply, None if order.weights else learner.weights(model))
-            for model, reply in zip(models, replies, strict=True)
-        ]
+        if order.weights or not isinstance(learner, Rebuildable):
+            return [Outcome(reply, None) for reply in replies]
+        return [Outcome(reply, learner.weights(model)) for model, reply in zip(models, replies, strict=True)]
+
+    def _models(self, order: Order, advance: Advance) -> list[Predictor]:
+        learner, corpus = self.learner, self.corpus
+        if order.weights is not None and isinstance(learner, Rebuildable):
+            pairs = zip(order.jobs, order.weights, strict=True)
+            return [learner.rebuild(corpus, order.recipe, job, weights) for job, weights in pairs]
+        if isinstance(learner, Batched):
+            return learner.fit_together(corpus, order.recipe, order.jobs, advance)
+        return [learner.fit(corpus, order.recipe, job, advance) for job in order.jobs]
 
     def fingerprint(self) -> str | None:
         """None for a user's training function, since what it reads cannot be known."""
@@ -88,10 +93,10 @@ class LearnerWorkload:
         return f"{model} {content} {form} {corpus.task} {held_out}"
 
     def stack_height(self, recipe: Recipe, gpu_bytes: int) -> int:
-        return self.learner.stack_height(self.corpus, recipe, gpu_bytes)
+        return self.learner.stack_height(self.corpus, recipe, gpu_bytes) if isinstance(self.learner, Batched) else 1
 
     def trains_in_threads(self, recipe: Recipe) -> bool:
-        return self.learner.trains_in_threads(self.corpus, recipe)
+        return not isinstance(self.learner, Batched) or self.learner.trains_in_threads(self.corpus, recipe)
 
 
 def local_device(settings: CachedSettings) -> torch.device:

@@ -5,115 +5,111 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from privguard.data import Dataset, Features
+from privguard.data import Dataset, Features, load_split, take_rows
+from privguard.data.columns import Labels
 from privguard.data.encoding.preprocessor import Preprocessor, input_columns, not_numbers
-from privguard.data.names import listed, match_names
-from privguard.errors import InputError, blame
-from privguard.frameworks.cloning import blank
+from privguard.data.names import listed
+from privguard.data.readers.images import Sizing
+from privguard.errors import InputError
 from privguard.models.base import Learner, Predictor, Shape
-from privguard.models.families import family_of
-from privguard.models.formats.onnx import OnnxModel, OnnxPredictor, kind_of, likely_codings
-from privguard.models.learners.estimators import EstimatorLearner
-from privguard.models.model_spec import ModelSpec
-from privguard.models.pretrained.features import Extraction
-from privguard.models.pretrained.fine_tuned import FineTuned
-from privguard.models.pretrained.folder import beside_the_weights
-from privguard.models.pretrained.references import references_of
+from privguard.models.factories import find_function
+from privguard.models.learners import family_of
+from privguard.models.model_spec import ModelSpec, is_pretrained
 from privguard.report.schema import Check
+from privguard.settings.audit import AuditSettings
 from privguard.tasks import task_of
-from privguard.training.job import Corpus, Job, choose_device
+from privguard.training.recipe import RECIPE_OPTIONS
 from privguard.training.user_function import UserFunction
-
-_SAME_ANSWERS = 2e-3  # the mean difference that float32 and an optimizer's tolerance leave
 
 
 @dataclass(frozen=True, eq=False)
 class AuditedModel:
     predictor: Predictor
     learner: Learner  # makes the references
+    records: Dataset  # as privguard reads them, for --by and the checks
+    member: np.ndarray
     dataset: Dataset  # as the model reads it, with its outputs in its order
     inputs: Features
     columns: Sequence[str] = ()  # for each of the inputs' columns, the table's column that it comes from
     beside: str | None = None  # what else its file holds
-    checks: Sequence[Check] = ()
+    checks: Sequence[Check] = ()  # that need no records
+
+    def take(self, rows: np.ndarray) -> "AuditedModel":
+        records, dataset = self.records.take(rows), self.dataset.take(rows)
+        inputs = take_rows(self.inputs, rows)
+        return replace(self, records=records, member=self.member[rows], dataset=dataset, inputs=inputs)
 
 
-def _family(trained: Any) -> type[Learner]:
+def adopt(trained: Any, settings: AuditSettings) -> AuditedModel:
+    """For a model of one of the families, whose learner makes references like it."""
     family = family_of(trained)
     if family is None:
         raise InputError(
             f"A {type(trained).__name__} is not an estimator, a torch module or a bundle. Use --predictions."
         )
-    return family
-
-
-def task_shown(trained: Any, model_spec: ModelSpec | None) -> str | None:
-    """The task's name, if the model shows it."""
-    if not isinstance(trained, OnnxModel):
-        return _family(trained).task_name(trained)
-    return "classification" if trained.classifies else model_spec.task_name() if model_spec else None
-
-
-def adopt(
-    trained: Any,
-    model_spec: ModelSpec | None,
-    dataset: Dataset,
-    member: np.ndarray,
-    output_names: Sequence[str],
-    train_fn: UserFunction | None = None,
-) -> AuditedModel:
-    """`model_spec`, `output_names` and `train_fn` are the user's, if they gave any."""
-    if isinstance(trained, OnnxModel):
-        return _adopt_onnx(trained, model_spec, dataset, member, output_names, train_fn)
-    family = _family(trained)
-    task = task_of(dataset)
+    model_spec, train_fn = given_model_spec(settings), given_train_fn(settings)
+    records, member = load_sides(settings, family.task_name(trained), shrink=False)
+    task = task_of(records)
 
     def like(shape: Shape) -> tuple[Learner, Any]:
-        fresh = model_spec.learner(shape, len(output_names) or task.outputs) if model_spec else None
+        fresh = model_spec.learner(shape, len(settings.classes) or task.outputs) if model_spec else None
         return family.like(trained, fresh)
 
-    preprocessor = family.preprocessor(lambda shape: like(shape)[1], dataset, task)
-    inputs = _inputs(preprocessor)
+    preprocessor = family.preprocessor(lambda shape: like(shape)[1], as_trained_on(records, settings), task)
+    inputs = own_inputs(preprocessor)
     learner, model = like(inputs.shape[1:])
-    learner.check_task(task)
+    learner = replace(learner.for_task(task), train_fn=train_fn)
     if learner.lost_recipe and not train_fn:
-        raise _no_recipe(f"This {learner.name} does not show {learner.lost_recipe}")
-    names = learner.output_names(model, inputs, task)
-    dataset = task.aligned(
-        replace(preprocessor.dataset, notes=tuple(preprocessor.notes())), member, names, output_names
-    )
+        raise no_recipe(f"This {learner.name} does not show {learner.lost_recipe}")
+    names = learner.predictor(model, task).output_names(inputs)
+    dataset = in_its_terms(preprocessor, member, names, settings)
     predictor = learner.predictor(model, task_of(dataset), np.arange(len(names)))
-    columns = input_columns(inputs, preprocessor.layout)
-    beside = family.beside_the_model(trained, model)
-    return AuditedModel(predictor, replace(learner, train_fn=train_fn), dataset, inputs, columns, beside)
-
-
-def adopt_fine_tuned(
-    tuned: FineTuned, dataset: Dataset, member: np.ndarray, output_names: Sequence[str], extraction: Extraction
-) -> AuditedModel:
-    preprocessor, learner, model = references_of(tuned, dataset, extraction)
-    names = tuned.labels if dataset.is_continuous else _class_names(tuned.labels, dataset, member)
-    dataset = replace(preprocessor.dataset, notes=tuple(preprocessor.notes()))
-    dataset = task_of(dataset).aligned(dataset, member, names, output_names)
-    predictor = learner.predictor(model, task_of(dataset), np.arange(len(names)))
-    beside = beside_the_weights(tuned, dataset.take(np.flatnonzero(member)))
     return AuditedModel(
-        predictor, learner, dataset, preprocessor.inputs(dataset), beside=beside, checks=[tuned.check()]
+        predictor, learner, records, member, dataset, inputs, input_columns(inputs, preprocessor.layout)
     )
 
 
-def _class_names(own: list[Any], dataset: Dataset, member: np.ndarray) -> list[Any]:
-    """The model's `own`, or their numbers if the records have those. One output stands for two classes."""
-    labels = np.array(dataset.classes)[np.unique(dataset.labels[member])]
-    numbers = list(range(max(len(own), 2)))
-    has_numbers = None in match_names(labels, own) and None not in match_names(labels, numbers)
-    return numbers if has_numbers or len(own) == 1 else own
+def given_model_spec(settings: AuditSettings) -> ModelSpec | None:
+    """`--model`, beside a model that was not fine-tuned."""
+    if is_pretrained(settings.model):
+        raise InputError(f"With --model {settings.model}, audit the folder that save_pretrained wrote.")
+    settings.refuse(["tune", "max_tokens"], "The model is not a fine-tuned folder")
+    return None if settings.model is None else ModelSpec.of(settings.model, settings.hidden)
 
 
-def _inputs(preprocessor: Preprocessor) -> Features:
+def given_train_fn(settings: AuditSettings) -> UserFunction | None:
+    if train_fn := find_function(settings.train_fn, "train-fn"):
+        settings.refuse(RECIPE_OPTIONS, "--train-fn trains the references")
+    return train_fn
+
+
+def load_sides(
+    settings: AuditSettings, task: str | None, shrink: Sizing, label: Labels = None
+) -> tuple[Dataset, np.ndarray]:
+    """The members and the non-members, and a mask of the members. The user's options win over `task` and `label`."""
+    if settings.members is None:
+        raise InputError(
+            "Give --members, the records that the model trained on, and --non-members, records that it did not."
+        )
+    reading: dict[str, Any] = settings.reading() | {"label": settings.label or label, "task": settings.task or task}
+    return load_split(settings.members, settings.non_members, shrink=shrink, **reading)
+
+
+def as_trained_on(records: Dataset, settings: AuditSettings) -> Dataset:
+    """Augmentation works on images with their channels first, whatever form they were given in."""
+    return replace(records, given=None) if settings.augment else records
+
+
+def in_its_terms(
+    preprocessor: Preprocessor, member: np.ndarray, names: Sequence[Any], settings: AuditSettings
+) -> Dataset:
+    """The records as the model reads them, with their labels in the order of its outputs, which it calls `names`."""
+    dataset = replace(preprocessor.dataset, notes=tuple(preprocessor.notes()))
+    return task_of(dataset).aligned(dataset, member, names, settings.classes)
+
+
+def own_inputs(preprocessor: Preprocessor) -> Features:
     if preprocessor.encoded:
         raise InputError(
             "The model needs the numbers that it trained on, and these columns hold text, dates or gaps: "
@@ -122,63 +118,8 @@ def _inputs(preprocessor: Preprocessor) -> Features:
     return preprocessor.inputs(preprocessor.dataset)
 
 
-def _no_recipe(why: str) -> InputError:
+def no_recipe(why: str) -> InputError:
     return InputError(
         f"{why}, and the references must be trained as it was. Give --model file.py:factory, which returns the "
         "untrained model, or --train-fn file.py:train, which is called as train(model, X, y) and returns a fitted one."
     )
-
-
-def _adopt_onnx(
-    exported: OnnxModel,
-    model_spec: ModelSpec | None,
-    dataset: Dataset,
-    member: np.ndarray,
-    output_names: Sequence[str],
-    train_fn: UserFunction | None,
-) -> AuditedModel:
-    """It is given the inputs that its references take."""
-    if model_spec is None and train_fn is None:
-        raise _no_recipe("An ONNX file does not show how its model was trained")
-    task = task_of(dataset)
-    design = model_spec or ModelSpec.of(DummyRegressor() if dataset.is_continuous else DummyClassifier())
-    preprocessor = replace(design, built_in=False).preprocessor(dataset, task)
-    inputs = _inputs(preprocessor)
-    with blame(f"{exported.name} cannot take these records"):
-        tried = [(coding, exported.outputs(inputs, coding)) for coding in likely_codings(inputs, member)]
-    kind = "logits" if dataset.is_continuous else kind_of(tried[0][1].to_numpy())
-    names = tried[0][1].columns.tolist()
-    names = [0, 1] if len(names) == 1 and not dataset.is_continuous else names
-    dataset = task.aligned(
-        replace(preprocessor.dataset, notes=tuple(preprocessor.notes())), member, names, output_names
-    )
-    task, columns = task_of(dataset), np.arange(len(names))
-
-    def fit(outputs: pd.DataFrame) -> float:
-        scores = task.scores(outputs.to_numpy(np.float64), kind, columns)
-        return float(task.signal(scores, dataset.labels)[member].mean())
-
-    coding, _ = max(tried, key=lambda pair: fit(pair[1]))
-    predictor = OnnxPredictor(exported, task, columns, kind, coding)
-    if exported.classifies and not dataset.is_continuous:
-        predictor = predictor.led_by_labels(inputs, [names] if output_names else [dataset.classes, names])
-    learner = replace(design.learner(inputs.shape[1:], task.outputs), name=exported.name, train_fn=train_fn)
-    learner.check_task(task)
-    corpus = Corpus(inputs, dataset.labels, task, np.zeros(0, int), choose_device("cpu"), groups=dataset.groups)
-    if isinstance(learner, EstimatorLearner) and (model_spec is None or learner.is_linear()):
-        learner, predictor = _with_twin(learner, predictor, corpus, member)
-    return AuditedModel(predictor, learner, dataset, inputs, input_columns(inputs, preprocessor.layout))
-
-
-def _with_twin(
-    learner: Learner, predictor: OnnxPredictor, corpus: Corpus, member: np.ndarray
-) -> tuple[Learner, OnnxPredictor]:
-    """Training once on the members shows what a function makes, and gives a linear model's weights again."""
-    recipe = learner.recipe(int(member.sum()), corpus)
-    twin = learner.fit(corpus, recipe, Job(np.flatnonzero(member), seed=0), lambda _: None)
-    if isinstance(twin.model, DummyClassifier | DummyRegressor):
-        raise InputError("With no --model, --train-fn must make an estimator of its own, fit it, and return it.")
-    learner = replace(learner, sample=blank(twin.model))
-    ours, theirs = (corpus.task.exact_answers(one.scores(corpus.features), one.kind) for one in (twin, predictor))
-    is_same = learner.is_linear() and np.abs(ours - theirs).mean() < _SAME_ANSWERS
-    return learner, replace(predictor, twin=twin) if is_same else predictor

@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -16,11 +15,12 @@ from privguard.inspection.equations.split_points import SplitPoints, Unread
 from privguard.inspection.equations.systems import StoredSums
 from privguard.queries import Arrays
 from privguard.report.schema import Origin
+from privguard.settings.flag import flag_name
 from privguard.tasks import ScoreKind, Task
-from privguard.training.dp.canaries import CanaryScores
 from privguard.training.job import Advance, Corpus, Job
-from privguard.training.recipe import Recipe, default_recipe
+from privguard.training.recipe import Recipe
 
+R = TypeVar("R", bound=Recipe)
 Shape = tuple[int, ...]
 Builder = Callable[[Shape, int, int], Any]
 """Makes an untrained model from a record's shape, the number of outputs, and `--hidden`."""
@@ -50,6 +50,19 @@ class Predictor(ABC):
         """[record]. Override it for a model that has a rule of its own, such as a threshold."""
         return self.task.decide(scores)
 
+    def answers(self, inputs: Features) -> np.ndarray:
+        """What its users get, with no output defense."""
+        return self.task.answers(self.scores(inputs), self.kind)
+
+    def output_names(self, inputs: Features) -> Sequence[Any]:
+        """What it calls its outputs."""
+        return range(self.scores(inputs[:2]).shape[1])
+
+    @property
+    def stored(self) -> Any:
+        """What its file holds."""
+        return self.model
+
     @property
     def is_searchable(self) -> bool:
         """Whether `contents` can see into its file."""
@@ -57,7 +70,7 @@ class Predictor(ABC):
 
     def contents(self) -> Iterator[tuple[str, Any]]:
         """Everything that its file holds, by place."""
-        return contents(self.model)
+        return contents(self.stored)
 
     def views(self, inputs: Features) -> Iterator[Features]:
         """The records as each part of the model sees them, and so as it might have stored them."""
@@ -91,11 +104,12 @@ class Pilot:
 
 
 @dataclass(frozen=True, eq=False)
-class Learner(ABC):
-    """Makes and trains models of one design. Only the abstract methods must be written."""
+class Learner(ABC, Generic[R]):
+    """Makes and trains models of one design. Only the four abstract methods must be written."""
 
-    suits: ClassVar[str]  # the family's name, which a defense that changes training must have as its `suits`
-    bundle_file: ClassVar[str]  # what a bundle calls the model's file
+    family: ClassVar[str]  # its name, which a defense that changes training must have as its `suits`
+    recipe_type: ClassVar[type[Recipe]] = Recipe
+    bundle_file: ClassVar[str]  # what a bundle calls the model's file; its suffix picks the format
     needs_factory: ClassVar[bool] = False  # whether that file holds only weights, and not the design
     uses_gpu: ClassVar[bool] = False
     built_in: ClassVar[Mapping[str, tuple[Builder, str]]] = {}  # by name, with a line of help
@@ -109,35 +123,10 @@ class Learner(ABC):
     lost_recipe: str | None = None  # what the audited model does not show of its training
     origin: Origin | None = None  # the pretrained model that it starts from
 
-    # Which objects and files belong to the family
-
     @classmethod
     @abstractmethod
     def accepts(cls, model: Any) -> bool:
         """Whether the object, trained or not, is of this family."""
-
-    @classmethod
-    def task_name(cls, model: Any) -> str | None:
-        """What it predicts, if it shows that."""
-        return None
-
-    @classmethod
-    def opens(cls, path: Path) -> bool:
-        return path.suffix.lower() == Path(cls.bundle_file).suffix
-
-    @classmethod
-    @abstractmethod
-    def read(cls, path: Path, trusted: bool) -> Any:
-        """The trained model in a file. Nothing in the file may run unless it is `trusted`."""
-
-    @classmethod
-    def beside_the_model(cls, stored: Any, model: Any) -> str | None:
-        """What else is in a file, from which `read` gave `stored` and `like` then made `model`."""
-        return None
-
-    @abstractmethod
-    def write(self, model: Any) -> bytes:
-        """A file that `read` opens."""
 
     @classmethod
     @abstractmethod
@@ -147,11 +136,37 @@ class Learner(ABC):
         `fresh` is the learner that the user named beside it, if any.
         """
 
-    def check_task(self, task: Task) -> None:
-        if self.task_name(self.sample) not in (None, task.name):
-            raise InputError(f"{self.name} is for {self.task_name(self.sample)}, and the task is {task.name}.")
+    @abstractmethod
+    def fit(self, corpus: Corpus, recipe: R, job: Job, advance: Advance) -> Predictor:
+        """One model, trained on `job.members`. It calls `advance` with shares that add up to 1."""
 
-    # Inputs and outputs
+    @abstractmethod
+    def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor: ...
+
+    # What its models are
+
+    @classmethod
+    def task_name(cls, model: Any) -> str | None:
+        """What it predicts, if it shows that."""
+        return None
+
+    def for_task(self, task: Task) -> Self:
+        """A learner of models for that task, unless they cannot be."""
+        return self
+
+    def is_linear(self) -> bool:
+        """Whether all that it learns is one linear map on fixed features, which its answers then give away."""
+        return False
+
+    def has_trees(self) -> bool:
+        """Whether it splits on its members' values."""
+        return False
+
+    def identity(self, corpus: Corpus) -> tuple[Any, ...]:
+        """All that decides what it trains, besides the corpus, the recipe and the job. It keys the cache."""
+        return type(self), self.source, self.sample
+
+    # What they take
 
     @classmethod
     def preprocessor(cls, build: Callable[[Shape], Any], dataset: Dataset, task: Task) -> Preprocessor:
@@ -162,86 +177,47 @@ class Learner(ABC):
         """Its inputs, from what privguard's encoder gave."""
         return encoded.reshape(len(encoded), -1)
 
-    def output_names(self, model: Any, inputs: Features, task: Task) -> Sequence[Any]:
-        """What a trained model calls its outputs."""
-        return range(self.predictor(model, task).scores(inputs[:2]).shape[1])
+    # How they are trained
 
-    @abstractmethod
-    def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor: ...
+    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> R:
+        """The undefended recipe for `size` records. `chosen` are the user's options, or None."""
+        if given := [name for name, value in chosen.items() if value]:
+            raise InputError(f"{flag_name(given[0])} is for torch models, and {self.name} is not one.")
+        return cast(R, self.recipe_type(size=size))
 
-    def is_linear(self) -> bool:
-        """Whether all that it learns is one linear map on fixed features, which its answers then give away."""
-        return False
+    def settled(self, corpus: Corpus, recipe: R, pilot: Pilot) -> R:
+        """With the length of training fixed, so that every model trains on all of its records and on no others."""
+        return recipe
 
-    def has_trees(self) -> bool:
-        """Whether it splits on its members' values."""
-        return False
+    def rehearse(self, corpus: Corpus, recipe: R) -> None:
+        """Refuse what cannot work, before any real training."""
 
     def matched(self, trained: Predictor, inputs: Features, persons: np.ndarray) -> Self:
         """With what only the audited model's behaviour on its members shows of its training."""
         return self
 
-    # Training
 
-    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
-        """The undefended recipe for `size` records. `chosen` are the user's options, or None."""
-        if given := [name for name, value in chosen.items() if value]:
-            raise InputError(f"--{given[0].replace('_', '-')} is for torch models, and {self.name} is not one.")
-        return default_recipe(size, convolutional=False)
-
-    def settled(self, corpus: Corpus, recipe: Recipe, pilot: Pilot) -> Recipe:
-        """With the length of training fixed, so that every model trains on all of its records and on no others."""
-        return recipe
-
-    def recorded(self, recipe: Recipe) -> dict[str, Any]:
-        """The part of the recipe that it follows, for the report."""
-        return recipe.model_dump(
-            mode="json", include={"size", "hyperparameters", *(["rounds"] if recipe.rounds else [])}
-        )
-
-    def sweep(self) -> list[str]:
-        """The defenses that `compare` tries by default."""
-        return ["output-noise:scale=0.3"]
-
-    def ladders(self) -> list[list[str]]:
-        """For `release`: defenses with no guarantee, each as its settings from the mildest to the strongest."""
-        return []
-
-    def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:  # noqa: B027
-        """Refuse what cannot work, before any real training."""
+class Batched(Learner[R]):
+    """A learner that trains many models at once faster than one at a time."""
 
     @abstractmethod
-    def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
-        """One model, trained on `job.members`. It calls `advance` with shares that add up to 1."""
+    def fit_together(self, corpus: Corpus, recipe: R, jobs: Sequence[Job], advance: Advance) -> list[Predictor]: ...
 
-    def gradient_canaries(self, corpus: Corpus, recipe: Recipe, seed: int, released: bool) -> CanaryScores | None:
-        """For a private recipe, put through the trainer of `fit` if `released`, and else that of `fit_together`."""
-        return None
-
-    # Training many models quickly
-
-    def fit_together(self, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance) -> list[Predictor]:
-        return [self.fit(corpus, recipe, job, advance) for job in jobs]
-
-    def stack_height(self, corpus: Corpus, recipe: Recipe, gpu_bytes: int = 0) -> int:
+    @abstractmethod
+    def stack_height(self, corpus: Corpus, recipe: R, gpu_bytes: int = 0) -> int:
         """How many models `fit_together` should be given at once. `gpu_bytes` are free where it will run on a GPU."""
-        return 1
 
-    def trains_in_threads(self, corpus: Corpus, recipe: Recipe) -> bool:
-        """Whether several can train at once in one process."""
-        return True
+    @abstractmethod
+    def trains_in_threads(self, corpus: Corpus, recipe: R) -> bool:
+        """Whether several stacks can train at once in one process."""
 
-    def parameters(self) -> int:
-        """How many numbers a model holds, if that is known before it is trained."""
-        return 0
 
-    def identity(self, corpus: Corpus) -> tuple[Any, ...]:
-        """All that decides what it trains, besides the corpus, the recipe and the job. It keys the cache."""
-        return type(self), self.source, self.sample
+class Rebuildable(Learner[R]):
+    """A learner whose models' weights are cached, so that a later query needs no new training."""
 
+    @abstractmethod
     def weights(self, predictor: Predictor) -> Arrays | None:
-        """What `rebuild` needs, if that is worth caching for later queries."""
-        return None
+        """What `rebuild` needs, if that is worth keeping."""
 
-    def rebuild(self, corpus: Corpus, recipe: Recipe, job: Job, weights: Arrays) -> Predictor:
-        raise NotImplementedError("A learner that caches weights must rebuild a model from them.")
+    @abstractmethod
+    def rebuild(self, corpus: Corpus, recipe: R, job: Job, weights: Arrays) -> Predictor: ...

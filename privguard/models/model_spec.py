@@ -6,29 +6,35 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from privguard.data import Dataset
 from privguard.data.encoding.preprocessor import Preprocessor, array_preprocessors
+from privguard.data.readers.images import Framing
 from privguard.errors import InputError, unknown
 from privguard.models.base import Learner, Shape
 from privguard.models.factories import call_factory, import_object
-from privguard.models.families import built_in_models, family_of
-from privguard.models.pretrained.tuning import Tuning, is_pretrained
+from privguard.models.learners import built_in_models, family_of
 from privguard.paths import shareable
 from privguard.tasks import Task
 from privguard.training.modules import seeded
 
 
+def is_pretrained(source: object) -> bool:
+    return isinstance(source, str) and source.lower().startswith(("hf:", "timm:"))
+
+
 @dataclass(frozen=True, eq=False)
 class ModelSpec:
+    is_pretrained: ClassVar[bool] = False
+
     name: str
     build: Callable[[Shape, int], Any]  # from a record's shape and the number of outputs
     factory: Any = None  # the user's
     built_in: bool = False
-    tuning: Tuning | None = None  # of a pretrained model
+    framing: Framing | None = None  # how photos are brought to the size that it takes
 
     @classmethod
     def of(cls, source: Any, hidden: int = 128) -> "ModelSpec":
@@ -38,10 +44,10 @@ class ModelSpec:
                 "Pass a function that builds the module, not the module: each model needs fresh weights. "
                 "A trained one goes to audit, or to audit_updates as base=."
             )
-        if is_pretrained(source):
-            raise InputError(f"{source} is a pretrained model, which cannot be used here.")
         if isinstance(source, str) and ":" not in source:
             return cls._built_in(source, hidden)
+        if is_pretrained(source):
+            raise InputError(f"{source} is a pretrained model, which cannot be used here.")
         found = import_object(source) if isinstance(source, str) else source
         name = shareable(source) if isinstance(source, str) else getattr(found, "__name__", type(found).__name__)
         if family_of(found) and not callable(found):
@@ -51,14 +57,10 @@ class ModelSpec:
         # A factory may hand out one shared backbone each time, which would carry members from model to model.
         return cls(name, lambda shape, outputs: deepcopy(call_factory(found, name, shape, outputs)), found)
 
-    @classmethod
-    def pretrained(cls, tuning: Tuning) -> "ModelSpec":
-        return cls(tuning.origin.name, lambda shape, outputs: tuning.learner(shape, outputs).sample, tuning=tuning)
-
     @property
     def is_ours(self) -> bool:
         """Whether privguard designs the model's outputs, which then suit any task."""
-        return self.built_in or self.tuning is not None
+        return self.built_in or self.is_pretrained
 
     @classmethod
     def _built_in(cls, name: str, hidden: int) -> "ModelSpec":
@@ -82,8 +84,6 @@ class ModelSpec:
     def learner(self, shape: Shape, outputs: int) -> Learner:
         make = partial(self.build, tuple(shape), outputs)
         with seeded(0, torch.device("cpu")):
-            if self.tuning:
-                return self.tuning.learner(tuple(shape), outputs)
             sample = make()
         family = family_of(sample)
         if family is None:
@@ -92,8 +92,6 @@ class ModelSpec:
 
     def preprocessor(self, dataset: Dataset, task: Task) -> Preprocessor:
         """A built-in model takes encoded records. One of the user's takes them as they are, if it can."""
-        if self.tuning:
-            return self.tuning.preprocessor(dataset)
         if self.built_in:
             return Preprocessor(dataset, encoded=True)
         family = self.family(dataset, task)

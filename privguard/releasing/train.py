@@ -35,6 +35,7 @@ from privguard.experiment.workload import ask
 from privguard.files import BUNDLE, BUNDLE_MANIFEST, check_folder, claim, scratch_folder, write_files
 from privguard.models import ModelSpec, Predictor
 from privguard.models.pretrained.features import Extraction
+from privguard.models.pretrained.tuning import PretrainedSpec
 from privguard.progress import Progress
 from privguard.queries import Noise, Plain, Replies
 from privguard.releasing.design import Design, private_design
@@ -56,8 +57,6 @@ from privguard.verdict.findings import Verdict
 AUDIT = "audit"  # the folder beside the bundle
 _FOR_THE_AUDIT = ["model", "train_fn", "by", "secret", "metric", "attack", "models", "fpr", "seed", "device"]
 _FOR_THE_AUDIT += ["cache_dir", "cache_size", "no_cache", "scheduler"]
-# Shows what a defense does before any record is read.
-_ANY_RECIPE = Recipe(size=100, epochs=1, batch_size=64, lr=1e-3)
 
 
 def run_train(settings: TrainSettings, y: Any) -> Bundle:
@@ -105,7 +104,7 @@ def train_bundle(
     stack = _one_stack(settings)
     settings = _with_its_model(settings)
     device = choose_device(settings.device)
-    outline = stack.change_recipe(_ANY_RECIPE)
+    outline = stack.outline()
     plan = outline.privacy
     validates = _reads_outsiders(stack, outline)
     if settings.schema_file and not plan:
@@ -158,7 +157,9 @@ def train_bundle(
 
     statement = privacy_statement(recipe.privacy, design.known, stack, settings, declared, searched is not None)
     manifest = _manifest(design, recipe, predictor, stack, statement, settings)
-    tuning = replace(model_spec.tuning, extraction=Extraction(device)) if model_spec.tuning else None
+    tuning = (
+        replace(model_spec.tuning, extraction=Extraction(device)) if isinstance(model_spec, PretrainedSpec) else None
+    )
     return Bundle(manifest, learner, predictor, states, tuning=tuning), known.dataset, roles
 
 
@@ -171,7 +172,7 @@ def _read_privately(
     progress: Progress,
 ) -> tuple[Statistics, np.ndarray]:
     """What the held-out records show through the accounted mechanisms, and each record's role."""
-    if model_spec.tuning:
+    if model_spec.is_pretrained:
         preprocessor = choose_preprocessor(model_spec, dataset, settings.augment, progress.note)
     else:
         preprocessor = Preprocessor(dataset, encoded=model_spec.built_in or dataset.is_table)
@@ -187,8 +188,7 @@ def _image_files(dataset: Dataset, model_spec: ModelSpec, settings: TrainSetting
     """Arrays come with the form that they were given in, and the built-in datasets with public classes."""
     if not dataset.is_images or dataset.given or dataset.public_classes:
         return None
-    framing = model_spec.tuning.backbone.framing if model_spec.tuning else None
-    return ImageFiles(image_files(Path(settings.data).expanduser())[0], framing or model_spec.built_in)
+    return ImageFiles(image_files(Path(settings.data).expanduser())[0], model_spec.framing or model_spec.built_in)
 
 
 def _fit_defenses(predictor: Predictor, stack: Stack, corpus: Corpus, members: np.ndarray) -> States:
@@ -207,12 +207,15 @@ def _manifest(
     settings: TrainSettings,
 ) -> Manifest:
     known, learner, task = design.known, design.learner, design.corpus.task
+    has_label_columns = known.dataset.is_table and len(known.dataset.label_columns) > 1
     return Manifest(
         format=FORMAT,
         model=learner.name,
         backbone=learner.origin,
         hidden=settings.hidden,
-        label=known.dataset.label,
+        family=learner.family,
+        task=task.name,
+        label=list(known.dataset.classes) if has_label_columns else known.dataset.label,
         classes=list(known.dataset.classes),
         outputs=list(range(task.outputs)) if predictor.columns is None else predictor.columns.tolist(),
         label_scale=LabelScale(center=task.center, spread=task.spread) if isinstance(task, Regression) else None,
@@ -254,7 +257,7 @@ def _with_its_model(settings: TrainSettings) -> TrainSettings:
 def _reads_outsiders(stack: Stack, recipe: Recipe) -> bool:
     """Whether the defenses read records that the model did not train on. No guarantee covers those."""
     readers = [defense.name for defense in stack.outputs if defense.reads_records]
-    if recipe.patience:
+    if recipe.reads_validation:
         readers.append("early-stopping")
     if recipe.privacy and readers:
         raise InputError(f"{readers[0]} reads records outside dp-sgd's guarantee, so a bundle cannot have both.")

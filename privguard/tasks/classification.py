@@ -11,11 +11,12 @@ from torch.nn import functional
 
 from privguard.data import Dataset
 from privguard.stats.roc import Roc
-from privguard.tasks.base import Loss, LossOptions, ScoreKind, Strata, Task
+from privguard.tasks.base import ScoreKind, Strata
 from privguard.tasks.class_order import in_model_order
 from privguard.tasks.cross_entropy import CrossEntropy
 from privguard.tasks.logits import log_odds, log_odds_gradient, log_probabilities, softmax, unlifted
 from privguard.tasks.metrics import FOR_CLASSES, FOR_TWO_CLASSES, Replicator
+from privguard.tasks.mixins import Boostable, Differentiable, Loss, LossOptions, Served
 
 _LEAST_SPREAD = 1e-3  # of a probability; scores that vary less than this are of no use as a risk
 _CLEARLY = 3.3  # standard errors
@@ -24,9 +25,10 @@ _YES = {"1", "true", "yes"}
 
 
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(Differentiable, Served, Boostable):
     name = "classification"
     ranking_metric = "roc_auc"
+    has_likelihood = True
 
     classes: tuple[str, ...]
 
@@ -68,13 +70,13 @@ class Classification(Task):
     def decide(self, scores: np.ndarray) -> np.ndarray:
         return scores.argmax(axis=-1)
 
-    def answers(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(scores)
+    def comparable(self, scores: np.ndarray) -> np.ndarray:
+        return scores - scores.mean(axis=1, keepdims=True)
 
     def from_answers(self, answers: np.ndarray) -> np.ndarray:
         return log_probabilities(answers)
 
-    def exact_answers(self, scores: np.ndarray, kind: ScoreKind) -> np.ndarray:
+    def answers(self, scores: np.ndarray, kind: ScoreKind = "logits") -> np.ndarray:
         return unlifted(scores) if kind == "probabilities" else softmax(scores)
 
     def decide_from(self, answers: np.ndarray) -> np.ndarray:
@@ -118,9 +120,6 @@ class Classification(Task):
     def strata(self, labels: np.ndarray) -> Strata:
         return Strata("class", labels, self.classes)
 
-    def right(self, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return decisions == labels
-
     @property
     def metrics(self) -> Mapping[str, Replicator]:
         return FOR_CLASSES | FOR_TWO_CLASSES if self.outputs == 2 else FOR_CLASSES
@@ -139,7 +138,7 @@ class Classification(Task):
         rates = np.bincount(labels, minlength=self.outputs) / len(labels)
         return np.broadcast_to(rates, (len(labels), self.outputs)), np.full(len(labels), rates.argmax())
 
-    def uselessness(self, scores: np.ndarray, decisions: np.ndarray, labels: np.ndarray) -> str | None:
+    def fault(self, scores: np.ndarray, decisions: np.ndarray, labels: np.ndarray) -> str | None:
         """A risk score for a rare event may never cross its threshold, and still rank the records well."""
         if np.ptp(decisions) or _ranks_records(scores, labels == decisions[0], decisions[0]):
             return None

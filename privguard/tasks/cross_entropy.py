@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import brentq
 from scipy.special import entr
 
-from privguard.tasks.base import Loss, LossOptions
+from privguard.tasks.mixins import Loss, LossOptions
 
 
 @lru_cache

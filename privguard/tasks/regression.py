@@ -9,8 +9,9 @@ import torch
 
 from privguard.data import Dataset
 from privguard.errors import InputError
-from privguard.tasks.base import Loss, LossOptions, ScoreKind, Strata, Task
+from privguard.tasks.base import ScoreKind, Strata
 from privguard.tasks.metrics import FOR_NUMBERS, Replicator
+from privguard.tasks.mixins import Boostable, Differentiable, Loss, LossOptions, Served
 from privguard.tasks.strata import ranges
 
 _OUTLYING = 3  # deviations by which a canary's label is moved
@@ -35,7 +36,7 @@ class SquaredError(Loss):
 
 
 @dataclass(frozen=True)
-class Regression(Task):
+class Regression(Differentiable, Served, Boostable):
     """Answers are in deviations from the center, so that an output defense's strength suits any label."""
 
     name = "regression"
@@ -43,10 +44,6 @@ class Regression(Task):
     center: float
     spread: float
     standardised: bool = False  # a network's outputs are in deviations too, as those of the built-in ones are
-
-    @classmethod
-    def of(cls, labels: np.ndarray, standardised: bool = False) -> "Regression":
-        return cls(float(labels.mean()), float(labels.std()) or 1.0, standardised)
 
     @property
     def outputs(self) -> int:
@@ -76,14 +73,14 @@ class Regression(Task):
     def decide(self, scores: np.ndarray) -> np.ndarray:
         return scores[..., 0]
 
-    def answers(self, scores: np.ndarray) -> np.ndarray:
+    def comparable(self, scores: np.ndarray) -> np.ndarray:
+        return self.answers(scores)
+
+    def answers(self, scores: np.ndarray, kind: ScoreKind = "logits") -> np.ndarray:
         return (scores - self.center) / self.spread
 
     def from_answers(self, answers: np.ndarray) -> np.ndarray:
         return self.center + self.spread * answers
-
-    def decide_from(self, answers: np.ndarray) -> np.ndarray:
-        return self.decide(self.from_answers(answers))
 
     def loss(self, options: LossOptions, device: torch.device) -> Loss:
         return self._error
@@ -122,11 +119,8 @@ class Regression(Task):
     def metrics(self) -> Mapping[str, Replicator]:
         return FOR_NUMBERS
 
-    def usual_metric(self, labels: np.ndarray) -> str:
-        return "r2"
-
     def guesses(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros((len(labels), 1)), np.full(len(labels), labels.mean())
 
-    def uselessness(self, scores: np.ndarray, decisions: np.ndarray, labels: np.ndarray) -> str | None:
+    def fault(self, scores: np.ndarray, decisions: np.ndarray, labels: np.ndarray) -> str | None:
         return None if np.ptp(decisions) > 1e-6 * self.spread else "predicted one value for every record"

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from privguard.training.job import Job
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 
-def epochs(recipe: Recipe, job: Job) -> Iterator[list[np.ndarray]]:
+def epochs(recipe: NetworkRecipe, job: Job) -> Iterator[list[np.ndarray]]:
     """For each epoch, the record indices of each step. Every job takes the same number of steps."""
     rng = job.rng("batches")
     if recipe.privacy is None:

@@ -10,7 +10,7 @@ import torch
 from privguard.data.dataset import Features
 from privguard.data.texts import PADDING, is_padded
 from privguard.errors import InputError
-from privguard.tasks import Task
+from privguard.tasks import Differentiable, Task
 
 Advance = Callable[[float], None]
 """Told how many models' worth of training has just been done."""
@@ -45,6 +45,10 @@ class Corpus:
     aside: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # indices that an attacker knows are outside
     groups: np.ndarray | None = None  # [record], a number for each person
 
+    @property
+    def network_task(self) -> Differentiable:
+        return self.task.require(Differentiable)
+
     @cached_property
     def x(self) -> torch.Tensor:
         is_kept = self.features.dtype in (np.int64, np.uint8)  # an embedding's indices, or a pretrained model's pixels
@@ -62,7 +66,7 @@ class Corpus:
         if is_padded(self.features):
             inputs = np.array([[1] * _MADE_UP_TOKENS + [PADDING]] * 2, np.int64)
         nobody = np.zeros(0, int)
-        return Corpus(inputs, np.zeros(2, self.labels.dtype), self.task, nobody, self.device)
+        return Corpus(inputs, np.zeros((2, *self.labels.shape[1:]), self.labels.dtype), self.task, nobody, self.device)
 
 
 @dataclass(frozen=True, eq=False)

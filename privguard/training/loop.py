@@ -18,7 +18,7 @@ from privguard.training.modules import draws_randomness, hold_statistics, output
 from privguard.training.optimizers import EarlyStopper, Optimizer
 from privguard.training.pieces import forward
 from privguard.training.precision import frozen_in, products_in
-from privguard.training.recipe import PrivacyPlan, Recipe
+from privguard.training.recipe import NetworkRecipe, PrivacyPlan
 
 Step = Callable[[torch.Tensor, int], None]
 """Takes a batch's record indices and the epoch."""
@@ -30,7 +30,7 @@ _CHAIN_RECORDS = 256  # differentiated at a time, so that their activations stay
 class _Objective:
     module: nn.Module
     corpus: Corpus
-    recipe: Recipe
+    recipe: NetworkRecipe
     kind: ScoreKind
     loss: Loss
     shifts: torch.Generator
@@ -42,7 +42,7 @@ class _Objective:
     def backward(self, inputs: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> None:
         with products_in(self.recipe.bfloat16, inputs.device):
             outputs = forward(self.module, inputs)
-        scores = self.corpus.task.network_scores(outputs.float(), self.kind)
+        scores = self.corpus.network_task.network_scores(outputs.float(), self.kind)
         scores.backward(self.errors(scores.detach(), rows, scale, epoch))
 
     def errors(self, scores: torch.Tensor, rows: torch.Tensor, scale: float, epoch: int) -> torch.Tensor:
@@ -67,7 +67,7 @@ def _opacus(objective: _Objective, plan: PrivacyPlan, job: Job) -> Iterator[Step
 
     def loss(outputs: torch.Tensor, label: torch.Tensor, epoch: int) -> torch.Tensor:
         """It has the gradient of the recipe's loss, though not its value."""
-        scores = objective.corpus.task.network_scores(outputs.float(), objective.kind)
+        scores = objective.corpus.network_task.network_scores(outputs.float(), objective.kind)
         return (scores * objective.loss.gradient(scores.detach(), label, 1, epoch)).sum()
 
     def step(rows: torch.Tensor, epoch: int) -> None:
@@ -96,10 +96,10 @@ def _layerwise(objective: _Objective, plan: PrivacyPlan, job: Job) -> Iterator[S
 
 
 def train_module(
-    module: nn.Module, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance, layerwise: bool = False
+    module: nn.Module, corpus: Corpus, recipe: NetworkRecipe, job: Job, advance: Advance, layerwise: bool = False
 ) -> None:
     """Train `module` in place. `layerwise` takes DP-SGD's fast path, for a module that `is_chain` accepts."""
-    loss = corpus.task.loss(recipe, corpus.device)
+    loss = corpus.network_task.loss(recipe, corpus.device)
     shifts = job.generator("augment", corpus.device)
     kind = output_kind(module, corpus.made_up().x if recipe.privacy else corpus.x[:2])
     objective = _Objective(module, corpus, recipe, kind, loss, shifts)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from privguard.errors import InputError
-from privguard.tasks import ScoreKind, Task
+from privguard.tasks import Differentiable, ScoreKind, Task
 from privguard.training.pieces import pieces, working_size
 
 _GLOBAL_GENERATORS = threading.RLock()
@@ -71,7 +71,7 @@ def output_kind(module: nn.Module, inputs: torch.Tensor, outputs: torch.Tensor |
 def network_scores(module: nn.Module, inputs: torch.Tensor, task: Task) -> torch.Tensor:
     """The module's scores [record, output] in evaluation mode, whatever its head."""
     outputs = module_outputs(module, inputs)
-    return task.network_scores(outputs, output_kind(module, inputs, outputs))
+    return task.require(Differentiable).network_scores(outputs, output_kind(module, inputs, outputs))
 
 
 def is_stock(module: nn.Module) -> bool:

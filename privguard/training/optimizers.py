@@ -11,10 +11,10 @@ from torch.optim.sgd import sgd
 
 from privguard.training.job import Corpus
 from privguard.training.modules import network_scores
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 
-def make_optimizer(parameters: Iterable[torch.Tensor], recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimizer(parameters: Iterable[torch.Tensor], recipe: NetworkRecipe) -> torch.optim.Optimizer:
     """Weight decay is applied here. As a term of the loss, per-record clipping would drop it."""
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     if recipe.optimizer == "sgd":
@@ -26,7 +26,7 @@ def make_optimizer(parameters: Iterable[torch.Tensor], recipe: Recipe) -> torch.
 class Optimizer:
     """The steps of `make_optimizer`, by torch's functional API. Its classes take seconds to import the compiler."""
 
-    def __init__(self, parameters: Iterable[torch.Tensor], recipe: Recipe) -> None:
+    def __init__(self, parameters: Iterable[torch.Tensor], recipe: NetworkRecipe) -> None:
         self._recipe = recipe
         self._parameters = list(parameters)
         self._steps = 0
@@ -83,7 +83,7 @@ class EarlyStopper:
     def __init__(self, module: nn.Module, corpus: Corpus, patience: int) -> None:
         self._module = module
         self._patience = patience
-        self._task = corpus.task
+        self._task = corpus.network_task
         self._x, self._y = corpus.x[corpus.validation], corpus.y[corpus.validation]
         self._lowest = math.inf
         self._waited = 0

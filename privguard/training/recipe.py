@@ -5,8 +5,12 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from privguard.errors import InputError
 from privguard.settings.run import Tune
 from privguard.training.compression import Compression
+
+RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "optimizer", "schedule", "weight_decay")
+"""The user's options that set a network's recipe."""
 
 _CALIBRATION_SHARE = 0.1
 _FEWEST_CALIBRATION_STEPS = 8
@@ -51,15 +55,64 @@ class TreePlan(BaseModel):
 
 
 class Recipe(BaseModel):
-    """Targets and references are trained from the same recipe. Each family reads the fields that it can use."""
+    """Targets and references are trained from the same recipe. A family with settings of its own has a subclass."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     size: int = Field(gt=0, description="expected number of training records")
+    privacy: PrivacyPlan | None = None
+
+    @property
+    def is_augmented(self) -> bool:
+        """Whether the model trains on flipped and shifted images, which an attacker then asks about too."""
+        return False
+
+    @property
+    def reads_validation(self) -> bool:
+        """Whether training looks at records that the model does not train on."""
+        return False
+
+    def check(self) -> None:
+        """Refuse a guarantee that training by this recipe would not have."""
+        if self.privacy:
+            raise InputError("This family of models cannot be trained with a guarantee. Use dp-sgd or dp-trees.")
+
+    def for_references(self, size: int) -> Self:
+        """That of the likest model with another number of records."""
+        if self.privacy is None:
+            return self.but(size=size)
+        # The batch size, the steps and the noise stay the same. Such a model claims no guarantee.
+        rate = min(1.0, self.privacy.sample_rate * self.size / size)
+        return self.but(size=size, privacy=self.privacy.model_copy(update={"sample_rate": rate}))
+
+    def but(self, **changes: Any) -> Self:
+        if unknown := sorted(changes.keys() - type(self).model_fields.keys()):
+            raise InputError(f"A defense sets '{unknown[0]}', which this family of models does not have.")
+        return self.model_validate({**dict(self), **changes})
+
+
+class EstimatorRecipe(Recipe):
+    """The rest is in the estimator's own parameters."""
+
+    hyperparameters: tuple[tuple[str, bool | int | float | str | None], ...] = ()
+    rounds: Rounds | None = None
+    coarsen: bool = False  # train trees on rounded values
+    strip: bool = False  # remove a tree model's training statistics
+
+
+class TreesRecipe(Recipe):
+    trees: TreePlan = TreePlan()
+
+    def check(self) -> None:
+        if self.privacy and not self.trees.is_covered_by(self.privacy):
+            raise InputError("Private trees read every record in every step, and this plan accounts for less.")
+
+
+class NetworkRecipe(Recipe):
     inputs: int | None = Field(None, description="values in one encoded record")
-    epochs: int = Field(gt=0)
-    batch_size: int = Field(gt=0)
-    lr: float = Field(gt=0)
+    epochs: int = Field(20, gt=0)
+    batch_size: int = Field(64, gt=0)
+    lr: float = Field(1e-3, gt=0)
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     schedule: Literal["constant", "linear"] = "constant"  # linear: up over a tenth of the steps, then down to zero
     tune: Tune | None = None  # what is trained of a pretrained model
@@ -74,14 +127,16 @@ class Recipe(BaseModel):
     target_loss: float | None = None  # RelaxLoss
     patience: int | None = None  # epochs without a better validation loss before stopping
     augment: bool = False
-    privacy: PrivacyPlan | None = None
     calibrated_classes: int = 0  # if any, the last steps of DP-SGD put their predicted rates right
-    trees: TreePlan | None = None
     compression: Compression | None = None  # of an update
-    hyperparameters: tuple[tuple[str, bool | int | float | str | None], ...] = ()
-    rounds: Rounds | None = None
-    coarsen: bool = False  # train trees on rounded values
-    strip: bool = False  # remove a tree model's training statistics
+
+    @property
+    def is_augmented(self) -> bool:
+        return self.augment
+
+    @property
+    def reads_validation(self) -> bool:
+        return self.patience is not None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -110,11 +165,18 @@ class Recipe(BaseModel):
         warm_up = math.ceil(steps / 10)
         return self.lr * min((step + 1) / warm_up, (steps - step) / max(steps - warm_up, 1))
 
-    def but(self, **changes: Any) -> Self:
-        return self.model_validate({**dict(self), **changes})
+    def check(self) -> None:
+        if self.privacy and self.target_loss:
+            raise InputError("relaxloss steers by the whole batch's loss, which would void dp-sgd's guarantee.")
+
+    def for_references(self, size: int) -> Self:
+        """Fine-tuning is short, so a model that took fewer steps would be far less sure."""
+        if self.privacy or not self.tune:
+            return super().for_references(size)
+        return self.but(size=size, batch_size=max(round(self.batch_size * size / self.size), 1))
 
 
-def default_recipe(size: int, convolutional: bool, **chosen: Any) -> Recipe:
+def default_recipe(size: int, convolutional: bool, **chosen: Any) -> NetworkRecipe:
     """Adam at 1e-3, with fewer epochs and larger batches for more data. `chosen` values other than None win."""
     if size < 1500:
         epochs, batch_size = (40 if convolutional else 100), 64
@@ -122,5 +184,5 @@ def default_recipe(size: int, convolutional: bool, **chosen: Any) -> Recipe:
         epochs, batch_size = (25 if convolutional else 50), 64
     else:
         epochs, batch_size = (12, 128) if convolutional else (20, 256)
-    defaults = {"size": size, "epochs": epochs, "batch_size": batch_size, "lr": 1e-3}
-    return Recipe.model_validate(defaults | {key: value for key, value in chosen.items() if value is not None})
+    defaults = {"size": size, "epochs": epochs, "batch_size": batch_size}
+    return NetworkRecipe.model_validate(defaults | {key: value for key, value in chosen.items() if value is not None})

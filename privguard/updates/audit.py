@@ -9,6 +9,7 @@ import torch
 
 from privguard.attacks.updates import UPDATE_ATTACKS
 from privguard.data import Encoder, load_dataset, units
+from privguard.data.dataset import MULTILABEL
 from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.defenses import parse_defenses
 from privguard.errors import InputError
@@ -55,6 +56,8 @@ def run_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
         dataset = load_dataset(settings.data, y, own_model=base_is_given, **reading)
         if dataset.text:
             raise InputError("updates reconstructs tables and images, and cannot take a column of text.")
+        if dataset.task == MULTILABEL:
+            raise InputError("updates attacks models with one label for each record. Give one --label.")
         task = task_of(dataset)
         _check_answers(settings, task.outputs)
         base = open_base(settings.base, dataset) if base_is_given else None

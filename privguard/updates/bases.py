@@ -16,13 +16,13 @@ from privguard.experiment.recipes import plain_recipe
 from privguard.game.game import model_seeds
 from privguard.models import Learner
 from privguard.models.factories import call_factory, find_function, import_object
-from privguard.models.families import family_of
+from privguard.models.learners import family_of
 from privguard.models.learners.networks import NetworkLearner
 from privguard.queries import Arrays
 from privguard.settings.updates import UpdatesSettings
 from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 from privguard.updates.split import Side, Split
 
 _OWN = 500  # records that tell the attacker what records are like
@@ -60,12 +60,12 @@ def _check_updatable(module: nn.Module, name: str) -> None:
 @dataclass(frozen=True, eq=False)
 class Bases:
     learner: NetworkLearner
-    recipe: Recipe
+    recipe: NetworkRecipe
     corpus: Corpus
     split: Split
     given: nn.Module | None  # the user's target
     seed: int
-    _trained: dict[tuple[int, Recipe], nn.Module] = field(default_factory=dict)
+    _trained: dict[tuple[int, NetworkRecipe], nn.Module] = field(default_factory=dict)
 
     @classmethod
     def prepare(
@@ -76,7 +76,7 @@ class Bases:
             _check_updatable(base, "The base model")
             learner, base = NetworkLearner.like(base, learner)
             base = base.to(corpus.device, torch.float32)
-            outputs = len(learner.output_names(base, corpus.features, corpus.task))
+            outputs = len(learner.predictor(base, corpus.task).output_names(corpus.features))
             if outputs != corpus.task.outputs:
                 raise InputError(
                     f"The base model gives scores for {outputs} classes, but the data has {corpus.task.outputs}."
@@ -116,7 +116,7 @@ class Bases:
         given = None if self.given is None else deepcopy(self.given).to(device)
         return replace(self, corpus=replace(self.corpus, device=device), given=given, _trained={})
 
-    def model(self, index: int, recipe: Recipe, weights: Arrays | None) -> tuple[nn.Module, Arrays | None]:
+    def model(self, index: int, recipe: NetworkRecipe, weights: Arrays | None) -> tuple[nn.Module, Arrays | None]:
         """That side's model, from its cached `weights` if there are any, and else with those to cache."""
         if index == 0 and self.given is not None:
             return self.given, None

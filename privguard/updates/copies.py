@@ -63,7 +63,7 @@ def _fitted(
     optimizer = torch.optim.Adam(trained_parameters(copy).values(), fused=True)
     with torch.enable_grad():
         for rows, rate in zip(batches, learning_rates(most, _STEPS, cooldown=0.5), strict=True):
-            errors = corpus.task.network_scores(copy(queries[rows]).reshape(len(rows), -1), kind) - wanted[rows]
+            errors = corpus.network_task.network_scores(copy(queries[rows]).reshape(len(rows), -1), kind) - wanted[rows]
             optimizer.param_groups[0]["lr"] = rate
             optimizer.zero_grad()
             errors.var(dim=1).mean().backward()  # logits are known but for a constant

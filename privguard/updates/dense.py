@@ -13,7 +13,7 @@ from privguard.training.fast.clipping import clip_factors, linear_squared_norms
 from privguard.training.fast.dense import RELU, DropoutStep, Linear, dense_steps
 from privguard.training.job import Corpus, Job
 from privguard.training.optimizers import Optimizer
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 _VALUES = {"cpu": 2**21, "cuda": 2**27}  # held at once; on a CPU, speed falls once they leave the cache
 
@@ -66,7 +66,7 @@ class _LowRank:
     def backward(self, gradient: torch.Tensor) -> torch.Tensor:
         return torch.baddbmm(gradient @ self._weight, gradient @ self._changes.mT, self._inputs, beta=self._scale)
 
-    def step(self, x: torch.Tensor, gradient: torch.Tensor, recipe: Recipe) -> None:
+    def step(self, x: torch.Tensor, gradient: torch.Tensor, recipe: NetworkRecipe) -> None:
         decay = 1 - recipe.lr * recipe.weight_decay
         change = -recipe.lr * gradient
         self._scale *= decay
@@ -91,7 +91,7 @@ class _Copied:
     def backward(self, gradient: torch.Tensor) -> torch.Tensor:
         return gradient @ self.weight
 
-    def step(self, x: torch.Tensor, gradient: torch.Tensor, recipe: Recipe) -> None:
+    def step(self, x: torch.Tensor, gradient: torch.Tensor, recipe: NetworkRecipe) -> None:
         self.weight.grad = gradient.mT @ x
         self.bias.grad = gradient.sum(1)
 
@@ -99,13 +99,13 @@ class _Copied:
         return self.weight, self.bias
 
 
-def _is_low_rank(layers: Sequence[DenseLayer], recipe: Recipe) -> bool:
+def _is_low_rank(layers: Sequence[DenseLayer], recipe: NetworkRecipe) -> bool:
     narrowest = min(layers[0].weight.shape[1], 4 * len(layers[0].bias))
     plain = recipe.optimizer == "sgd" and not recipe.momentum and not (recipe.privacy or recipe.compression)
     return plain and recipe.size * recipe.epochs <= narrowest  # beyond that, the factors outgrow the weights
 
 
-def updates_at_once(layers: Sequence[DenseLayer], recipe: Recipe, queries: int, device: torch.device) -> int:
+def updates_at_once(layers: Sequence[DenseLayer], recipe: NetworkRecipe, queries: int, device: torch.device) -> int:
     widths = [len(layer.bias) for layer in layers]
     seen = recipe.size * recipe.epochs
     if _is_low_rank(layers, recipe):
@@ -118,7 +118,9 @@ def updates_at_once(layers: Sequence[DenseLayer], recipe: Recipe, queries: int, 
 class DenseUpdates:
     """The network after each job's update. The network itself is left as it was."""
 
-    def __init__(self, layers: Sequence[DenseLayer], corpus: Corpus, recipe: Recipe, jobs: Sequence[Job]) -> None:
+    def __init__(
+        self, layers: Sequence[DenseLayer], corpus: Corpus, recipe: NetworkRecipe, jobs: Sequence[Job]
+    ) -> None:
         kind = _LowRank if _is_low_rank(layers, recipe) else _Copied
         self._layers: list[_LowRank | _Copied] = [kind(layer, len(jobs)) for layer in layers]
         self._rates = [layer.dropout for layer in layers]
@@ -144,7 +146,7 @@ class DenseUpdates:
             for after, start, change in zip(copies, before, changes, strict=True):
                 torch.add(start, change, out=after)
 
-    def _differentiate(self, corpus: Corpus, recipe: Recipe, rows: torch.Tensor, epoch: int) -> None:
+    def _differentiate(self, corpus: Corpus, recipe: NetworkRecipe, rows: torch.Tensor, epoch: int) -> None:
         """One step's gradients for `rows` [update, slot], in which -1 is an empty slot."""
         filled = rows >= 0
         hidden = corpus.x[rows].flatten(2)
@@ -156,7 +158,7 @@ class DenseUpdates:
             inputs.append(hidden if masks[-1] is None else hidden * masks[-1])
             hidden = layer.forward(inputs[-1])
         share = filled / filled.sum(1, keepdim=True).clamp(min=1)
-        loss = corpus.task.loss(recipe, corpus.device)
+        loss = corpus.network_task.loss(recipe, corpus.device)
         gradients = [loss.gradient(hidden, corpus.y[rows], share[..., None], epoch)]
         for layer, x, mask in zip(self._layers[:0:-1], inputs[:0:-1], masks[:0:-1], strict=True):
             gradient = layer.backward(gradients[0]) * (x > 0)
@@ -184,7 +186,7 @@ class DenseUpdates:
         return x
 
 
-def _steps(recipe: Recipe, jobs: Sequence[Job]) -> list[np.ndarray]:
+def _steps(recipe: NetworkRecipe, jobs: Sequence[Job]) -> list[np.ndarray]:
     """For each step, the records [update, slot], padded with -1."""
     if recipe.privacy is None and recipe.steps_per_epoch == 1 and not recipe.dropout:
         return [np.stack([job.members for job in jobs])] * recipe.epochs  # one batch, so order is moot

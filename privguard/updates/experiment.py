@@ -27,7 +27,7 @@ from privguard.stats.proportions import proportion
 from privguard.tasks import Task
 from privguard.tasks.classification import majority_share
 from privguard.training.modules import seeded
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 from privguard.training.run.runner import Runner
 from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
@@ -286,7 +286,7 @@ def _by_answers(graded: Graded) -> Graded:
     return replace(graded, figures=graded.figures.model_copy(update={"choice": choice}))
 
 
-def _guarantee(recipe: Recipe, commonest: float) -> UpdateGuarantee | None:
+def _guarantee(recipe: NetworkRecipe, commonest: float) -> UpdateGuarantee | None:
     """`commonest` is the share of the commonest label in the target's updates."""
     if (plan := recipe.privacy) is None:
         return None

@@ -15,7 +15,7 @@ from privguard.spec import parse
 from privguard.training.dp.sensitivity import check_private
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import dropout_layers
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
 from privguard.updates.dense import dense_layers
@@ -50,13 +50,13 @@ def choose_attacks(settings: UpdatesSettings) -> dict[int, list[UpdateAttack]]:
 class Plan:
     """How a point's models are trained and updated. `filters` steer the search for probes."""
 
-    base: Recipe
-    update: Recipe
+    base: NetworkRecipe
+    update: NetworkRecipe
     filters: Stack
 
 
-def _plain_update(settings: UpdatesSettings, size: int, corpus: Corpus) -> Recipe:
-    return Recipe(
+def _plain_update(settings: UpdatesSettings, size: int, corpus: Corpus) -> NetworkRecipe:
+    return NetworkRecipe(
         size=size,
         inputs=math.prod(corpus.features.shape[1:]),
         epochs=settings.update_epochs,

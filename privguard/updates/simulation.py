@@ -13,7 +13,7 @@ from privguard.errors import InputError, blame
 from privguard.training.job import Corpus, Job
 from privguard.training.loop import train_module
 from privguard.training.modules import cudnn, dropout_layers, network_scores, trained_parameters
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 from privguard.training.user_function import UserFunction, run_user_function
 from privguard.updates.dense import DenseUpdates, dense_layers, updates_at_once
 
@@ -26,7 +26,7 @@ class Updater:
     """How a model takes an update: by the user's `function` if there is one, and else by `recipe`."""
 
     corpus: Corpus
-    recipe: Recipe
+    recipe: NetworkRecipe
     function: UserFunction | None = None
 
     def answers(

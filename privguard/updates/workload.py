@@ -17,7 +17,7 @@ from privguard.experiment.workload import LearnerWorkload
 from privguard.queries import Arrays, Candidates, Noise, Query, Queryable
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.modules import network_scores, trained_parameters
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe, Recipe
 from privguard.training.run.fingerprint import fingerprint
 from privguard.training.run.orders import Order, Outcome
 from privguard.training.run.runner import source_digest
@@ -50,7 +50,7 @@ class Transfer(_OfUpdates):
 class Play(_OfUpdates):
     """A `Round` as arrays. `counts` are the updates of each base model, and `weighed` those whose weights are read."""
 
-    update: Recipe
+    update: NetworkRecipe
     filters: str
     probes: int
     counts: tuple[int, ...]
@@ -70,7 +70,7 @@ class UpdateWorkload:
     bases: Bases
     function: UserFunction | None
     units: np.ndarray
-    _copies: dict[tuple[int, Recipe, str | None], nn.Module] = field(default_factory=dict)
+    _copies: dict[tuple[int, NetworkRecipe, str | None], nn.Module] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -97,16 +97,18 @@ class UpdateWorkload:
         return rest and f"{shadows} {rest} {_software()}"
 
     def carry_out(self, order: Order, advance: Advance = lambda _: None) -> list[Outcome]:
+        recipe = order.recipe
+        assert isinstance(recipe, NetworkRecipe)
         outcomes = []
         for job, weights in zip_longest(order.jobs, order.weights or ()):
             index = [one.seed for one in self.bases.jobs()].index(job.seed)
-            base, kept = self.bases.model(index, order.recipe, weights)
-            replies = {query: self._reply(query, base, order.recipe, index) for query in order.queries}
+            base, kept = self.bases.model(index, recipe, weights)
+            replies = {query: self._reply(query, base, recipe, index) for query in order.queries}
             outcomes.append(Outcome(replies, kept))
             advance(1)
         return outcomes
 
-    def _reply(self, query: Query, base: nn.Module, recipe: Recipe, index: int) -> Arrays:
+    def _reply(self, query: Query, base: nn.Module, recipe: NetworkRecipe, index: int) -> Arrays:
         corpus, split = self.bases.corpus, self.bases.split
         if not isinstance(query, Play):
             return {"scores": _scores(base, transfer_set(corpus, split.attacker), corpus)}

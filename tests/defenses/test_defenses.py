@@ -5,9 +5,7 @@ from scipy.special import softmax
 from privguard.defenses import DEFENSES, DefenderAnswers, Masking, OutputDefense, parse_defenses
 from privguard.defenses.memguard import membership_logit
 from privguard.errors import InputError
-from privguard.training.recipe import Recipe
 
-RECIPE = Recipe(size=500, epochs=2, batch_size=50, lr=0.001)
 SPECS = {name: name for name in DEFENSES} | {
     "dp-trees": "dp-trees:epsilon=3",
     "dp-sgd": "dp-sgd:noise_multiplier=2",
@@ -23,9 +21,8 @@ def served(spec, probabilities):
 
 
 @pytest.mark.parametrize("name", DEFENSES)
-def test_every_defense_does_something_and_its_spec_reads_back(name):
+def test_a_spec_reads_back(name):
     (stack,) = parse_defenses([SPECS[name]])
-    assert stack.change_recipe(RECIPE) != RECIPE or not np.allclose(served(SPECS[name], SURE), SURE)
     assert parse_defenses([str(stack)]) == [stack]
 
 
@@ -34,6 +31,7 @@ def test_answers_stay_in_range_and_masking_keeps_the_label(name):
     given = np.r_[SURE, np.eye(5)][None].repeat(2, axis=0)
     before, answers = given.copy(), served(name, given)
     assert (given == before).all()
+    assert not np.allclose(answers, given)
     assert ((answers >= 0) & (answers <= 1)).all()
     if issubclass(DEFENSES[name], Masking):
         assert "label-only" in DEFENSES[name].calls_for

@@ -34,7 +34,7 @@ import privguard
 from privguard.frameworks.cloning import clone
 from privguard.inspection.equations.coins import solve
 from privguard.inspection.queries import Splits, Sums
-from privguard.models.learners.estimators import EstimatorPredictor
+from privguard.models.learners.estimator_predictors import ClassifierPredictor
 from privguard.models.trees.coarsen import finish_coarsening, start_coarsening
 from privguard.models.trees.recognition import ignores_rounding
 from privguard.queries import Candidates
@@ -141,7 +141,7 @@ TREES = {
 
 
 def ask(query, model, x, y):
-    predictor = EstimatorPredictor(model, Classification(("0", "1")))
+    predictor = ClassifierPredictor(model, Classification(("0", "1")))
     return query.ask(predictor, Candidates(x, y, int(MEMBER.sum())))
 
 
@@ -191,7 +191,7 @@ def test_queries_do_show_the_thresholds_that_count_for_answers(name):
     x, y = records()
     model = fitted(TREES[name], x, y)
     jumps = []
-    for points in EstimatorPredictor(model, None).split_points(x, 1000):
+    for points in ClassifierPredictor(model, None).split_points(x, 1000):
         for node, at in list(zip(points.node_of, points.at, strict=True))[:: len(points.at) // 3 + 1]:
             rows, values = (part[points.nodes == node] for part in (points.rows, points.values))
             column = np.abs(x.to_numpy()[rows].T - values).sum(axis=1).argmin()
@@ -324,7 +324,7 @@ def test_a_steps_extremes_and_quantiles_name_their_holders(step):
 def test_the_joint_attack_does_better_from_what_it_finds_than_beside_it():
     x, y = records()
     model = fitted(lightgbm.LGBMClassifier(n_estimators=15, num_leaves=8, verbose=-1, n_jobs=1), x, y)
-    [sums] = EstimatorPredictor(model, Classification(("0", "1"))).sums(x, y, 1000).parts
+    [sums] = ClassifierPredictor(model, Classification(("0", "1"))).sums(x, y, 1000).parts
     beside = solve(sums).refined + ask(Splits(), model, x, y)["file"]
     assert Roc.of(ask(Sums(), model, x, y)["refined"], MEMBER).auc > Roc.of(beside, MEMBER).auc
 
@@ -343,5 +343,5 @@ def test_answers_alone_tell_a_coarsened_model_from_a_plain_one(name):
     x, y = records()
     x, persons = x.assign(c0=np.log(x.c0), c1=(x.c1 * 1000).astype(int))[MEMBER], np.arange(MEMBER.sum())
     for inputs in (x, start_coarsening(clone(TREES[name]), x, persons)):
-        predictor = EstimatorPredictor(clone(TREES[name]).fit(inputs, y[MEMBER]), None)
+        predictor = ClassifierPredictor(clone(TREES[name]).fit(inputs, y[MEMBER]), None)
         assert ignores_rounding(predictor, TREES[name], x, persons) == (inputs is not x)

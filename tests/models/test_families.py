@@ -8,18 +8,20 @@ import pytest
 from sklearn.neighbors import NearestCentroid
 
 import privguard
-from privguard.models import FAMILIES
+from privguard.models import FORMATS, LEARNERS
 
 
 @pytest.fixture
 def records(monkeypatch):
     """With more values than records, the class means give their members away."""
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-    FAMILIES.append(import_module("centroids").CentroidLearner)
+    LEARNERS.append(import_module("centroids").CentroidLearner)
+    FORMATS.append(import_module("centroids").CentroidFile())
     rng = np.random.default_rng(0)
     y = rng.integers(4, size=1600)
     yield (rng.normal(size=(1600, 400)) + 0.2 * rng.normal(size=(4, 400))[y]).astype(np.float32), y
-    FAMILIES.pop()
+    LEARNERS.pop()
+    FORMATS.pop()
 
 
 def test_a_new_family_is_compared(records):

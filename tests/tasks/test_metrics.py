@@ -53,4 +53,4 @@ def test_calibration_error_is_the_gap_between_stated_and_true_rates():
 def test_a_forests_zeros_come_back_as_they_were():
     votes = np.random.default_rng(0).multinomial(100, np.full(60, 1 / 60), size=50) / 100
     task = Classification(tuple(map(str, range(60))))
-    assert np.allclose(task.exact_answers(log_probabilities(votes), "probabilities"), votes)
+    assert np.allclose(task.answers(log_probabilities(votes), "probabilities"), votes)

@@ -11,10 +11,10 @@ from privguard.tasks import Classification
 from privguard.training.fast.layerwise import is_chain
 from privguard.training.job import Job
 from privguard.training.modules import dropout_layers
-from privguard.training.recipe import PrivacyPlan, Recipe
+from privguard.training.recipe import NetworkRecipe, PrivacyPlan
 
 SHAPE = (2, 6, 6)
-PLAIN = Recipe(size=60, epochs=4, batch_size=16, lr=0.01)
+PLAIN = NetworkRecipe(size=60, epochs=4, batch_size=16, lr=0.01)
 JOBS = [Job(np.arange(0, 70), 1), Job(np.arange(70, 121), 2), Job(np.arange(1, 120, 2), 3)]
 DP = "dp-sgd:noise_multiplier=1:batch_size=16:lr=0.05:clip=2"
 SPECS = [
@@ -43,7 +43,7 @@ def one_step(noise=1.0, clip=0.01, rate=1.0, steps=1, **changes):
     plan = PrivacyPlan(
         sample_rate=rate, steps=steps, noise_multiplier=noise, clip=clip, delta=1e-5, epsilon=1, accountant="prv"
     )
-    return Recipe(size=1, epochs=1, batch_size=1, lr=rate, optimizer="sgd", momentum=0, privacy=plan, **changes)
+    return NetworkRecipe(size=1, epochs=1, batch_size=1, lr=rate, optimizer="sgd", momentum=0, privacy=plan, **changes)
 
 
 def defended(spec):

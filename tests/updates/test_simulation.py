@@ -10,7 +10,7 @@ from privguard.tasks import Classification
 from privguard.training.compression import Compression
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import seeded
-from privguard.training.recipe import PrivacyPlan, Recipe
+from privguard.training.recipe import NetworkRecipe, PrivacyPlan
 from privguard.updates import dense
 from privguard.updates.simulation import Updater
 
@@ -39,7 +39,7 @@ def setting(device, size, **changes):
     )
     with seeded(0, device):
         layers = nn.Linear(30, 16), nn.ReLU(), nn.Dropout(0), nn.Linear(16, 8), nn.ReLU(), nn.Linear(8, 4)
-    plain = Recipe(size=size, epochs=1, batch_size=64, lr=0.2, optimizer="sgd", momentum=0.0)
+    plain = NetworkRecipe(size=size, epochs=1, batch_size=64, lr=0.2, optimizer="sgd", momentum=0.0)
     jobs = [Job(rng.choice(80, size, replace=False), seed) for seed in range(4)]
     return Updater(corpus, plain.but(**changes)), nn.Sequential(*layers).to(device), jobs
 

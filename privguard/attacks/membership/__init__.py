@@ -29,7 +29,7 @@ _ON_ANSWERS: list[type[Attack]] = [
     LabelOnlyAttack,
     SplitPointAttack,
 ]
-ATTACKS = Registry("privguard.attacks", Attack, [*_ON_ANSWERS, *_ON_FILES])  # type: ignore[type-abstract]
+ATTACKS = Registry("privguard.attacks", Attack, [*_ON_ANSWERS, *_ON_FILES])
 
 
 def parse_attacks(specs: Sequence[str]) -> list[Attack]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from privguard.data import Features, take_rows
+from privguard.inspection.queries import SumsReply
 from privguard.queries import Arrays, Query
 from privguard.tasks import Task
 
@@ -22,7 +23,7 @@ class Answers:
     distances: Mapping[Query, np.ndarray] = field(default_factory=dict)  # to the decision boundary, [record]
     records: Features | None = None  # the model's inputs, if an attack needs them
     file: Arrays | None = None  # what the model's file holds, if an attack needs it
-    solved: Mapping[str, np.ndarray] = field(default_factory=dict)  # scores from its stored sums, if they were read
+    solved: SumsReply = field(default_factory=SumsReply)  # scores from its stored sums, if they were read
     split_points: np.ndarray | None = None  # scores from those that the attacker sees, if it has any
     directions: np.ndarray | None = None  # the task's, [record]
 
@@ -33,15 +34,19 @@ class Answers:
 
     @cached_property
     def centred(self) -> np.ndarray:
-        """The logits less each record's mean, which is all that probabilities show; or a regressor's answers."""
-        if self.directions is not None:
-            return self.task.answers(self.logits).astype(np.float32)
-        return (self.logits - self.logits.mean(axis=1, keepdims=True)).astype(np.float32)
+        """The scores as models can be compared by them. A classifier's logits are less each record's mean."""
+        return self.task.comparable(self.logits).astype(np.float32)
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """The signal [label, record] of each of a record's labels. With one label, it is phi."""
+        parts = self.task.part_signals(self.logits, self.labels)
+        return self.phi[None] if parts is None else parts
 
     @property
     def sides(self) -> np.ndarray:
         """A number [record], shared by records that training pulls the same way, such as those of one class."""
-        return self.labels if self.directions is None else (self.directions > 0).astype(int)
+        return self.task.strata(self.labels).codes if self.directions is None else (self.directions > 0).astype(int)
 
     @cached_property
     def _views(self) -> list["Answers"]:
@@ -61,7 +66,7 @@ class Answers:
             augmented=None if self.augmented is None else self.augmented[:, rows],
             distances={query: distance[rows] for query, distance in self.distances.items()},
             records=None if self.records is None else take_rows(self.records, rows),
-            solved={name: scores[rows] for name, scores in self.solved.items()},
+            solved=self.solved.take(rows),
             split_points=None if self.split_points is None else self.split_points[rows],
             directions=None if self.directions is None else self.directions[rows],
         )
@@ -99,7 +104,7 @@ class References:
 
     def with_sums(self) -> "References":
         """Those whose stored sums were solved. That is costly, so it is done for only the first few."""
-        return self.only([bool(model.solved) for model in self.models])
+        return self.only([model.solved.refined is not None for model in self.models])
 
     def only(self, chosen: np.ndarray | list[bool]) -> "References":
         kept = np.flatnonzero(chosen).tolist()

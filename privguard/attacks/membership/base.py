@@ -1,14 +1,15 @@
 """The shape of a membership attack."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from privguard.attacks.membership.answers import Answers, References
 from privguard.inspection.queries import File, Sums
-from privguard.queries import Query
+from privguard.models import Learner
+from privguard.queries import Query, Replies
 from privguard.spec import Part
 from privguard.tasks import Task
 
@@ -31,11 +32,21 @@ class Attack(Part):
     most_pairs: ClassVar[int | None] = None  # that play the target, if it is too costly for all
     adaptive: ClassVar[bool] = False  # runs by default only where a defense calls for it
     gains_from_file: ClassVar[bool] = False  # it needs no file, and is run again for an attacker who has one
+    reads_linear_answers: ClassVar[bool] = False  # it needs only what a linear model's answers give away of its file
     decides: ClassVar[bool] = False  # a score above zero is the attack's own claim of membership
 
     @classmethod
     def suits(cls, task: Task) -> bool:
         return cls.task in (None, task.name)
+
+    @classmethod
+    def is_called_for(cls, learner: Learner) -> bool:
+        """Whether such models cannot be cleared without it."""
+        return False
+
+    def why_idle(self, replies: Sequence[Replies], beside: Collection["Attack"], holds_file: bool) -> str | None:
+        """Why models with these replies leave it nothing to do, `beside` the other attacks."""
+        return None
 
     @abstractmethod
     def calibrate(self, references: References) -> Scorer: ...

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
+from privguard.attacks.membership.lira import Lira
 from privguard.attacks.membership.moments import Moments
 from privguard.attacks.membership.neighbours import nearest, quirk_fitter, trend_fitter
 from privguard.attacks.membership.perceptron import fit_perceptron
@@ -25,6 +26,8 @@ def _signals(answers: Answers) -> list[np.ndarray]:
     signals = [answers.phi]
     if answers.augmented is not None:
         signals.append(np.mean([query.phi for query in answers.queries], axis=0))
+    if len(answers.parts) > 1:
+        signals.append(answers.parts.mean(axis=0))
     return [*signals, *answers.distances.values()]
 
 
@@ -54,7 +57,7 @@ class _Landscape:
         mean = _mean_logits(references)
         moments = Moments.of(references.phi, references.member)
         quirks = references.phi - np.where(references.member, moments.mean_in, moments.mean_out)
-        trend = trend_fitter(mean, sides) if mean.shape[1] > 1 else None
+        trend = trend_fitter(mean, sides) if references.models[0].task.class_count else None
         return cls(nearest(logits, mean, sides), trend, quirk_fitter(quirks, mean, sides))
 
 
@@ -62,11 +65,16 @@ def _mean_logits(references: References) -> np.ndarray:
     return sum((model.centred for model in references.models[1:]), references.models[0].centred) / len(references)
 
 
+def _solved(answers: Answers) -> np.ndarray:
+    assert answers.solved.refined is not None
+    return answers.solved.refined
+
+
 def _sums_describer(references: References) -> Callable[[Answers], list[np.ndarray]]:
-    moments = Moments.of(np.stack([model.solved["refined"] for model in references.models]), references.member)
+    moments = Moments.of(np.stack([_solved(model) for model in references.models]), references.member)
 
     def describe(answers: Answers) -> list[np.ndarray]:
-        value = answers.solved["refined"]
+        value = _solved(answers)
         against = [value - moments.mean_out, value - moments.mean_in, moments.log_likelihood_ratio(value)]
         return [value, *against, moments.sd_in, moments.sd_out]
 
@@ -81,6 +89,7 @@ def _describer(references: References, landscape: _Landscape, solves: bool) -> C
     mean = _mean_logits(references)
     near = landscape.neighbours
     describe_sums = _sums_describer(references.with_sums()) if solves else lambda _: []
+    by_label = Lira().calibrate(references) if len(references.models[0].parts) > 1 else None
 
     def describe(answers: Answers) -> np.ndarray:
         columns = [log_sigmoid(answers.phi) - log_prior]
@@ -101,6 +110,8 @@ def _describer(references: References, landscape: _Landscape, solves: bool) -> C
             columns += [deviation[np.arange(len(flat)), answers.labels], np.linalg.norm(deviation, axis=1)]
         else:
             columns.append(np.log(np.abs(answers.phi) + 1e-6))  # a tree may give a member's very label
+        if by_label:
+            columns.append(by_label(answers))
         columns += describe_sums(answers)
         if answers.split_points is not None:
             columns += [answers.split_points, expit(answers.split_points)]
@@ -146,6 +157,7 @@ class LearnedJoint(Learned):
     solves = True
     min_pairs = 3
     most_pairs = 2
+    reads_linear_answers = True
 
     def signal(self, answers: Answers) -> np.ndarray | None:
-        return answers.solved.get("refined")
+        return answers.solved.refined

@@ -9,7 +9,8 @@ from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
 from privguard.attacks.membership.moments import masked_mean
 from privguard.stats.roc import Roc
-from privguard.tasks.logits import log_odds, log_sigmoid
+from privguard.tasks import Task
+from privguard.tasks.logits import log_sigmoid
 
 _TINY = np.finfo(np.float64).tiny
 _MOST_VOTED = 500
@@ -49,10 +50,13 @@ def share_beaten(log_ratios: np.ndarray, population: np.ndarray, gamma: float) -
 class Rmia(Attack):
     name = "rmia"
     summary = "Ranks a record's gain in likelihood over the references among that of population records."
-    task = "classification"
 
     gamma: float = Field(2.0, gt=0, description="factor by which a record must beat a population record")
     temperature: float = Field(1.0, gt=0, description="softmax temperature")
+
+    @classmethod
+    def suits(cls, task: Task) -> bool:
+        return task.has_likelihood
 
     def calibrate(self, references: References) -> Scorer:
         log_priors = np.log(self._priors(references))
@@ -66,7 +70,7 @@ class Rmia(Attack):
     def _log_p(self, answers: Answers) -> np.ndarray:
         if self.temperature == 1:
             return log_sigmoid(answers.phi)
-        return log_sigmoid(log_odds(answers.logits / self.temperature, answers.labels))
+        return log_sigmoid(answers.task.signal(answers.logits / self.temperature, answers.labels))
 
     def _p(self, references: References) -> np.ndarray:
         return np.exp([self._log_p(model) for model in references.models])

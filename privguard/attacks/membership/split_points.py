@@ -1,11 +1,14 @@
 """The attack on the values at which trees split."""
 
+from collections.abc import Collection, Sequence
+
 import numpy as np
 
 from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
 from privguard.inspection.queries import Splits
-from privguard.queries import Query
+from privguard.models import Learner
+from privguard.queries import Query, Replies
 
 
 class SplitPointAttack(Attack):
@@ -17,6 +20,14 @@ class SplitPointAttack(Attack):
     needs_in = needs_out = False
     min_pairs = 0
     gains_from_file = True
+
+    @classmethod
+    def is_called_for(cls, learner: Learner) -> bool:
+        return learner.has_trees()
+
+    def why_idle(self, replies: Sequence[Replies], beside: Collection[Attack], holds_file: bool) -> str | None:
+        has_points = any(Splits().reply(one).seen(holds_file) is not None for one in replies)
+        return None if has_points else "the model has no split points"
 
     def queries(self) -> list[Query]:
         return [Splits()]

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from privguard.tasks import ScoreKind, Task
+from privguard.tasks import Differentiable, ScoreKind, Task
 from privguard.training.modules import output_kind
 
 
@@ -41,7 +41,7 @@ class View:
         return output_kind(self.module, self.own[:8])
 
     def scores(self, outputs: torch.Tensor) -> torch.Tensor:
-        return self.task.network_scores(outputs, self.kind)
+        return self.task.require(Differentiable).network_scores(outputs, self.kind)
 
     @cached_property
     def dense_layers(self) -> dict[str, nn.Linear]:

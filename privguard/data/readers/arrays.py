@@ -31,17 +31,17 @@ def to_numpy(value: Any, what: str) -> np.ndarray:
         raise InputError(f"The records of {what} differ in shape. Bring them to one shape.") from error
 
 
-def label_column(y: Any, records: int) -> pd.Series:
-    """One label per record, from a vector, a single column, or one-hot rows."""
+def spelled_labels(y: Any, records: int) -> pd.Series | pd.DataFrame:
+    """From a vector or a single column; or from several columns, which are one-hot or are several labels."""
     values = to_numpy(y, "y")
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
-    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
-        values = values.argmax(axis=1)
-    if values.ndim != 1:
-        raise InputError(f"y has shape {values.shape}. Give one label per record.")
+    if values.ndim not in (1, 2):
+        raise InputError(f"y has shape {values.shape}. Give one label per record, or one row of labels.")
     if len(values) != records:
         raise InputError(f"X has {records:,} records but y has {len(values):,}. Give one label per record.")
+    if values.ndim == 2:
+        return pd.DataFrame(values, columns=list(map(str, getattr(y, "columns", range(values.shape[1])))))
     labels = pd.Series(values.astype(np.float32) if values.dtype == np.float16 else values.tolist())
     if bad := int((labels.isna() | labels.isin([np.inf, -np.inf])).sum()):
         raise InputError(f"y is NaN or infinite for {bad:,} records. Label them or leave them out.")
@@ -67,7 +67,7 @@ def array_source(name: str, x: Any, y: Any) -> Source:
         return _sparse_source(name, x, y)
     if _is_texts(x):
         texts = pd.Series(list(x), name=getattr(x, "name", None) or "text")
-        return frame_source(name, texts.to_frame(), label_column(y, len(texts)))
+        return frame_source(name, texts.to_frame(), spelled_labels(y, len(texts)))
     features = to_numpy(x, name)
     if features.ndim not in (2, 3, 4) or not features.size:
         raise InputError(
@@ -95,7 +95,7 @@ def array_source(name: str, x: Any, y: Any) -> Source:
             f"{name} has NaN or infinite values in {len(rows):,} records, first at index {rows[0]}. "
             "Fill them in, or give a table, where cells may be missing."
         )
-    return Source(name, np.ascontiguousarray(features), label_column(y, len(features)), given=given)
+    return Source(name, np.ascontiguousarray(features), spelled_labels(y, len(features)), given=given)
 
 
 def _check_one_type(x: Any, name: str) -> None:
@@ -116,7 +116,7 @@ def _sparse_source(name: str, x: Any, y: Any) -> Source:
     check_size(name, matrix.shape[0], 1)
     if not np.isfinite(matrix.data).all():
         raise InputError(f"{name} has NaN or infinite values. Fill them in, or leave those cells out of the matrix.")
-    return Source(name, matrix, label_column(y, matrix.shape[0]))
+    return Source(name, matrix, spelled_labels(y, matrix.shape[0]))
 
 
 def npz_source(path: Path) -> Source:

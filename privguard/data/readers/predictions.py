@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from privguard.data.labels import label_numbers
+from privguard.data.labels import is_one_hot, label_numbers
 from privguard.data.names import listed, match_names, name_key, spelling
-from privguard.data.readers.arrays import label_column
 from privguard.data.readers.saved_scores import Kind, check_alike_precision, read_scores
 from privguard.data.readers.tables import read_table
 from privguard.errors import InputError, blame
@@ -122,9 +120,10 @@ def _from_npz(path: Path) -> Predictions:
         return _outputs(values, kind, member, prefix + kind)
 
     target, labels = outputs(""), arrays["labels"]
-    if labels.ndim == 2 and not is_regression:
-        with suppress(InputError):  # refused below, under its own name
-            labels = label_column(labels, len(labels)).to_numpy()
+    if labels.shape[1:] == (1,):
+        labels = labels[:, 0]
+    if labels.ndim == 2 and not is_regression and is_one_hot(labels):
+        labels = labels.argmax(axis=1)
     references = outputs("reference_") if any(name.startswith("reference") for name in arrays) else None
     extras = pd.DataFrame({name: array for name, array in arrays.items() if array.shape == labels.shape[:1]})
     if is_regression:

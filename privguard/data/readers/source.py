@@ -12,7 +12,7 @@ from privguard.data.dataset import Given
 class Source:
     name: str
     features: Any  # a DataFrame, which may still hold the label, or an array
-    labels: pd.Series | None = None  # as the source spells them
+    labels: pd.Series | pd.DataFrame | None = None  # as the source spells them
     untyped: bool = False  # every column is still text
     classes: tuple[str, ...] = ()  # a published class list, in its published order
     notes: tuple[str, ...] = ()

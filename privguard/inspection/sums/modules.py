@@ -11,7 +11,7 @@ from torch import nn
 
 from privguard.inspection.equations.systems import StoredSums, chunks
 from privguard.inspection.sums.dense import Layer, network_equations
-from privguard.tasks import ScoreKind, Task
+from privguard.tasks import Differentiable, ScoreKind
 from privguard.training.dp.gradients import RecordGradients
 from privguard.training.modules import cudnn, in_precision, network_scores, output_kind
 from privguard.training.pieces import pieces, working_size
@@ -26,7 +26,9 @@ def trained_dense_layers(module: nn.Module) -> list[nn.Linear]:
     return [layer for layer in module.modules() if isinstance(layer, nn.Linear) and layer.weight.requires_grad]
 
 
-def read_module(module: nn.Module, task: Task, inputs: np.ndarray, labels: np.ndarray, share: float) -> StoredSums:
+def read_module(
+    module: nn.Module, task: Differentiable, inputs: np.ndarray, labels: np.ndarray, share: float
+) -> StoredSums:
     module = deepcopy(module).eval()
     if not any(weight.requires_grad for weight in module.parameters()):  # frozen after training
         module.requires_grad_(True)
@@ -53,7 +55,7 @@ class _Signal:
     """`pulls` [record, output] are its gradients with respect to the scores."""
 
     module: nn.Module
-    task: Task
+    task: Differentiable
     kind: ScoreKind
     records: torch.Tensor
     pulls: torch.Tensor

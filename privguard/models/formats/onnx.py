@@ -1,175 +1,107 @@
-"""The adapter for ONNX files. They can be queried, and hold no recipe, so another family makes the references."""
+"""ONNX files. They can be queried, and hold no recipe, so `--model` or `--train-fn` makes the references."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from privguard.data import Features
-from privguard.data.dataset import densified
-from privguard.data.names import listed, match_names
-from privguard.data.values import is_text
+from privguard.data import Dataset, Features
+from privguard.data.dataset import CLASSIFICATION
+from privguard.data.encoding.preprocessor import Preprocessor, input_columns
 from privguard.errors import InputError, blame
-from privguard.extras import require
-from privguard.inspection.equations.systems import StoredSums
-from privguard.models.base import Predictor
-from privguard.tasks import ScoreKind
+from privguard.frameworks.cloning import blank
+from privguard.models.adoption import (
+    AuditedModel,
+    as_trained_on,
+    given_model_spec,
+    given_train_fn,
+    in_its_terms,
+    load_sides,
+    no_recipe,
+    own_inputs,
+)
+from privguard.models.base import Learner
+from privguard.models.formats.base import Format
+from privguard.models.formats.onnx_runtime import OnnxModel, OnnxPredictor, kind_of, likely_codings
+from privguard.models.learners.estimators import EstimatorLearner
+from privguard.models.model_spec import ModelSpec
+from privguard.models.pretrained.features import Extraction
+from privguard.settings.audit import AuditSettings
+from privguard.tasks import task_of
+from privguard.training.job import Corpus, Job, choose_device
 
-Codings = Mapping[Any, pd.Index]
-"""For each column of text, its values in the order of the codes that the model takes for them."""
-
-_TYPES = {"float": np.float32, "double": np.float64, "float16": np.float16, "string": object}
-_VALUES_AT_ONCE = 2**20
-_LEAST_AGREEMENT = 0.95  # of a file's labels with its highest margins, which only ties should spoil
-
-
-class OnnxModel:
-    def __init__(self, path: Path) -> None:
-        runtime = require("onnxruntime", "Opening an ONNX file")
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4
-        # From bytes, since weights in a second file would escape the hash that ties a verdict to this one.
-        with blame(f"Cannot open {path} as one ONNX file that holds all its weights"):
-            self._session = runtime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
-        outputs = self._session.get_outputs()
-        scores = [output for output in outputs if "float" in output.type or "double" in output.type]
-        if len(scores) != 1:
-            raise InputError(f"{path} must have one output of scores, and has {len(scores)}. Use --predictions.")
-        self._scores = scores[0].name
-        self._labels = next((output.name for output in outputs if output.name != self._scores), None)
-        self.name = path.name
-        self.classifies = self._labels is not None
-
-    def outputs(self, inputs: Features, codings: Codings) -> pd.DataFrame:
-        """[record, output], under the classes' names if the file has those."""
-        return self._run(self._scores, inputs, codings)
-
-    def labels(self, inputs: Features, codings: Codings) -> np.ndarray:
-        """[record], of a file that `classifies`."""
-        return self._run(self._labels, inputs, codings)[0].to_numpy()
-
-    def _run(self, output: str | None, inputs: Features, codings: Codings) -> pd.DataFrame:
-        feed = self._feed(inputs, codings)
-        count = inputs.shape[0]
-        fixed = self._session.get_inputs()[0].shape[0]
-        is_fixed = isinstance(fixed, int) and fixed > 0
-        step = fixed if is_fixed else max(_VALUES_AT_ONCE // int(np.prod(inputs.shape[1:])), 1)
-        parts = []
-        for start in range(0, count, step):
-            rows = np.arange(start, start + step if is_fixed else min(start + step, count)) % count
-            [part] = self._session.run([output], {name: values[rows] for name, values in feed.items()})
-            parts.append(part if isinstance(part, list) else part.reshape(len(rows), -1))
-        is_mapped = isinstance(parts[0], list)
-        return pd.DataFrame([row for part in parts for row in part] if is_mapped else np.concatenate(parts))[:count]
-
-    def _feed(self, inputs: Features, codings: Codings) -> dict[str, np.ndarray]:
-        wanted = self._session.get_inputs()
-        if len(wanted) == 1:
-            [only] = wanted
-            is_table = isinstance(inputs, pd.DataFrame) and "string" not in only.type
-            return {only.name: _shaped(_coded(inputs, codings) if is_table else densified(inputs), only)}
-        columns = inputs.columns if isinstance(inputs, pd.DataFrame) else []
-        places = match_names([one.name for one in wanted], [re.sub(r"\W", "_", str(name)) for name in columns])
-        if lacking := [one.name for one, place in zip(wanted, places, strict=True) if place is None]:
-            raise InputError(f"{self.name} takes columns that the data lacks: {listed(lacking)}.")
-        return {one.name: _shaped(inputs.iloc[:, place], one) for one, place in zip(wanted, places, strict=True)}
+_SAME_ANSWERS = 2e-3  # the mean difference that float32 and an optimizer's tolerance leave
 
 
-def _coded(table: pd.DataFrame, codings: Codings) -> np.ndarray:
-    codes = {name: pd.Series(values.get_indexer(table[name]), table.index) for name, values in codings.items()}
-    return np.column_stack([codes[name].where(codes[name] >= 0) if name in codes else table[name] for name in table])
+class Onnx(Format):
+    def opens(self, path: Path, head: bytes) -> bool:
+        return path.suffix.lower() == ".onnx"
 
+    def read(self, path: Path, trusted: bool) -> OnnxModel:
+        return OnnxModel(path)
 
-def _shaped(values: Any, wanted: Any) -> np.ndarray:
-    kind = wanted.type.removeprefix("tensor(").removesuffix(")")
-    array = np.asarray(values).astype(str) if kind == "string" else np.asarray(values)
-    array = array.astype(_TYPES.get(kind, kind))
-    shape = wanted.shape[1:]
-    if not all(isinstance(size, int) for size in shape):
-        return array
-    if np.prod(shape) != np.prod(array.shape[1:]):
-        raise InputError(
-            f"The ONNX model takes {np.prod(shape)} values a record, and the data has {np.prod(array.shape[1:])}. "
-            "Give the records as it takes them, and leave out other columns with --drop."
+    def owns(self, model: Any) -> bool:
+        return isinstance(model, OnnxModel)
+
+    def adopt(self, model: OnnxModel, settings: AuditSettings, extraction: Extraction) -> AuditedModel:
+        """It is given the inputs that its references take."""
+        given, train_fn = given_model_spec(settings), given_train_fn(settings)
+        if given is None and train_fn is None:
+            raise no_recipe("An ONNX file does not show how its model was trained")
+        shown = CLASSIFICATION if model.classifies else given.task_name() if given else None
+        records, member = load_sides(settings, shown, shrink=False)
+        model_spec = given or ModelSpec.of(DummyRegressor() if records.is_continuous else DummyClassifier())
+        preprocessor = replace(model_spec, built_in=False).preprocessor(
+            as_trained_on(records, settings), task_of(records)
         )
-    return array.reshape(len(array), *shape)
+        inputs = own_inputs(preprocessor)
+        dataset, predictor = _predictor(model, preprocessor, inputs, member, settings)
+        task = predictor.task
+        learner = model_spec.learner(inputs.shape[1:], task.outputs)
+        learner = replace(learner, name=model.name, train_fn=train_fn).for_task(task)
+        if isinstance(learner, EstimatorLearner) and (given is None or learner.is_linear()):
+            corpus = Corpus(inputs, dataset.labels, task, np.zeros(0, int), choose_device("cpu"), groups=dataset.groups)
+            learner, predictor = _with_twin(learner, predictor, corpus, member)
+        columns = input_columns(inputs, preprocessor.layout)
+        return AuditedModel(predictor, learner, records, member, dataset, inputs, columns)
 
 
-def likely_codings(inputs: Features, member: np.ndarray) -> list[Codings]:
-    """A booster takes pandas' codes. The categories were made either from all the records, or from the members."""
-    if not isinstance(inputs, pd.DataFrame):
-        return [{}]
-    texts = {name: column.astype("category") for name, column in inputs.items() if is_text(column)}
-    of_all = {name: column.cat.categories for name, column in texts.items()}
-    of_members = {name: column[member].cat.remove_unused_categories().cat.categories for name, column in texts.items()}
-    return [of_all] if all(of_all[name].equals(of_members[name]) for name in texts) else [of_all, of_members]
+def _predictor(
+    model: OnnxModel, preprocessor: Preprocessor, inputs: Features, member: np.ndarray, settings: AuditSettings
+) -> tuple[Dataset, OnnxPredictor]:
+    """The records in its terms, and the reading of its inputs and outputs that fits the members best."""
+    has_classes = preprocessor.dataset.task == CLASSIFICATION
+    with blame(f"{model.name} cannot take these records"):
+        tried = [(coding, model.outputs(inputs, coding)) for coding in likely_codings(inputs, member)]
+    names = tried[0][1].columns.tolist()
+    names = [0, 1] if len(names) == 1 and has_classes else names
+    dataset = in_its_terms(preprocessor, member, names, settings)
+    task, columns = task_of(dataset), np.arange(len(names))
+    kind = kind_of(tried[0][1].to_numpy(), task)
+
+    def fit(outputs: pd.DataFrame) -> float:
+        scores = task.scores(outputs.to_numpy(np.float64), kind, columns)
+        return float(task.signal(scores, dataset.labels)[member].mean())
+
+    coding, _ = max(tried, key=lambda pair: fit(pair[1]))
+    predictor = OnnxPredictor(model, task, columns, kind, coding)
+    if model.classifies and has_classes:
+        predictor = predictor.led_by_labels(inputs, [names] if settings.classes else [dataset.classes, names])
+    return dataset, predictor
 
 
-def kind_of(outputs: np.ndarray) -> ScoreKind:
-    within = ((outputs > -1e-3) & (outputs < 1 + 1e-3)).all()
-    adds_up = outputs.shape[1] == 1 or np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
-    return "probabilities" if within and adds_up else "logits"
-
-
-@dataclass(frozen=True, eq=False)
-class OnnxPredictor(Predictor):
-    """A `twin` is the same linear model, fitted again in a family whose files can be read."""
-
-    gives: ScoreKind = "logits"
-    codings: Codings = field(default_factory=dict)
-    twin: Predictor | None = None
-    label_names: Sequence[Any] = ()  # what its labels call the classes, if it gives labels
-    sign: int = 1  # -1 where its one margin speaks for the first class
-
-    @property
-    def kind(self) -> ScoreKind:
-        return self.gives
-
-    def outputs(self, inputs: Features) -> np.ndarray:
-        outputs = self.model.outputs(inputs, self.codings).to_numpy(np.float64)
-        is_one_margin = outputs.shape[1] == 2 and np.array_equal(outputs[:, 0], -outputs[:, 1])
-        return self.sign * (outputs[:, 1:] if is_one_margin else outputs)
-
-    def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray:
-        if not self.label_names:
-            return super().decisions(inputs, scores)
-        codes, labels = pd.factorize(self.model.labels(inputs, self.codings))
-        return np.array([-1 if place is None else place for place in match_names(labels, self.label_names)])[codes]
-
-    def led_by_labels(self, inputs: Features, namings: Sequence[Sequence[Any]]) -> "OnnxPredictor":
-        """Read so that its scores agree best with its own labels, which follow one of the `namings` of the classes."""
-        assert self.columns is not None
-        margins = len(self.columns) if self.gives == "logits" else 0
-        signs = (1, -1) if margins == 2 else (1,)
-        readings = [replace(self, label_names=names, sign=sign) for names in namings for sign in signs]
-        agreements = {}
-        for reading in readings:
-            scores = reading.scores(inputs)
-            decisions = reading.decisions(inputs, scores)
-            if (decisions >= 0).all():
-                agreements[reading] = np.mean(decisions == self.task.decide(scores))
-        if margins > 2 and max(agreements.values(), default=1) < _LEAST_AGREEMENT:
-            raise InputError(
-                f"The labels that {self.model.name} gives do not follow its highest scores, so those are not one for "
-                "each class. Export an SVC with decision_function_shape='ovr', or use --predictions."
-            )
-        return max(agreements, key=agreements.__getitem__, default=self)
-
-    @property
-    def is_searchable(self) -> bool:
-        return self.twin is not None
-
-    def contents(self) -> Iterator[tuple[str, Any]]:
-        return self.twin.contents() if self.twin else iter(())
-
-    def views(self, inputs: Features) -> Iterator[Features]:
-        return self.twin.views(inputs) if self.twin else super().views(inputs)
-
-    def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
-        if self.twin:
-            return self.twin.sums(inputs, labels, members)
-        return StoredSums(unread="no attack reads an ONNX file, unless --model fits the same linear model again")
+def _with_twin(
+    learner: Learner, predictor: OnnxPredictor, corpus: Corpus, member: np.ndarray
+) -> tuple[Learner, OnnxPredictor]:
+    """Training once on the members shows what a function makes, and gives a linear model's weights again."""
+    recipe = learner.recipe(int(member.sum()), corpus)
+    twin = learner.fit(corpus, recipe, Job(np.flatnonzero(member), seed=0), lambda _: None)
+    if isinstance(twin.model, DummyClassifier | DummyRegressor):
+        raise InputError("With no --model, --train-fn must make an estimator of its own, fit it, and return it.")
+    learner = replace(learner, sample=blank(twin.model))
+    ours, theirs = (one.answers(corpus.features) for one in (twin, predictor))
+    is_same = learner.is_linear() and np.abs(ours - theirs).mean() < _SAME_ANSWERS
+    return learner, replace(predictor, twin=twin) if is_same else predictor

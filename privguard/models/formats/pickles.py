@@ -1,10 +1,14 @@
-"""The refusal to open a file that can run code."""
+"""Pickles, which can run code, and so open only if the user trusts them."""
 
+import pickle
 from pathlib import Path
+from typing import Any
+
+import joblib
 
 from privguard.errors import InputError
+from privguard.models.formats.base import Format
 
-PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".p", ".sav")
 # A pickle's own, and those of joblib's compressions.
 _STARTS = (
     b"\x80",
@@ -20,8 +24,19 @@ _STARTS = (
 )
 
 
-def is_pickle(path: Path, head: bytes) -> bool:
-    return path.suffix.lower() in PICKLE_SUFFIXES or head.startswith(_STARTS)
+class Pickle(Format):
+    suffixes = (".pkl", ".pickle", ".joblib", ".p", ".sav")
+
+    def opens(self, path: Path, head: bytes) -> bool:
+        return path.suffix.lower() in self.suffixes or head.startswith(_STARTS)
+
+    def read(self, path: Path, trusted: bool) -> Any:
+        if not trusted:
+            raise untrusted_pickle(path)
+        return joblib.load(path)
+
+    def write(self, model: Any, suffix: str) -> bytes:
+        return pickle.dumps(model)
 
 
 def untrusted_pickle(path: Path) -> InputError:

@@ -8,6 +8,7 @@ from typing import Any
 from privguard.errors import InputError, blame
 from privguard.frameworks.damage import damaged_part, is_damaged_lightgbm
 from privguard.frameworks.libraries.trial import damaged, try_loading
+from privguard.models.formats.base import Format
 
 # Types that skops does not trust on its own, and that hold a fitted model's data without running any.
 _DATA_TYPES = {
@@ -82,6 +83,19 @@ def skops_bytes(model: Any) -> bytes:
     import skops.io  # slow to import
 
     return skops.io.dumps(model, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+class Skops(Format):
+    suffixes = (".skops",)
+
+    def opens(self, path: Path, head: bytes) -> bool:
+        return path.suffix.lower() in self.suffixes or head.startswith(b"PK\x03\x04")  # it is a zip file
+
+    def read(self, path: Path, trusted: bool) -> Any:
+        return load_skops(path, trusted)
+
+    def write(self, model: Any, suffix: str) -> bytes:
+        return skops_bytes(model)
 
 
 def load_skops(path: Path, trusted: bool) -> Any:

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.encoding.preprocessor import Preprocessor, array_preprocessors
@@ -62,6 +64,15 @@ def estimator_preprocessor(estimator: Estimator, dataset: Dataset, name: str) ->
     return failures[0][0]  # a few records may be too few for it, and real training will name any other fault
 
 
+def for_several_labels(estimator: Estimator) -> Estimator:
+    """One that takes a single label is fitted once for each."""
+    if not hasattr(estimator, "__sklearn_tags__") or hasattr(estimator, "get_all_params"):  # CatBoost has losses for it
+        return estimator
+    tags = get_tags(estimator)
+    is_able = tags.target_tags.multi_output or (tags.classifier_tags and tags.classifier_tags.multi_label)
+    return estimator if is_able else OneVsRestClassifier(estimator)
+
+
 def _has_pipeline(estimator: Estimator) -> bool:
     return any(isinstance(part, Pipeline) for part in (estimator, *estimator.get_params().values()))
 
@@ -69,6 +80,11 @@ def _has_pipeline(estimator: Estimator) -> bool:
 def _trial_fit(estimator: Estimator, inputs: Features, labels: np.ndarray) -> Estimator:
     """On a few records, with every label among them."""
     few_rounds = Rounds(stored=1, used=1)
+    if labels.ndim > 1:
+        having = [np.flatnonzero(column)[:10] for column in labels.T]
+        rows = np.unique(np.concatenate([np.arange(min(_TRIAL_RECORDS, len(labels))), *having]))
+        several = configured(for_several_labels(estimator), (), 0, rounds=few_rounds)
+        return several.fit(take_rows(inputs, rows), labels[rows])
     if labels.dtype.kind == "f":
         rows = np.arange(min(_TRIAL_RECORDS, len(labels)))
         return configured(estimator, (), 0, rounds=few_rounds).fit(take_rows(inputs, rows), labels[rows])

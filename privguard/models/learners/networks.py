@@ -1,19 +1,15 @@
 """The adapter for torch modules."""
 
-import argparse
 import math
-import pickle
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import psutil
-import safetensors.torch
 import torch
 from joblib import cpu_count
 from torch import nn
@@ -24,18 +20,16 @@ from privguard.data.readers.arrays import has_channels_last
 from privguard.errors import InputError, blame
 from privguard.inspection.equations.systems import StoredSums
 from privguard.inspection.sums.modules import read_module, trained_dense_layers
-from privguard.models.base import Learner, Pilot, Predictor, Shape
-from privguard.models.formats.pickles import untrusted_pickle
+from privguard.models.base import Batched, Learner, Pilot, Predictor, Rebuildable, Shape
 from privguard.models.learners import architectures
 from privguard.models.learners.weights import (
-    beside_weights,
     load_weights,
     reinitialised,
     shared_weights,
     without_opacus,
 )
 from privguard.queries import Arrays
-from privguard.tasks import ScoreKind, Task
+from privguard.tasks import Differentiable, ScoreKind, Task
 from privguard.training.dp.calibration import calibrate
 from privguard.training.dp.canaries import CanaryScores, canary_network, run_canaries
 from privguard.training.dp.sensitivity import check_private
@@ -53,21 +47,13 @@ from privguard.training.modules import (
     network_scores,
     seeded,
 )
-from privguard.training.recipe import Recipe, default_recipe
+from privguard.training.recipe import NetworkRecipe, default_recipe
 from privguard.training.run.orders import one_thread
 from privguard.training.user_function import run_user_function
 
 _CPU = torch.device("cpu")
 _CACHED_BYTES = 2**23  # a CPU stack is fastest while its weights and activations fit the cache
 _MOST_KEPT_WEIGHTS = 2_000_000
-_SWEEP = [
-    "dp-sgd:epsilon=1,3,8",
-    "output-noise:scale=0.3",
-    "weight-decay:strength=0.01,0.05",
-    "dropout:rate=0.5,0.8",
-    "label-smoothing:amount=0.1",
-    "early-stopping",
-]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,15 +64,17 @@ class NetworkPredictor(Predictor):
 
     def outputs(self, inputs: Features) -> np.ndarray:
         records = torch.from_numpy(np.require(inputs, requirements="W"))
-        return self.task.from_network(network_scores(self.model, records, self.task).float().cpu().numpy())
+        scores = network_scores(self.model, records, self.task).float().cpu().numpy()
+        return self.task.require(Differentiable).from_network(scores)
 
     def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
-        return read_module(self.model, self.task, inputs, labels, members / len(labels))
+        return read_module(self.model, self.task.require(Differentiable), inputs, labels, members / len(labels))
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkLearner(Learner):
-    suits = "networks"
+class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
+    family = "networks"
+    recipe_type = NetworkRecipe
     bundle_file = "weights.safetensors"
     needs_factory = True
     uses_gpu = True
@@ -103,31 +91,6 @@ class NetworkLearner(Learner):
     @classmethod
     def accepts(cls, model: Any) -> bool:
         return isinstance(model, nn.Module | Mapping)
-
-    @classmethod
-    def opens(cls, path: Path) -> bool:
-        return path.suffix.lower() in (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
-
-    @classmethod
-    def read(cls, path: Path, trusted: bool) -> Any:
-        """A state_dict or, from a trusted pickle, a whole module."""
-        if path.suffix.lower() == ".safetensors":
-            return safetensors.torch.load_file(path)
-        try:
-            with torch.serialization.safe_globals([argparse.Namespace]):  # Lightning's hyperparameters
-                return torch.load(path, map_location="cpu", weights_only=not trusted)
-        except pickle.UnpicklingError:
-            if trusted:
-                raise
-            raise untrusted_pickle(path) from None
-
-    @classmethod
-    def beside_the_model(cls, stored: Any, model: Any) -> str | None:
-        return beside_weights(stored, model) if isinstance(stored, Mapping) else None
-
-    def write(self, model: Any) -> bytes:
-        state = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
-        return safetensors.torch.save(state)
 
     @classmethod
     def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
@@ -180,26 +143,13 @@ class NetworkLearner(Learner):
         trained = {parameter for parameter in self.sample.parameters() if parameter.requires_grad}
         return len(layers) == 1 and trained <= set(layers[0].parameters())
 
-    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
+    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> NetworkRecipe:
         inputs = math.prod(corpus.features.shape[1:])
         return default_recipe(
             size, _is_convolutional(self.sample), inputs=inputs, calibrated_classes=corpus.task.class_count, **chosen
         )
 
-    def recorded(self, recipe: Recipe) -> dict[str, Any]:
-        return recipe.model_dump(mode="json", include={"size", "dropout"} if self.train_fn else None)
-
-    def sweep(self) -> list[str]:
-        return _SWEEP
-
-    def ladders(self) -> list[list[str]]:
-        return [
-            [f"weight-decay:strength={strength}" for strength in (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)],
-            [f"dropout:rate={rate}" for rate in (0.5, 0.8, 0.9)],
-            ["early-stopping"],
-        ]
-
-    def build(self, recipe: Recipe, job: Job, device: torch.device) -> nn.Module:
+    def build(self, recipe: NetworkRecipe, job: Job, device: torch.device) -> nn.Module:
         """Fresh weights, drawn on the CPU so that they are the same on every device."""
         with seeded(job.torch_seed("weights"), _CPU):
             module: nn.Module = self.make()
@@ -211,7 +161,7 @@ class NetworkLearner(Learner):
                 layer.p = recipe.dropout
         return module.to(device) if self.train_fn else module.to(device, torch.float32)
 
-    def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:
+    def rehearse(self, corpus: Corpus, recipe: NetworkRecipe) -> None:
         shape = tuple(corpus.features.shape[1:])
         if recipe.augment and (len(shape) != 3 or has_channels_last(shape)):
             raise InputError("--augment flips and shifts images with their channels first; leave it out here.")
@@ -221,7 +171,8 @@ class NetworkLearner(Learner):
             outputs = network_scores(module, corpus.x[job.members], corpus.task).shape[1]
         if outputs != corpus.task.outputs:
             wanted = corpus.task.outputs if corpus.task.outputs > 1 else "a number to predict"
-            raise InputError(f"{self.name} gives scores for {outputs} classes, but the data has {wanted}.")
+            what = "classes" if corpus.task.class_count else "labels"
+            raise InputError(f"{self.name} gives scores for {outputs} {what}, but the data has {wanted}.")
         is_known = is_stock(module) and (self.is_stacked(corpus, recipe) or is_chain(module))
         if is_known or self.train_fn or (self.is_stacked(corpus, recipe) and not recipe.privacy):
             return
@@ -232,11 +183,13 @@ class NetworkLearner(Learner):
         with warnings.catch_warnings(action="ignore"):
             self.fit(corpus, recipe.but(size=4, epochs=1, patience=None, privacy=plan), job, lambda _: None)
 
-    def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
+    def fit(self, corpus: Corpus, recipe: NetworkRecipe, job: Job, advance: Advance) -> Predictor:
         """Under DP-SGD it is Opacus that clips and adds the noise."""
         return self._fit_alone(corpus, recipe, job, advance, shortcuts=False)
 
-    def _fit_alone(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance, shortcuts: bool) -> Predictor:
+    def _fit_alone(
+        self, corpus: Corpus, recipe: NetworkRecipe, job: Job, advance: Advance, shortcuts: bool
+    ) -> Predictor:
         module = self.build(recipe, job, corpus.device)
         with cudnn(corpus.device, deterministic=True), torch.enable_grad(), blame(f"Training {self.name} failed"):
             if self.train_fn:
@@ -250,7 +203,7 @@ class NetworkLearner(Learner):
                 calibrate(module, corpus, recipe, job)
         return self.predictor(module, corpus.task)
 
-    def settled(self, corpus: Corpus, recipe: Recipe, pilot: Pilot) -> Recipe:
+    def settled(self, corpus: Corpus, recipe: NetworkRecipe, pilot: Pilot) -> NetworkRecipe:
         """A noisy table is soon learned by heart, and the network then does no better than guessing."""
         if not pilot.sets_epochs or recipe.privacy or recipe.patience or self.train_fn:
             return recipe
@@ -261,16 +214,18 @@ class NetworkLearner(Learner):
 
         def look(_: float) -> None:
             scores = network_scores(module, x, corpus.task)
-            losses.append(np.nan_to_num(corpus.task.mean_loss(scores, y), nan=np.inf))
-            gains.append(pilot.gain(corpus.task.from_network(scores.cpu().numpy())))
+            losses.append(np.nan_to_num(corpus.network_task.mean_loss(scores, y), nan=np.inf))
+            gains.append(pilot.gain(corpus.network_task.from_network(scores.cpu().numpy())))
 
         with one_thread(), torch.enable_grad():
             train_module(module, corpus, recipe, pilot.job, look)
         best = int(np.argmin(losses))
         return recipe.but(epochs=best + 1) if gains[-1] < self.kept_gain * gains[best] else recipe
 
-    def gradient_canaries(self, corpus: Corpus, recipe: Recipe, seed: int, released: bool) -> CanaryScores:
-        def train(canaries: Corpus, gentle: Recipe, jobs: Sequence[Job]) -> list[nn.Module]:
+    def gradient_canaries(self, corpus: Corpus, recipe: NetworkRecipe, seed: int, released: bool) -> CanaryScores:
+        """For a private recipe, put through the trainer of `fit` if `released`, and else that of `fit_together`."""
+
+        def train(canaries: Corpus, gentle: NetworkRecipe, jobs: Sequence[Job]) -> list[nn.Module]:
             make = partial(canary_network, canaries.features.shape[1])
             probe = NetworkLearner("the gradient canaries", make, make())
             if self.is_stacked(corpus, recipe) and not released:
@@ -280,12 +235,14 @@ class NetworkLearner(Learner):
 
         return run_canaries(recipe, seed, corpus.device, train)
 
-    def is_stacked(self, corpus: Corpus, recipe: Recipe) -> bool:
+    def is_stacked(self, corpus: Corpus, recipe: NetworkRecipe) -> bool:
         if recipe.augment or self.train_fn or corpus.features.dtype in (np.int64, np.uint8):
             return False
         return dense_steps(self.sample, corpus.features.shape[1:], corpus.task.outputs) is not None
 
-    def fit_together(self, corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance) -> list[Predictor]:
+    def fit_together(
+        self, corpus: Corpus, recipe: NetworkRecipe, jobs: Sequence[Job], advance: Advance
+    ) -> list[Predictor]:
         if not self.is_stacked(corpus, recipe):
             return [self._fit_alone(corpus, recipe, job, advance, shortcuts=True) for job in jobs]
         modules = [self.build(recipe, job, corpus.device) for job in jobs]
@@ -294,7 +251,7 @@ class NetworkLearner(Learner):
             calibrate(module, corpus, recipe, job)
         return [self.predictor(module, corpus.task) for module in modules]
 
-    def stack_height(self, corpus: Corpus, recipe: Recipe, gpu_bytes: int = 0) -> int:
+    def stack_height(self, corpus: Corpus, recipe: NetworkRecipe, gpu_bytes: int = 0) -> int:
         """What fits half of a GPU's free memory, or else the processor's cache."""
         if not self.is_stacked(corpus, recipe):
             return 1
@@ -305,7 +262,7 @@ class NetworkLearner(Learner):
         room = gpu_bytes // 2 or min(_CACHED_BYTES, psutil.virtual_memory().available // (4 * cpu_count()))
         return max(1, room // bytes_each)
 
-    def trains_in_threads(self, corpus: Corpus, recipe: Recipe) -> bool:
+    def trains_in_threads(self, corpus: Corpus, recipe: NetworkRecipe) -> bool:
         """Users' code, dropout and Opacus use global state."""
         if self.is_stacked(corpus, recipe):
             return True
@@ -314,6 +271,7 @@ class NetworkLearner(Learner):
         return not recipe.privacy or is_chain(self.sample)
 
     def parameters(self) -> int:
+        """How many numbers a model holds."""
         return sum(parameter.numel() for parameter in self.sample.parameters())
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
@@ -332,7 +290,7 @@ class NetworkLearner(Learner):
             return None
         return {name: value.cpu().numpy() for name, value in state.items()}
 
-    def rebuild(self, corpus: Corpus, recipe: Recipe, job: Job, weights: Arrays) -> Predictor:
+    def rebuild(self, corpus: Corpus, recipe: NetworkRecipe, job: Job, weights: Arrays) -> Predictor:
         module = self.build(recipe, job, corpus.device)
         module.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
         return self.predictor(module, corpus.task)

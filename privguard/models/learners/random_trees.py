@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import safetensors.numpy
 from scipy import sparse
 
 from privguard.data import Features
 from privguard.errors import InputError
 from privguard.inspection.equations.systems import Equations, SparseTerms, StoredSums, leaf_terms
 from privguard.inspection.sums.forests import MOST_TERMS, TOO_MANY
-from privguard.models.base import Learner, Predictor, Shape
+from privguard.models.base import Learner, Predictor, Rebuildable, Shape
 from privguard.queries import Arrays
-from privguard.tasks import ScoreKind, Task
+from privguard.tasks import Boostable, ScoreKind, Task
 from privguard.training.dp.newton import NewtonSums
 from privguard.training.dp.trees import Trees, grow, ridge
 from privguard.training.job import Advance, Corpus, Job
-from privguard.training.recipe import Recipe, TreePlan
+from privguard.training.recipe import TreesRecipe
 
 NAME = "random-boosting"
 
@@ -32,6 +30,8 @@ def _untrained(shape: Shape, outputs: int, hidden: int) -> Trees:
 
 @dataclass(frozen=True, eq=False)
 class TreesPredictor(Predictor):
+    task: Boostable
+
     @property
     def kind(self) -> ScoreKind:
         return "logits"
@@ -66,8 +66,9 @@ class TreesPredictor(Predictor):
 
 
 @dataclass(frozen=True, eq=False)
-class TreesLearner(Learner):
-    suits = "random trees"
+class TreesLearner(Rebuildable[TreesRecipe]):
+    family = "random trees"
+    recipe_type = TreesRecipe
     bundle_file = "trees.safetensors"
     built_in = {NAME: (_untrained, "Boosted trees with random splits, which dp-trees trains privately.")}
 
@@ -76,46 +77,25 @@ class TreesLearner(Learner):
         return isinstance(model, Trees)
 
     @classmethod
-    def opens(cls, path: Path) -> bool:
-        """Only within its bundle, which has its encoder."""
-        return False
-
-    @classmethod
-    def read(cls, path: Path, trusted: bool) -> Any:
-        return Trees(**safetensors.numpy.load_file(path))
-
-    def write(self, model: Any) -> bytes:
-        return safetensors.numpy.save(vars(model))
-
-    @classmethod
     def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
         blank = _untrained((), 0, 0)
         return cls(NAME, lambda: blank, blank), trained
 
     def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
-        return TreesPredictor(model, task)
+        return TreesPredictor(model, task.require(Boostable))
 
-    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
-        return super().recipe(size, corpus, **chosen).but(trees=TreePlan())
-
-    def recorded(self, recipe: Recipe) -> dict[str, Any]:
-        return recipe.model_dump(mode="json", include={"size", "trees", "privacy"})
-
-    def sweep(self) -> list[str]:
-        return ["dp-trees:epsilon=1,3,8", *super().sweep()]
-
-    def rehearse(self, corpus: Corpus, recipe: Recipe) -> None:
+    def rehearse(self, corpus: Corpus, recipe: TreesRecipe) -> None:
         if self.train_fn:
             raise InputError(f"{NAME} is privguard's own, so --train-fn does not apply.")
 
-    def fit(self, corpus: Corpus, recipe: Recipe, job: Job, advance: Advance) -> Predictor:
-        assert recipe.trees
+    def fit(self, corpus: Corpus, recipe: TreesRecipe, job: Job, advance: Advance) -> Predictor:
         inputs, labels = corpus.features[job.members], corpus.labels[job.members]
-        trees = grow(inputs, labels, corpus.task, recipe.trees, recipe.privacy, job.rng("trees"), advance)
-        return TreesPredictor(trees, corpus.task)
+        task = corpus.task.require(Boostable)
+        trees = grow(inputs, labels, task, recipe.trees, recipe.privacy, job.rng("trees"), advance)
+        return TreesPredictor(trees, task)
 
     def weights(self, predictor: Predictor) -> Arrays | None:
         return dict(vars(predictor.model))
 
-    def rebuild(self, corpus: Corpus, recipe: Recipe, job: Job, weights: Arrays) -> Predictor:
-        return TreesPredictor(Trees(**weights), corpus.task)
+    def rebuild(self, corpus: Corpus, recipe: TreesRecipe, job: Job, weights: Arrays) -> Predictor:
+        return self.predictor(Trees(**weights), corpus.task)

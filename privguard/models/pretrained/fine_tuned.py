@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from privguard.data.dataset import CLASSIFICATION, MULTILABEL
 from privguard.data.names import listed
 from privguard.errors import InputError, blame
 from privguard.extras import require
@@ -58,6 +59,13 @@ class FineTuned:
         names = [name for _, name in sorted(self.start.public.config.id2label.items())]
         return list(range(len(names))) if names == [f"LABEL_{at}" for at in range(len(names))] else names
 
+    @property
+    def task(self) -> str | None:
+        """One output may be for a number, or for the second of two classes."""
+        if self.start.public.config.problem_type == "multi_label_classification" and len(self.labels) > 1:
+            return MULTILABEL
+        return CLASSIFICATION if len(self.labels) > 1 else None
+
     def check(self) -> Check:
         usual = f"It starts from {self.origin.name}, and the references train the same weights of that as it did."
         return Check(name="public weights", passed=not self.fault, detail=self.fault or usual)
@@ -101,8 +109,6 @@ def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int
     base = Checkpoint.find("hf", model[len("hf:") :], adapter.revision if adapter else None)
     own = replace(base, source=str(folder), folder=folder, is_local=True)
     config = read_config(base if adapter else own)
-    if getattr(config, "problem_type", None) == "multi_label_classification":
-        raise InputError(f"{folder} gives several labels to a record, and privguard audits models that give one.")
     own_tokenizer = transform = None
     if reads_images(config):
         transform = read_transform(own if (folder / "preprocessor_config.json").is_file() else base)

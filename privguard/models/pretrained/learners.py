@@ -1,16 +1,14 @@
 """Learners that train a part of a pretrained model, and keep only that part."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from privguard.data import Features
 from privguard.errors import InputError, blame
-from privguard.frameworks.contents import contents
 from privguard.inspection.equations.systems import StoredSums
 from privguard.models.base import Learner, Predictor
 from privguard.models.learners.networks import NetworkLearner, NetworkPredictor
@@ -20,17 +18,9 @@ from privguard.tasks import Task
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import trained_parameters
 from privguard.training.precision import has_bfloat16
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 _MOST_KEPT_WEIGHTS = 2_000_000
-_HEAD_SWEEP = [
-    "dp-sgd:epsilon=1,3,8",
-    "output-noise:scale=0.3",
-    "weight-decay:strength=0.001",
-    "dropout:rate=0.5",
-    "early-stopping",
-]
-_TUNED_SWEEP = ["dp-sgd:epsilon=1,8", "output-noise:scale=0.3"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +29,13 @@ class TunedPredictor(NetworkPredictor):
 
     def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
         """Its difference from the public weights shows more than the sums do, such as which words it met."""
-        reading = super().sums(inputs, labels, members)
-        return reading if self.is_head else replace(reading, unread="no attack reads a trained backbone or an adapter")
+        sums = super().sums(inputs, labels, members)
+        return sums if self.is_head else replace(sums, unread="no attack reads a trained backbone or an adapter")
 
-    def contents(self) -> Iterator[tuple[str, Any]]:
+    @property
+    def stored(self) -> Any:
         """The rest is public."""
-        return contents(trained_parameters(self.model))
+        return trained_parameters(self.model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,20 +49,16 @@ class TunedLearner(NetworkLearner):
 
     @classmethod
     def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
-        """`trained` is what `write` stored."""
+        """`trained` is what its predictor `stored`."""
         assert isinstance(fresh, cls)
         return fresh, _with_trained(fresh.make(), trained, fresh.name)
-
-    def write(self, model: Any) -> bytes:
-        trained = trained_parameters(model)
-        return safetensors.torch.save({name: value.detach().cpu().contiguous() for name, value in trained.items()})
 
     def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
         assert self.origin
         is_head = self.origin.tune == "head" and self.holds_statistics
         return TunedPredictor(super().predictor(model, task, columns).model, task, is_head=is_head)
 
-    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> Recipe:
+    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> NetworkRecipe:
         assert self.origin
         usual: dict[str, Any] = {"epochs": 40, "batch_size": 128 if size < 20_000 else 512, "lr": 1e-2}
         if self.origin.tune == "lora":
@@ -88,14 +75,7 @@ class TunedLearner(NetworkLearner):
                 "bfloat16": has_bfloat16(corpus.device),
             }
         given = {name: value for name, value in chosen.items() if value is not None}
-        return Recipe(size=size, tune=self.origin.tune, holds_statistics=self.holds_statistics, **usual | given)
-
-    def sweep(self) -> list[str]:
-        return _HEAD_SWEEP if self.origin and self.origin.tune == "head" else _TUNED_SWEEP
-
-    def ladders(self) -> list[list[str]]:
-        decay = [f"weight-decay:strength={strength}" for strength in (0.0001, 0.001, 0.01, 0.1)]
-        return [decay] if self.origin and self.origin.tune == "head" else []
+        return NetworkRecipe(size=size, tune=self.origin.tune, holds_statistics=self.holds_statistics, **usual | given)
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
         """`source` says whatever else makes its modules differ from another learner's."""
@@ -108,7 +88,7 @@ class TunedLearner(NetworkLearner):
             return None
         return {name: value.detach().cpu().numpy() for name, value in trained.items()}
 
-    def rebuild(self, corpus: Corpus, recipe: Recipe, job: Job, weights: Arrays) -> Predictor:
+    def rebuild(self, corpus: Corpus, recipe: NetworkRecipe, job: Job, weights: Arrays) -> Predictor:
         trained = {name: torch.from_numpy(value) for name, value in weights.items()}
         return self.predictor(_with_trained(self.build(recipe, job, corpus.device), trained, self.name), corpus.task)
 

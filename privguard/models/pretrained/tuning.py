@@ -19,21 +19,19 @@ from privguard.extras import require
 from privguard.frameworks.contents import is_a
 from privguard.models.base import Learner, Shape
 from privguard.models.learners import architectures
+from privguard.models.model_spec import ModelSpec
 from privguard.models.pretrained import huggingface, timm
 from privguard.models.pretrained.backbone import Backbone
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.learners import TunedLearner
 from privguard.report.schema import Origin
 from privguard.settings.run import Tune
-from privguard.training.modules import module_outputs
+from privguard.tasks import Task
+from privguard.training.modules import module_outputs, seeded
 
 LIBRARIES = {"hf": huggingface.load, "timm": timm.load}
 _RANK = 8
 _CONV1D = "transformers.pytorch_utils.Conv1D"  # GPT-2's dense layer
-
-
-def is_pretrained(source: object) -> bool:
-    return isinstance(source, str) and ":" in source and source.partition(":")[0].lower() in LIBRARIES
 
 
 class TunedNetwork(nn.Module):
@@ -90,6 +88,27 @@ class Tuning:
             make = partial(_network, self.backbone.network, self.tune, features, outputs)
         inherited = (self.origin.name,) if self.backbone.checkpoint.is_local else ()
         return TunedLearner(self.origin.name, make, make(), inherited=inherited, origin=self.origin)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PretrainedSpec(ModelSpec):
+    is_pretrained = True
+
+    tuning: Tuning
+
+    @classmethod
+    def of_tuning(cls, tuning: Tuning) -> "PretrainedSpec":
+        def build(shape: Shape, outputs: int) -> nn.Module:
+            return tuning.learner(shape, outputs).sample
+
+        return cls(tuning.origin.name, build, framing=tuning.backbone.framing, tuning=tuning)
+
+    def learner(self, shape: Shape, outputs: int) -> Learner:
+        with seeded(0, torch.device("cpu")):
+            return self.tuning.learner(tuple(shape), outputs)
+
+    def preprocessor(self, dataset: Dataset, task: Task) -> Preprocessor:
+        return self.tuning.preprocessor(dataset)
 
 
 def _head(shape: Shape, outputs: int) -> nn.Module:

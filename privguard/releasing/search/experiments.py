@@ -31,6 +31,7 @@ class Experiments(ExitStack):
     def of(self, model: str | None, stack: Stack) -> Experiment:
         """A private release learns its encoder with noise, which can cost more than the training does. So does this."""
         plain = self._experiment(model, None)
+        stack.check(plain.learner, plain.corpus.task)
         plan = stack.change_recipe(plain.plain).privacy
         return self._experiment(model, plan) if plan else plain
 

@@ -24,7 +24,7 @@ def fixed_candidate(settings: ReleaseSettings, policy: Policy, model_spec: Model
     if settings.defense:
         return _named(settings.defense)
     epsilon = clearing_epsilon(policy) or epsilons(policy)[-1]
-    is_network = bool(model_spec.tuning) or issubclass(model_spec.family(dataset, task_of(dataset)), NetworkLearner)
+    is_network = model_spec.is_pretrained or issubclass(model_spec.family(dataset, task_of(dataset)), NetworkLearner)
     if is_network and settings.train_fn:
         raise InputError("--max-epsilon needs training that can be accounted for. Leave --train-fn out.")
     keeps_network = is_network and settings.model_fields_set & {"model", "hidden", "epochs", "batch_size", "lr"}
@@ -35,7 +35,7 @@ def fixed_candidate(settings: ReleaseSettings, policy: Policy, model_spec: Model
 
 def fixed_options(settings: ReleaseSettings, model_spec: ModelSpec, dataset: Dataset) -> dict[str, Any]:
     """For `train`. A table's encoder is learned from the held-out records, so a small table gains by having many."""
-    holdout = settings.holdout if dataset.is_images or model_spec.tuning else _TABLE_HOLDOUT
+    holdout = settings.holdout if dataset.is_images or model_spec.is_pretrained else _TABLE_HOLDOUT
     return {"holdout": holdout, "task": model_spec.task_name()}
 
 

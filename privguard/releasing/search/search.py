@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from privguard.defenses import Stack, parse_defenses
+from privguard.defenses import Stack, parse_defenses, usual_ladders, usual_sweep
 from privguard.errors import InputError
 from privguard.evaluation.broken import why_broken
 from privguard.evaluation.observations import Observations
@@ -79,7 +79,7 @@ class Search:
         yield Ladder([self.undefended])
         for model in [None, *(["boosting"] if is_open and is_table else [])]:
             learner = self._experiments.of(model, Stack()).learner
-            yield from (Ladder.of(specs, model) for specs in learner.ladders())
+            yield from (Ladder.of(specs, model) for specs in usual_ladders(learner))
 
     def next(self, is_last: bool) -> Candidate | None:
         """The most useful candidate that is likely to pass. The last look goes to the last resort, if there is one.
@@ -113,7 +113,7 @@ class Search:
         """Add it once more, with the further defenses that its `report` calls for. False if there are none."""
         if self._settings.defense:
             return False
-        offered = self._experiments.of(candidate.model, Stack()).learner.sweep()
+        offered = usual_sweep(self._experiments.of(candidate.model, Stack()).learner)
         applied = [defense.name for defense in candidate.stack]
         called_for = prospects.remedies(report, self._policy, self._bar)
         remedies = [remedy for remedy in called_for if remedy in offered and remedy not in applied]

@@ -13,12 +13,12 @@ import torch
 from scipy.optimize import minimize
 from torch import nn
 
-from privguard.tasks import ScoreKind, Task
+from privguard.tasks import Classification, ScoreKind
 from privguard.training.batches import poisson_batches
 from privguard.training.dp.newton import NewtonSums, released
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import module_outputs, output_kind
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 _ROUND_ENDS = (3 / 8, 1 / 2)  # as shares of the steps. The last round, which takes the rest, sets the precision.
 _LONGEST_STEP = 1.0
@@ -35,7 +35,7 @@ class _Output:
 
     module: nn.Module
     layer: nn.Linear
-    task: Task
+    task: Classification
     kind: ScoreKind
 
     def scores(self, inputs: torch.Tensor) -> np.ndarray:
@@ -63,6 +63,7 @@ class _Output:
 def _find_output(module: nn.Module, corpus: Corpus) -> _Output | None:
     """It is tried on a made-up record, so that no real one has a say."""
     task, blank = corpus.task, corpus.made_up().x
+    assert isinstance(task, Classification)
     for layer in reversed(list(module.modules())):
         if isinstance(layer, nn.Linear) and layer.out_features in (task.outputs, task.free_scores):
             output = _Output(module, layer, task, output_kind(module, blank))
@@ -96,13 +97,13 @@ def _platt(batches: Sequence[Batch], sigma: float, rng: np.random.Generator) -> 
     return scale, np.array([[shift]])
 
 
-def _newton_step(batches: Sequence[Batch], task: Task, sigma: float, rng: np.random.Generator) -> np.ndarray:
+def _newton_step(batches: Sequence[Batch], task: Classification, sigma: float, rng: np.random.Generator) -> np.ndarray:
     terms = [NewtonSums(*task.newton_terms(*batch)) for batch in batches]
     sums = np.sum([released(each, np.zeros(len(each.pulls), int), 1, sigma, rng) for each in terms], axis=0)
     return NewtonSums(*sums).step(1 + sigma * np.sqrt(len(batches))).clip(-_LONGEST_STEP, _LONGEST_STEP)
 
 
-def calibrate(module: nn.Module, corpus: Corpus, recipe: Recipe, job: Job) -> None:
+def calibrate(module: nn.Module, corpus: Corpus, recipe: NetworkRecipe, job: Job) -> None:
     """A module whose logits come from no one linear layer is left as it is."""
     plan = recipe.privacy
     output = _find_output(module, corpus) if recipe.calibration_steps else None
@@ -113,7 +114,7 @@ def calibrate(module: nn.Module, corpus: Corpus, recipe: Recipe, job: Job) -> No
     cuts = [round(end * len(drawn)) for end in _ROUND_ENDS]
     for start, end in pairwise([0, *cuts, len(drawn)]):
         batches = [(output.scores(corpus.x[rows]), corpus.labels[rows]) for rows in drawn[start:end]]
-        if start == 0 and corpus.task.free_scores == 1:
+        if start == 0 and output.task.free_scores == 1:
             output.adjust(*_platt(batches, plan.noise_multiplier, rng))
         else:
-            output.adjust(1, _newton_step(batches, corpus.task, plan.noise_multiplier, rng))
+            output.adjust(1, _newton_step(batches, output.task, plan.noise_multiplier, rng))

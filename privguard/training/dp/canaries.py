@@ -13,14 +13,14 @@ from torch import nn
 
 from privguard.tasks import Classification
 from privguard.training.job import Corpus, Job
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 _RUNS = 4  # on separate canaries, so that together they are one private mechanism
 _CANARIES = 1200  # in each run
 _SIZE = 100  # of a canary's input, in clips
 _MOST_LOGIT = 0.01  # a canary that the network came to fit would lose its gradient
 
-Trainer = Callable[[Corpus, Recipe, Sequence[Job]], list[nn.Module]]
+Trainer = Callable[[Corpus, NetworkRecipe, Sequence[Job]], list[nn.Module]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ def canary_network(canaries: int) -> nn.Module:
     return nn.Sequential(nn.Flatten(), layer)
 
 
-def run_canaries(recipe: Recipe, seed: int, device: torch.device, train: Trainer) -> CanaryScores:
+def run_canaries(recipe: NetworkRecipe, seed: int, device: torch.device, train: Trainer) -> CanaryScores:
     """Under the recipe's own sample rate, steps, clip and noise. A score is how far the canary's weights moved."""
     plan = recipe.privacy
     assert plan
@@ -48,7 +48,7 @@ def run_canaries(recipe: Recipe, seed: int, device: torch.device, train: Trainer
     size = _SIZE * plan.clip
     inputs = np.eye(_CANARIES, dtype=np.float32) * np.float32(size)
     corpus = Corpus(inputs, np.ones(_CANARIES, np.int64), Classification(("0", "1")), np.zeros(0, int), device)
-    gentle = Recipe(
+    gentle = NetworkRecipe(
         size=recipe.size,
         epochs=recipe.epochs,
         batch_size=recipe.batch_size,

@@ -15,7 +15,7 @@ from privguard.training.modules import trained_parameters
 from privguard.training.optimizers import make_optimizer
 from privguard.training.pieces import pieces, working_size
 from privguard.training.precision import products_in
-from privguard.training.recipe import PrivacyPlan, Recipe
+from privguard.training.recipe import NetworkRecipe, PrivacyPlan
 
 PrivateStep = Callable[[torch.Tensor, torch.Tensor, Loss], None]
 """Takes a batch's inputs and targets, and the loss of one record. An empty batch is still a noisy step."""
@@ -44,7 +44,7 @@ def records_at_once(module: nn.Module, inputs: torch.Tensor) -> int:
 
 
 @contextmanager
-def private_steps(module: nn.Module, recipe: Recipe, plan: PrivacyPlan, job: Job) -> Iterator[PrivateStep]:
+def private_steps(module: nn.Module, recipe: NetworkRecipe, plan: PrivacyPlan, job: Job) -> Iterator[PrivateStep]:
     """The function that takes one step of DP-SGD. The module is left plain afterwards."""
     differentiate = RecordGradients(module)
     rates = map(recipe.lr_at, count())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from privguard.tasks import Task
+from privguard.tasks import Boostable
 from privguard.training.dp.newton import NewtonSums, released
 from privguard.training.job import Advance
 from privguard.training.recipe import PrivacyPlan, TreePlan
@@ -83,7 +83,7 @@ def split_chances(histogram: np.ndarray, sigma: float) -> np.ndarray:
 def grow(
     inputs: np.ndarray,
     labels: np.ndarray,
-    task: Task,
+    task: Boostable,
     plan: TreePlan,
     privacy: PrivacyPlan | None,
     rng: np.random.Generator,

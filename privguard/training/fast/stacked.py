@@ -16,7 +16,7 @@ from privguard.training.fast.clipping import clip_factors, linear_squared_norms,
 from privguard.training.fast.dense import RELU, Affine, DropoutStep, Linear, Step, dense_steps
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.optimizers import EarlyStopper, Optimizer
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 # BLAS splits a longer sum by its length, so padding would change how it is rounded. A model would then
 # depend on those beside it, and a resumed run on where it was stopped.
@@ -102,7 +102,7 @@ class StackedNetworks:
         weight: torch.Tensor,
         sizes: Sequence[int],
         loss: Loss,
-        recipe: Recipe,
+        recipe: NetworkRecipe,
         epoch: int,
     ) -> None:
         """Set `flat.grad` to each network's gradient of the loss, summed over records by `weight`.
@@ -139,7 +139,7 @@ class StackedNetworks:
         for layer in layers:
             self._sum_over_records(layer, sizes, recipe)
 
-    def _sum_over_records(self, layer: _Weighted, sizes: Sequence[int], recipe: Recipe) -> None:
+    def _sum_over_records(self, layer: _Weighted, sizes: Sequence[int], recipe: NetworkRecipe) -> None:
         """Under DP-SGD it is added to the noise."""
         step, inputs, errors = layer
         weights, biases = self._gradients[step.weight], self._gradients[step.bias]
@@ -169,7 +169,7 @@ def _pad(batches: Sequence[list[np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def train_stack(
-    modules: Sequence[nn.Module], corpus: Corpus, recipe: Recipe, jobs: Sequence[Job], advance: Advance
+    modules: Sequence[nn.Module], corpus: Corpus, recipe: NetworkRecipe, jobs: Sequence[Job], advance: Advance
 ) -> None:
     """Train the modules in place. `dense_steps` must accept them, and they must be alike in shape."""
     stack = StackedNetworks(modules, dense_steps(modules[0], corpus.x.shape[1:], outputs=1) or [], jobs)
@@ -177,7 +177,7 @@ def train_stack(
     optimizer = Optimizer([stack.flat], recipe)
     stoppers = [EarlyStopper(module, corpus, recipe.patience) for module in modules] if recipe.patience else []
     x = corpus.x.flatten(1)
-    loss = corpus.task.loss(recipe, corpus.device)
+    loss = corpus.network_task.loss(recipe, corpus.device)
     for epoch, batches in enumerate(zip(*(epochs(recipe, job) for job in jobs), strict=True), 1):
         padded, sizes = _pad(batches)
         filled = (np.arange(padded.shape[2]) < sizes[..., None])[..., None]

@@ -12,6 +12,7 @@ from privguard.attacks.membership import ATTACKS, Answers, References
 from privguard.attacks.membership.moments import Moments
 from privguard.attacks.membership.rmia import offline_prior, share_beaten
 from privguard.game.game import flip_coins
+from privguard.inspection.queries import SumsReply
 from privguard.queries import Boundary
 from privguard.stats.roc import Roc
 from privguard.tasks import Classification
@@ -32,7 +33,7 @@ def observations(leak, models=8, classes=4, queries=0, transform=lambda logits: 
         logits = transform(usual + rng.normal(0, 0.5, shape) + leak * inside[:, None] * np.eye(classes)[labels])
         boundary = log_odds(logits[0], labels) + rng.normal(0, 0.3, (4, RECORDS))
         task = Classification(tuple("abcd"[:classes]))
-        solved = dict.fromkeys(["gaussian", "refined", "all_parts"], leak * inside + noise.normal(size=RECORDS))
+        solved = SumsReply(*[leak * inside + noise.normal(size=RECORDS)] * 3)
         distances = {Boundary(): boundary.mean(axis=0)}
         augmented = logits[1:] if queries else None
         return Answers(
@@ -42,7 +43,7 @@ def observations(leak, models=8, classes=4, queries=0, transform=lambda logits: 
             augmented,
             distances,
             solved=solved,
-            split_points=solved["refined"] if splits else None,
+            split_points=solved.refined if splits else None,
         )
 
     return References([answers(inside) for inside in member], member, np.arange(models) // 2, population)
@@ -89,7 +90,7 @@ def test_constant_answers_give_finite_scores(name):
             model,
             logits=0 * model.logits,
             distances={Boundary(): ones},
-            solved=dict.fromkeys(model.solved, ones),
+            solved=SumsReply(ones, ones, ones),
             split_points=ones,
         )
         for model in answers.models

@@ -15,7 +15,7 @@ import privguard
 from privguard import InputError
 from privguard.frameworks.cloning import blank, configured
 from privguard.frameworks.libraries import as_estimator
-from privguard.models.families import read_model
+from privguard.models.formats import read_model
 
 QUICK = {"label": "income", "models": 4, "attack": ["lira", "joint"], "progress": False}
 NUMBERS = ["age", "hours", "savings"]

@@ -6,7 +6,7 @@ from lightgbm import LGBMClassifier
 from sklearn.datasets import make_classification
 
 from privguard import InputError
-from privguard.models.families import read_model
+from privguard.models.formats import read_model
 
 X, Y = make_classification(300, random_state=0)
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 import privguard
 from privguard import InputError
 from privguard.frameworks.cloning import configured
-from privguard.models.families import read_model
+from privguard.models.formats import read_model
 from privguard.models.learners.estimators import EstimatorLearner
 from tests.training.helpers import classes as classes_of
 

@@ -14,8 +14,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from xgboost import XGBClassifier
 
 import privguard
-from privguard.data import load_split
 from privguard.models.adoption import adopt
+from privguard.settings.audit import AuditSettings
 
 QUICK = {"models": 4, "attack": "lira", "progress": False}
 
@@ -84,7 +84,7 @@ def test_a_pipeline_gets_a_file_as_its_owner_read_it(reading, tmp_path):
     encoder = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore"))
     pipeline = make_pipeline(make_column_transformer((encoder, ["job"]), remainder="passthrough"), LogisticRegression())
     pipeline.fit(theirs, (jobs == "Cook").astype(int))
-    ours = adopt(pipeline, None, *load_split(file, file, label="y"), ()).inputs
+    ours = adopt(pipeline, AuditSettings(members=file, non_members=file, label="y")).inputs
     np.testing.assert_allclose(pipeline.predict_proba(ours[:60]), pipeline.predict_proba(theirs))
 
 

@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import privguard
-from privguard.models.learners.estimators import EstimatorPredictor
+from privguard.models.learners.estimator_predictors import ClassifierPredictor
 from privguard.tasks import Classification
 
 
@@ -30,6 +30,6 @@ def test_margins_for_pairs_of_classes_become_margins_for_classes(classes, wrap):
     x, y = make_classification(200, n_informative=6, n_classes=classes, random_state=0)
     pairwise, by_class = (wrap(SVC(decision_function_shape=shape)).fit(x, y) for shape in ("ovo", "ovr"))
     before = pairwise.decision_function(x)
-    scores = EstimatorPredictor(pairwise, Classification(tuple("abcd"[:classes]))).scores(x)
+    scores = ClassifierPredictor(pairwise, Classification(tuple("abcd"[:classes]))).scores(x)
     np.testing.assert_allclose(scores, by_class.decision_function(x))
     np.testing.assert_array_equal(pairwise.decision_function(x), before)

@@ -9,7 +9,7 @@ from privguard.releasing import release as api
 from privguard.releasing.search.fixed_rule import clearing_epsilon
 from privguard.settings.policy import Policy
 from privguard.training.dp.accountant import tpr_ceilings
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 
 
 class ReachedError(Exception):
@@ -71,5 +71,7 @@ def test_the_candidate_follows_the_options_and_the_form_of_the_data(chosen, peop
 def test_the_accountants_ceiling_at_the_chosen_epsilon_is_within_the_limit(defense, size, limit, fpr):
     epsilon = clearing_epsilon(Policy(max_tpr=limit, fpr=fpr, max_epsilon=8))
     [stack] = parse_defenses([f"{defense}:epsilon={epsilon}"])
-    [ceiling] = tpr_ceilings(stack.change_recipe(Recipe(size=size, epochs=10, batch_size=64, lr=1e-3)).privacy, [fpr])
+    [ceiling] = tpr_ceilings(
+        stack.change_recipe(NetworkRecipe(size=size, epochs=10, batch_size=64, lr=1e-3)).privacy, [fpr]
+    )
     assert limit / 2 < ceiling <= limit

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from privguard.defenses import parse_defenses
 from privguard.errors import InputError
 from privguard.training.dp import accountant
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 from tests.training.helpers import (
     one_step,
 )
@@ -31,7 +31,7 @@ def test_a_full_batch_matches_the_gaussian_mechanisms_closed_form():
 @pytest.mark.parametrize(("epsilon", "size"), [(0.05, 700), (1, 30), (8, 5000)])
 def test_a_target_epsilon_is_spent_and_not_exceeded(epsilon, size):
     recipe = parse_defenses([f"dp-sgd:epsilon={epsilon}"])[0].change_recipe(
-        Recipe(size=size, epochs=5, batch_size=9, lr=1)
+        NetworkRecipe(size=size, epochs=5, batch_size=9, lr=1)
     )
     plan = recipe.privacy
     assert plan.sample_rate * size == pytest.approx(recipe.batch_size)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from opacus.optimizers import DPOptimizer
 
-from privguard.evaluation.claims import gradient_evidence
+from privguard.evaluation.claims import GradientEvidence
 from privguard.training.dp import canaries
 from tests.training.helpers import SHAPE, defended, learner_of
 
@@ -21,7 +21,7 @@ def test_each_trainer_moves_a_canary_by_the_clip_under_the_planned_noise(model, 
     plan = RECIPE.privacy
     expected = plan.sample_rate * np.sqrt(plan.steps) / plan.noise_multiplier
     assert (inside.mean() - outside.mean()) / outside.std() == pytest.approx(expected, abs=0.15)
-    assert not gradient_evidence(plan, guesses).refutes
+    assert not GradientEvidence.of(plan, guesses).refutes
 
 
 def test_missing_noise_in_the_trainer_of_released_models_is_refuted(corpus, monkeypatch):
@@ -33,4 +33,4 @@ def test_missing_noise_in_the_trainer_of_released_models_is_refuted(corpus, monk
 
     monkeypatch.setattr(DPOptimizer, "add_noise", too_little)
     guesses = learner_of("mlp", SHAPE, 3).gradient_canaries(corpus, RECIPE, 0, released=True)
-    assert gradient_evidence(RECIPE.privacy, guesses).refutes
+    assert GradientEvidence.of(RECIPE.privacy, guesses).refutes

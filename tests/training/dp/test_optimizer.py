@@ -12,7 +12,7 @@ from privguard.defenses import parse_defenses
 from privguard.errors import InputError
 from privguard.training.batches import epochs
 from privguard.training.job import Job
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import NetworkRecipe
 from tests.training.helpers import (
     SHAPE,
     classes,
@@ -112,5 +112,5 @@ def test_a_released_models_noise_and_batches_owe_nothing_to_any_seed(corpus, mon
 def test_relaxloss_is_refused_under_dp_because_it_couples_records():
     with pytest.raises(InputError, match="guarantee"):
         parse_defenses(["relaxloss+dp-sgd:noise_multiplier=1"])[0].change_recipe(
-            Recipe(size=99, epochs=1, batch_size=9, lr=1)
+            NetworkRecipe(size=99, epochs=1, batch_size=9, lr=1)
         )

@@ -12,14 +12,14 @@ from privguard.errors import InputError
 from privguard.tasks import Regression
 from privguard.training.dp import newton, trees
 from privguard.training.dp.newton import NewtonSums, released
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import TreesRecipe
 from tests.training.helpers import classes, quiet
 
 RNG = np.random.default_rng
 
 
 def recipe_for(spec, size):
-    return parse_defenses([spec])[0].change_recipe(Recipe(size=size, epochs=1, batch_size=1, lr=1))
+    return parse_defenses([spec])[0].change_recipe(TreesRecipe(size=size))
 
 
 def as_released(sums):
@@ -79,7 +79,7 @@ def test_the_records_reach_the_trees_through_the_releases_alone(monkeypatch):
 def test_it_learns_classes_and_numbers(outputs):
     x = RNG(0).normal(size=(6000, 4)).astype(np.float32)
     signal = np.abs(x[:, 0]) + x[:, 1]
-    task = classes(outputs) if outputs > 1 else Regression.of(100 + 20 * signal)
+    task = classes(outputs) if outputs > 1 else Regression(100 + 20 * signal.mean(), 20 * signal.std())
     y = np.digitize(signal, np.quantile(signal, np.arange(1, outputs) / outputs)) if outputs > 1 else 100 + 20 * signal
     recipe = recipe_for("dp-trees:epsilon=3", 5000)
     grown = trees.grow(x[:5000], y[:5000], task, recipe.trees, recipe.privacy, RNG(0), quiet)
