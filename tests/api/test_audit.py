@@ -27,7 +27,8 @@ from privguard.game.game import flip_coins
 from privguard.tasks import Classification
 from privguard.testing import assert_private
 
-FILES = ["--members", "train.csv", "--non-members", "test.csv", "--label", "income", "--models", 4]
+SIDES = ["--members", "train.csv", "--non-members", "test.csv"]
+FILES = [*SIDES, "--label", "income", "--models", 4]
 
 
 def pipeline(final):
@@ -85,7 +86,7 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
     skops.io.dump(fit(pipeline(LogisticRegression()), split[0]), "linear.skops")
     assert run("audit", "linear.skops", *FILES, "--out", "sound")[0] == 0
     assert "Raise --models" in run("gate", "sound", "--max-tpr", "10%")[1]
-    assert run("audit", "linear.skops", *FILES, "--models", 16, "--out", "sound")[0] == 0
+    assert run("audit", "linear.skops", *SIDES, "--label", "income", "--models", 16, "--out", "sound")[0] == 0
     assert run("gate", "sound", "--max-tpr", "10%", "--artifact", "linear.skops")[0] == 0
     assert_private("sound", max_tpr="10%")
     with pytest.raises(AssertionError, match="FAIL"):
@@ -95,10 +96,10 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
 
     # A failed audit leaves the passing report in place, and the gate must not be fooled by it.
     before = (tmp_path / "sound/report.json").read_bytes()
-    assert run("audit", "forest.skops", *FILES, "--label", "nope", "--out", "sound")[0] == 2
+    assert run("audit", "forest.skops", *SIDES, "--label", "nope", "--out", "sound")[0] == 2
     assert (tmp_path / "sound/report.json").read_bytes() == before
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 3
-    assert run("audit", "linear.skops", *FILES, "--models", 16, "--out", "sound")[0] == 0
+    assert run("audit", "linear.skops", *SIDES, "--label", "income", "--models", 16, "--out", "sound")[0] == 0
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 0
     (tmp_path / "forest.skops").replace("linear.skops")
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 2
