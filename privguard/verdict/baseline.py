@@ -15,10 +15,10 @@ from privguard.report.schema import (
     fpr_key,
     needs_file,
 )
-from privguard.report.text import percents, rate
+from privguard.report.text import percents
 from privguard.settings.policy import Policy
 from privguard.verdict.evidence import evidence_findings
-from privguard.verdict.findings import Figure, Finding
+from privguard.verdict.findings import Figure, Finding, Limit
 from privguard.verdict.leakage import doubt_on_file
 
 
@@ -42,7 +42,7 @@ def baseline_findings(report: MembershipReport, point: Point, policy: Policy) ->
         raise InputError(f"The baseline is a report on {earlier.task}, so it is no earlier release of this model.")
     before = earlier.point(point.defense if len(earlier.points) > 1 else None)
     if faults := evidence_findings(earlier, before):
-        yield Finding("baseline", "undecided", f"its own evidence is faulty ({faults[0].name}). Audit it again.")
+        yield Finding("baseline", "undecided", f"its own evidence is faulty ({faults[0].name}).", ("audit-baseline",))
         return
     key = fpr_key(policy.fpr)
     then = {view: leakage.tpr.get(key) for view, leakage in before.views()}
@@ -54,14 +54,14 @@ def baseline_findings(report: MembershipReport, point: Point, policy: Policy) ->
         has_own_limit = view not in then and policy.max_tpr
         if has_own_limit or (needs_file(view) and (policy.queries_only or not report.has_file)):
             continue
-        name = f"TPR at {rate(policy.fpr)} FPR beside the baseline, {view}"
+        about = Limit("baseline", "tpr", view, policy.fpr)
         now, was = leakage.tpr.get(key) if leakage else None, then.get(view)
         if not (now and was):
-            yield Finding(name, "undecided", "one of the two was not measured at this FPR.")
+            yield Finding(about, "undecided", "one of the two was not measured at this FPR.", ("mend-cause",))
             continue
-        detail = f"{percents(now)}, and {percents(was)} before, on {earlier.data.name}"
+        found = f"{percents(now)}, and {percents(was)} before, on {earlier.data.name}"
         figure = Figure(now.value, now.low, now.high, limit=was.high)
         if now.low > was.high:
-            yield Finding(name, "fail", detail, figure)
+            yield Finding(about, "fail", found, ("any-defense",), figure)
         elif not (doubt and needs_file(view)):
-            yield Finding(name, "pass", detail, figure)
+            yield Finding(about, "pass", found, figure=figure)

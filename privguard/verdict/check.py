@@ -14,6 +14,7 @@ from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.formats import check_record_folder, record_files, withdraw_verdicts, write_verdict
 from privguard.verdict.gate import judge
 from privguard.verdict.record import record
+from privguard.verdict.remedies import RunAgain
 from privguard.verdict.stated_epsilon import as_its_bundle_states
 
 Place = str | PathLike[str]
@@ -38,7 +39,7 @@ def run_gate(
     verdict = judge(report, rules)
     verdict = replace(verdict, file=file, record=record(report, rules, content_hash(stored) if stored else None))
     if stored and (stored.parent / UNFINISHED).exists():
-        stale = Finding("report", "undecided", "a later run into this folder did not finish. Run it again.")
+        stale = Finding("report", "undecided", "a later run into this folder did not finish.", (RunAgain(),))
         verdict = replace(verdict, findings=(*verdict.findings, stale))
     write_verdict(verdict, files)
     return verdict

@@ -3,6 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from privguard.report.metrics import Metric
+from privguard.report.schema import POPULATION, Check, needs_file
+from privguard.report.text import rate
+from privguard.report.updates import ON_WEIGHTS
+from privguard.verdict.remedies import Remedy, advice
+
 Outcome = Literal["pass", "fail", "undecided"]
 EXIT_CODES: dict[Outcome, int] = {"pass": 0, "fail": 1, "undecided": 3}
 _CLOSING: dict[Outcome, str] = {
@@ -10,6 +16,77 @@ _CLOSING: dict[Outcome, str] = {
     "fail": "may not be released",
     "undecided": "is not cleared for release",
 }
+
+TprOption = Literal["max_tpr", "max_exposed_tpr", "max_subgroup_tpr"]
+UtilityOption = Literal["min_accuracy", "min_utility"]
+Measure = Literal[
+    "tpr", "subgroup_tpr", "auc", "epsilon", "gain", "surest_gain", "recovered", "utility", "later_utility"
+]
+
+# What a pass takes besides its limits and the report's checks.
+Condition = Literal[
+    "input", "report", "model", "references", "attacks", "canaries", "checks", "baseline", "file", "weights", "search"
+]
+_CONDITION_NAMES = {"references": "reference models", "file": "the model's file", "weights": "the weights"}
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Which figure is held to which option of the policy."""
+
+    option: TprOption | UtilityOption | Literal["max_auc", "max_epsilon", "max_gain", "baseline"]
+    measure: Measure
+    view: str | None = None  # for membership, the cell of the point's grid
+    fpr: float | None = None
+    column: str | None = None  # that is inferred, or that has the subgroup
+    subgroup: str | None = None
+    attack: str | None = None  # on updates
+    metric: str | None = None  # of utility
+
+    @property
+    def population(self) -> str | None:
+        """TYPICAL, EXPOSED, CANARIES or PERSONS, where the figure is on membership."""
+        return POPULATION[self.view] if self.view else None
+
+    @property
+    def access(self) -> Literal["answers", "file"] | None:
+        """What the attacker holds, where the figure is an attack's. Weights count as a file."""
+        if self.view:
+            return "file" if needs_file(self.view) else "answers"
+        if self.option == "max_gain":
+            return "file" if self.attack in ON_WEIGHTS else "answers"
+        return None
+
+    @property
+    def name(self) -> str:
+        tpr = f"TPR at {rate(self.fpr or 0)} FPR"
+        source = " from the file" if self.access == "file" else ""
+        metric = Metric(self.metric or "").words
+        match self.measure:
+            case "tpr" if self.option == "baseline":
+                return f"{tpr} beside the baseline, {self.view}"
+            case "tpr":
+                return f"{tpr}, {self.view}"
+            case "subgroup_tpr" if self.subgroup is None:
+                return f"TPR by subgroup{source}"
+            case "subgroup_tpr":
+                return f"{tpr}, {self.column} {self.subgroup}{source}"
+            case "auc":
+                return f"AUC, {self.view}"
+            case "epsilon":
+                return "epsilon"
+            case "gain" if self.attack is None:
+                return f"gain in inferring {self.column}"
+            case "gain":
+                return f"gain of {self.attack}" + ("" if self.column is None else f" on {self.column}")
+            case "surest_gain":
+                return f"gain in inferring {self.column}, surest guesses"
+            case "recovered":
+                return f"records recovered by {self.attack}, beyond its baselines"
+            case "utility":
+                return metric
+            case "later_utility":
+                return f"{metric} after many updates"
 
 
 @dataclass(frozen=True)
@@ -24,12 +101,31 @@ class Figure:
 
 @dataclass(frozen=True)
 class Finding:
-    """One limit or one condition on the evidence. When undecided, `detail` says what would decide it."""
+    """How one limit, check or condition came out. `name` and `detail` are for people, and the fields for code."""
 
-    name: str
+    about: Limit | Check | Condition
     outcome: Outcome
-    detail: str
+    found: str  # in words
+    remedies: tuple[Remedy, ...] = ()  # unless it is a pass
     figure: Figure | None = None
+    is_proved: bool = False  # a pass by a guarantee, and not because attacks failed
+    update_size: int | None = None
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.about, Limit):
+            name = self.about.name
+        elif isinstance(self.about, Check):
+            name = f"failed check '{self.about.name}'"
+        else:
+            name = _CONDITION_NAMES.get(self.about, self.about)
+        return f"{name}, size {self.update_size}" if self.update_size else name
+
+    @property
+    def detail(self) -> str:
+        """What was found, and what to do about it."""
+        words = advice(self.remedies)
+        return f"{self.found.removesuffix('.')}. {words}" if words else self.found
 
 
 @dataclass(frozen=True)
@@ -82,7 +178,7 @@ class Verdict:
     @classmethod
     def not_reached(cls, subject: str, cause: str) -> Self:
         """What stands in a verdict's files when the gate could not judge."""
-        finding = Finding("input", "undecided", cause)
+        finding = Finding("input", "undecided", cause, ("mend-cause",))
         return cls(subject, (finding,), file=FileCheck.skipped("the gate did not finish."))
 
     @property

@@ -25,7 +25,12 @@ def as_text(verdict: Verdict) -> str:
 
 
 def as_json(verdict: Verdict) -> str:
-    return json.dumps({"outcome": verdict.outcome, "exit_code": verdict.exit_code, **asdict(verdict)}, indent=1)
+    content = {"outcome": verdict.outcome, "exit_code": verdict.exit_code, **asdict(verdict)}
+    content["findings"] = [
+        {"name": one.name, "outcome": one.outcome, "detail": one.detail, "figure": one.figure and asdict(one.figure)}
+        for one in verdict.findings
+    ]
+    return json.dumps(content, indent=1)
 
 
 def as_junit(verdict: Verdict) -> str:

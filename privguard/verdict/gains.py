@@ -1,13 +1,15 @@
 """The limits on what attribute inference and attacks on updates gain over their baselines."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from privguard.report.reading import AnyPoint
 from privguard.report.schema import Point
 from privguard.report.updates import ON_WEIGHTS, UpdatePoint, twins
 from privguard.settings.policy import EVERY_ATTACK, Policy
-from privguard.verdict.bounds import Bound, more
-from privguard.verdict.findings import Finding
+from privguard.verdict.bounds import held_to, severity
+from privguard.verdict.findings import Finding, Limit
+from privguard.verdict.remedies import More, RunAgain
 
 
 def _limit(attack: str, size: int, policy: Policy) -> float | None:
@@ -18,12 +20,11 @@ def _limit(attack: str, size: int, policy: Policy) -> float | None:
 
 def _unread_weights(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:
     limited = [name for name in twins(point.update_size) if _limit(name, point.update_size, policy)]
-    served = "If nobody receives the model's versions, add --queries-only."
     if missing := [name for name in limited if name not in point.attacks]:
-        detail = f"{', '.join(missing)} did not run. Run updates again with no --attack. {served}"
-        yield Finding("the weights", "undecided", detail)
+        found = f"{', '.join(missing)} did not run."
+        yield Finding("weights", "undecided", found, (RunAgain("updates"), "all-attacks", "withhold-versions"))
     elif limited and point.unread:
-        yield Finding("the weights", "undecided", f"{point.unread}. {served}")
+        yield Finding("weights", "undecided", point.unread, ("withhold-versions",))
 
 
 def gain_findings(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:
@@ -33,18 +34,19 @@ def gain_findings(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:
         limit = _limit(attack, point.update_size, policy)
         if not limit:
             continue
-        bound = Bound(limit, more("updates (--weight-updates)" if attack in ON_WEIGHTS else "target updates"))
+        about = Limit("max_gain", "gain", attack=attack)
+        more = More("weight updates" if attack in ON_WEIGHTS else "target updates")
         if figures.gain:
-            yield bound.finding(f"gain of {attack}", figures.gain)
+            yield held_to(figures.gain, limit, about, more)
         else:
-            yield Finding(f"gain of {attack}", "undecided", "too few target updates to measure it.")
+            yield Finding(about, "undecided", "too few target updates to measure it.", (more,))
         if figures.recovered_gain:  # one record may come back whole while the mean error hardly falls
-            yield bound.finding(f"records recovered by {attack}, beyond its baselines", figures.recovered_gain)
+            yield held_to(figures.recovered_gain, limit, replace(about, measure="recovered"), more)
         # One column can be given away while the mean over all of them is low.
         gains = {recovery.column: recovery.gain for recovery in figures.columns if recovery.gain}
         if gains:
-            column = max(gains, key=lambda column: bound.severity(gains[column]))
-            yield bound.finding(f"gain of {attack} on {column}", gains[column])
+            column = max(gains, key=lambda column: severity(gains[column], limit))
+            yield held_to(gains[column], limit, replace(about, column=column), more)
 
 
 def secret_findings(point: Point, policy: Policy) -> Iterator[Finding]:
@@ -54,16 +56,15 @@ def secret_findings(point: Point, policy: Policy) -> Iterator[Finding]:
         limit = limits.get(_key(secret.column), limits.get(EVERY_ATTACK))
         if not limit:
             continue
-        bound = Bound(limit, more("records"))
-        name = f"gain in inferring {secret.column}"
+        about = Limit("max_gain", "gain", column=secret.column)
         if secret.everyone and secret.everyone.gain:
-            yield bound.finding(name, secret.everyone.gain)
+            yield held_to(secret.everyone.gain, limit, about, More("records"))
         else:
-            yield Finding(name, "undecided", "too few records to measure it.")
+            yield Finding(about, "undecided", "too few records to measure it.", (More("records"),))
         if secret.surest and secret.surest.gain and secret.surest.gain.low > limit:
-            yield bound.finding(f"{name}, surest guesses", secret.surest.gain)
+            yield held_to(secret.surest.gain, limit, replace(about, measure="surest_gain"), More("records"))
     for column in limits.keys() - {EVERY_ATTACK, *(_key(secret.column) for secret in point.secrets)}:
-        yield Finding(f"gain in inferring {column}", "undecided", "not measured. Give it as --secret.")
+        yield Finding(Limit("max_gain", "gain", column=column), "undecided", "not measured.", ("name-secret",))
 
 
 def _key(column: str) -> str:
@@ -76,4 +77,5 @@ def missing_attacks(points: Sequence[AnyPoint], policy: Policy) -> Iterator[Find
     ran -= ON_WEIGHTS if policy.queries_only else set()
     for attack in policy.max_gain:
         if attack != EVERY_ATTACK and attack not in ran:
-            yield Finding(f"gain of {attack}", "undecided", "no such attack ran at these update sizes.")
+            about = Limit("max_gain", "gain", attack=attack)
+            yield Finding(about, "undecided", "no such attack ran at these update sizes.", ("mend-cause",))

@@ -11,10 +11,10 @@ from privguard.report.updates import UpdatePoint, UpdatesReport
 from privguard.settings.policy import Policy
 from privguard.spec import same_spec
 from privguard.verdict.baseline import baseline_findings
-from privguard.verdict.epsilon import epsilon_findings
 from privguard.verdict.evidence import failed_checks, point_faults
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.gains import gain_findings, missing_attacks, secret_findings
+from privguard.verdict.guarantee import epsilon_findings
 from privguard.verdict.leakage import coverage, leakage_findings, subgroup_remarks
 from privguard.verdict.utility import utility_findings
 
@@ -35,7 +35,8 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
         limits = list(_limit_findings(report, point, policy))
         if report_faults or faults:
             limits = [_on_faulty_evidence(finding) for finding in limits]
-        findings += [_at_point(finding, point) for finding in (*faults, *limits)]
+        size = point.update_size if isinstance(point, UpdatePoint) else None
+        findings += [replace(finding, update_size=size) for finding in (*faults, *limits)]
         if isinstance(point, Point):
             remarks += subgroup_remarks(point, policy)
     covers = "the answers and the weights, before and after each update."
@@ -89,13 +90,7 @@ def _on_faulty_evidence(finding: Finding) -> Finding:
     """A low figure from faulty evidence must not be shown in green."""
     if finding.outcome != "pass":
         return finding
-    return replace(finding, outcome="undecided", detail=f"{finding.detail}, on faulty evidence.")
-
-
-def _at_point(finding: Finding, point: AnyPoint) -> Finding:
-    if isinstance(point, UpdatePoint):
-        return replace(finding, name=f"{finding.name}, size {point.update_size}")
-    return finding
+    return Finding(finding.about, "undecided", f"{finding.found}, on faulty evidence.", ("mend-cause",), finding.figure)
 
 
 def _subject(report: AnyReport, defense: str) -> str:

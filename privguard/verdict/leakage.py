@@ -18,13 +18,14 @@ from privguard.report.schema import (
     fpr_key,
     needs_file,
 )
-from privguard.report.text import decimals, percent, percents, rate
+from privguard.report.text import percent, percents, rate
 from privguard.settings.policy import Policy
 from privguard.stats.estimate import Estimate, non_members_needed
-from privguard.verdict.bounds import Bound, Remedy, more
-from privguard.verdict.ceiling import ceiling
-from privguard.verdict.findings import Figure, Finding
-from privguard.verdict.next_steps import next_step
+from privguard.verdict.bounds import held_to, severity, stated
+from privguard.verdict.findings import Figure, Finding, Limit, TprOption
+from privguard.verdict.guarantee import ceiling, ceiling_can_decide
+from privguard.verdict.next_steps import next_steps
+from privguard.verdict.remedies import More, Remedy, RunAgain
 
 RESTS_ON_RECIPE = (
     "There is no random hold-out, so this rests on the recipe: the leakage is that of a stand-in, trained in the "
@@ -38,12 +39,12 @@ def leakage_findings(report: MembershipReport, point: Point, policy: Policy) -> 
     for view in () if point.broken else _views(report, point, policy):
         for finding in _limits(report, point, view, policy):
             if finding.outcome == "fail":
-                step = next_step(report, point, view, finding, policy.fpr)
-                yield replace(finding, detail=f"{finding.detail}. {step}")
+                assert finding.figure
+                yield replace(finding, remedies=next_steps(report, point, view, finding.figure.limit, policy.fpr))
             elif not (doubt and needs_file(view)):
                 yield finding
     if doubt:
-        yield Finding("the model's file", "undecided", f"{doubt}. If it is never shared, add --queries-only.")
+        yield Finding("file", "undecided", doubt, ("queries-only",))
 
 
 def _views(report: MembershipReport, point: Point, policy: Policy) -> Iterator[str]:
@@ -94,63 +95,52 @@ def doubt_on_file(report: MembershipReport, point: Point, policy: Policy) -> str
 
 def _is_cleared_by_guarantee(report: MembershipReport, point: Point, policy: Policy) -> bool:
     """A ceiling speaks for a file that was not read, if every limit is one on TPR and the ceiling is within it."""
-    if policy.max_auc or policy.baseline or policy.max_subgroup_tpr:
+    if not ceiling_can_decide(policy):
         return False
     views = filter(needs_file, _views(report, point, policy))
-    return all(ceiling(point, view, policy.fpr) <= (_tpr_limit(view, policy) or 1) for view in views)
+    limits = {view: min(_tpr_limits(view, policy).values(), default=1) for view in views}
+    return all(ceiling(point, view, policy.fpr) <= limit for view, limit in limits.items())
 
 
-def _tpr_limit(view: str, policy: Policy) -> float | None:
+def _tpr_limits(view: str, policy: Policy) -> dict[TprOption, float]:
     """Everyone together leaks no more than the worst part of them, so a limit on a part holds for the whole too."""
-    population = POPULATION[view]
-    if population in (EXPOSED, CANARIES):
-        return policy.max_exposed_tpr or policy.max_tpr
-    limits = [policy.max_tpr, policy.max_exposed_tpr, policy.max_subgroup_tpr if population == TYPICAL else None]
-    return min(filter(None, limits), default=None)
+    options: list[TprOption] = ["max_tpr", "max_exposed_tpr"]
+    if POPULATION[view] == TYPICAL:
+        options.append("max_subgroup_tpr")
+    elif POPULATION[view] in (EXPOSED, CANARIES) and policy.max_exposed_tpr:
+        options.remove("max_tpr")
+    return {option: limit for option in options if (limit := getattr(policy, option))}
 
 
 def _limits(report: MembershipReport, point: Point, view: str, policy: Policy) -> Iterator[Finding]:
-    leakage = point.view(view)
-    unmeasured = f"not measured. Run {report.kind} again."
-    if limit := _tpr_limit(view, policy):
-        finding = Finding(_tpr_name(view, policy.fpr), "undecided", unmeasured)
-        if leakage:
-            finding = _tpr(report, view, leakage, policy.fpr, Bound(limit, _remedy(report, view, leakage)))
-        yield _by_guarantee(finding, ceiling(point, view, policy.fpr), limit)
+    if limits := _tpr_limits(view, policy):
+        option = min(limits, key=lambda option: limits[option])
+        finding = _tpr(report, point, view, option, limits[option], policy.fpr)
+        yield _by_guarantee(finding, ceiling(point, view, policy.fpr), limits[option])
     if policy.max_auc and POPULATION[view] != EXPOSED:  # those were picked for their AUC
-        if leakage:
-            yield _auc(view, leakage, Bound(policy.max_auc, _remedy(report, view, leakage), in_percent=False))
-        else:
-            yield Finding(f"AUC, {view}", "undecided", unmeasured)
+        yield _auc(report, point, view, policy.max_auc)
     if policy.max_subgroup_tpr and POPULATION[view] == TYPICAL:
-        yield from _subgroups(report, point, view, policy.fpr, Bound(policy.max_subgroup_tpr, more("records")))
+        yield from _subgroups(report, point, view, policy.max_subgroup_tpr, policy.fpr)
 
 
-def _beside_references(finding: Finding, target: Estimate, references: Estimate | None, bound: Bound) -> Finding:
+def _beside_references(
+    target: Estimate, references: Estimate | None, limit: float, about: Limit, more: More
+) -> Finding:
     """A mistake in the user's files lowers the target's figure, and leaves that of its references."""
-    if finding.outcome != "pass" or references is None or references.high <= bound.limit:
+    finding = held_to(target, limit, about, more)
+    if finding.outcome != "pass" or references is None or references.high <= limit:
         return finding
-    theirs = percents(references) if bound.in_percent else decimals(references)
-    cause = "They must be within the limit too, so regularize the model a little more."
-    if target.high < references.low:
-        cause = (
-            "Usually the model trained on some of the non-members (validation rows, or a refit on all data), "
-            "--members is not its training set, or the records lack a step that was done outside the model."
-        )
-    detail = f"{finding.detail}, but references that were trained like it read {theirs}. {cause}"
-    return replace(finding, outcome="undecided", detail=detail)
+    found = f"{finding.found}, but references that were trained like it read {stated(references, about)}."
+    remedy: Remedy = "mend-members" if target.high < references.low else "regularize"
+    return Finding(about, "undecided", found, (remedy,), finding.figure)
 
 
 def _by_guarantee(finding: Finding, most: float, limit: float) -> Finding:
     """The ceiling is an upper bound too, and takes no trials."""
     if finding.outcome != "undecided" or most > limit:
         return finding
-    detail = f"at most {percent(most)} by the guarantee, against a limit of {rate(limit)}"
-    return Finding(finding.name, "pass", detail, Figure(most, 0, most, limit))
-
-
-def _tpr_name(view: str, fpr: float) -> str:
-    return f"TPR at {rate(fpr)} FPR, {view}"
+    found = f"at most {percent(most)} by the guarantee, against a limit of {rate(limit)}"
+    return Finding(finding.about, "pass", found, figure=Figure(most, 0, most, limit), is_proved=True)
 
 
 def subgroup_remarks(point: Point, policy: Policy) -> Iterator[str]:
@@ -163,31 +153,37 @@ def subgroup_remarks(point: Point, policy: Policy) -> Iterator[str]:
         yield f"{found}. --max-subgroup-tpr limits that."
 
 
-def _tpr(report: MembershipReport, view: str, leakage: Leakage, fpr: float, bound: Bound) -> Finding:
-    name = _tpr_name(view, fpr)
+def _tpr(report: MembershipReport, point: Point, view: str, option: TprOption, limit: float, fpr: float) -> Finding:
+    about = Limit(option, "tpr", view, fpr)
+    leakage = point.view(view)
     key = fpr_key(fpr)
+    if leakage is None:
+        return Finding(about, "undecided", "not measured.", (RunAgain(report.kind),))
     if key not in leakage.tpr:
-        return Finding(name, "undecided", f"not in the report. Run {report.kind} again with --fpr {rate(fpr)}.")
+        return Finding(about, "undecided", "not in the report.", (RunAgain(report.kind, fpr),))
     if tpr := _strongest(leakage.tpr[key], [attack.tpr.get(key) for attack in leakage.attacks.values()]):
         references = leakage.references.tpr.get(key) if leakage.references else None
-        return _beside_references(bound.finding(name, tpr), tpr, references, bound)
+        return _beside_references(tpr, references, limit, about, _more(report, view, leakage))
     needed = non_members_needed(fpr)
     lacking = max(needed - leakage.non_members, 1)
-    how = "For a bundle, raise train's --holdout."
+    remedy: Remedy = More("non-members")
     if report.kind == "compare" or POPULATION[view] == EXPOSED:
-        how = "Raise --models."
+        remedy = More("trials")
     elif report.route == "recipe":
-        how = "A stand-in holds out at most a third of the members, so gate at a higher --fpr."
-    detail = f"too little data. This FPR takes {needed:,} non-members, {lacking:,} more. {how}"
-    return Finding(name, "undecided", detail)
+        remedy = "higher-fpr"
+    found = f"too little data. This FPR takes {needed:,} non-members, {lacking:,} more."
+    return Finding(about, "undecided", found, (remedy,))
 
 
-def _auc(view: str, leakage: Leakage, bound: Bound) -> Finding:
-    name = f"AUC, {view}"
+def _auc(report: MembershipReport, point: Point, view: str, limit: float) -> Finding:
+    about = Limit("max_auc", "auc", view)
+    leakage = point.view(view)
+    if leakage is None:
+        return Finding(about, "undecided", "not measured.", (RunAgain(report.kind),))
     if auc := _strongest(leakage.auc, [attack.auc for attack in leakage.attacks.values()]):
         references = leakage.references.auc if leakage.references else None
-        return _beside_references(bound.finding(name, auc), auc, references, bound)
-    return Finding(name, "undecided", "not measured. It takes both members and non-members.")
+        return _beside_references(auc, references, limit, about, _more(report, view, leakage))
+    return Finding(about, "undecided", "not measured. It takes both members and non-members.", (More("records"),))
 
 
 def _strongest(headline: Estimate | None, each: Sequence[Estimate | None]) -> Estimate | None:
@@ -200,41 +196,28 @@ def _strongest(headline: Estimate | None, each: Sequence[Estimate | None]) -> Es
     return Estimate(value=value, low=headline.low, high=high)
 
 
-def _subgroups(report: MembershipReport, point: Point, view: str, fpr: float, bound: Bound) -> Iterator[Finding]:
-    source = " from the file" if view == FILE else ""
+def _subgroups(report: MembershipReport, point: Point, view: str, limit: float, fpr: float) -> Iterator[Finding]:
+    about = Limit("max_subgroup_tpr", "subgroup_tpr", view, fpr)
     exposures = point.exposures(from_file=view == FILE)
     if not exposures or fpr != report.fpr:
-        detail = f"not measured at {rate(fpr)} FPR. It must be the first --fpr of a run with enough non-members."
-        yield Finding(f"TPR by subgroup{source}", "undecided", detail)
+        yield Finding(about, "undecided", f"not measured at {rate(fpr)} FPR.", ("first-fpr",))
         return
-    worst = max(exposures, key=lambda exposure: bound.severity(exposure.found))
+    worst = max(exposures, key=lambda exposure: severity(exposure.found, limit))
     context = f"while {_accused(worst)}" if worst.accused else ""
-    yield bound.finding(f"TPR at {rate(fpr)} FPR, {worst.column} {worst.name}{source}", worst.found, context)
+    of_worst = replace(about, column=worst.column, subgroup=worst.name)
+    yield held_to(worst.found, limit, of_worst, More("records"), context)
     if view == TYPICAL and (withheld := sum(breakdown.withheld for breakdown in point.breakdowns)):
-        detail = f"subgroups too small to report: {withheld:,}. Merge them, or add records."
-        yield Finding("TPR by subgroup", "undecided", detail)
+        yield Finding(about, "undecided", f"subgroups too small to report: {withheld:,}.", ("merge-subgroups",))
 
 
 def _accused(exposure: Exposure) -> str:
     return f"{percents(exposure.accused)} of its non-members are wrongly accused"
 
 
-def _remedy(report: MembershipReport, view: str, leakage: Leakage) -> Remedy:
+def _more(report: MembershipReport, view: str, leakage: Leakage) -> More:
+    """What would narrow the intervals of that cell."""
     if POPULATION[view] == EXPOSED:
-        return more("trials (--models, or more records)")
+        return More("trials")
     if report.kind == "compare" or report.route == "recipe":
-        return more("canary trials (--models, or more records)" if POPULATION[view] == CANARIES else "records")
-
-    def more_non_members(growth: float) -> str:
-        needed = f"{_rounded(leakage.non_members * (growth - 1))} more non-members"
-        if leakage.members < leakage.non_members:
-            needed += f", and {_rounded(leakage.members * (growth - 1))} more members,"
-        return f"About {needed} would decide it."
-
-    return more_non_members
-
-
-def _rounded(count: float) -> str:
-    """To two significant digits."""
-    digits = f"{max(count, 1):.2g}"
-    return f"{float(digits):,.0f}"
+        return More("canaries" if POPULATION[view] == CANARIES else "records")
+    return More("non-members", members=leakage.members, non_members=leakage.non_members)

@@ -3,45 +3,47 @@
 from collections.abc import Iterator
 
 from privguard.errors import InputError
-from privguard.report.metrics import CALIBRATION_ERROR, Metric
+from privguard.report.metrics import CALIBRATION_ERROR
 from privguard.report.reading import AnyPoint, AnyReport
 from privguard.report.schema import MembershipReport, Point
 from privguard.report.updates import UpdatePoint
 from privguard.settings.policy import Policy
-from privguard.verdict.bounds import Bound, more
-from privguard.verdict.findings import Finding
+from privguard.verdict.bounds import held_to
+from privguard.verdict.findings import Finding, Limit, UtilityOption
+from privguard.verdict.remedies import More, OtherMetric
+
+_HELD_OUT = More("held-out records")
 
 
 def utility_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iterator[Finding]:
     if policy.min_accuracy:
         if isinstance(report, MembershipReport) and report.task == "regression":
             raise InputError("A regressor has no accuracy. Use --min-utility.")
-        yield from _accuracy(point, policy.min_accuracy)
+        yield from _accuracy(point, "min_accuracy", policy.min_accuracy)
     if policy.min_utility is None:
         return
     if isinstance(report, MembershipReport) and isinstance(point, Point):
-        yield _metric(report, point, Metric(policy.metric or report.metric), policy.min_utility)
+        yield _metric(report, point, policy.metric or report.metric, policy.min_utility)
     elif policy.metric in (None, "accuracy"):
-        yield from _accuracy(point, policy.min_utility)
+        yield from _accuracy(point, "min_utility", policy.min_utility)
     else:
         raise InputError("An updates report measures accuracy alone.")
 
 
-def _metric(report: MembershipReport, point: Point, metric: Metric, limit: float) -> Finding:
-    if metric.name == CALIBRATION_ERROR:
+def _metric(report: MembershipReport, point: Point, metric: str, limit: float) -> Finding:
+    if metric == CALIBRATION_ERROR:
         raise InputError("--metric must rise with utility. For calibration, use neg_brier_score.")
-    if metric.name not in point.utility:
-        remedy = f"Name one of {', '.join(point.utility)}, or run {report.kind} again with this scorer as --metric."
-        return Finding(metric.words, "undecided", f"not measured. {remedy}")
-    bound = Bound(limit, more("held-out records"), at_least=True, in_percent=metric.in_percent)
-    return bound.finding(metric.words, point.utility[metric.name])
+    about = Limit("min_utility", "utility", metric=metric)
+    if metric not in point.utility:
+        return Finding(about, "undecided", "not measured.", (OtherMetric(report.kind, tuple(point.utility)),))
+    return held_to(point.utility[metric], limit, about, _HELD_OUT)
 
 
-def _accuracy(point: AnyPoint, limit: float) -> Iterator[Finding]:
-    bound = Bound(limit, more("held-out records"), at_least=True)
+def _accuracy(point: AnyPoint, option: UtilityOption, limit: float) -> Iterator[Finding]:
+    about = Limit(option, "utility", metric="accuracy")
     if point.accuracy:
-        yield bound.finding("accuracy", point.accuracy)
+        yield held_to(point.accuracy, limit, about, _HELD_OUT)
     else:
-        yield Finding("accuracy", "undecided", "not measured. It takes held-out records.")
+        yield Finding(about, "undecided", "not measured.", (_HELD_OUT,))
     if isinstance(point, UpdatePoint) and point.accuracy_later:
-        yield bound.finding("accuracy after many updates", point.accuracy_later)
+        yield held_to(point.accuracy_later, limit, Limit(option, "later_utility", metric="accuracy"), _HELD_OUT)

@@ -6,7 +6,7 @@ from typing import Any
 from privguard.attacks.membership.split_points import SplitPointAttack
 from privguard.report.schema import MembershipReport, Point, fpr_key, needs_file
 from privguard.settings.policy import Policy
-from privguard.verdict.findings import Finding
+from privguard.verdict.findings import Finding, Limit
 from privguard.verdict.gate import judge
 
 _DEVIATIONS = 2.7  # of an interval's upper end, with the luck of the strongest of several attacks
@@ -48,7 +48,8 @@ def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
     """
     for finding in findings:
         if figure := finding.figure:
-            chance = 0.5 if finding.name.startswith("AUC") else policy.fpr
+            is_auc = isinstance(finding.about, Limit) and finding.about.measure == "auc"
+            chance = 0.5 if is_auc else policy.fpr
             is_clear = figure.low > chance and figure.value - chance > _HOPELESS * (figure.limit - chance)
             if is_clear or figure.value > figure.limit:
                 return True

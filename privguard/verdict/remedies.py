@@ -1,0 +1,131 @@
+"""What can be done about a finding that is not a pass, and the words for it. No other part of a finding has a flag."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from privguard.report.text import rate
+
+_MOST_GROWTH = 100
+
+Evidence = Literal[
+    "references", "trials", "canaries", "records", "non-members", "held-out records", "target updates", "weight updates"
+]
+Defense = Literal["regularize", "coarsen", "strip", "sigmoid", "round-edges", "any-defense"]
+GuaranteeStep = Literal["dp", "dp-again", "lower-epsilon", "smaller-budget", "one-row-per-person"]
+ModelStep = Literal["queries-only", "withhold-versions", "other-format", "mend-training", "raise-utility"]
+RunStep = Literal["all-attacks", "strong-attacks", "first-fpr", "higher-fpr", "name-secret", "merge-subgroups"]
+InputStep = Literal["mend-members", "audit-baseline", "mend-cause"]
+
+
+@dataclass(frozen=True)
+class More:
+    """Evidence to add."""
+
+    what: Evidence
+    growth: float | None = None  # about how many times as much would decide the limit, if that can be told
+    members: int = 0  # so far, where it is non-members that are wanted
+    non_members: int = 0
+
+    @property
+    def is_futile(self) -> bool:
+        """Whether the figure is too near its limit for any likely amount."""
+        return self.growth is not None and self.growth >= _MOST_GROWTH
+
+
+@dataclass(frozen=True)
+class RunAgain:
+    command: str | None = None
+    fpr: float | None = None  # that it must measure
+
+
+@dataclass(frozen=True)
+class OtherMetric:
+    """Gate on one that was `measured`, or run the `command` again with the one that is wanted."""
+
+    command: str
+    measured: tuple[str, ...]
+
+
+Remedy = More | RunAgain | OtherMetric | Defense | GuaranteeStep | ModelStep | RunStep | InputStep
+
+# A remedy that is not here goes without saying, once its finding has been read.
+_SENTENCES: dict[Remedy, str] = {
+    More("references"): "Add more, each trained on half of the records.",
+    More("trials"): "Raise --models.",
+    More("non-members"): "For a bundle, raise train's --holdout.",
+    More("held-out records"): "It takes held-out records.",
+    "regularize": "They must be within the limit too, so regularize the model a little more.",
+    "coarsen": "Its thresholds name members. Train it with --defense coarsen, and regularize it if need be.",
+    "sigmoid": 'The steps of an isotonic calibrator name them too, so use method="sigmoid".',
+    "round-edges": (
+        "Its bin edges, extremes or quantiles name members. strip removes those of trees; in a Pipeline, use "
+        "StandardScaler or bins at round numbers."
+    ),
+    "dp": "Train it with dp-sgd or dp-trees.",
+    "dp-again": "Train it again, with train or with release --max-epsilon.",
+    "lower-epsilon": "Lower its epsilon.",
+    "one-row-per-person": "Train with --one-row-per-person, and name the person's column with --group.",
+    "queries-only": "If it is never shared, add --queries-only.",
+    "withhold-versions": "If nobody receives the model's versions, add --queries-only.",
+    "other-format": "If it was coarsened, ship it as skops or as a bundle, since this ONNX file does not show it.",
+    "mend-training": "Mend its training.",
+    "all-attacks": "Leave --attack out.",
+    "strong-attacks": "A pass takes learned, or rmia and lira: leave --attack out.",
+    "first-fpr": "It must be the first --fpr of a run with enough non-members.",
+    "higher-fpr": "A stand-in holds out at most a third of the members, so gate at a higher --fpr.",
+    "name-secret": "Give it as --secret.",
+    "merge-subgroups": "Merge them, or add records.",
+    "mend-members": (
+        "Usually the model trained on some of the non-members (validation rows, or a refit on all data), "
+        "--members is not its training set, or the records lack a step that was done outside the model."
+    ),
+    "audit-baseline": "Audit it again.",
+}
+_PLURALS: dict[Evidence, str] = {
+    "trials": "trials (--models, or more records)",
+    "canaries": "canary trials (--models, or more records)",
+    "weight updates": "updates (--weight-updates)",
+}
+
+
+def advice(remedies: Sequence[Remedy]) -> str:
+    """Some remedies share a sentence."""
+    match remedies:
+        case ["queries-only", "strip", "regularize", "dp", *rest]:
+            words = "Serve it without sharing the file (--queries-only), strip or regularize it, or train it with DP."
+        case ["queries-only", "regularize", "dp", *rest]:
+            words = "Serve it without sharing the file (--queries-only), regularize it, or train it with DP."
+        case ["regularize", "dp", *rest]:
+            words = "Its answers give that away. Regularize it or train it with DP; compare shows what each costs."
+        case [RunAgain(command), "all-attacks", *rest]:
+            words = f"Run {command} again with no --attack."
+        case [first, *rest]:
+            words = _sentence(first)
+        case _:
+            return ""
+    return f"{words} {advice(rest)}".strip()
+
+
+def _sentence(remedy: Remedy) -> str:
+    match remedy:
+        case More(is_futile=True):
+            return "It is so near the limit that more data is unlikely to decide it."
+        case More("non-members", float(growth), members, non_members):
+            needed = f"{_rounded(non_members * (growth - 1))} more non-members"
+            if members < non_members:
+                needed += f", and {_rounded(members * (growth - 1))} more members,"
+            return f"About {needed} would decide it."
+        case More(what, float(growth)):
+            return f"About {max(growth, 1.1):.1f} times as many {_PLURALS.get(what, what)} would decide it."
+        case RunAgain(command, fpr):
+            return f"Run {command or 'it'} again" + (f" with --fpr {rate(fpr)}." if fpr else ".")
+        case OtherMetric(command, measured):
+            return f"Name one of {', '.join(measured)}, or run {command} again with this scorer as --metric."
+    return _SENTENCES.get(remedy, "")
+
+
+def _rounded(count: float) -> str:
+    """To two significant digits."""
+    digits = f"{max(count, 1):.2g}"
+    return f"{float(digits):,.0f}"
