@@ -1,4 +1,4 @@
-"""What can be done about a finding that is not a pass, and the words for it. No other part of a finding has a flag."""
+"""What can be done about a finding that is not a pass, and the words for it, which spell its flags."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

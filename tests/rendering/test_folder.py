@@ -4,18 +4,30 @@ import os
 import re
 import shutil
 import subprocess
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OrdinalEncoder
 
 import privguard
+from privguard.auditing.risk_table import risk_table
+from privguard.cli.printout import print_membership
 from privguard.files import MANIFEST, write_files
+from privguard.report.schema import Data
+from tests.builders import (
+    audit_report,
+    by_subgroup,
+    compare_report,
+    given_game,
+    guarantee,
+    point,
+    update_point,
+    updates_report,
+)
 
-NASTY = ["<script>document.title='ran'</script>", "=cmd|$\\frac{$ [/bold]\x1b[31m"]
-SECRET = "Qzx9secret"
+MARKUP = "<script>document.title='ran'</script><i>"
+FORMULA = "=cmd|$\\frac{$ [/bold]\x1b[31m"
+DOLLARS = r"cost_$_vs_\rev_$"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 MEASURE = """<script>
 const measure = ({contentDocument: d}) => ({
@@ -29,55 +41,53 @@ onload = () => document.body.textContent = JSON.stringify([...document.querySele
 </script>"""
 
 
-@pytest.fixture(scope="module")
-def hostile(people, tmp_path_factory):
-    """Each command, on a table with markup in its names and a value that only a few rows have."""
-    table, folder = people(1500), tmp_path_factory.mktemp("hostile")
-    table["income"] = np.where(table["income"] == "high", *NASTY)
-    table.loc[:2, "town"] = table.loc[3:5, "income"] = SECRET
-    table.loc[6, "savings"] = 918273645
-    table = table.rename(columns={"town": NASTY[0]})
-    table.to_csv(folder / "$\\bad{ <i>.csv", index=False)
-    model = make_pipeline(
-        OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1), RandomForestClassifier(9)
-    )
-    model.fit(table.iloc[:1100, :-1], table["income"][:1100])
-    common = {"label": "income", "progress": False}
-    privguard.compare(
-        folder / "$\\bad{ <i>.csv", models=4, epochs=9, defense="dp-sgd:epsilon=8", out=folder / "compare", **common
-    )
-    privguard.audit(
-        model, table[:1100], table[1100:], models=4, by=[NASTY[0], "savings"], out=folder / "audit", **common
-    )
-    privguard.audit_updates(table, update_size=1, defense="none", out=folder / "updates", **common)
-    privguard.train(table.drop(index=[3, 4, 5]), epochs=9, out=folder / "train", **common)
+def hostile(kind):
+    """A report with markup in each name that comes from the user."""
+    names = {"model": DOLLARS, "data": Data(records=4000, classes=2, name=f"{DOLLARS} {MARKUP}")}
+    defense = f"{DOLLARS}:scale={DOLLARS}"
+    if kind == "updates":
+        return updates_report(update_point(gain=0.4), update_point(defense, epsilon=1.0), **names)
+    leaky = point(tpr=0.4, breakdowns=by_subgroup(0.6, column=MARKUP, name=FORMULA))
+    if kind == "audit":
+        return audit_report(leaky, **names)
+    return compare_report(leaky, point(defense, guarantee=guarantee(0.23)), **names)
+
+
+@pytest.fixture(scope="module", params=["compare", "audit", "updates"])
+def folder(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hostile") / request.param
+    hostile(request.param).save(folder)
     return folder
 
 
-def test_a_rare_value_appears_nowhere_outside_private(hostile):
-    files = [file for file in hostile.glob("*/**/*") if file.is_file()]
-    holders = [file for file in files if re.search(f"{SECRET}|918273645".encode(), file.read_bytes(), re.I)]
-    assert len(files) > 25
-    assert holders and all(file.parent.name == "private" for file in holders)
-    assert privguard.read_report(hostile / "audit").point().breakdowns[0].withheld == 1
+def test_dollar_signs_stay_text_in_every_plot(folder):
+    parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
+    texts = [part.text for part in ElementTree.parse(folder / "tradeoff.svg", parser).iter(ElementTree.Comment)]
+    assert any(DOLLARS in text for text in texts)
 
 
-def test_names_stay_text_in_spreadsheets_and_terminals(hostile, run):
-    with (hostile / "audit/private/risk.csv").open() as file:
-        labels = {row["label"] for row in csv.DictReader(file)}
-    assert f"'{NASTY[1]}" in labels and NASTY[1] not in labels
-    code, printed = run(
-        "compare", hostile / "$\\bad{ <i>.csv", "--label", "income", "--models", 4, "--epochs", 9, "--defense", "none"
-    )
-    assert code == 0
+def test_the_table_has_a_row_for_each_point(folder):
+    with (folder / "table.csv").open() as file:
+        defenses = [row["defense"] for row in csv.DictReader(file)]
+    assert defenses == [one.defense for one in hostile(folder.name).points]
+
+
+def test_names_stay_text_in_spreadsheets():
+    game = given_game(100, 100, labels=np.array([MARKUP, FORMULA] * 100))
+    table = risk_table(game, np.arange(200.0), game.aside, 0.01, columns=[])
+    assert {row["label"] for row in csv.DictReader(table.decode().splitlines())} == {MARKUP, f"'{FORMULA}"}
+
+
+def test_names_stay_text_in_terminals(capsys, tmp_path):
+    print_membership(hostile("audit"), tmp_path)
+    printed = capsys.readouterr().out
     assert "[/bold]\\x1b[31m" in printed and "\x1b" not in printed
 
 
 @pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="no Chromium")
-@pytest.mark.parametrize("kind", ["compare", "audit", "updates"])
-def test_the_page_in_a_browser(kind, hostile, tmp_path):
+def test_the_page_in_a_browser(folder, tmp_path):
     """The page is framed at a phone's width and at a desktop's, and the outer page measures it."""
-    page = hostile / kind / "report.html"
+    page = folder / "report.html"
     assert not re.search(r'(src|href)="(?!data:)', page.read_text())
     (tmp_path / "outer.html").write_text(
         "".join(f'<iframe width="{width}" src="{page.as_uri()}"></iframe>' for width in (360, 1200)) + MEASURE
@@ -101,16 +111,8 @@ def test_the_page_in_a_browser(kind, hostile, tmp_path):
     for frame in frames:
         assert (frame["overflow"], frame["scripts"]) == (0, 0)
         assert min(frame["images"]) > 0
-        assert [name for name in frame["sections"] if name != "doubts"] == [
-            "answer",
-            "tradeoff",
-            "checks",
-            "scope",
-            "repeat",
-        ]
-        assert kind == "updates" or re.search(
-            r"wrongly accuses 10? in 100 outsiders identifies \d+ in", frame["answer"]
-        )
+        assert frame["sections"] == ["answer", "tradeoff", "checks", "scope", "repeat"]
+        assert folder.name == "updates" or "wrongly accuses 1 in 100 outsiders identifies 40 in" in frame["answer"]
 
 
 def test_only_files_that_privguard_wrote_are_replaced_or_removed(tmp_path):

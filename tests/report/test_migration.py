@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import privguard
+from privguard.rendering.page import render_page
 from privguard.report.schema import FORMAT
+from tests.builders import objections
 
 STORED = Path(__file__).parents[1] / "format-1"
 FORMAT_2 = STORED.with_name("format-2")
@@ -38,21 +40,24 @@ def test_a_bundle_of_format_2_predicts_as_it_did():
 def test_a_stored_report_does_not_pass_on_what_it_never_measured(tmp_path):
     served = {"max_tpr": "50%", "queries_only": True}
     forest = privguard.gate(FORMAT_2 / "audit.json", **served)
-    assert forest.outcome == "undecided" and "split-points" in str(forest)
+    assert forest.outcome == "undecided"
+    assert forest.findings[0].name == "failed check 'adaptive attacks'" and "split-points" in forest.findings[0].detail
     assert privguard.gate(FORMAT_2 / "compare.json", defense="none", max_auc=0.9, queries_only=True).passed
-    assert privguard.gate(FORMAT_2 / "compare.json", defense="none", max_auc=0.9).outcome == "undecided"
+    shipped = privguard.gate(FORMAT_2 / "compare.json", defense="none", max_auc=0.9)
+    assert objections(shipped) == {"AUC, canaries from the file": "undecided"}
 
     content = json.loads((FORMAT_2 / "compare.json").read_text())
     content |= {"kind": "audit", "points": content["points"][1:], "checks": content["points"][1]["checks"]}
     stored = {"path": "../bundle", "sha256": "0" * 64}
-    for command, artifact, outcome in [
-        ("privguard audit x", stored, "pass"),
-        (None, None, "pass"),  # the audit of a live bundle
-        ("privguard release x", stored, "undecided"),
-        (None, stored, "undecided"),  # the release of a DataFrame
+    searched = {"failed check 'choice of model'": "undecided", "epsilon": "undecided"}
+    for command, artifact, objection in [
+        ("privguard audit x", stored, {}),
+        (None, None, {}),  # the audit of a live bundle
+        ("privguard release x", stored, searched),
+        (None, stored, searched),  # the release of a DataFrame
     ]:
         (tmp_path / "report.json").write_text(json.dumps(content | {"command": command, "artifact": artifact}))
-        assert privguard.gate(tmp_path, max_epsilon=1).outcome == outcome
+        assert objections(privguard.gate(tmp_path, max_epsilon=1)) == objection
 
 
 def test_an_attacks_fields_are_derived_from_its_key(tmp_path):
@@ -71,5 +76,5 @@ def test_an_attacks_fields_are_derived_from_its_key(tmp_path):
     assert len(list(report.point().views())) == 3
     for _, leakage in report.point().views():
         assert {key: (got.attack, got.repeats, got.view) for key, got in leakage.attacks.items()} == expected
-    page = report._repr_html_()
+    page = render_page(report, {"tradeoff": b""})
     assert "The attacks lira, rmia:gamma=2, label-only, with" in page and "Repeating a query" in page

@@ -8,20 +8,22 @@ import pytest
 import privguard
 from privguard.verdict.artifact import describe_artifact
 from privguard.verdict.formats import FORMATS
+from tests.builders import audit_report
 
-LIMITS = {"max_epsilon": 9, "queries_only": True}
+LIMITS = {"max_tpr": "10%"}
 SHA256 = hashlib.sha256(b"weights").hexdigest()
 
 
 @pytest.fixture(params=["work/models", "elsewhere/models"])
-def model(request, stored, tmp_path, monkeypatch):
+def model(request, tmp_path, monkeypatch):
     """A file whose passing report is in ./audit."""
     for folder in ("work", request.param):
         (tmp_path / folder).mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "work")
     file = tmp_path / request.param / "m.skops"
     file.write_bytes(b"weights")
-    stored("audit").model_copy(update={"artifact": describe_artifact(file)}).save("audit")
+    monkeypatch.setattr("privguard.rendering.folder.render_files", lambda report: {})  # drawing is slow
+    audit_report(artifact=describe_artifact(file)).save("audit")
     return file
 
 
@@ -59,13 +61,13 @@ def test_a_downloaded_report_is_gated_without_its_private_folder(model, tmp_path
     assert privguard.gate(downloaded, artifact=model, **LIMITS).file.sha256 == SHA256
 
 
-def test_a_report_that_names_no_file_says_so(stored):
-    verdict = privguard.gate(stored("compare"), defense="none", max_auc=0.9)
+def test_a_report_that_names_no_file_says_so():
+    verdict = privguard.gate(audit_report(), **LIMITS)
     assert said_everywhere(verdict, "No file was checked: the report names none")
 
 
 @pytest.fixture
-def gated(stored, tmp_path):
+def gated(tmp_path):
     """Gates the folder against a report that holds the hash of the given files."""
 
     def gated(audited):
@@ -73,7 +75,7 @@ def gated(stored, tmp_path):
         artifact = describe_artifact(tmp_path).model_copy(
             update={"sha256": hashlib.sha256(listing.encode()).hexdigest()}
         )
-        return privguard.gate(stored("audit").model_copy(update={"artifact": artifact}), artifact=tmp_path, **LIMITS)
+        return privguard.gate(audit_report(artifact=artifact), artifact=tmp_path, **LIMITS)
 
     (tmp_path / "model").write_bytes(b"weights")
     return gated
@@ -91,6 +93,7 @@ def test_litter_does_not_change_the_verdict_and_is_named_in_it(name, gated, tmp_
 
 @pytest.mark.parametrize("name", ["rows.csv", ".hidden", ".privguard-lock", ".DS_Store/rows.csv"])
 def test_any_other_file_does(name, gated, tmp_path):
+    assert gated({"model": b"weights"}).passed
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_bytes(b"records")
     with pytest.raises(privguard.InputError, match="another file"):

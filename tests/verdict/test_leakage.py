@@ -1,26 +1,22 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from scipy.stats import norm
 
 import privguard
-from privguard.attacks.membership.learned import Learned
-from privguard.evaluation.ground_truth import GroundTruth
-from privguard.evaluation.suite import Scores
 from privguard.rendering.tables import breakdown_tables
 from privguard.report.text import percents
 from privguard.settings.policy import Policy
 from privguard.verdict.gate import judge
-from tests.verdict import made_up
+from tests.builders import audit_report, given_game, graded, ground_truth, point, scores
 
 
 def outcomes(tpr, members, non_members, runs):
     """Verdicts at a limit of 10%, on scores whose true TPR at 1% FPR is `tpr`."""
-    rng, member = np.random.default_rng(0), np.arange(members + non_members)[None] < members
-    truth, everyone = GroundTruth(member, np.arange(member.size), [0.01], 0.01), np.ones(member.size, bool)
+    rng, game = np.random.default_rng(0), given_game(members, non_members)
     for _ in range(runs):
-        scores = rng.normal(size=member.shape) + member * (norm.isf(0.01) - norm.isf(tpr))
-        leakage = truth.leakage([Scores(Learned(), scores, np.arange(1))], everyone)
-        yield judge(made_up.report(typical=leakage, file=leakage), Policy(max_tpr="10%"))
+        leakage = graded(game, scores(game, rng, tpr))
+        yield judge(audit_report(point(typical=leakage, file=leakage)), Policy(max_tpr="10%"))
 
 
 @pytest.mark.parametrize(
@@ -40,17 +36,18 @@ def test_when_undecided_it_says_how_many_more_non_members_would_do():
     assert any("more non-members would decide it" in str(verdict) for verdict in outcomes(0.07, 4000, 500, 5))
 
 
-def test_a_subgroups_found_members_come_with_its_accused_non_members(tmp_path):
+def test_a_subgroups_found_members_come_with_its_accused_non_members():
     """The model is only surer of the rare class, members or not. At 1% FPR overall, a fifth of it is hit."""
-    rng = np.random.default_rng(0)
-    labels = (np.arange(20_000) % 40 < 2).astype(int)
-    member = np.arange(20_000) % 2
-    margin = 1 + rng.random(20_000) + 5 * labels
-    np.savez(tmp_path / "p.npz", labels=labels, member=member, logits=np.eye(2)[labels] * margin[:, None])
-    report = privguard.audit(predictions=tmp_path / "p.npz", attack="loss", progress=False)
-    rare, common = report.point().breakdowns[0].subgroups
+    labels = (np.arange(20_000) % 20 == 0).astype(int)
+    game = given_game(10_000, 10_000, labels=labels)
+    noise = scores(game, np.random.default_rng(0))
+    surer = replace(noise, values=noise.values + 20 * labels)
+    strata = game.task.strata(game.dataset.labels)
+    breakdown = ground_truth(game).breakdown(strata, surer, game.typical, exposed=~game.typical)
+    rare, common = breakdown.subgroups
     assert rare.accused.value == pytest.approx(0.01 / 0.05, abs=0.005)
     assert common.accused.value == 0
+    report = audit_report(point(typical=graded(game, surer), breakdowns=[breakdown]))
     assert "members, and wrongly accuses 20 in 100 outsiders." in report.summary
     for limits in ({"max_tpr": "5%"}, {"max_subgroup_tpr": "5%"}):
         (line,) = [line for line in str(privguard.gate(report, **limits)).splitlines() if percents(rare.found) in line]

@@ -2,11 +2,12 @@ import pytest
 
 from privguard.rendering.plots.curves import epsilon_figure
 from privguard.report.schema import FROM_FILE
+from tests.builders import compare_report
 
 
 @pytest.mark.parametrize(("key", "label"), [("0.1", "10%"), ("0.01", "1%")])
-def test_the_ceiling_is_drawn_at_the_fpr_of_the_marks(key, label, stored, digits_report):
-    report = stored("compare") if key == "0.1" else digits_report  # the stored one has too few canaries for 1%
+def test_the_ceiling_is_drawn_at_the_fpr_of_the_marks(key, label, stored):
+    report = stored("compare") if key == "0.1" else compare_report()  # the stored one has too few canaries for 1%
     point = report.point("dp-sgd:epsilon=8")
     axes = epsilon_figure(report).axes[1]
     assert axes.get_ylabel() == f"Members found at {label} FPR"
