@@ -1,132 +1,169 @@
 """Hashing a user's model by what is in memory: its code, the values that the code reads, and its settings.
 
-Files are not trusted to say what ran, since one can change after it was imported.
+Files are not trusted to say what ran, since one can change after it was imported. `pickle` reads the values, and this
+module reads the code, which no library does well enough. `joblib.hash` and `dask.tokenize` know an importable function
+only by its name. cloudpickle misses what a function imports in its body, and writes a user's class or a tensor
+differently in each process.
 """
 
 import dis
 import hashlib
-import inspect
+import os
+import pickle
+import re
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import partial
-from pathlib import PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterator
+from importlib.util import resolve_name
+from pathlib import Path, PurePath
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
-import numpy as np
 import torch
-from sklearn.frozen import FrozenEstimator
 
-# These are known by name and version. All other code is read.
-_LIBRARIES = {"torch", "torchvision", "sklearn", "numpy", "scipy", "pandas", "xgboost", "lightgbm", "privguard"}
-_BOOKKEEPING = {"__dict__", "__weakref__", "__module__", "__annotations__", "__slotnames__", "_abc_impl"}
-_READS_OUTSIDE = {"environ", "getenv", "open", "read_text", "read_bytes", "read_csv", "load", "loadtxt", "argv"}
-_MOST_PARTS = 200_000
+# These and the standard library are known by name and version. All other code is read.
+_LIBRARIES = {"torch", "torchvision", "sklearn", "numpy", "scipy", "pandas", "xgboost", "lightgbm", "catboost"}
+_BOOKKEEPING = re.compile(
+    r"__(dict|weakref|module|annotations|slotnames|builtins|loader|spec|file|cached|path|warningregistry)__|_abc_impl"
+)
+_READS_OUTSIDE = re.compile(r"environ|getenv|argv|open|load|loadtxt|genfromtxt|fromfile|read_\w+|import_module")
+_FINDS_BY_NAME = {"globals", "eval", "exec", "__import__"}
+_LOADS_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME"}
+_PLAIN = {type(None), bool, int, float, str, bytes, tuple, list, dict}
+_PROTOCOL = 4
 
 
-class _Opaque(Exception):
-    """Some part of the model cannot be read."""
+class _Unreadable(Exception):
+    """The model depends on something that may change unseen, such as a file or compiled code."""
 
 
 def fingerprint(*things: Any) -> str | None:
     """SHA-256 of `things`, or None if some part of them cannot be read and so must not be cached."""
-    digest = hashlib.sha256()
+    hasher = _Hasher()
     try:
-        for count, part in enumerate(_parts(things, {})):
-            if count > _MOST_PARTS:
-                return None
-            data = part if isinstance(part, bytes) else part.encode(errors="backslashreplace")
-            digest.update(len(data).to_bytes(8) + data)
-    except (_Opaque, RecursionError):
+        hasher.dump(things)
+    except Exception:  # an object may refuse to be pickled with any error
         return None
-    return digest.hexdigest()
+    return hasher.digest.hexdigest()
 
 
-def _library(module: str | None) -> str | None:
-    root = (module or "builtins").partition(".")[0]
-    if root in _LIBRARIES or (root in sys.stdlib_module_names and root != "__main__"):
+class _Hasher(pickle.Pickler):
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+        self._seen: dict[int, tuple[int, Any]] = {}
+        super().__init__(SimpleNamespace(write=self.digest.update), _PROTOCOL)
+        self.fast = True  # or the bytes would depend on which equal strings are one object
+
+    def persistent_id(self, thing: Any) -> Any:
+        """What pickle writes in place of `thing`, or None for the thing itself."""
+        if type(thing) in _PLAIN:
+            return None
+        if type(thing) in (set, frozenset):
+            return sorted(thing, key=repr)
+        if id(thing) in self._seen:
+            return self._seen[id(thing)][0]
+        self._seen[id(thing)] = len(self._seen), thing  # kept, so that its id is not reused
+        return _contents(thing)
+
+
+def _library(module: str) -> str | None:
+    """Its name and version, or None if its code must be read."""
+    root = module.partition(".")[0]
+    if root in _LIBRARIES or root == "privguard" or _is_standard(root):
         return f"{module} {getattr(sys.modules.get(root), '__version__', '')}"
     return None
 
 
-def _parts(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
-    if thing is None or isinstance(
-        thing, int | float | str | bytes | range | slice | np.generic | np.dtype | torch.dtype
-    ):
-        yield repr(thing)
-    elif isinstance(thing, PurePath):
-        raise _Opaque  # the file behind it may change
-    elif isinstance(thing, torch.Tensor):
-        yield f"{thing.dtype} {thing.shape} {thing.requires_grad}"
-        yield thing.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes()
-    elif isinstance(thing, np.ndarray):
-        yield f"{thing.dtype} {thing.shape}"
-        yield from _parts(thing.tolist(), seen) if thing.dtype == object else [thing.tobytes()]
-    elif isinstance(thing, set | frozenset):
-        yield from _parts(sorted(thing, key=repr), seen)
-    elif isinstance(thing, list | tuple | Mapping):
-        yield f"{type(thing).__name__} {len(thing)}"
-        for item in thing.items() if isinstance(thing, Mapping) else thing:
-            yield from _parts(item, seen)
-    elif id(thing) in seen:
-        yield f"again {seen[id(thing)][0]}"
-    else:
-        seen[id(thing)] = len(seen), thing  # kept, so that its id is not reused
-        yield from _parts(_contents(thing), seen)
+def _is_standard(root: str) -> bool:
+    """A user's `wave.py` can take the place of the standard library's."""
+    file = getattr(sys.modules.get(root), "__file__", None) or ""
+    is_users = file.endswith(".py") and not Path(file).is_relative_to(Path(os.__file__).parent)
+    return root in sys.stdlib_module_names and not is_users
 
 
 def _contents(thing: Any) -> Any:
+    if isinstance(thing, PurePath | MethodDescriptorType | WrapperDescriptorType):
+        raise _Unreadable
     if isinstance(thing, ModuleType):
-        return _library(thing.__name__) or {name: value for name, value in vars(thing).items() if name[:2] != "__"}
-    if isinstance(thing, partial):
-        return thing.func, thing.args, thing.keywords
+        return _library(thing.__name__) or _members(thing)
+    if isinstance(thing, type):
+        return thing.__qualname__, _library(thing.__module__) or (type(thing), thing.__bases__, _members(thing))
+    if isinstance(thing, FunctionType):
+        return _function(thing)
+    if isinstance(thing, CodeType):
+        arguments = thing.co_argcount, thing.co_kwonlyargcount, thing.co_varnames, thing.co_flags
+        return arguments, thing.co_code, thing.co_consts, thing.co_names, thing.co_exceptiontable
     if isinstance(thing, MethodType):
         return thing.__func__, thing.__self__
     if isinstance(thing, staticmethod | classmethod):
-        return thing.__func__
+        return type(thing), thing.__func__
     if isinstance(thing, property):
-        return thing.fget
-    if isinstance(thing, CodeType):
-        return thing.co_code, thing.co_consts, thing.co_names
-    if isinstance(thing, type | FunctionType | BuiltinFunctionType | np.ufunc):
-        if library := _library(getattr(thing, "__module__", "numpy")):
-            return library, getattr(thing, "__qualname__", thing.__name__)
-        if isinstance(thing, FunctionType):
-            return _function(thing)
-        if isinstance(thing, type):
-            return thing.__bases__, {name: value for name, value in vars(thing).items() if name not in _BOOKKEEPING}
-    if isinstance(thing, FrozenEstimator):  # what it learned is used as it is
-        return type(thing.estimator), vars(thing.estimator)
-    if hasattr(thing, "get_params") and not isinstance(thing, torch.nn.Module):
-        return type(thing), thing.get_params(deep=False)
-    if isinstance(thing, torch.nn.Module) or (hasattr(thing, "__dict__") and not _library(type(thing).__module__)):
+        return thing.fget, thing.fset
+    if isinstance(thing, MappingProxyType):
+        return dict(thing)
+    if isinstance(thing, torch.Tensor):  # its pickle holds its address
+        content = thing.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+        return type(thing), thing.dtype, tuple(thing.shape), thing.requires_grad, content
+    if isinstance(thing, torch.nn.Module):  # one with a parametrization refuses to be pickled
         return type(thing), vars(thing)
-    if type(thing).__module__.startswith("sklearn") and hasattr(thing, "__dict__"):
-        return type(thing), vars(thing)
-    raise _Opaque
+    return None if _library(getattr(thing, "__module__", None) or "builtins") else _instance(thing)
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+def _members(holder: ModuleType | type) -> dict[str, Any]:
+    return {name: value for name, value in vars(holder).items() if not _BOOKKEEPING.fullmatch(name)}
+
+
+def _instance(thing: Any) -> Any:
+    """What pickle would save of a user's object, and the attributes that its `__getstate__` may leave out."""
+    saved = thing.__reduce_ex__(_PROTOCOL)
+    if isinstance(saved, str):  # only its name
+        raise _Unreadable
+    items = [list(iterator or ()) for iterator in saved[3:5]]
+    return type(thing), getattr(thing, "__dict__", None), saved[:3], items
 
 
 def _function(function: FunctionType) -> Any:
-    """Its code, and the values and modules that it reads."""
-    values = [cell.cell_contents for cell in function.__closure__ or ()]
-    for step in _instructions(function.__code__):
-        if step.opname == "IMPORT_NAME" and not _library(step.argval):
-            if step.argval not in sys.modules:
-                raise _Opaque
-            values.append(sys.modules[step.argval])
-        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in function.__globals__:
-            values.append(function.__globals__[step.argval])
-        elif step.opname.startswith("LOAD_") and isinstance(step.argval, str) and step.argval in _READS_OUTSIDE:
-            raise _Opaque
-    source = ""
-    with suppress(OSError, SyntaxError):
-        source = inspect.getsource(function)
-    return source, function.__code__, function.__defaults__, function.__kwdefaults__, values
+    """Its code, and the values that it reads. A library's function may be a decorator that holds the user's."""
+    code = function.__code__
+    if _READS_OUTSIDE.fullmatch(function.__name__):
+        raise _Unreadable
+    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    if library := _library(function.__globals__["__name__"]):
+        return library, code.co_qualname, closure
+    defaults = function.__defaults__, function.__kwdefaults__
+    return code, closure, defaults, vars(function), list(_values_read(code, function.__globals__))
+
+
+def _values_read(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
+    """The globals that the code reads, and what it imports."""
+    if any(map(_READS_OUTSIDE.fullmatch, code.co_names)):
+        raise _Unreadable
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for at, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            dots, names = steps[at - 2].argval, steps[at - 1].argval
+            yield _imported(resolve_name("." * dots + step.argval, namespace.get("__package__")), names)
+        elif step.opname in _LOADS_GLOBAL and step.argval in namespace:
+            yield step.argval, namespace[step.argval]
+        elif step.opname in _LOADS_GLOBAL and step.argval in _FINDS_BY_NAME:
+            raise _Unreadable
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _values_read(constant, namespace)
+
+
+def _imported(module: str, names: tuple[str, ...] | None) -> list[Any]:
+    """What `import module` or `from module import names` gives. This fails if it has not been imported yet."""
+    if _library(module):
+        return []
+    if names:
+        return [getattr(sys.modules[module], name) for name in names]
+    return [sys.modules[module.partition(".")[0]], sys.modules[module]]
