@@ -23,7 +23,7 @@ _MOST_RETRIES = 3
 
 
 @dataclass(frozen=True)
-class _Setup:
+class _Environment:
     """What must be alike on all machines for their models to be references for each other."""
 
     device: str
@@ -38,12 +38,12 @@ def _versions() -> tuple[str, ...]:
     return tuple(f"{name} {version(name)}" for name in ("privguard", "torch", "scikit-learn"))
 
 
-def _find_setup(device: str) -> _Setup:
+def _find_environment(device: str) -> _Environment:
     chosen = choose_device(device)
-    return _Setup(chosen.type, _versions(), free_gpu_bytes(chosen))
+    return _Environment(chosen.type, _versions(), free_gpu_bytes(chosen))
 
 
-def _check_setup(found: _Setup, expected: _Setup) -> None:
+def _check_environment(found: _Environment, expected: _Environment) -> None:
     if found != expected:
         raise InputError(
             f"The workers must match each other and this machine's versions ({expected}), but one has {found}."
@@ -51,24 +51,24 @@ def _check_setup(found: _Setup, expected: _Setup) -> None:
 
 
 @dataclass(eq=False)
-class _Parcel:
+class _PackedWorkload:
     """The workload as it travels. Each worker checks itself and unpacks it once."""
 
-    packed: bytes
+    content: bytes
     device: str
-    setup: _Setup
+    environment: _Environment
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Parcel, (self.packed, self.device, self.setup)
+        return _PackedWorkload, (self.content, self.device, self.environment)
 
     @cached_property
     def workload(self) -> Workload:
-        _check_setup(_find_setup(self.device), self.setup)
-        return unpack(self.packed, self.device)
+        _check_environment(_find_environment(self.device), self.environment)
+        return unpack(self.content, self.device)
 
 
-def _carry_out(parcel: _Parcel, order: Order) -> list[Outcome]:
-    return parcel.workload.carry_out(order)
+def _carry_out(packed: _PackedWorkload, order: Order) -> list[Outcome]:
+    return packed.workload.carry_out(order)
 
 
 class Cluster:
@@ -83,21 +83,21 @@ class Cluster:
             self._client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         try:
             with blame(f"The workers at {address} are not ready"):
-                asked = self._client.submit(_find_setup, device, pure=False)  # a task wakes an adaptive cluster
+                asked = self._client.submit(_find_environment, device, pure=False)  # a task wakes an adaptive cluster
                 first = self._wait([asked]).result()
-            setup = _Setup(first.device, _versions())
-            _check_setup(first, setup)
+            environment = _Environment(first.device, _versions())
+            _check_environment(first, environment)
             with blame(f"Cannot send {workload.name} to the workers"), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                self._parcel = self._client.submit(_Parcel, pack(workload), device, setup, pure=False)
+                self._workload = self._client.submit(_PackedWorkload, pack(workload), device, environment, pure=False)
         except BaseException:
             self._client.close()
             raise
-        self.device = setup.device
+        self.device = environment.device
         self.gpu_bytes = first.gpu_bytes
 
     @property
-    def lanes(self) -> int:
+    def workers(self) -> int:
         return max(1, sum(self._client.nthreads().values()))
 
     def _wait(self, futures: "Collection[Future]") -> "Future":
@@ -120,7 +120,7 @@ class Cluster:
         from distributed import KilledWorker
 
         submit = self._client.submit
-        pending = {submit(_carry_out, self._parcel, order, pure=False): index for index, order in enumerate(orders)}
+        pending = {submit(_carry_out, self._workload, order, pure=False): index for index, order in enumerate(orders)}
         retries: Counter[int] = Counter()
         try:
             while pending:

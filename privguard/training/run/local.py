@@ -1,4 +1,9 @@
-"""Running orders on this machine: one lane per core, or per GPU."""
+"""Running orders on this machine, with one worker for each core or GPU.
+
+A worker is a thread where the model allows, and otherwise a loky process, which spends seconds on its imports.
+An executor's own queue would hand orders to a process that is still importing, and a small run would wait for it.
+So the workers share one queue here, and each takes an order only when it is ready.
+"""
 
 import os
 import queue
@@ -25,8 +30,8 @@ _PROCESS_BYTES = 2**30  # torch, a model and its activations
 _POLL_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
 
 
-class _Shift:
-    """The orders of one run. Lanes take them in turn, and only the calling thread acts on what they report."""
+class _WorkQueue:
+    """The orders of one run. Workers take them in turn, and only the calling thread acts on what they report."""
 
     def __init__(self, orders: Sequence[Order]) -> None:
         self._waiting: queue.SimpleQueue[tuple[int, Order]] = queue.SimpleQueue()
@@ -37,7 +42,7 @@ class _Shift:
             self._waiting.put(numbered)
 
     def serve(self, carry_out: Callable[[Order, Advance], list[Outcome]]) -> None:
-        """Be a lane until no order is left."""
+        """Carry out orders until none is left."""
         while not self.ended:
             try:
                 index, order = self._waiting.get_nowait()
@@ -69,7 +74,7 @@ class _Shift:
                 advance(report)
 
 
-def _serve_in_process(shift: _Shift, process: ProcessPoolExecutor) -> None:
+def _serve_in_process(work_queue: _WorkQueue, process: ProcessPoolExecutor) -> None:
     def carry_out(order: Order, advance: Advance) -> list[Outcome]:
         future: Future[list[Outcome]] = process.submit(worker.carry_out, order)
         outcomes = future.result()
@@ -80,20 +85,20 @@ def _serve_in_process(shift: _Shift, process: ProcessPoolExecutor) -> None:
         # The process inherits this thread's mask, so Ctrl-C cannot break into its imports with a traceback.
         resource_tracker.ensure_running()  # first, since starting the tracker lifts the mask
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    with suppress(Exception):  # a worker that cannot start is left out, and the other lanes do its share
+    with suppress(Exception):  # a worker that cannot start is left out, and the others do its share
         process.submit(worker.get_ready).result()
-        shift.serve(carry_out)
+        work_queue.serve(carry_out)
 
 
 def other_devices(device: torch.device) -> list[str]:
-    """Where further lanes can run: the other GPUs unless one was named, or the other cores."""
+    """Where further workers can run: the other GPUs unless one was named, or the other cores."""
     if device.type == "cuda":
         return [f"cuda:{index}" for index in range(1, torch.cuda.device_count())] if device.index is None else []
     return ["cpu"] * (cpu_count() - 1)
 
 
 class Local:
-    """Lanes are threads where the model allows, and otherwise processes. Work starts here while those start."""
+    """At least one worker is a thread of this process, so work starts at once."""
 
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
@@ -101,12 +106,12 @@ class Local:
         self._processes: list[ProcessPoolExecutor] | None = None
         self.device = workload.device.type
         self.gpu_bytes = free_gpu_bytes(workload.device)
-        self.lanes = 1 + len(self._others)
+        self.workers = 1 + len(self._others)
 
     def _new_processes(self, most: int) -> list[ProcessPoolExecutor]:
         try:
             packed = pack(self._workload)
-        except Exception:  # a model that cannot be pickled still trains here, on one lane
+        except Exception:  # a model that cannot be pickled still trains here, in one thread
             return []
         room = available_memory() // (2 * (_PROCESS_BYTES + 2 * len(packed)))
         return [
@@ -117,8 +122,8 @@ class Local:
     def run(
         self, orders: Sequence[Order], threads: bool, advance: Advance
     ) -> Generator[tuple[int, list[Outcome]], None, None]:
-        """Each order's index and outcomes, as they finish. An interrupt or a failure stops every lane at once."""
-        shift = _Shift(orders)
+        """Each order's index and outcomes, as they finish. An interrupt or a failure stops every worker at once."""
+        work_queue = _WorkQueue(orders)
         threads = threads and self.device == "cpu"
         here = []
         with one_thread(), threadpool_limits(1, "blas"):
@@ -127,14 +132,14 @@ class Local:
                     if self._processes is None:
                         self._processes = self._new_processes(len(orders) - 1)
                     for process in self._processes:
-                        threading.Thread(target=_serve_in_process, args=(shift, process), daemon=True).start()
-                for _ in range(self.lanes if threads else 1):
-                    lane = threading.Thread(target=shift.serve, args=(self._workload.carry_out,))
-                    lane.start()
-                    here.append(lane)
-                yield from shift.results(advance)
+                        threading.Thread(target=_serve_in_process, args=(work_queue, process), daemon=True).start()
+                for _ in range(self.workers if threads else 1):
+                    thread = threading.Thread(target=work_queue.serve, args=(self._workload.carry_out,))
+                    thread.start()
+                    here.append(thread)
+                yield from work_queue.results(advance)
             except BaseException:
-                shift.ended = True
+                work_queue.ended = True
                 stop(here)
                 self.close()  # a later run must not queue behind a worker that is busy or dead
                 raise

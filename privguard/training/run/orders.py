@@ -41,7 +41,7 @@ class Outcome:
 
 
 class Workload(Protocol):
-    """A model and its records: all that a lane needs besides its orders. It travels to each worker once."""
+    """A model and its records: all that a worker needs besides its orders. It travels to each one once."""
 
     @property
     def name(self) -> str: ...

@@ -22,7 +22,6 @@ from privguard.training.run.local import Local
 from privguard.training.run.orders import Order, Outcome, Workload
 
 _WEIGHTS = "weights"
-_TRAINING_CODE = ("training/**/*.py", "models/**/*.py", "equations/*.py", "tasks/*.py", "queries.py")
 
 
 class Plannable(Workload, Protocol):
@@ -47,7 +46,7 @@ def source_digest(*patterns: str) -> str:
 @cache
 def _software() -> str:
     libraries = [version(name) for name in ("torch", "torchvision", "opacus", "scikit-learn", "numpy", "scipy")]
-    return f"{platform.python_version()} {libraries} {source_digest(*_TRAINING_CODE)}"
+    return f"{platform.python_version()} {libraries} {source_digest('**/*.py')}"
 
 
 class Runner:
@@ -62,21 +61,21 @@ class Runner:
         self._store = store if self.cacheable else None
         if self._store:
             self._store.prepare()
-        self._place = Cluster(scheduler, workload, device) if scheduler else Local(workload)
-        self.device = self._place.device
+        self._executor = Cluster(scheduler, workload, device) if scheduler else Local(workload)
+        self.device = self._executor.device
         self._common = f"{_software()} {identity} {self.device}" if self._store else ""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._place.close()
+        self._executor.close()
         if self._store:
             self._store.prune()
 
     def stacks(self, recipe: Recipe) -> bool:
         """Whether several models train at little more than the cost of one."""
-        return self._workload.stack_height(recipe, self._place.gpu_bytes) > 1
+        return self._workload.stack_height(recipe, self._executor.gpu_bytes) > 1
 
     def _key(self, recipe: Recipe, job: Job) -> str:
         text = f"{self._common} {recipe!r} {job.seed} "
@@ -114,14 +113,13 @@ class Runner:
                 models_of_order.append([index])
             elif lacking:
                 untrained.append(index)
-        height = min(
-            self._workload.stack_height(recipe, self._place.gpu_bytes), math.ceil(len(untrained) / self._place.lanes)
-        )
+        share = math.ceil(len(untrained) / self._executor.workers)
+        height = min(self._workload.stack_height(recipe, self._executor.gpu_bytes), share)
         for start in range(0, len(untrained), max(height, 1)):
             stack = untrained[start : start + height]
             orders.append(Order(recipe, [jobs[index] for index in stack], list(queries)))
             models_of_order.append(stack)
-        running = self._place.run(orders, self._workload.trains_in_threads(recipe), advance)
+        running = self._executor.run(orders, self._workload.trains_in_threads(recipe), advance)
         with blame(f"Training {self._workload.name} failed"), closing(running):
             for order, outcomes in running:
                 for index, outcome in zip(models_of_order[order], outcomes, strict=True):

@@ -1,4 +1,9 @@
-"""Threads that can be stopped in the middle of a user's `fit`."""
+"""Threads that can be stopped in the middle of a user's `fit`.
+
+Our own training loops stop when they next report progress. An estimator's `fit` and a user's training function report
+none, and only Python's C interface can interrupt them. Left alone, they would run on in a notebook and delay a
+script's exit. As daemon threads they would abort the process, when Python exits while they are inside torch.
+"""
 
 import ctypes
 import os

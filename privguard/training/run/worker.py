@@ -1,4 +1,8 @@
-"""What runs in a local worker process. It imports torch only once it watches its parent, since that takes seconds."""
+"""What runs in a local worker process.
+
+loky's workers outlive a parent that is killed, so each one watches its parent. It imports torch only after that
+has begun, since the import takes seconds.
+"""
 
 import os
 import signal
