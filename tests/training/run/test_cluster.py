@@ -1,11 +1,10 @@
 """A real Dask scheduler and workers, all on 127.0.0.1 and with no dashboard."""
 
 import os
-import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import psutil
 import pytest
@@ -14,7 +13,9 @@ from distributed import KilledWorker, LocalCluster
 import privguard
 from privguard.errors import InputError
 from privguard.training.run import cluster as cluster_module
+from privguard.training.run import runner
 from privguard.training.run.cluster import Cluster
+from tests.training.run.processes import python
 from tests.training.run.workloads import Calls, meeting, orders, outcomes, wait_for, write_factory
 
 HOST = "127.0.0.1"
@@ -47,23 +48,20 @@ def dask(tmp_path):
 
 @pytest.fixture
 def start_worker(dask, tmp_path_factory):
-    """Starts a worker process in a folder from which neither a factory nor the tests can be imported."""
-    processes = []
+    """Starts a worker process in a folder from which no factory can be imported."""
+    processes = ExitStack()
 
     def start(folder=None):
         flags = ["--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0", "--nthreads", "1", "--no-nanny"]
-        command = [sys.executable, "-m", "dask", "worker", dask.scheduler_address, *flags, "--local-directory", "."]
+        command = ["dask", "worker", dask.scheduler_address, *flags, "--local-directory", "."]
         known = set(dask.scheduler.workers)
-        process = subprocess.Popen(command, cwd=folder or tmp_path_factory.mktemp("worker"), stderr=subprocess.DEVNULL)
-        processes.append(process)
+        process = processes.enter_context(python(*command, cwd=folder or tmp_path_factory.mktemp("worker")))
         wait_for(lambda: set(dask.scheduler.workers) - known)
         assert_only_local(process.pid)
         return process
 
-    yield start
-    for process in processes:
-        process.kill()
-        process.wait()
+    with processes:
+        yield start
 
 
 def connect(dask):
@@ -75,15 +73,17 @@ def test_a_cluster_gives_the_local_numbers(dask, start_worker, tmp_path, monkeyp
     options = {"models": 4, "epochs": 2, "attack": "lira", "no_cache": True, "progress": False}
     options |= {"model": write_factory(tmp_path), "defense": "dp-sgd:noise_multiplier=2"}
     start_worker()
-    assert privguard.compare(**options, scheduler=dask.scheduler_address) == privguard.compare(**options)
+    here = privguard.compare(**options)
+    monkeypatch.delattr(runner, "Local")
+    assert privguard.compare(**options, scheduler=dask.scheduler_address) == here
     wait_for(lambda: not dask.scheduler.tasks)  # the data is gone from the cluster
 
 
 def test_the_run_outlives_every_worker(dask, start_worker, tmp_path):
     first = [start_worker(), start_worker()]
-    with connect(dask) as place:
+    with connect(dask) as executor:
         meet = meeting(tmp_path / "both", 2)
-        assert set(outcomes(place, *[meet] * 8)) == {worker.pid for worker in first}
+        assert set(outcomes(executor, *[meet] * 8)) == {worker.pid for worker in first}
 
         replacements = []
 
@@ -97,15 +97,15 @@ def test_the_run_outlives_every_worker(dask, start_worker, tmp_path):
         doomed = {worker.pid for worker in first}
         replacing = threading.Thread(target=replace_all)
         replacing.start()
-        pids = outcomes(place, *[lambda: stuck() if os.getpid() in doomed else os.getpid()] * 4)
+        pids = outcomes(executor, *[lambda: stuck() if os.getpid() in doomed else os.getpid()] * 4)
         replacing.join()
     assert pids == [replacements[0].pid] * 4
 
 
 def test_an_adaptive_cluster_starts_from_no_workers(dask):
     dask.adapt(minimum=0, maximum=1, interval="100ms")
-    with connect(dask) as place:
-        assert outcomes(place, int, str) == [0, ""]
+    with connect(dask) as executor:
+        assert outcomes(executor, int, str) == [0, ""]
         assert_only_local(os.getpid())
 
 
@@ -140,15 +140,15 @@ def test_an_order_that_dask_gives_up_on_is_tried_again_but_not_for_ever(deaths, 
             dask.scale(len(dask.worker_spec) + 1)
         spared.touch()
 
-    with connect(dask) as place:
+    with connect(dask) as executor:
         losing = threading.Thread(target=lose_workers)
         losing.start()
         try:
             if deaths == 2:
-                assert outcomes(place, fit) == ["done"]
+                assert outcomes(executor, fit) == ["done"]
             else:
                 with pytest.raises(KilledWorker):
-                    outcomes(place, fit)
+                    outcomes(executor, fit)
         finally:
             spared.touch()
             losing.join()
@@ -160,12 +160,12 @@ def test_a_worker_with_other_versions_is_refused_whenever_it_joins(dask, start_w
     metadata.parent.mkdir(parents=True)
     metadata.write_text("Name: scikit-learn\nVersion: 0.1\n")
     dask.scale(1)
-    with connect(dask) as place:
-        assert outcomes(place, int) == [0]
+    with connect(dask) as executor:
+        assert outcomes(executor, int) == [0]
         dask.scale(0)
         wait_for(lambda: not dask.scheduler.workers)
         start_worker(tmp_path / "odd")
         with pytest.raises(InputError, match=r"one has .*scikit-learn 0\.1\."):
-            list(place.run(orders(int), False, lambda work: None))
+            list(executor.run(orders(int), False, lambda work: None))
     with pytest.raises(InputError, match=r"one has .*scikit-learn 0\.1\."):
         connect(dask)

@@ -1,12 +1,11 @@
-"""Lanes on this machine, and what an interrupt, a failure or a kill leaves of them."""
+"""Workers on this machine, and what an interrupt, a failure or a kill leaves of them."""
 
 import os
 import signal
-import subprocess
 import sys
 import threading
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -14,22 +13,21 @@ import pytest
 import privguard
 from privguard.training.run import local
 from privguard.training.run.cache import Cache
+from tests.training.run.processes import python, survivors
 from tests.training.run.workloads import Calls, meeting, orders, outcomes, wait_for, write_factory
 
-ROOT = Path(__file__).parents[3]
 ENDLESS_RUN = """
-import os, pathlib, subprocess, sys, time
+import os, pathlib, subprocess, time
 from privguard.training.run import local
 from privguard.training.run.threads import exit_if_stuck
 from tests.training.run.workloads import Calls, outcomes
 
-folder = pathlib.Path(sys.argv[1])
 parent = os.getpid()
 
 def fit():
     if os.getpid() != parent:
         subprocess.Popen(["sleep", "600"])
-        (folder / "fitting").touch()
+        pathlib.Path("fitting").touch()
     time.sleep(600)
 
 local.other_devices = lambda device: ["cpu"]
@@ -57,50 +55,41 @@ def make():
 
 
 @pytest.fixture
-def place(monkeypatch):
+def executor(monkeypatch):
     monkeypatch.setattr(local, "other_devices", lambda device: ["cpu"])
-    with closing(local.Local(Calls())) as place:
-        yield place
+    with closing(local.Local(Calls())) as executor:
+        yield executor
 
 
-def survivors(session):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
+@pytest.fixture
+def forked_workers(forks, monkeypatch):
+    monkeypatch.setattr(local, "ProcessPoolExecutor", partial(local.ProcessPoolExecutor, context=forks))
 
 
-@contextmanager
-def python(*arguments, cwd=ROOT):
-    """In a session of its own, by which its orphans can be found."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([sys.executable, *arguments], cwd=cwd, start_new_session=True, **pipes) as process:
-        try:
-            yield process
-        finally:
-            for survivor in survivors(process.pid):
-                survivor.kill()
-
-
-def test_a_worker_process_gives_the_same_numbers(tmp_path, monkeypatch):
+def test_a_worker_process_gives_the_same_numbers(forked_workers, tmp_path, monkeypatch):
     options = {"models": 4, "epochs": 2, "attack": "lira", "defense": "none", "no_cache": True, "progress": False}
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(local, "other_devices", lambda device: [])
     alone = privguard.compare("digits", model=write_factory(tmp_path), **options)
     monkeypatch.setattr(local, "other_devices", lambda device: [device.type])
-    serve = local._Shift.serve
+    serve = local._WorkQueue.serve
+    in_a_process = []
 
-    def serve_only_in_workers(shift, carry_out):
-        if threading.current_thread().daemon:
-            serve(shift, carry_out)
+    def serve_a_process_first(work_queue, carry_out):
+        def take_turn(order, advance):
+            if threading.current_thread().daemon:
+                in_a_process.append(order)
+            wait_for(lambda: in_a_process)
+            return carry_out(order, advance)
 
-    monkeypatch.setattr(local._Shift, "serve", serve_only_in_workers)
+        serve(work_queue, take_turn)
+
+    monkeypatch.setattr(local._WorkQueue, "serve", serve_a_process_first)
     assert privguard.compare("digits", model=write_factory(tmp_path), **options) == alone
+    assert in_a_process
 
 
-def test_a_dead_worker_fails_only_its_own_run(place, tmp_path):
+def test_a_dead_worker_fails_only_its_own_run(executor, forked_workers, tmp_path):
     meet = meeting(tmp_path / "first", 2)
     here = os.getpid()
 
@@ -109,9 +98,9 @@ def test_a_dead_worker_fails_only_its_own_run(place, tmp_path):
             os._exit(1)
 
     with pytest.raises(RuntimeError, match="terminated"):
-        outcomes(place, die_in_a_worker, die_in_a_worker)
+        outcomes(executor, die_in_a_worker, die_in_a_worker)
     meet_again = meeting(tmp_path / "second", 2)
-    assert len(set(outcomes(place, meet_again, meet_again))) == 2
+    assert len(set(outcomes(executor, meet_again, meet_again))) == 2
 
 
 def fail():
@@ -124,31 +113,31 @@ def interrupt():
 
 @pytest.mark.parametrize(("blow", "raised"), [(fail, ZeroDivisionError), (interrupt, KeyboardInterrupt)])
 @pytest.mark.parametrize("native", [False, True])
-def test_a_slow_fit_is_stopped(place, blow, raised, native):
-    lanes, returned = [], []
+def test_a_slow_fit_is_stopped(executor, blow, raised, native):
+    threads, returned = [], []
     released = threading.Event()
 
     def slow_fit():
-        lanes.append(threading.current_thread())
+        threads.append(threading.current_thread())
         for _ in range(1 if native else 12_000):
             released.wait(120 if native else 0.01)
         returned.append(True)
 
     def strike():
-        wait_for(lambda: lanes and finished)
+        wait_for(lambda: threads and finished)
         blow()
 
     finished = []
     with pytest.raises(raised):
-        for index, _ in place.run(orders(slow_fit, int, strike), True, lambda work: None):
+        for index, _ in executor.run(orders(slow_fit, int, strike), True, lambda work: None):
             finished.append(index)
     assert 1 in finished
-    assert lanes[0].is_alive() or not native
+    assert threads[0].is_alive() or not native
     if native:
         released.set()
-    lanes[0].join()
+    threads[0].join()
     assert not returned
-    assert outcomes(place, int, float, threads=True) == [0, 0]
+    assert outcomes(executor, int, float, threads=True) == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -171,37 +160,43 @@ def test_no_process_outlives_the_run(blow, moment, tmp_path):
                     return True
         return False
 
-    with python("-c", ENDLESS_RUN, tmp_path) as process:
+    (tmp_path / "endless.py").write_text(ENDLESS_RUN)
+    with python("endless", cwd=tmp_path) as process:
         wait_for(reached)
         if blow == signal.SIGINT:
             os.killpg(process.pid, blow)  # as a terminal does
         else:
-            process.send_signal(blow)
+            os.kill(process.pid, blow)
         wait_for(lambda: not survivors(process.pid))
-        assert b"Traceback" not in process.communicate()[0]
-        assert process.returncode == (130 if blow == signal.SIGINT else -blow)
+    assert "Traceback" not in (tmp_path / "output.txt").read_text()
+    assert process.exitcode == (130 if blow == signal.SIGINT else -blow)
 
 
 def test_ctrl_c_ends_a_slow_fit_and_keeps_the_finished_models(tmp_path):
     (tmp_path / "slow.py").write_text(SLOW_MODEL)
     store = Cache.at(tmp_path)
     flags = ["--model", "slow.py:make", "--defense", "none", "--cache-dir", tmp_path]
-    with python("-m", "privguard", "compare", *flags, cwd=tmp_path) as process:
+    with python("privguard", "compare", *flags, cwd=tmp_path) as process:
         wait_for(lambda: len(list(store.folder.glob("*.plain.npz"))) == 2)
         os.killpg(process.pid, signal.SIGINT)
-        assert b"Traceback" not in process.communicate(timeout=120)[0]
-    assert process.returncode == 130
+        process.join(120)
+    assert "Traceback" not in (tmp_path / "output.txt").read_text()
+    assert process.exitcode == 130
     assert len(list(store.folder.glob("*.plain.npz"))) == 2
     assert not (tmp_path / "privguard-report").exists()
 
 
 def test_a_killed_run_resumes_to_the_same_numbers(tmp_path):
-    options = {"models": 4, "epochs": 30, "attack": "lira", "defense": "weight-decay:strength=0.001,0.01,0.1"}
+    options = {"models": 4, "epochs": 30, "attack": "lira", "defense": "weight-decay:strength=0.001,0.01"}
     flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
     store = Cache.at(tmp_path)
-    with python("-m", "privguard", "compare", *flags, "--cache-dir", tmp_path, cwd=tmp_path) as process:
-        wait_for(lambda: len(store.files()) > 2)
+    with python("privguard", "compare", *flags, "--cache-dir", tmp_path, cwd=tmp_path) as process:
+        wait_for(lambda: any(store.folder.glob("*.plain.npz")))
         process.kill()
     assert not (tmp_path / "privguard-report/report.json").exists()
+    finished = {file: file.stat().st_ino for file in store.folder.glob("*.plain.npz")}
     resumed = privguard.compare(**options, cache_dir=tmp_path, progress=False)
-    assert resumed == privguard.compare(**options, no_cache=True, progress=False)
+    assert resumed == privguard.compare(**options, cache_dir=tmp_path / "empty", progress=False)
+    # This process has the same keys, and did not write those entries again.
+    assert all((Cache.at(tmp_path / "empty").folder / file.name).exists() for file in finished)
+    assert all(file.stat().st_ino == inode for file, inode in finished.items())

@@ -6,15 +6,16 @@ import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from torch import nn
 
+import privguard
 from privguard.errors import InputError
 from privguard.experiment.workload import LearnerWorkload
-from privguard.models.learners.networks import NetworkLearner
 from privguard.queries import Boundary, Plain
 from privguard.training.job import Job
 from privguard.training.recipe import Recipe
@@ -80,12 +81,12 @@ def test_only_new_models_are_trained(corpus, store):
     np.testing.assert_allclose(resumed, fresh, atol=0 if corpus.device.type == "cpu" else 1e-4, rtol=0)
 
 
-def test_a_new_query_reuses_the_weights(corpus, store, monkeypatch):
+def test_a_new_query_reuses_the_weights(corpus, store):
     fresh, _ = ask(corpus, None, query=Boundary(4, 7))
     ask(corpus, store)
-    monkeypatch.delattr(NetworkLearner, "fit_together")
-    monkeypatch.setattr(NetworkLearner, "fit", None)
-    np.testing.assert_array_equal(ask(corpus, store, query=Boundary(4, 7))[0], fresh)
+    rebuilt, trained = ask(corpus, store, query=Boundary(4, 7))
+    assert trained == 0
+    np.testing.assert_array_equal(rebuilt, fresh)
 
 
 def test_every_ingredient_is_in_the_key(corpus, store, monkeypatch):
@@ -108,6 +109,14 @@ def test_every_ingredient_is_in_the_key(corpus, store, monkeypatch):
     monkeypatch.setattr(runner, "version", lambda name: "99")
     monkeypatch.setattr(runner, "_software", runner._software.__wrapped__)
     assert ask(corpus, store, jobs=one)[1] == 1
+
+
+def test_all_of_privguards_code_is_in_the_key(monkeypatch):
+    read = set()
+    monkeypatch.setattr(Path, "read_bytes", lambda file: read.add(file) or b"")
+    monkeypatch.setattr(runner, "source_digest", runner.source_digest.__wrapped__)
+    runner._software.__wrapped__()
+    assert read == set(Path(privguard.__file__).parent.rglob("*.py"))
 
 
 def test_a_change_to_the_users_code_is_a_miss(corpus, store, factory):

@@ -39,10 +39,10 @@ def orders(*calls):
     return [SimpleNamespace(work=1, call=call) for call in calls]
 
 
-def outcomes(place, *calls, threads=False):
+def outcomes(executor, *calls, threads=False):
     """What each call returned, in their order."""
     progress = []
-    finished = dict(place.run(orders(*calls), threads, progress.append))
+    finished = dict(executor.run(orders(*calls), threads, progress.append))
     assert sum(progress) == len(calls)
     return [finished[index][0] for index in range(len(calls))]
 
