@@ -18,14 +18,15 @@ from privguard.errors import InputError
 from privguard.experiment.workload import LearnerWorkload
 from privguard.queries import Boundary, Plain
 from privguard.training.job import Job
-from privguard.training.recipe import Recipe
+from privguard.training.recipe import EstimatorRecipe, NetworkRecipe
 from privguard.training.run import runner
 from privguard.training.run.cache import Cache
 from privguard.training.run.runner import Runner
 from tests.training.helpers import learner_of
 
 PLAIN = Plain()
-RECIPE = Recipe(size=60, epochs=2, batch_size=16, lr=0.01)
+RECIPE = NetworkRecipe(size=60, epochs=2, batch_size=16, lr=0.01)
+ESTIMATOR_RECIPE = EstimatorRecipe(size=60)
 JOBS = [Job(np.arange(start, 120, 2), start) for start in range(4)]
 FACTORY = """
 from torch import nn
@@ -131,7 +132,8 @@ def test_a_change_to_the_users_code_is_a_miss(corpus, store, factory):
 
 def test_an_estimators_settings_are_in_the_key(corpus, store):
     corpus = replace(corpus, features=corpus.features.reshape(160, -1))
-    counts = [ask(corpus, store, RandomForestClassifier(3, max_depth=depth), jobs=JOBS[:1])[1] for depth in (2, 2, 3)]
+    forests = [RandomForestClassifier(3, max_depth=depth) for depth in (2, 2, 3)]
+    counts = [ask(corpus, store, forest, ESTIMATOR_RECIPE, JOBS[:1])[1] for forest in forests]
     assert counts == [1, 0, 1]
 
 
