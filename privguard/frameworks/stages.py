@@ -33,9 +33,9 @@ def fed_parts(model: Any, inputs: Any, owners: tuple[int, ...] = ()) -> Iterator
         yield from fed_parts(part, seen, owners)
     if hasattr(model, "get_params") and not isinstance(model, Pipeline | ColumnTransformer):
         # Searches, calibrators, ensembles and users' own wrappers pass the records on, or else keep parts that are
-        # unfitted or take other inputs. Only trying tells which.
+        # unfitted or take other inputs. Only trying tells which, so a caller must look for parts that it missed.
         kept = [value for name, value in vars(model).items() if name != _fed_otherwise(model)]
-        for part in _estimators(kept):
+        for part in {id(part): part for part in estimators_in(kept)}.values():
             with suppress(Exception):
                 yield from fed_parts(part, inputs, owners)
 
@@ -51,16 +51,17 @@ def _fed_otherwise(model: Any) -> str | None:
     return "estimators_" if hasattr(model, "estimators_features_") else None
 
 
-def _estimators(values: list[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from _estimators(list(value))
-        elif isinstance(value, np.ndarray) and value.dtype == object:  # gradient boosting's trees
-            yield from _estimators(value.ravel().tolist())
-        elif hasattr(value, "get_params") and not isinstance(value, type):
-            yield value
-        elif hasattr(value, "estimator"):  # one fold of a calibrator
-            yield value.estimator
+def estimators_in(value: Any) -> Iterator[Any]:
+    """The outermost ones, however deep they lie in lists, dictionaries and arrays."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from estimators_in(item)
+    elif isinstance(value, np.ndarray) and value.dtype == object:  # gradient boosting's trees
+        yield from estimators_in(value.ravel().tolist())
+    elif hasattr(value, "get_params") and not isinstance(value, type):
+        yield value
+    elif hasattr(value, "estimator"):  # one fold of a calibrator
+        yield value.estimator
 
 
 def handed_on(model: Any, inputs: Any) -> Iterator[tuple[Any, Any]]:

@@ -3,16 +3,12 @@
 from typing import Any
 
 from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor, BaggingClassifier, BaggingRegressor
-from sklearn.ensemble._forest import BaseForest
-from sklearn.ensemble._gb import BaseGradientBoosting
-from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
-from sklearn.tree import BaseDecisionTree
 
 from privguard.frameworks.cloning import is_fitted
 from privguard.frameworks.contents import parts
+from privguard.frameworks.ensembles import ensemble_of
 from privguard.frameworks.libraries import as_estimator, library_of
 
-_OF_TREES = (BaseDecisionTree, BaseForest, BaseGradientBoosting, BaseHistGradientBoosting)
 _OF_TREES_BY_DEFAULT = (AdaBoostClassifier, AdaBoostRegressor, BaggingClassifier, BaggingRegressor)
 
 
@@ -22,7 +18,7 @@ def is_tree_model(estimator: Any) -> bool:
         return estimator.estimator is None
     if library_of(estimator):
         return getattr(estimator, "booster", None) != "gblinear"
-    return isinstance(estimator, _OF_TREES)
+    return ensemble_of(estimator) is not None
 
 
 def tree_models(estimator: Any) -> list[Any]:
@@ -32,9 +28,10 @@ def tree_models(estimator: Any) -> list[Any]:
 
 def fitted_tree_models(model: Any) -> list[Any]:
     """The outermost ones that a fitted model holds anywhere, bare boosters among them."""
-    held = (part for _, part in parts(model, is_whole=_holds_trees))
-    return [part for part in held if _holds_trees(part) and is_fitted(as_estimator(part))]
+    held = (part for _, part in parts(model, is_whole=holds_trees))
+    return [part for part in held if holds_trees(part) and is_fitted(as_estimator(part))]
 
 
-def _holds_trees(part: Any) -> bool:
+def holds_trees(part: Any) -> bool:
+    """Whether it is a tree model, or the bare booster of one."""
     return is_tree_model(as_estimator(part))

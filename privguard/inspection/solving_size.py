@@ -2,13 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sklearn.ensemble._forest import BaseForest
-from sklearn.ensemble._gb import BaseGradientBoosting
-from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
-from sklearn.tree import BaseDecisionTree
-
-from privguard.frameworks.boosters import LIGHTGBM, XGBOOST
-from privguard.frameworks.contents import is_a
+from privguard.frameworks.ensembles import ensemble_of
 from privguard.frameworks.libraries import library_of
 from privguard.inspection.equations.gaussian import solver_bytes
 from privguard.inspection.sums.boosting import ENOUGH_EQUATIONS
@@ -31,8 +25,8 @@ def solving_bytes(estimator: Any, records: int, values: int, outputs: int, round
     `rounds` are those that early stopping chose, if it did.
     """
     parts = (estimator, *estimator.get_params().values())
-    is_one_forest = isinstance(last_step(estimator), BaseForest | BaseDecisionTree)
-    models = 1 if is_one_forest else labels  # any other has trees of its own for each label
+    last = ensemble_of(last_step(estimator))
+    models = 1 if last and not last.is_boosted else labels  # only a forest's trees serve all labels at once
     sizes = [size for part in parts if (size := _of_trees(part, records, outputs // models, rounds, labels // models))]
     sizes *= models
     if is_linear(estimator):
@@ -42,8 +36,10 @@ def solving_bytes(estimator: Any, records: int, values: int, outputs: int, round
     return _TERM_BYTES * terms + solving
 
 
-def _rounds(booster: Any, most: int) -> int:
+def _rounds(booster: Any) -> int:
     """A limit that early stopping will not reach must not get a run refused."""
+    settings = booster.get_params()
+    most: int = settings.get("max_iter") or settings.get("n_estimators") or _USUAL_ROUNDS
     library = library_of(booster)
     stops = library.stops_early(booster) if library else getattr(booster, "early_stopping", booster.n_iter_no_change)
     return min(most, _USUAL_ROUNDS) if stops else most
@@ -51,23 +47,21 @@ def _rounds(booster: Any, most: int) -> int:
 
 def _of_trees(model: Any, records: int, outputs: int, rounds: int | None, labels: int) -> _Size | None:
     """Each tree stores one to three kinds of sum, and every record has one term in each."""
-    if isinstance(model, BaseForest | BaseDecisionTree):
-        each = 1 + labels if labels > 1 or getattr(model, "bootstrap", False) else 1
-        sums = each * getattr(model, "n_estimators", 1)
-    elif isinstance(model, BaseHistGradientBoosting):
-        sums = 2 * outputs * _rounds(model, model.max_iter)
-    elif is_a(model, XGBOOST) and model.booster != "gblinear":
-        sums = 2 * outputs * (rounds or _rounds(model, model.n_estimators or _USUAL_ROUNDS))
-    elif is_a(model, LIGHTGBM) or isinstance(model, BaseGradientBoosting):
-        sums = 3 * outputs * (rounds or _rounds(model, model.n_estimators))
-    else:
+    ensemble = ensemble_of(model)
+    if ensemble is None:
         return None
     settings = model.get_params()
-    depth = settings.get("max_depth") or (6 if is_a(model, XGBOOST) else -1)
+    if ensemble.is_boosted:
+        trees = outputs * (rounds or _rounds(model))
+        sums = trees * ensemble.sums_per_leaf
+    else:
+        trees = settings.get("n_estimators", 1)
+        sums = trees * (1 + labels if labels > 1 or settings.get("bootstrap") else 1)
+    depth = settings.get("max_depth") or ensemble.default_depth
     limits = [settings.get(name) for name in ("num_leaves", "max_leaves", "max_leaf_nodes")]
     leaves = min(records // 4 + 1, 2**depth if depth > 0 else records, *filter(None, limits))
     is_exact = not settings.get("bootstrap") and settings.get("subsample") in (None, 1)
-    if is_exact and not isinstance(model, BaseForest):
+    if is_exact and ensemble.is_boosted:
         sums = min(sums, ENOUGH_EQUATIONS * records // leaves + 1)
     sums = min(sums, MOST_TERMS // records + 1)
     return _Size(sums * records, sums * leaves, is_exact)

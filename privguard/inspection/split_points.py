@@ -11,14 +11,17 @@ import pandas as pd
 from scipy import sparse
 from sklearn import preprocessing
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 from sklearn.impute import SimpleImputer
 from sklearn.tree import BaseDecisionTree
 from sklearn.utils._response import _get_response_values
 
 from privguard.data.dataset import densified
-from privguard.frameworks.boosters import LIGHTGBM, XGBOOST, lightgbm_blocks, numbers, xgboost_json
+from privguard.frameworks.cloning import is_fitted
 from privguard.frameworks.contents import is_a
+from privguard.frameworks.conversion import column_as_numbers
+from privguard.frameworks.ensembles import ADAPTERS, ensemble_of
+from privguard.frameworks.ensembles.base import Tree, TreeEnsemble
+from privguard.frameworks.ensembles.decision_trees import DecisionTrees
 from privguard.inspection.equations.split_points import SplitPoints, Unread
 from privguard.inspection.equations.systems import chunks
 from privguard.inspection.tracing import bagged_parts, traced_parts
@@ -36,7 +39,7 @@ class NumericTable:
             self.matrix = sparse.csc_array(inputs, dtype=dtype)
         else:
             columns = (column for _, column in pd.DataFrame(inputs).infer_objects().items())
-            self.matrix = np.column_stack([_numbers(column).astype(dtype) for column in columns])
+            self.matrix = np.column_stack([column_as_numbers(column).astype(dtype) for column in columns])
         self.spacing = cache(self._spacing)
 
     def column(self, place: int) -> np.ndarray:
@@ -45,15 +48,6 @@ class NumericTable:
     def _spacing(self, place: int) -> float:
         values = self.column(place)
         return float(np.diff(np.unique(values[np.isfinite(values)])).min(initial=np.inf))
-
-
-def _numbers(column: pd.Series) -> np.ndarray:
-    """As an estimator converts them, from decimals, text, categories and times too."""
-    if column.dtype.kind in "mM":
-        return column.values.astype(np.float64)
-    if column.dtype.kind not in "biuf":
-        column = pd.to_numeric(column.astype(object), errors="coerce")
-    return column.to_numpy(np.float64, na_value=np.nan)
 
 
 def _among_all(table: NumericTable, points: ByColumn, in_answers: bool, fraction: Any = 0.5) -> Iterator[SplitPoints]:
@@ -73,93 +67,47 @@ def _among_all(table: NumericTable, points: ByColumn, in_answers: bool, fraction
         )
 
 
-def _within_nodes(
-    table: NumericTable,
-    children: np.ndarray,
-    columns: np.ndarray,
-    thresholds: np.ndarray,
-    leaves: np.ndarray,
-    drawn: float,
-) -> SplitPoints:
-    """Thresholds that were chosen among the members in their node. `children` is [side, node]."""
-    splits = np.flatnonzero((children[0] >= 0) & np.isfinite(thresholds))
-    parents = np.full(len(columns), -1)
-    parents[children[:, children[0] >= 0]] = np.flatnonzero(children[0] >= 0)
+def _within_nodes(table: NumericTable, tree: Tree, leaves: np.ndarray) -> SplitPoints:
+    """Thresholds that were chosen among the members in their node."""
+    inner = np.flatnonzero(~tree.is_leaf)
+    parents = np.full(len(tree), -1)
+    parents[tree.left[inner]] = parents[tree.right[inner]] = inner
     levels = [(np.arange(len(leaves)), leaves)]
     while len(levels[-1][0]):
         rows, nodes = levels[-1]
         levels.append((rows[nodes > 0], parents[nodes[nodes > 0]]))
     rows, nodes = map(np.concatenate, zip(*levels[1:], strict=True))
-    values = np.ravel(table.matrix[rows, columns[nodes]]).astype(np.float64) if len(rows) else np.zeros(0)
+    values = np.ravel(table.matrix[rows, tree.features[nodes]]).astype(np.float64) if len(rows) else np.zeros(0)
     known = np.isfinite(values)
-    spacing = np.array([table.spacing(place) for place in columns[splits].tolist()])
-    return SplitPoints(nodes[known], rows[known], values[known], splits, thresholds[splits], spacing, True, drawn=drawn)
+    splits = inner[np.isfinite(tree.thresholds[inner])]
+    spacing = np.array([table.spacing(place) for place in tree.features[splits].tolist()])
+    return SplitPoints(nodes[known], rows[known], values[known], splits, tree.thresholds[splits], spacing, True)
 
 
-def _by_column(columns: Iterable[Any], thresholds: Iterable[float]) -> dict[int, set[float]]:
+def _of_trees(ensemble: TreeEnsemble, table: NumericTable, members: int) -> Iterator[SplitPoints]:
+    if ensemble.splitter == "histogram":
+        used = _thresholds(ensemble.trees)
+        yield from _among_all(table, used, in_answers=True)
+        yield from _among_all(table, ensemble.unused_edges(used), in_answers=False)
+        return
+    for tree, leaves in zip(ensemble.trees, ensemble.apply(table.matrix), strict=True):
+        drawn = float(np.clip(ensemble.share_drawn(tree, members), *_DRAWN))
+        yield replace(_within_nodes(table, tree, leaves), drawn=drawn, are_random=ensemble.splitter == "random")
+
+
+def _thresholds(trees: Iterable[Tree]) -> dict[int, set[float]]:
+    """By column."""
     points = defaultdict(set)
-    for column, threshold in zip(columns, thresholds, strict=True):
-        points[int(column)].add(float(threshold))
+    for tree in trees:
+        numeric = ~tree.is_leaf & ~np.isnan(tree.thresholds)
+        for column, threshold in zip(tree.features[numeric].tolist(), tree.thresholds[numeric].tolist(), strict=True):
+            points[column].add(threshold)
     return points
 
 
-def _decision_tree(model: Any, table: NumericTable, members: int) -> SplitPoints:
-    tree = model.tree_
-    leaves = tree.apply(sparse.csr_matrix(table.matrix) if sparse.issparse(table.matrix) else table.matrix)
-    children = np.stack([tree.children_left, tree.children_right])
-    drawn = float(np.clip(tree.n_node_samples[0] / members, *_DRAWN))
-    points = _within_nodes(table, children, tree.feature, tree.threshold, leaves, drawn)
-    return replace(points, are_random=model.splitter == "random")
-
-
-def _histogram_boosting(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
-    table = NumericTable(model._preprocess_X(inputs, reset=False))
-    nodes = np.concatenate([tree.nodes for iteration in model._predictors for tree in iteration])
-    nodes = nodes[(nodes["is_leaf"] == 0) & (nodes["is_categorical"] == 0)]
-    used = _by_column(nodes["feature_idx"], nodes["num_threshold"])
-    yield from _among_all(table, used, in_answers=True)
-    edges = model._bin_mapper.bin_thresholds_
-    numeric = np.flatnonzero(model._bin_mapper.is_categorical_ == 0).tolist()
-    yield from _among_all(table, {place: set(edges[place]) - used[place] for place in numeric}, in_answers=False)
-
-
-def _lightgbm(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
-    table = NumericTable(inputs)
-    header, trees = lightgbm_blocks(model.booster_.model_to_string(num_iteration=-1))
-    columns, thresholds, kinds = (
-        np.concatenate([numbers(tree, name) for tree in trees])
-        for name in ("split_feature", "threshold", "decision_type")
-    )
-    numeric = kinds % 2 == 0
-    yield from _among_all(table, _by_column(columns[numeric], thresholds[numeric]), in_answers=True)
-    ranges = {place: info for place, info in enumerate(header["feature_infos"].split()) if info.startswith("[")}
-    ends = {place: list(map(float, info.strip("[]").split(":"))) for place, info in ranges.items()}
-    yield from _among_all(table, ends, in_answers=False)
-
-
-def _xgboost_thresholds(tree: dict[str, Any]) -> np.ndarray:
-    """[node], and NaN for a split on categories."""
-    is_numeric = np.array(tree["split_type"]) == 0
-    thresholds = np.array(tree["split_conditions"], np.float32).astype(np.float64)
-    return np.where(is_numeric, thresholds, np.nan)
-
-
-def _xgboost(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
-    table = NumericTable(inputs, np.float32)
-    booster = model.get_booster()
-    trees = xgboost_json(booster)[1].get("trees", [])
-    children = [np.array([tree["left_children"], tree["right_children"]]) for tree in trees]
-    columns = [np.array(tree["split_indices"]) for tree in trees]
-    thresholds = [_xgboost_thresholds(tree) for tree in trees]
-    if trees and model.tree_method == "exact":
-        reached = model.apply(inputs, iteration_range=(0, booster.num_boosted_rounds()))
-        drawn = float(np.clip(model.subsample or 1, *_DRAWN))
-        for index, leaves in enumerate(reached.reshape(-1, len(trees)).T.astype(int)):
-            yield _within_nodes(table, children[index], columns[index], thresholds[index], leaves, drawn)
-    elif trees:
-        splits = np.hstack(children)[0] >= 0
-        used = _by_column(np.concatenate(columns)[splits], np.concatenate(thresholds)[splits])
-        yield from _among_all(table, used, in_answers=True)
+def _booster(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
+    if ensemble := ensemble_of(model):
+        yield from _of_trees(ensemble, NumericTable(ensemble.encoded(inputs), ensemble.dtype), members)
 
 
 def _catboost(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
@@ -206,20 +154,18 @@ def _knots(step: Any) -> list[np.ndarray]:
     return [spline.t[step.degree : len(spline.t) - step.degree] for spline in step.bsplines_]
 
 
-# Each with the attribute that it has once fitted.
-_READERS: list[tuple[Any, str, Callable[..., Iterator[SplitPoints]]]] = [
-    (BaseHistGradientBoosting, "_predictors", _histogram_boosting),
-    (LIGHTGBM, "booster_", _lightgbm),
-    (XGBOOST, "_Booster", _xgboost),
-    (_CATBOOST, "tree_count_", _catboost),
-    (CalibratedClassifierCV, "calibrated_classifiers_", _isotonic),
-    (preprocessing.MinMaxScaler, "data_min_", _statistics(lambda step: np.c_[step.data_min_, step.data_max_])),
-    (preprocessing.MaxAbsScaler, "max_abs_", _statistics(lambda step: np.c_[-step.max_abs_, step.max_abs_])),
-    (preprocessing.RobustScaler, "center_", _statistics(lambda step: step.center_ if step.with_centering else ())),
-    (SimpleImputer, "statistics_", _statistics(lambda step: step.statistics_)),
-    (preprocessing.KBinsDiscretizer, "bin_edges_", _quantiles(lambda step: step.bin_edges_, in_answers=True)),
-    (preprocessing.QuantileTransformer, "quantiles_", _quantiles(lambda step: step.quantiles_.T, in_answers=False)),
-    (preprocessing.SplineTransformer, "bsplines_", _quantiles(_knots, in_answers=False)),
+# A kind of estimator, and its reader. scikit-learn's decision trees are read one by one, wherever they are.
+_READERS: list[tuple[Any, Callable[..., Iterator[SplitPoints]]]] = [
+    *((adapter.estimator_class, _booster) for adapter in ADAPTERS if not issubclass(adapter, DecisionTrees)),
+    (_CATBOOST, _catboost),
+    (CalibratedClassifierCV, _isotonic),
+    (preprocessing.MinMaxScaler, _statistics(lambda step: np.c_[step.data_min_, step.data_max_])),
+    (preprocessing.MaxAbsScaler, _statistics(lambda step: np.c_[-step.max_abs_, step.max_abs_])),
+    (preprocessing.RobustScaler, _statistics(lambda step: step.center_ if step.with_centering else ())),
+    (SimpleImputer, _statistics(lambda step: step.statistics_)),
+    (preprocessing.KBinsDiscretizer, _quantiles(lambda step: step.bin_edges_, in_answers=True)),
+    (preprocessing.QuantileTransformer, _quantiles(lambda step: step.quantiles_.T, in_answers=False)),
+    (preprocessing.SplineTransformer, _quantiles(_knots, in_answers=False)),
 ]
 
 
@@ -236,12 +182,13 @@ def read_split_points(model: Any, inputs: Any, members: int) -> Iterator[SplitPo
     yield from (Unread(type(part).__name__) for part in unreached)
     for part, seen in fed:
         if _is_fitted_tree(part):
-            yield _decision_tree(part, table_of(seen), members)
+            yield from _of_trees(DecisionTrees(part), table_of(seen), members)
         for tree, places in bagged_parts(part):
             if _is_fitted_tree(tree):
-                yield _decision_tree(tree, NumericTable(table_of(seen).matrix[:, places], np.float32), members)
-        for kind, fitted, reader in _READERS:
-            if is_a(part, kind) and getattr(part, fitted, None) is not None:
+                table = NumericTable(table_of(seen).matrix[:, places], np.float32)
+                yield from _of_trees(DecisionTrees(tree), table, members)
+        for kind, reader in _READERS:
+            if is_a(part, kind) and is_fitted(part):
                 yield from reader(part, seen, members)
 
 

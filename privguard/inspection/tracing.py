@@ -1,29 +1,32 @@
-"""Which inputs reach the trees within a model. In a class of the user's, that shows only when it predicts."""
+"""Which inputs reach the parts of a model. In a class of the user's, that shows only when it predicts."""
 
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.preprocessing import KBinsDiscretizer
 
-from privguard.frameworks.contents import is_a
+from privguard.frameworks.cloning import is_fitted
+from privguard.frameworks.contents import is_a, parts
 from privguard.frameworks.libraries import as_estimator
 from privguard.frameworks.stages import fed_parts
-from privguard.frameworks.trees import fitted_tree_models
+from privguard.frameworks.trees import holds_trees
 
 Fed = tuple[Any, Any]  # a part and its inputs, with one row for each record
 _KNOWN_LIBRARIES = ("sklearn.", "imblearn.", "lightgbm.", "xgboost.", "catboost.")
-_PREDICTING = ("predict", "predict_proba", "decision_function", "inplace_predict", "apply")
+_PREDICTING = ("predict", "predict_proba", "decision_function", "inplace_predict", "apply", "transform")
 
 
 def traced_parts(model: Any, inputs: Any) -> tuple[list[Fed], list[Any]]:
-    """Each part once, and the fitted tree models whose inputs were not found."""
+    """Each part once, and the step functions whose inputs were not found."""
     fed = list(fed_parts(model, inputs))
     called: dict[int, Fed] = {}
-    if any(_is_users(part) and fitted_tree_models(part) for part, _ in fed):
+    if any(_is_users(part) and _step_functions(part) for part, _ in fed):
         model = deepcopy(model)
         called = _called(model, inputs)
         fed = list(fed_parts(model, inputs))  # within a class of the user's, these are guesses
@@ -33,7 +36,18 @@ def traced_parts(model: Any, inputs: Any) -> tuple[list[Fed], list[Any]]:
     bagged = {id(tree) for part, _ in found.values() for tree, _ in bagged_parts(part)}
     lost = {key for key, (_, seen) in called.items() if seen is None}
     reached = (found.keys() | called.keys() | bagged) - lost
-    return list(found.values()), [part for part in fitted_tree_models(model) if id(part) not in reached]
+    return list(found.values()), [part for part in _step_functions(model) if id(part) not in reached]
+
+
+def _step_functions(model: Any) -> list[Any]:
+    """The fitted parts whose outputs jump at split points: the outermost tree models, bins and isotonic calibrators."""
+    held = (part for _, part in parts(model, is_whole=holds_trees))
+    return [part for part in held if _is_step_function(part) and is_fitted(as_estimator(part))]
+
+
+def _is_step_function(part: Any) -> bool:
+    is_isotonic = isinstance(part, CalibratedClassifierCV) and part.method == "isotonic"
+    return is_isotonic or isinstance(part, KBinsDiscretizer) or holds_trees(part)
 
 
 def _is_users(part: Any) -> bool:
@@ -57,6 +71,7 @@ def _called(model: Any, inputs: Any) -> dict[int, Fed]:
     called: dict[int, Fed] = {}
 
     def noting(part: Any, method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)  # scikit-learn goes by its name
         def noted(given: Any, *more: Any, **options: Any) -> Any:
             seen = given.get_data() if is_a(given, "xgboost.core.DMatrix") else given
             if np.shape(seen)[0] == np.shape(inputs)[0]:
@@ -69,11 +84,11 @@ def _called(model: Any, inputs: Any) -> dict[int, Fed]:
 
         return noted
 
-    for part in fitted_tree_models(model):
+    for part in _step_functions(model):
         for name in filter(partial(hasattr, part), _PREDICTING):
             setattr(part, name, noting(part, getattr(part, name)))
     model.predict(inputs)
-    return called
+    return dict(called)  # the parts go on noting later calls, whose inputs may be guesses
 
 
 def _are_among(some: Any, inputs: Any) -> bool:

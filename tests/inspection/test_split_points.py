@@ -113,6 +113,42 @@ class WithBoosters(WithRatios):
         return (self.first_.predict(x**2) + self.second_.predict(xgboost.DMatrix(x**2)) > 1).astype(int)
 
 
+class Logarithms(WithRatios):
+    """Gives its part other inputs than its own, of the same width."""
+
+    def __init__(self, part):
+        self.part = part
+
+    def fit(self, x, y):
+        self.parts_ = {"only": clone(self.part).fit(np.log(x), y)}
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict(self, x):
+        return self.parts_["only"].predict(np.log(x))
+
+
+class LogarithmsInHalves(Logarithms):
+    def predict(self, x):
+        return np.concatenate([Logarithms.predict(self, half) for half in (x[:900], x[900:])])
+
+
+class Unused(Logarithms):
+    """Its part fails on the class's own inputs, and `predict` does not call it."""
+
+    def fit(self, x, y):
+        self.part_ = make_pipeline(StandardScaler(), clone(self.part)).fit(x.iloc[:, :3], y)
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict(self, x):
+        return np.zeros(len(x), int)
+
+
+STEP_FUNCTIONS = {
+    "KBinsDiscretizer": make_pipeline(KBinsDiscretizer(40), LogisticRegression()),
+    "CalibratedClassifierCV": CalibratedClassifierCV(LogisticRegression(), method="isotonic"),
+}
 OWN_CLASSES = {"with ratios": WithRatios(), "in segments": InSegments(), "with boosters": WithBoosters()}
 IMPUTER = IterativeImputer(ensemble.RandomForestRegressor(5, min_samples_leaf=30, random_state=0), max_iter=1)
 NOT_COARSENED = OWN_CLASSES | {
@@ -250,6 +286,21 @@ def failed(report):
 def test_trees_in_a_class_of_the_users_are_read_or_fail_a_check():
     assert "split points" in failed(audit_of(fitted(InScaledSegments(), *records()), attack=["loss", "split-points"]))
     assert "adaptive attacks" in failed(audit_of(fitted(InSegments(), *records()), attack="lira"))
+
+
+@pytest.mark.parametrize("name", STEP_FUNCTIONS)
+def test_bins_and_calibrators_in_a_class_of_the_users_are_read_or_said_to_be_unread(name):
+    x, y = records()
+    reply = ask(Splits(), fitted(Logarithms(STEP_FUNCTIONS[name]), x, y), x, y)
+    assert tpr(reply["answers"]) > 0.05 and "unread" not in reply
+    for kind in (LogarithmsInHalves, Unused):
+        assert ask(Splits(), fitted(kind(STEP_FUNCTIONS[name]), x, y), x, y)["unread"] == name
+
+
+def test_calibrated_trees_in_a_class_of_the_users_are_read():
+    x, y = records()
+    reply = ask(Splits(), fitted(Logarithms(CalibratedClassifierCV(forest(), method="isotonic", cv=2)), x, y), x, y)
+    assert tpr(reply["answers"]) > 0.05 and "unread" not in reply
 
 
 def test_a_model_that_was_coarsened_once_and_then_fitted_again_gets_plain_references():

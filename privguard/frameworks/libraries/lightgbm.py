@@ -12,18 +12,14 @@ from scipy.special import expit
 
 from privguard.errors import InputError
 from privguard.extras import require
-from privguard.frameworks.boosters import LIGHTGBM, Block, lightgbm_blocks, numbers
+from privguard.frameworks.boosters import LIGHTGBM
 from privguard.frameworks.damage import is_damaged_lightgbm
+from privguard.frameworks.ensembles.base import Tree
+from privguard.frameworks.ensembles.class_weights import class_totals, two_weights
+from privguard.frameworks.ensembles.lightgbm import LightGbmTrees
+from privguard.frameworks.ensembles.lightgbm_start import less_start, regularization, with_all_digits
 from privguard.frameworks.libraries.base import Estimator, Library
 from privguard.frameworks.libraries.trial import damaged, try_loading
-from privguard.inspection.sums.lightgbm import (
-    is_stripped_lightgbm,
-    less_start,
-    lightgbm_leaves,
-    root_value,
-    unmoved_start,
-)
-from privguard.inspection.sums.weights import class_totals, two_weights
 from privguard.training.recipe import Rounds
 
 # Read as text, since LightGBM finds its trees by offsets that Windows' line ends shift.
@@ -112,7 +108,7 @@ class LightGbm(Library):
         estimator.fit(pd.DataFrame(blank, columns=booster.feature_name()) if is_named else blank, labels)
         estimator._Booster = booster
         estimator.set_params(**parameters, n_estimators=booster.current_iteration(), n_jobs=None)
-        weights = _weights(text, stored)
+        weights = _weights(LightGbmTrees(estimator), stored)
         if weights == _LOST:
             vars(estimator)[_LOST] = True
             return estimator
@@ -146,34 +142,32 @@ class LightGbm(Library):
             copy.fit(*training, eval_set=[held_out])
 
 
-def _weights(text: str, stored: dict[str, Any]) -> Any:
+def _weights(ensemble: LightGbmTrees, stored: dict[str, Any]) -> Any:
     """The `class_weight`. In the first round all records have one margin, so a leaf's hessian shows their weight."""
-    header, trees = lightgbm_blocks(text)
-    first, outputs = trees[0], stored["num_class"]
-    starts = np.array([root_value(tree) for tree in trees[:outputs]]) * stored["boost_from_average"]
+    first, outputs = ensemble.trees[0], ensemble.outputs
+    starts = np.array(ensemble.roots) * stored["boost_from_average"]
     is_even = stored["boost_from_average"] and np.abs(starts - (starts.mean() if outputs > 1 else 0)).max() < 0.02
     if stored["objective"] in _REGRESSES:
         return None if stored["objective"] != "regression" or _is_flat(first) else _LOST
-    if is_stripped_lightgbm(trees):
+    if ensemble.is_stripped:
         return "balanced" if is_even else None
     if _is_flat(first) or stored["is_unbalance"] or stored["scale_pos_weight"] != 1:
         return None
     if outputs > 1:
         return "balanced" if is_even else _LOST
-    rate, l1, l2 = (stored[name] for name in ("learning_rate", "lambda_l1", "lambda_l2"))
-    leaves = lightgbm_leaves(header, first, stored, np.zeros(0, int))
-    start = unmoved_start(leaves, starts[0], l1)
-    totals = class_totals(less_start(leaves, start), expit(start), rate, l1, l2)
-    weights = two_weights(totals, numbers(first, "leaf_count"))
+    rate, l1, l2 = regularization(stored)
+    start = with_all_digits(starts[0], first, l1)
+    totals = class_totals(less_start(first, start), expit(start), rate, l1, l2)
+    weights = two_weights(totals, first.covers)
     if np.isnan(weights).any():
         return _LOST
     is_balanced = is_even and abs((1 / weights).sum() - 2) < 0.01
     return "balanced" if is_balanced else {index: float(f"{weight:.5g}") for index, weight in enumerate(weights)}
 
 
-def _is_flat(first: Block) -> bool:
+def _is_flat(first: Tree) -> bool:
     """Whether every record has the same hessian."""
-    if int(first["num_leaves"]) < 2:
+    if first.hessians is None:
         return True
-    each = numbers(first, "leaf_weight") / np.maximum(numbers(first, "leaf_count"), 1)
+    each = (first.hessians / np.maximum(first.covers, 1))[first.is_leaf]
     return bool(np.ptp(each) < 1e-3 * each.mean())

@@ -6,8 +6,9 @@ from typing import Any
 
 from privguard.errors import InputError
 from privguard.extras import require
-from privguard.frameworks.boosters import XGBOOST, xgboost_json
+from privguard.frameworks.boosters import XGBOOST
 from privguard.frameworks.damage import damaged_part
+from privguard.frameworks.ensembles import ensemble_of
 from privguard.frameworks.libraries.base import Estimator, Library
 from privguard.frameworks.libraries.trial import damaged, try_loading
 from privguard.training.recipe import Rounds
@@ -15,7 +16,6 @@ from privguard.training.recipe import Rounds
 _TRIAL = "import sys, xgboost; xgboost.Booster(model_file=bytearray(open(sys.argv[1], 'rb').read())).save_raw('json')"
 _COUNTS = ("max_depth", "max_leaves", "max_bin", "max_cat_threshold", "max_cat_to_onehot")
 _NUMBERS = ("learning_rate", "gamma", "min_child_weight", "max_delta_step", "reg_alpha", "reg_lambda", "subsample")
-_USUAL_DEPTH = 6
 _OLD_BINARY = b"binf"
 _STORED = (
     "objective",
@@ -28,7 +28,6 @@ _STORED = (
 )
 _GIVE_PROBABILITIES = ("binary:logistic", "binary:hinge", "reg:logistic", "multi:softprob", "multi:softmax")
 _GIVE_NO_NUMBER = ("binary:logitraw", "multi:softprob", "multi:softmax")
-_SIDES = ("left_children", "right_children")
 _AS_JSON = str.maketrans("()", "[]")
 _SAMPLED = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
@@ -94,8 +93,10 @@ class XgBoost(Library):
         """The file knows its own objective, kind of booster, columns and number of trees."""
         given = {name: value for name, value in fresh.get_params().items() if value is not None and name not in _STORED}
         fitted.set_params(**given)
-        depth = max(map(_depth, xgboost_json(fitted.get_booster())[1].get("trees", ())), default=0)
-        most = given.get("max_depth", _USUAL_DEPTH)
+        if (ensemble := ensemble_of(fitted)) is None:
+            return
+        depth = max((len(tree.splits) for tree in ensemble.trees), default=0)
+        most = given.get("max_depth", ensemble.default_depth)
         if 0 < most < depth:
             raise InputError(f"The file has trees of depth {depth}, and --model has max_depth {most}.")
 
@@ -130,14 +131,6 @@ def _check_objective(objective: str, classifies: bool) -> None:
             f"{'probabilities' if classifies else 'the number that it learned'}. Give its margins as the logits of "
             "--predictions, or train a classifier with binary:logistic or multi:softprob."
         )
-
-
-def _depth(tree: dict[str, Any]) -> int:
-    level, depth = [0], -1
-    while level:
-        level = [tree[side][node] for node in level for side in _SIDES if tree["left_children"][node] >= 0]
-        depth += 1
-    return depth
 
 
 def _was_trained_here(learner: dict[str, Any]) -> bool:

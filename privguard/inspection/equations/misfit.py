@@ -6,7 +6,9 @@ from privguard.inspection.equations.systems import Equations, SparseTerms
 
 _PROBES = 16
 _FEWEST = 0.05  # equations for each member; fewer give little away, right or wrong
-_BORNE = 400  # times the noise that the sums claim. For a tree, a few times more costs the solver a part of its power
+_TOLERANCE = (
+    400  # times the noise that the sums claim. For a tree, a few times more costs the solver a part of its power
+)
 _UNCONVERGED = 0.01  # what an optimizer or a randomised solver may leave besides
 
 
@@ -22,9 +24,9 @@ def sketch(equations: Equations, members: int) -> np.ndarray | None:
         return None
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, _PROBES))
     slack = 0 if isinstance(equations.terms, SparseTerms) else _UNCONVERGED
-    borne = (slack + _BORNE * equations.noise) * equations.terms.squared_norms().sum()
+    tolerance = (slack + _TOLERANCE * equations.noise) * equations.terms.squared_norms().sum()
     combined = np.column_stack([equations.terms.adjoint(signs).T, signs.T @ equations.sums])
-    return (combined / np.sqrt(borne or 1)).astype(np.float32)
+    return (combined / np.sqrt(tolerance or 1)).astype(np.float32)
 
 
 def misfits(sketches: np.ndarray, member: np.ndarray) -> bool:

@@ -10,7 +10,6 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingClassifier, VotingRegressor
 from sklearn.ensemble._forest import BaseForest, ForestClassifier
 from sklearn.ensemble._gb import BaseGradientBoosting
-from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model._base import LinearClassifierMixin, LinearModel
 from sklearn.linear_model._glm import _GeneralizedLinearRegressor
@@ -25,17 +24,17 @@ from sklearn.pipeline import Pipeline
 from sklearn.tree import BaseDecisionTree, DecisionTreeClassifier
 
 from privguard.data import Features
-from privguard.frameworks.boosters import LIGHTGBM, XGBOOST
+from privguard.frameworks.boosters import XGBOOST
 from privguard.frameworks.contents import is_a
+from privguard.frameworks.ensembles import ADAPTERS
 from privguard.frameworks.stages import fed_steps
 from privguard.inspection.equations.balanced import class_shares
 from privguard.inspection.equations.systems import Equations, StoredSums, with_linear_parts_stacked
-from privguard.inspection.sums import ensembles
-from privguard.inspection.sums.boosting import Ensemble, read_ensemble
+from privguard.inspection.sums.boosting import boosting_of, read_boosting
 from privguard.inspection.sums.dense import read_perceptron
 from privguard.inspection.sums.forests import read_forest, read_multilabel_forest
-from privguard.inspection.sums.lightgbm import lightgbm_ensemble
 from privguard.inspection.sums.linear import read_discriminant, read_heads, read_linear
+from privguard.inspection.sums.moments import residual_moments
 from privguard.inspection.sums.naive_bayes import read_naive_bayes
 from privguard.inspection.sums.records import FittedCandidates
 from privguard.inspection.sums.steps import read_steps
@@ -79,12 +78,16 @@ def _together(parts: Iterable[StoredSums]) -> StoredSums:
     return sum(parts, StoredSums())
 
 
-def _boosted(read: Callable[[Any, FittedCandidates], Ensemble | None]) -> Reader:
-    def reader(model: Any, records: FittedCandidates) -> StoredSums:
-        ensemble = read(model, records)
-        return read_ensemble(ensemble, records) if ensemble else _unreadable(model)
+def _boosted(model: Any, records: FittedCandidates) -> StoredSums:
+    boosting = boosting_of(model, records)
+    return read_boosting(boosting, records) if boosting else _unreadable(model)
 
-    return reader
+
+def _boosted_with_moments(model: Any, records: FittedCandidates) -> StoredSums:
+    boosting = boosting_of(model, records)
+    if boosting is None:
+        return _unreadable(model)
+    return read_boosting(boosting, records, residual_moments(model, boosting, records))
 
 
 def _resampled(equations: Equations) -> Equations:
@@ -144,10 +147,8 @@ _READERS: list[tuple[Any, Reader]] = [
     ((MLPClassifier, MLPRegressor), read_perceptron),
     (_NAIVE_BAYES, read_naive_bayes),
     ((BaseDecisionTree, BaseForest), read_forest),
-    (BaseHistGradientBoosting, _boosted(ensembles.histogram_ensemble)),
-    (BaseGradientBoosting, _boosted(ensembles.gradient_boosting_ensemble)),
-    (XGBOOST, _boosted(ensembles.xgboost_ensemble)),
-    (LIGHTGBM, _boosted(lightgbm_ensemble)),
+    (BaseGradientBoosting, _boosted_with_moments),
+    *((adapter.estimator_class, _boosted) for adapter in ADAPTERS if adapter.is_boosted),
 ]
 
 
@@ -194,13 +195,10 @@ def _multilabel_forest(model: Any, records: FittedCandidates) -> StoredSums:
 def _multilabel_xgboost(model: Any, records: FittedCandidates) -> StoredSums:
     """Each round has one tree for each label, and the labels' margins have nothing to do with each other."""
     sides = [_of_one_label(records, label) for label in records.labels.T]
-    whole = ensembles.xgboost_ensemble(model, sides[0]) if model.objective == "binary:logistic" else None
-    if whole is None or whole.start.shape[1] != len(sides):
+    boosting = boosting_of(model, sides[0]) if model.objective == "binary:logistic" else None
+    if boosting is None or len(boosting.start) != len(sides):
         return _unreadable(model)
-    return _together(
-        read_ensemble(replace(whole, trees=whole.trees[at :: len(sides)], start=whole.start[:, [at]]), side)
-        for at, side in enumerate(sides)
-    )
+    return _together(read_boosting(boosting.of_output(at), side) for at, side in enumerate(sides))
 
 
 _MULTILABEL_READERS: list[tuple[Any, Reader]] = [

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from privguard.frameworks.covers import has_covers
+from privguard.frameworks.covers import cover_noise
+from privguard.frameworks.ensembles.base import Tree, has_covers
+from privguard.frameworks.ensembles.decision_trees import DecisionTrees
 from privguard.inspection.equations.systems import Equations, LeafSums, StoredSums, leaf_equations, leaf_terms
 from privguard.inspection.sums.records import FittedCandidates
 from privguard.inspection.sums.stripped import rounding_error, stripped_equations
@@ -20,19 +22,7 @@ _ROUNDING = 1e-8
 _RESCALING = 0.01  # the noise of a sum whose scale had to be estimated
 _MEAN_CRITERIA = ("squared_error", "friedman_mse", "poisson")
 
-Reached = list[tuple[Any, np.ndarray]]  # trees, each with the leaf [record] that it gives
-
-
-def trees_of(model: Any) -> list[Any]:
-    return [part.tree_ for part in np.ravel(model.estimators_)] if hasattr(model, "estimators_") else [model.tree_]
-
-
-def are_stripped(trees: Sequence[Any]) -> bool:
-    """A real split is of a node with some impurity. diffprivlib's trees have none, and no counts either."""
-    splitting = [tree for tree in trees if tree.node_count > 1]
-    if splitting:
-        return all(tree.n_node_samples[0] > 0 and not tree.impurity.any() for tree in splitting)
-    return bool(trees[0].n_node_samples[0] == 1)
+Reached = list[tuple[Tree, np.ndarray]]  # trees, each with the leaf [record] that it gives
 
 
 def read_forest(model: Any, records: FittedCandidates) -> StoredSums:
@@ -50,14 +40,14 @@ def read_multilabel_forest(model: Any, records: FittedCandidates) -> StoredSums:
 
 
 def _read(model: Any, records: FittedCandidates, why_counts_only: str | None) -> StoredSums:
-    trees = trees_of(model)
-    read = trees[: max(MOST_TERMS // ((1 + trees[0].n_outputs) * len(records)), 1)]
-    reached = model.apply(records.inputs).reshape(len(records), -1).T
-    by_tree = list(zip(read, reached, strict=False))
+    ensemble = DecisionTrees(model)
+    trees = ensemble.trees
+    read = trees[: max(MOST_TERMS // ((1 + ensemble.outputs) * len(records)), 1)]
+    by_tree = list(zip(read, ensemble.apply(records.inputs), strict=False))
     follows_rule = why_counts_only is None
-    if not trees[0].n_node_samples.any():
+    if not trees[0].covers.any():
         parts = [_of_votes(by_tree, records)]
-    elif are_stripped(trees):
+    elif ensemble.is_stripped:
         parts = _of_stripped(model, by_tree, records, follows_rule)
     elif records.numbers is None and follows_rule:
         parts = [_of_classes(by_tree, records, _sampling(model, records))]
@@ -77,7 +67,7 @@ def _of_classes(by_tree: Reached, records: FittedCandidates, sampling: float) ->
     """A bootstrap, class weights or members who are not among the candidates all change the sums' scale."""
     root = by_tree[0][0]
     each, is_exact = _members_per_weight([tree for tree, _ in by_tree])
-    if is_exact and not sampling and root.n_node_samples[0] == round(records.members):
+    if is_exact and not sampling and _counts(root)[0] == round(records.members):
         parts = [_class_counts(tree, leaves, records, each) for tree, leaves in by_tree]
         return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share)
     expected = records.share * records.one_hot.sum(axis=0)
@@ -86,20 +76,25 @@ def _of_classes(by_tree: Reached, records: FittedCandidates, sampling: float) ->
         totals = _class_totals(tree)[0]
         parts.append(_class_counts(tree, leaves, records, expected / np.where(totals > 0, totals, np.inf)))
         drawn = records.one_hot @ (each * totals / np.maximum(expected, 1))
-        parts.append(LeafSums(leaf_terms(leaves, drawn, tree.node_count), tree.n_node_samples))
+        parts.append(LeafSums(leaf_terms(leaves, drawn, len(tree)), _counts(tree)))
     return Equations(*leaf_equations(parts), "noisy", sampling or _RESCALING, records.share)
 
 
-def _class_totals(tree: Any) -> np.ndarray:
+def _counts(tree: Tree) -> np.ndarray:
+    assert tree.counts is not None
+    return tree.counts
+
+
+def _class_totals(tree: Tree) -> np.ndarray:
     """[node, class], of the members' weights."""
-    return np.asarray(tree.value[:, 0] * tree.weighted_n_node_samples[:, None])
+    return np.asarray(tree.values[:, 0] * tree.covers[:, None])
 
 
-def _members_per_weight(trees: Sequence[Any]) -> tuple[np.ndarray, bool]:
+def _members_per_weight(trees: Sequence[Tree]) -> tuple[np.ndarray, bool]:
     """[class], so that the leaves' weights by class add up to their counts; and whether only those do so, exactly."""
     shares, totals, counts = (
-        np.concatenate([read(tree)[tree.children_left < 0] for tree in trees])
-        for read in (lambda tree: tree.value[:, 0], _class_totals, lambda tree: tree.n_node_samples)
+        np.concatenate([read(tree)[tree.is_leaf] for tree in trees])
+        for read in (lambda tree: tree.values[:, 0], _class_totals, _counts)
     )
     each = np.full(totals.shape[1], counts.sum() / totals.sum())
     is_even = np.allclose(totals @ each, counts, rtol=0, atol=1e-6) and len(counts) > len(trees)
@@ -108,7 +103,7 @@ def _members_per_weight(trees: Sequence[Any]) -> tuple[np.ndarray, bool]:
     return each, bool((is_even or rank == len(each)) and np.allclose(totals @ each, counts, rtol=0, atol=1e-4))
 
 
-def _class_counts(tree: Any, leaves: np.ndarray, records: FittedCandidates, scales: np.ndarray) -> LeafSums:
+def _class_counts(tree: Tree, leaves: np.ndarray, records: FittedCandidates, scales: np.ndarray) -> LeafSums:
     """By leaf, and then by class. A class with a scale of 0 was not seen."""
     cells = leaves * len(scales) + records.one_hot.argmax(axis=1)
     counts = _class_totals(tree) * scales
@@ -121,30 +116,30 @@ def _of_numbers(model: Any, by_tree: Reached, records: FittedCandidates, follows
     means = (part for tree, leaves in by_tree for part in _balances(tree, leaves, records, 1, least))
     parts = list(means) if follows_rule else []
     for tree, leaves in by_tree:
-        counts = tree.n_node_samples * records.members / tree.n_node_samples[0]
-        parts.append(LeafSums(leaf_terms(leaves, 1, tree.node_count), counts))
+        counts = _counts(tree) * records.members / _counts(tree)[0]
+        parts.append(LeafSums(leaf_terms(leaves, 1, len(tree)), counts))
     sampling = _sampling(model, records)
-    if sampling or by_tree[0][0].n_node_samples[0] != round(records.members):
+    if sampling or _counts(by_tree[0][0])[0] != round(records.members):
         return Equations(*leaf_equations(parts), "noisy", sampling or _RESCALING, records.share)
     return Equations(*leaf_equations(parts), "exact", _ROUNDING, records.share)
 
 
 def _of_stripped(model: Any, by_tree: Reached, records: FittedCandidates, follows_rule: bool) -> list[Equations]:
     weights = records.one_hot @ records.class_weights(model)
-    values = np.concatenate([tree.value.ravel() for tree, _ in by_tree])
+    values = np.concatenate([tree.values.ravel() for tree, _ in by_tree])
     rounding = rounding_error(values, coarsest=0.04 * np.std(records.labels))
     covers = []
     balances: list[LeafSums] = []
     for tree, leaves in by_tree:
-        if has_covers(tree.weighted_n_node_samples):
-            covers.append(LeafSums(leaf_terms(leaves, weights, tree.node_count), tree.weighted_n_node_samples))
+        if has_covers(tree.covers):
+            covers.append(LeafSums(leaf_terms(leaves, weights, len(tree)), tree.covers))
         if follows_rule:
-            errors = rounding * np.bincount(leaves, weights, tree.node_count)
+            errors = rounding * np.bincount(leaves, weights, len(tree))
             balances += _balances(tree, leaves, records, weights, errors)
     if not (covers or balances):
         return []
     sampling = _sampling(model, records)
-    return [stripped_equations(covers, balances, weights.mean(), len(by_tree), sampling, records.share)]
+    return [stripped_equations(covers, balances, cover_noise(weights.mean(), len(by_tree)), sampling, records.share)]
 
 
 def _of_votes(by_tree: Reached, records: FittedCandidates) -> Equations:
@@ -153,25 +148,25 @@ def _of_votes(by_tree: Reached, records: FittedCandidates) -> Equations:
     parts = []
     for tree, leaves in by_tree:
         for index, (labels, mean) in enumerate(zip(records.labels.T, usual, strict=True)):
-            terms = leaf_terms(leaves, labels - mean, tree.node_count)
+            terms = leaf_terms(leaves, labels - mean, len(tree))
             parts.append(
                 LeafSums(terms, (_means(tree, records)[:, index] - mean) * np.sqrt(terms.power(2).sum(axis=1)))
             )
     return Equations(*leaf_equations(parts), "proportional", 1, records.share)
 
 
-def _means(tree: Any, records: FittedCandidates) -> np.ndarray:
+def _means(tree: Tree, records: FittedCandidates) -> np.ndarray:
     """[node, class or label], of the records' `labels`."""
-    return np.asarray(tree.value[:, 0] if records.numbers is None else tree.value[:, :, 0])
+    return np.asarray(tree.values[:, 0] if records.numbers is None else tree.values[:, :, 0])
 
 
 def _balances(
-    tree: Any, leaves: np.ndarray, records: FittedCandidates, weights: np.ndarray | float, least: np.ndarray | float
+    tree: Tree, leaves: np.ndarray, records: FittedCandidates, weights: np.ndarray | float, least: np.ndarray | float
 ) -> Iterator[LeafSums]:
     """Within a leaf, its members' labels average to its value."""
     values = _means(tree, records)
     is_binary = records.numbers is None and values.shape[1] == 2  # one class's share then gives the other's
     for index in range(1 if is_binary else values.shape[1]):
-        terms = leaf_terms(leaves, weights * (records.labels[:, index] - values[leaves, index]), tree.node_count)
+        terms = leaf_terms(leaves, weights * (records.labels[:, index] - values[leaves, index]), len(tree))
         terms.eliminate_zeros()
-        yield LeafSums(terms, np.zeros(tree.node_count), least)
+        yield LeafSums(terms, np.zeros(len(tree)), least)

@@ -25,7 +25,7 @@ from privguard.inspection.sums.records import FittedCandidates
 
 _UNCONVERGED = 1e-4  # the noise that an optimizer's tolerance usually leaves
 _RIDGES = (Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV)
-_NETS = (ElasticNet, ElasticNetCV, LassoCV)  # Lasso is an ElasticNet
+_ELASTIC_NETS = (ElasticNet, ElasticNetCV, LassoCV)  # Lasso is an ElasticNet
 
 
 def read_linear(model: Any, records: FittedCandidates) -> StoredSums:
@@ -93,7 +93,7 @@ def _errors(model: Any, records: FittedCandidates) -> np.ndarray | None:
         return None
     margins = _margins(model, records)
     if records.numbers is not None:
-        is_least_squares = isinstance(model, (LinearRegression, *_RIDGES, *_NETS))
+        is_least_squares = isinstance(model, (LinearRegression, *_RIDGES, *_ELASTIC_NETS))
         return records.numbers[:, None] - margins if is_least_squares else None
     if isinstance(model, LogisticRegression):
         one_by_one = margins.shape[1] == 1 or model.solver == "liblinear"
@@ -107,7 +107,7 @@ def _errors(model: Any, records: FittedCandidates) -> np.ndarray | None:
 
 
 def _l1_ratio(model: Any) -> float:
-    if isinstance(model, _NETS):
+    if isinstance(model, _ELASTIC_NETS):
         return float(getattr(model, "l1_ratio_", getattr(model, "l1_ratio", 1)))
     named = {"l1": 1, "l2": 0, None: 0}
     penalty = getattr(model, "penalty", None)
@@ -130,5 +130,5 @@ def _penalty_gradient(model: Any, members: float) -> np.ndarray:
     if isinstance(model, LinearRegression) or getattr(model, "penalty", "") is None:
         return np.zeros_like(weights)
     ratio = _l1_ratio(model)
-    strength = members * _chosen(model, "alpha") if isinstance(model, _NETS) else 1 / _chosen(model, "C")
+    strength = members * _chosen(model, "alpha") if isinstance(model, _ELASTIC_NETS) else 1 / _chosen(model, "C")
     return strength * ((1 - ratio) * weights + ratio * np.sign(weights))

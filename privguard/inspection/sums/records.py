@@ -36,6 +36,11 @@ class FittedCandidates:
         """[record, class or label]"""
         return self.one_hot if self.numbers is None else self.numbers.reshape(len(self), -1)
 
+    @property
+    def members_by_class(self) -> np.ndarray:
+        """[class]: the counts to be expected."""
+        return np.asarray(self.share * self.one_hot.sum(axis=0).clip(1))
+
     def class_weights(self, model: Any) -> np.ndarray:
         """[class], from the model's `class_weight`. Without `shares`, balanced ones are a guess."""
         rule = getattr(model, "class_weight", None)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from privguard.frameworks.covers import noise_variance
 from privguard.inspection.equations.systems import Equations, LeafSums, leaf_equations
 
 _LEAST_NOISE = 1e-4
@@ -17,7 +16,7 @@ def rounding_error(values: np.ndarray, coarsest: float = np.inf) -> float:
 
 
 def stripped_equations(
-    covers: Sequence[LeafSums], balances: Sequence[LeafSums], unit: float, trees: int, sampling: float, share: float
+    covers: Sequence[LeafSums], balances: Sequence[LeafSums], cover_noise: float, sampling: float, share: float
 ) -> Equations:
     """All are scaled to be equally noisy. A balance's `least_size` is the standard deviation of its rounding error.
 
@@ -35,7 +34,7 @@ def stripped_equations(
 
     parts = [weighed(part, part.least_size**2) for part in balances]
     for part in covers:
-        variance = noise_variance(share * part.terms.sum(axis=1), unit, trees) / scale
+        variance = cover_noise * (share * part.terms.sum(axis=1)) / scale
         parts.append(weighed(part._replace(stored=part.stored / scale), variance))
     terms, sums = leaf_equations(parts)
     noise *= len(sums) / (terms.squared_norms().sum() or 1)

@@ -4,7 +4,6 @@ Each value moves to the nearest point that many members share. Thresholds then f
 fitted model takes raw values and needs no rounding step.
 """
 
-from collections.abc import Iterator
 from functools import wraps
 from typing import Any
 
@@ -25,7 +24,9 @@ from privguard.errors import InputError
 from privguard.frameworks.boosters import LIGHTGBM, XGBOOST
 from privguard.frameworks.cloning import is_fitted
 from privguard.frameworks.contents import is_a, parts
+from privguard.frameworks.conversion import column_as_numbers
 from privguard.frameworks.libraries import as_estimator
+from privguard.frameworks.stages import estimators_in
 from privguard.frameworks.trees import is_tree_model
 from privguard.models.trees.grid import snapped_to_grid
 
@@ -67,9 +68,8 @@ def _rounds_down(model: Any) -> bool:
 
 
 def _snapped_column(column: pd.Series, persons: np.ndarray, downward: bool) -> pd.Series:
-    """Decimals, times and numbers as text are numbers to a tree. Any other cell stays as it is."""
-    numbers = pd.to_numeric(column.astype(object) if column.dtype.kind == "O" else column, errors="coerce")
-    values = np.where(column.isna(), np.nan, numbers.to_numpy(np.float64, na_value=np.nan))
+    """A cell that is no number stays as it is."""
+    values = np.where(column.isna(), np.nan, column_as_numbers(column))
     snapped = snapped_to_grid(values, persons, downward)
     if np.array_equal(snapped, values, equal_nan=True):
         return column
@@ -125,17 +125,9 @@ def _has_split_points(part: Any) -> bool:
     return is_tree_model(part) or isinstance(part, KBinsDiscretizer | IsolationForest)
 
 
-def _estimators_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _estimators_in(item)
-    elif hasattr(value, "get_params") and not isinstance(value, type):
-        yield value
-
-
 def _inner(estimator: Any) -> list[Any]:
     """The estimators among its own parameters, such as its steps or a search's choices."""
-    return list(_estimators_in(estimator.get_params(deep=False)))
+    return list(estimators_in(estimator.get_params(deep=False)))
 
 
 def _takes_the_inputs(estimator: Any) -> list[Any]:

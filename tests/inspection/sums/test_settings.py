@@ -97,7 +97,7 @@ RARE = {
 }
 CONVERGED = {"tol": 1e-8, "max_iter": 3000}
 LINEAR = {"fit_intercept": [False]}
-LEARNERS = [
+FAMILIES = [
     (tree.DecisionTreeClassifier(), TREE | WEIGHTS | {"criterion": ["entropy"], "monotonic_cst": [MONOTONE]}),
     (tree.DecisionTreeRegressor(), TREE | CRITERIA | {"monotonic_cst": [MONOTONE]}),
     (ensemble.RandomForestClassifier(8), FOREST | {"class_weight": ["balanced", "balanced_subsample", {1: 2.7}]}),
@@ -164,7 +164,7 @@ def name_of(family):
     return type(family[0]).__name__
 
 
-@pytest.mark.parametrize("family", LEARNERS, ids=name_of)
+@pytest.mark.parametrize("family", FAMILIES, ids=name_of)
 def test_sums_hold_for_the_true_members_as_well_as_they_claim_to(family):
     checked = 0
     for model, records, member in filter(None, (drawn(family, seed) for seed in range(8))):

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from privguard.inspection.sums.boosting import Ensemble, Leaves
+from privguard.frameworks.ensembles.base import Boosting, Tree, has_covers
 from privguard.tasks.logits import softmax
 
 _ROUNDING = 2e-6  # of a leaf's total weight, for each of its members
 _GUESSED_WITHIN = 1.4  # a factor
 
 
-def class_totals(first: Leaves, chance: float, rate: float, l1: float, l2: float, curvature: float = 1) -> np.ndarray:
-    """[leaf, 2]: the total weight of the other classes, and of the tree's own. NaN where `l1` hides them.
+def class_totals(first: Tree, chance: float, rate: float, l1: float, l2: float, curvature: float = 1) -> np.ndarray:
+    """[node, 2]: the total weight of the other classes, and of the tree's own. NaN where `l1` hides them.
 
     In the first round, every record has the same `chance` of the tree's class.
     """
@@ -28,7 +28,7 @@ def class_totals(first: Leaves, chance: float, rate: float, l1: float, l2: float
 
 
 def two_weights(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """[2], with which two classes' `totals` [leaf, 2] come to the `counts` [leaf]. NaN if that does not fix them."""
+    """[2], with which two classes' `totals` [node, 2] come to the `counts` [node]. NaN if that does not fix them."""
     known = np.isfinite(totals[:, 0])
     inverse, _, rank, _ = np.linalg.lstsq(totals[known], counts[known], rcond=1e-4)
     fits = rank == 2 and (inverse > 0).all() and np.median(np.abs(totals[known] @ inverse / counts[known] - 1)) < 0.005
@@ -36,9 +36,9 @@ def two_weights(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _common_weight(totals: np.ndarray, counts: np.ndarray, guess: float) -> float:
-    """The one weight near the `guess` of which a class's `totals` [leaf] are all whole multiples, or else NaN.
+    """The one weight near the `guess` of which a class's `totals` [node] are all whole multiples, or else NaN.
 
-    `counts` [leaf] are of every class.
+    `counts` [node] are of every class.
     """
     known = np.isfinite(totals)
     totals, counts = totals[known], counts[known]
@@ -52,21 +52,21 @@ def _common_weight(totals: np.ndarray, counts: np.ndarray, guess: float) -> floa
     return float(weights[0]) if len(weights) == 1 else np.nan
 
 
-def with_shown_weights(ensemble: Ensemble, firsts: Sequence[Leaves]) -> Ensemble:
-    """From the first round's trees, with their counts and hessians. The ensemble's own weights are a guess."""
-    start = ensemble.start[:1]
+def with_shown_weights(boosting: Boosting, firsts: Sequence[Tree]) -> Boosting:
+    """From the first round's trees, with their counts and hessians. The weights that it has so far are a guess."""
+    start = boosting.start[None]
     chances = (expit(start) if len(firsts) == 1 else softmax(start))[0]
-    weights = np.full(len(ensemble.weights), np.nan)
+    weights = np.full(len(boosting.weights), np.nan)
     for output, (first, chance) in enumerate(zip(firsts, chances, strict=True)):
-        if first.hessians is None or first.counts is None:
+        if first.hessians is None or first.counts is None or not has_covers(first.counts):
             continue
-        totals = class_totals(first, chance, ensemble.rate, ensemble.l1, ensemble.l2, ensemble.curvature)
+        totals = class_totals(first, chance, boosting.rate, boosting.l1, boosting.l2, boosting.curvature)
         if len(firsts) == 1:
             weights = two_weights(totals, first.counts)
         else:
-            weights[output] = _common_weight(totals[:, 1], first.counts, ensemble.weights[output])
+            weights[output] = _common_weight(totals[:, 1], first.counts, boosting.weights[output])
     unknown = np.isnan(weights)
     if unknown.sum() > 1:
-        return replace(ensemble, has_guessed_weights=True)
+        return replace(boosting, has_guessed_weights=True)
     weights[unknown] = 1 / (len(weights) - np.nansum(1 / weights))  # the classes' shares add up to 1
-    return replace(ensemble, weights=weights)
+    return replace(boosting, weights=weights)

@@ -1,0 +1,18 @@
+"""One description of a tree ensemble, with an adapter for each library."""
+
+from typing import Any
+
+from privguard.frameworks.contents import is_a
+from privguard.frameworks.ensembles.base import TreeEnsemble
+from privguard.frameworks.ensembles.decision_trees import DecisionTrees, GradientBoostedTrees
+from privguard.frameworks.ensembles.histogram import HistogramTrees
+from privguard.frameworks.ensembles.lightgbm import LightGbmTrees
+from privguard.frameworks.ensembles.xgboost import XgBoostTrees
+
+ADAPTERS: list[type[TreeEnsemble]] = [DecisionTrees, GradientBoostedTrees, HistogramTrees, LightGbmTrees, XgBoostTrees]
+
+
+def ensemble_of(model: Any) -> TreeEnsemble | None:
+    """None unless the model itself is made of trees. Nothing is read from it yet, so it need not be fitted."""
+    adapter = next((adapter for adapter in ADAPTERS if is_a(model, adapter.estimator_class)), None)
+    return adapter(model) if adapter and getattr(model, "booster", None) != "gblinear" else None
