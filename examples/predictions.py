@@ -10,7 +10,7 @@ member = np.arange(len(y)) < 2000  # what the released model trained on
 
 def fit_and_predict(rows: np.ndarray) -> np.ndarray:
     """Train on `rows` exactly as the released model was trained, and answer for every record."""
-    return RandomForestClassifier(30).fit(X[rows], y[rows]).predict_proba(X)
+    return RandomForestClassifier(10).fit(X[rows], y[rows]).predict_proba(X)
 
 
 # References draw on members and non-members alike. Each pair splits them by a coin for each record.

@@ -2,7 +2,7 @@
 
     python examples/readmission.py [diabetic_data.csv]
     privguard audit readmission.txt --members train.csv --non-members later.csv --label readmitted --by race
-    privguard gate privguard-audit --max-tpr 10% --min-utility 0.6 --artifact readmission.txt
+    privguard gate privguard-audit --max-tpr 10% --min-utility 0.6 --artifact readmission.txt  # exits 1
 
 With no argument the hospital visits are made up. The file is UCI's diabetes readmissions (Strack et al. 2014).
 """
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 
-def made_up(rows=4000):
+def made_up(rows=2000):
     rng = np.random.default_rng(0)
     visits = pd.DataFrame(
         {
