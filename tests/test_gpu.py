@@ -35,7 +35,7 @@ def test_tensors_of_two_devices_do_not_mix():
 
 def test_estimators_keep_every_core(corpus):
     place = Local(LearnerWorkload(learner_of("forest", (6,), 2), corpus))
-    assert (place.device, place.lanes) == ("cpu", cpu_count())
+    assert (place.device, place.workers) == ("cpu", cpu_count())
 
 
 def test_training_leaves_the_users_choice_of_precision_alone(corpus, monkeypatch):

@@ -15,6 +15,7 @@ from privguard.models import Learner
 from privguard.models.learners.networks import NetworkLearner
 from privguard.queries import Augmented
 from privguard.tasks import Boostable, Task
+from privguard.tasks.multilabel import Multilabel
 from privguard.training.recipe import EstimatorRecipe, Recipe
 
 MOST_ANSWERS = 2 * 10**9  # models x records x outputs
@@ -51,7 +52,8 @@ def joint_need(learner: Learner, inputs: Features, task: Task, recipe: Recipe) -
         return 0
     rounds = recipe.rounds.stored if recipe.rounds else None
     scores = task.free_scores if isinstance(task, Boostable) else task.outputs
-    return solving_bytes(learner.sample, inputs.shape[0], _values(inputs), scores, rounds)
+    labels = task.outputs if isinstance(task, Multilabel) else 1
+    return solving_bytes(learner.sample, inputs.shape[0], _values(inputs), scores, rounds, labels)
 
 
 def check_room_to_play(

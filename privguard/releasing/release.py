@@ -40,6 +40,7 @@ from privguard.verdict.artifact import check_no_strays, describe_artifact
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.formats import check_record_folder
 from privguard.verdict.gate import judge
+from privguard.verdict.remedies import RunAgain
 
 SEARCH = "search"
 _MANY_RECORDS = 16_000  # with these, 8 models give the search enough trials
@@ -225,11 +226,12 @@ def _from_looks(taken: list[Look[_Trained]], search: MembershipResult) -> Releas
 def _from_search(search: Search, report: MembershipResult, policy: Policy) -> Release:
     """No candidate was worth an audit."""
     if search.ran_out_of_time:
-        verdict = Verdict(report.model, (Finding("search", "undecided", "no candidate was found in time."),))
+        late = Finding("search", "undecided", "no candidate was found in time.", (RunAgain(),))
+        verdict = Verdict(report.model, (late,))
         return Release(verdict, "No candidate has met the limits yet.", report, None, None)
     nearest = min(report.points, key=search.share_of_limit)
     findings = [one for one in leakage_findings(report, nearest, policy) if one.figure or not nearest.dropped]
-    opening = Finding("search", "fail", "no candidate is likely to meet the limits.")
+    opening = Finding("search", "fail", "no candidate is likely to meet the limits.", ("any-defense",))
     verdict = Verdict(f"{nearest.model or report.model} with {nearest.defense}", (opening, *findings))
     summary = f"No candidate meets the limits. The nearest was {nearest.defense}."
     if objections := tuple(one for one in findings if one.outcome != "pass"):

@@ -329,7 +329,7 @@ class MembershipReport(Report):
     kind: Literal["compare", "audit"]
     points: list[Point] = Field(min_length=1)
     backbone: Origin | None = None
-    task: Literal["classification", "regression"] = "classification"
+    task: Literal["classification", "regression", "multilabel"] = "classification"
     metric: str = Field("accuracy", description="the headline one among each point's utility")
     guessing: float | None = Field(None, description="that metric for a model that ignores its inputs")
     positive_class: str | None = Field(None, description="of two, the one that recall and precision are about")

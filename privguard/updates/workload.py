@@ -20,7 +20,6 @@ from privguard.training.modules import network_scores, trained_parameters
 from privguard.training.recipe import NetworkRecipe, Recipe
 from privguard.training.run.fingerprint import fingerprint
 from privguard.training.run.orders import Order, Outcome
-from privguard.training.run.runner import source_digest
 from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
 from privguard.updates.copies import copy_of_target, transfer_set
@@ -94,7 +93,7 @@ class UpdateWorkload:
         bases = self.bases
         shadows = None if self.function else LearnerWorkload(bases.learner, bases.corpus).fingerprint()
         rest = shadows and fingerprint(bases.given, self.units, [vars(side) for side in bases.sides], bases.seed)
-        return rest and f"{shadows} {rest} {_software()}"
+        return rest and f"{shadows} {rest}"
 
     def carry_out(self, order: Order, advance: Advance = lambda _: None) -> list[Outcome]:
         recipe = order.recipe
@@ -187,8 +186,3 @@ def _scores(module: nn.Module, records: torch.Tensor, corpus: Corpus) -> np.ndar
 def _keeping_labels(filters: Stack) -> Stack:
     """A defense that is fitted to one model keeps its labels, so the search for probes can do without it."""
     return Stack(tuple(defense for defense in filters if not Stack((defense,)).is_fitted_to_a_model))
-
-
-def _software() -> str:
-    """The runner knows of the code that trains. These also decide what is stored."""
-    return source_digest("updates/*.py", "attacks/updates/**/*.py", "defenses/*.py")

@@ -48,8 +48,8 @@ def _has_wrong_unit(report: AnyReport, point: AnyPoint) -> bool:
 
 
 def ceiling_can_decide(policy: Policy) -> bool:
-    """A ceiling is on the TPR of a whole population, and speaks for no other limit on what attacks find."""
-    return not (policy.max_auc or policy.max_subgroup_tpr or policy.max_gain or policy.baseline)
+    """A ceiling is on the TPR of a whole population, and speaks for no other limit on membership."""
+    return not (policy.max_auc or policy.max_subgroup_tpr or policy.baseline)
 
 
 def ceiling(point: Point, view: str, fpr: float) -> float:

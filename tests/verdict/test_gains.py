@@ -85,7 +85,7 @@ def test_a_secret_is_gated_on_its_gain(inferred, objection):
     assert objections(privguard.gate(audit_report(point(secrets=[inferred])), max_gain="10%")) == objection
 
 
-@pytest.mark.parametrize("further", [{"max_gain": "10%"}, {"max_auc": 0.9}, {"max_subgroup_tpr": "10%"}])
+@pytest.mark.parametrize("further", [{"max_auc": 0.9}, {"max_subgroup_tpr": "10%"}])
 def test_a_ceiling_clears_an_unread_file_only_under_limits_that_it_can_decide(further):
     report = audit_report(point(unread="it is opaque", guarantee=guarantee(0.05), secrets=[secret(0.02)]))
     assert privguard.gate(report, max_tpr="10%").passed

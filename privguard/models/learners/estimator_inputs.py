@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -32,7 +33,7 @@ def estimator_preprocessor(estimator: Estimator, dataset: Dataset, name: str) ->
     its own, it gets privguard's.
     """
     for _, library, part in boosters(estimator):
-        library.check(part)
+        library.check(part, labels=dataset.labels[0].size)
     working, failures = [], []
     for preprocessor in (
         _table_preprocessors(estimator, dataset) if dataset.is_table else _array_preprocessors(estimator, dataset)
@@ -70,7 +71,9 @@ def for_several_labels(estimator: Estimator) -> Estimator:
         return estimator
     tags = get_tags(estimator)
     is_able = tags.target_tags.multi_output or (tags.classifier_tags and tags.classifier_tags.multi_label)
-    return estimator if is_able else OneVsRestClassifier(estimator)
+    if is_able:
+        return estimator
+    return (MultiOutputClassifier if hasattr(estimator, "predict_proba") else OneVsRestClassifier)(estimator)
 
 
 def _has_pipeline(estimator: Estimator) -> bool:

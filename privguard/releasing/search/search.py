@@ -25,6 +25,7 @@ from privguard.report.text import percents
 from privguard.settings.policy import Policy
 from privguard.settings.release import ReleaseSettings
 from privguard.stats.estimate import Estimate
+from privguard.verdict.guarantee import ceiling_can_decide
 
 _FIRST_BAR = 0.85  # as a share of each limit. An audit has one target, and so wider intervals.
 _SAFER = 0.85  # of the leakage of a candidate that its audit did not pass
@@ -141,9 +142,7 @@ class Search:
     def _take_last_resort(self) -> Candidate | None:
         """The fixed rule's candidate, once. Only where the noise in its training keeps canaries within every limit."""
         policy = self._policy
-        if not (self._has_last_resort and clearing_epsilon(policy)):
-            return None
-        if policy.max_auc or policy.max_subgroup_tpr or policy.max_gain or policy.baseline:
+        if policy.max_gain or not (self._has_last_resort and ceiling_can_decide(policy) and clearing_epsilon(policy)):
             return None
         self._has_last_resort = False
         try:

@@ -36,17 +36,17 @@ class Plannable(Workload, Protocol):
 
 
 @cache
-def source_digest(*patterns: str) -> str:
+def source_digest() -> str:
     """Of privguard's own files, which can change within one version."""
     package = Path(__file__).parents[2]
-    files = sorted(file for pattern in patterns for file in package.glob(pattern))
+    files = sorted(package.glob("**/*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 @cache
 def _software() -> str:
     libraries = [version(name) for name in ("torch", "torchvision", "opacus", "scikit-learn", "numpy", "scipy")]
-    return f"{platform.python_version()} {libraries} {source_digest('**/*.py')}"
+    return f"{platform.python_version()} {libraries} {source_digest()}"
 
 
 class Runner:
