@@ -17,6 +17,7 @@ from xgboost import XGBClassifier
 from privguard import audit, compare, memory, queries
 from privguard.data import load_dataset
 from privguard.errors import InputError
+from privguard.inspection.equations.coins import solve
 from privguard.inspection.queries import Sums
 from privguard.inspection.solving_size import solving_bytes
 from privguard.models.learners.estimator_predictors import ClassifierPredictor
@@ -157,13 +158,13 @@ def test_a_joint_attack_that_cannot_fit_is_refused_before_any_training(monkeypat
 
 
 def test_running_out_while_a_reference_is_solved_is_not_blamed_on_training(monkeypatch):
-    solved, solve = [], queries.solve
+    solved = []
 
     def only_once(*given):
         solved.append(given)
         return solve(*given) if len(solved) == 1 else np.empty(2**58)
 
-    monkeypatch.setattr(queries, "solve", only_once)
+    monkeypatch.setattr("privguard.inspection.queries.solve", only_once)
     x, y = noisy_records(400)
     sides = (x[:200], y[:200]), (x[200:], y[200:])
     with pytest.raises(InputError, match=r"^The joint attack ran out of memory"):

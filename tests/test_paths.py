@@ -36,7 +36,10 @@ def test_a_path_is_relative_below_the_working_folder_and_a_name_elsewhere(tmp_pa
 
 
 @pytest.mark.parametrize("out", ["inside", "outside"])
-def test_no_shareable_file_tells_where_anything_lies(out, run, people, tmp_path_factory, tmp_path):
+def test_no_shareable_file_tells_where_anything_lies(out, run, people, tmp_path_factory, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # a worker takes longer to start than these models to train
+    if out == "inside":  # the plots are made from report.json, so drawing them once is enough
+        monkeypatch.setattr("privguard.rendering.folder._figures", lambda _: {})
     home = tmp_path_factory.mktemp("Qzx9") / "Qzx9 ann"
     home.mkdir()
     folder = tmp_path / "out" if out == "inside" else home / "out"
@@ -73,7 +76,7 @@ def test_no_shareable_file_tells_where_anything_lies(out, run, people, tmp_path_
 
     shared = [file for root in (folder, home / "model") for file in root.rglob("*") if file.is_file()]
     shared = [file for file in shared if file.parent.name != "private"]
-    assert len(shared) > 40
+    assert len(shared) > (30 if out == "inside" else 40)
     for folder_name in ("Qzx9", tmp_path.name):
         assert [file for file in shared if folder_name.encode() in file.read_bytes()] == []
     report = json.loads(Path(folder, "compare/report.json").read_text())

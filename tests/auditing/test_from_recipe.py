@@ -13,6 +13,7 @@ from torch import nn
 import privguard
 from privguard.auditing.recipe_checks import holds_up
 from privguard.stats.estimate import Estimate
+from tests.builders import objections
 
 COLUMNS = ["age", "hours"]
 
@@ -26,7 +27,8 @@ def fit(model, table):
 
 
 def audit(model, members, others=None, **options):
-    return privguard.audit(model, members, others, label="income", progress=False, **{"models": 8} | options)
+    options = {"models": 8, "attack": "lira"} | options
+    return privguard.audit(model, members, others, label="income", progress=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +36,14 @@ def table(people):
     return people(6000)
 
 
-def test_with_no_non_members_a_safe_recipe_passes_and_says_what_that_rests_on(table, tmp_path):
-    report = audit(fit(LogisticRegression(), table), table, models=16, out=tmp_path)
+@pytest.fixture(scope="module")
+def forest(table):
+    return fit(RandomForestClassifier(15, min_samples_leaf=3, random_state=0), table[:1500])
+
+
+def test_with_no_non_members_a_safe_recipe_passes_and_says_what_that_rests_on(table, tmp_path, monkeypatch):
+    monkeypatch.setattr("privguard.rendering.folder._figures", lambda _: {})  # drawing is slow
+    report = audit(fit(LogisticRegression(), table), table, models=16, attack=["lira", "rmia", "joint"], out=tmp_path)
     verdict = privguard.gate(report, max_tpr="10%")
     assert report.route == "recipe"
     assert verdict
@@ -43,11 +51,10 @@ def test_with_no_non_members_a_safe_recipe_passes_and_says_what_that_rests_on(ta
     assert len(pd.read_csv(tmp_path / "private/risk.csv")) == len(table)
 
 
-def test_a_leaky_recipe_fails(table):
-    members = table[:2000]
-    report = audit(fit(RandomForestClassifier(15), members), members)
+def test_a_leaky_recipe_fails(forest, table):
+    report = audit(forest, table[:1500], attack=["lira", "rmia", "split-points"])
     assert not failed(report)
-    assert privguard.gate(report, max_tpr="10%").outcome == "fail"
+    assert objections(privguard.gate(report, max_tpr="10%"))["TPR at 1% FPR, typical records"] == "fail"
 
 
 def test_later_records_give_the_utility(table):
@@ -83,24 +90,26 @@ def test_a_mild_recipe_does_not_clear_a_network_that_trained_far_longer():
         optimizer.zero_grad()
         nn.functional.cross_entropy(network(torch.tensor(x)), torch.tensor(y)).backward()
         optimizer.step()
-    report = privguard.audit(network, (x, y), epochs=2, models=8, progress=False)
-    assert failed(report) == ["model like its stand-in"]
+    options = {"models": 8, "attack": "lira", "progress": False}
+    assert not failed(privguard.audit(network, (x, y), epochs=200, batch_size=1200, lr=0.01, **options))
+    assert failed(privguard.audit(network, (x, y), epochs=2, **options)) == ["model like its stand-in"]
 
 
-def test_members_that_the_model_never_saw_are_noticed(table):
-    report = audit(fit(RandomForestClassifier(15, min_samples_leaf=3), table[:1500]), table[1500:3000])
-    assert failed(report) == ["model like its stand-in"]
+def test_members_that_the_model_never_saw_are_noticed(forest, table):
+    assert failed(audit(forest, table[1500:3000])) == ["model like its stand-in"]
 
 
 def test_rows_that_were_attached_to_the_model_keep_its_file_from_passing(table):
     model = fit(LogisticRegression(), table)
+    assert audit(model, table, models=4).beyond_queries is None
     model.background_ = table[COLUMNS][:150].to_numpy()
     assert "background_" in audit(model, table, models=4).beyond_queries
 
 
 def test_a_frozen_step_cannot_be_taken_as_public(table):
-    model = fit(make_pipeline(FrozenEstimator(StandardScaler().fit(table[COLUMNS])), LogisticRegression()), table)
-    assert failed(audit(model, table, models=4)) == ["nothing inherited"]
+    scaler = StandardScaler().fit(table[COLUMNS])
+    for step, faults in [(scaler, []), (FrozenEstimator(scaler), ["nothing inherited"])]:
+        assert failed(audit(fit(make_pipeline(step, LogisticRegression()), table), table, models=4)) == faults
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -113,4 +122,6 @@ def test_a_model_that_only_grows_surer_with_more_records_is_like_its_stand_in(se
 
 
 def test_non_members_whose_utility_cannot_be_measured_are_not_taken_for_later_records():
-    assert not holds_up("roc_auc", Estimate(value=0.8, low=0.7, high=0.9), None, guessing=0.5).passed
+    expected = Estimate(value=0.8, low=0.7, high=0.9)
+    assert holds_up("roc_auc", expected, expected, guessing=0.5).passed
+    assert not holds_up("roc_auc", expected, None, guessing=0.5).passed

@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 
 import privguard
-from privguard.bundle.manifest import Manifest
+from privguard.bundle.manifest import read_manifest
 from privguard.data import load_dataset
 from privguard.progress import Progress
 from privguard.releasing.train import train_bundle, write_bundle
 from privguard.settings.train import TrainSettings
 from privguard.verdict.artifact import content_hash
+from tests.builders import objections
 
 FORMAT_2 = Path(__file__).parents[1] / "format-2"
 BACKBONE = {"name": "hf:any", "revision": "0", "tune": "head"}
@@ -55,13 +56,14 @@ def test_an_older_bundle_has_no_epsilon_if_a_record_could_decide_its_form(change
     bundle = shutil.copytree(FORMAT_2 / "bundle", tmp_path / "bundle")
     manifest = json.loads((bundle / "bundle.json").read_text()) | changes
     (bundle / "bundle.json").write_text(json.dumps(manifest))
-    assert bool(Manifest.model_validate(manifest).stated_epsilon) == keeps_epsilon
-    assert Manifest.model_validate(manifest | {"format": 3}).stated_epsilon
+    opened = read_manifest(bundle / "bundle.json")
+    assert bool(opened.stated_epsilon) == keeps_epsilon
+    assert opened.model_copy(update={"format": 3}).stated_epsilon
 
     report = json.loads((FORMAT_2 / "compare.json").read_text())
     report |= {"kind": "audit", "points": report["points"][1:], "checks": report["points"][1]["checks"]}
     report |= {"command": "privguard audit .", "artifact": {"path": "bundle", "sha256": content_hash(bundle)}}
     (tmp_path / "report.json").write_text(json.dumps(report))
     verdict = privguard.gate(tmp_path, max_epsilon=3)
-    assert verdict.passed == keeps_epsilon
+    assert objections(verdict) == ({} if keeps_epsilon else {"epsilon": "fail"})
     assert ("Train it again" in str(verdict)) != keeps_epsilon

@@ -1,4 +1,5 @@
 import io
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ ROWS = 2000
 ODD_CELLS = ["1,5", "0.5", "refused", "true", "", "03/25/2024", "01/02/2024", "2024-01-02T03:04+05:00", "1e30", "7"]
 
 
+@cache
 def written_table():
     """As text. Its last rows are twins of its first, and a few are twins only if the dose is read as a number."""
     rng = np.random.default_rng(0)
@@ -41,30 +43,38 @@ def written_table():
 def release(source, held_out=None):
     """The roles, the encoder and the model's inputs, under fixed noise."""
     dataset = load_dataset(source, label="y")
-    roles = assign_roles(dataset, True, False, TrainSettings(), Declared(), np.random.default_rng())
+    roles = assign_roles(dataset, True, False, TrainSettings(), Declared(), np.random.default_rng(0))
     held_out = np.append(roles[: ROWS + 20] == "non-member", [held_out] * (len(dataset) - ROWS - 20)).astype(bool)
     plan = PrivacyPlan(sample_rate=0.1, steps=1, noise_multiplier=1, clip=1, delta=1e-5, epsilon=8, accountant="prv")
     plan = plan.model_copy(update={"budget": 8})
-    preprocessor, rng = Preprocessor(dataset, encoded=True), np.random.default_rng()
+    preprocessor, rng = Preprocessor(dataset, encoded=True), np.random.default_rng(0)
     known = learn_privately(preprocessor, held_out, plan, Declared(), TrainSettings(), Progress(False), rng)
     return roles, known.encoder, known.encoder.transform(known.dataset.inputs)
 
 
-@pytest.mark.parametrize("reader", ["file", "pandas"])
+@pytest.fixture(scope="module", params=["file", "pandas"])
+def source(request, tmp_path_factory):
+    file = tmp_path_factory.mktemp(request.param) / "t.csv"
+
+    def source(rows):
+        rows.to_csv(file, index=False)
+        return file if request.param == "file" else pd.read_csv(file)
+
+    return source
+
+
+@pytest.fixture(scope="module")
+def usual(source):
+    return release(source(written_table()))
+
+
 @pytest.mark.parametrize("shift", range(len(ODD_CELLS)))
-def test_one_record_changes_no_reading_and_no_other_row(reader, shift, tmp_path, monkeypatch):
+def test_one_record_changes_no_reading_and_no_other_row(shift, source, usual):
     """Over the shifts, every column meets every odd cell."""
     table = written_table()
     odd = pd.DataFrame([np.roll(ODD_CELLS, shift)[: table.shape[1]]], columns=table.columns)
     odd["y"] = "unknown" if shift % 2 else "yes"
-    seeded = np.random.default_rng
-    monkeypatch.setattr(np.random, "default_rng", lambda: seeded(0))
-
-    def source(rows):
-        rows.to_csv(tmp_path / "t.csv", index=False)
-        return tmp_path / "t.csv" if reader == "file" else pd.read_csv(tmp_path / "t.csv")
-
-    roles, encoder, inputs = release(source(table))
+    roles, encoder, inputs = usual
     assert [column.name for column in encoder.columns][:6] == ["dose", "age", "seen", "born", "smoker", "job"]
     neighbour = source(pd.concat([table, odd]))
     other_roles, other_encoder, other_inputs = release(neighbour, held_out=False)
@@ -81,7 +91,7 @@ def test_one_record_changes_no_reading_and_no_other_row(reader, shift, tmp_path,
 
 @pytest.mark.parametrize("defense", ["none", "dp-sgd:epsilon=8:epochs=2"])
 def test_a_bundle_reads_a_stray_comma_alike_in_training_prediction_and_audit(defense, tmp_path):
-    table = written_table()
+    table = written_table().copy()
     table["y"] = table["dose"] > "5"
     table.loc[ROWS // 2, "dose"] = "1,5"
     table.to_csv(tmp_path / "t.csv", index=False)

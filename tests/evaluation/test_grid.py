@@ -7,6 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import privguard
 from privguard.report.schema import FROM_FILE
+from tests.builders import objections
 
 
 def visits(people=500, seed=0):
@@ -15,10 +16,13 @@ def visits(people=500, seed=0):
     return table.assign(person=np.arange(len(table)) // 2, y=(table.a + rng.logistic(size=len(table)) > 0).astype(int))
 
 
-@pytest.mark.parametrize("model", [RandomForestClassifier(5), KNeighborsClassifier(3)], ids=["read", "unread"])
+@pytest.mark.parametrize(
+    "model", [RandomForestClassifier(5, random_state=0), KNeighborsClassifier(3)], ids=["read", "unread"]
+)
 def test_no_cell_of_the_file_reads_under_the_true_answers_whatever_is_served(model):
     defenses = ["label-only", "output-noise:scale=3:queries=1"]
     options = {"label": "y", "group": "person", "models": 8, "fpr": "10%", "progress": False}
+    options["attack"] = ["lira", "rmia", "joint"]
     undefended, *defended = privguard.compare(visits(), model=model, defense=defenses, **options).points
     assert defended[1].typical.auc.high < undefended.typical.auc.low
     for point in defended:
@@ -34,7 +38,8 @@ def test_the_most_exposed_are_picked_for_the_attack_that_is_strongest():
     x = rng.normal(size=(1500, 400)) * rng.lognormal(0, 0.5, (1500, 1))
     y = (x[:, 0] + rng.logistic(size=1500) > 0).astype(int)
     model = LogisticRegression(C=0.001, tol=1e-9).fit(x[:750], y[:750])
-    point = privguard.audit(model, (x[:750], y[:750]), (x[750:], y[750:]), progress=False).point()
+    sides = (x[:750], y[:750]), (x[750:], y[750:])
+    point = privguard.audit(model, *sides, attack=["lira", "joint"], progress=False).point()
     assert point.exposed.tpr["0.01"].low > 2 * point.typical.tpr["0.01"].value
 
 
@@ -60,9 +65,10 @@ def test_an_attack_that_could_not_play_is_listed_with_its_reason(sides):
 
 def test_trees_do_not_pass_unless_their_split_points_were_attacked(sides):
     limits = {"max_tpr": "100%", "queries_only": True}
-    model = RandomForestClassifier(5, min_samples_leaf=30)
+    model = RandomForestClassifier(5, min_samples_leaf=30, random_state=0)
     assert privguard.gate(
         audited(model, sides, attack=["lira", "rmia", "split-points"], fpr="10%"), fpr="10%", **limits
     )
     without = privguard.gate(audited(model, sides, attack=["lira", "rmia"], fpr="10%"), fpr="10%", **limits)
-    assert without.outcome == "undecided" and "split-points" in str(without)
+    assert objections(without)["failed check 'adaptive attacks'"] == "undecided"
+    assert "calls for split-points" in str(without)

@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import privguard
 from privguard.data import load_dataset, units
+from tests.builders import objections
 
 QUICK = {"models": 4, "attack": "loss", "progress": False}
 
@@ -33,10 +34,14 @@ def test_an_audit_with_the_id_dropped_is_the_audit_with_it_named(visits):
         tree = DecisionTreeClassifier(random_state=0).fit(members[["age", "hours"]], members["income"])
         return privguard.audit(tree, members, others, label="income", drop="patient_id", **QUICK, **options)
 
-    point = audit(visits[:600], visits[600:]).point()
+    def failed(report):
+        return {check.name for check in report.checks if not check.passed}
+
+    by_person = audit(visits[:600], visits[600:])
+    point = by_person.point()
     assert point.persons and point == audit(visits[:600], visits[600:], group="patient_id").point()
-    by_row = audit(visits[::2], visits[1:600:2])
-    assert "people in both sets" in {check.name for check in by_row.checks if not check.passed}
+    assert not failed(by_person)
+    assert "people in both sets" in failed(audit(visits[::2], visits[1:600:2]))
 
 
 def test_a_bundle_trained_with_the_id_dropped_keeps_its_persons(visits, tmp_path):
@@ -66,7 +71,9 @@ def test_dropping_the_id_gives_a_guarantee_per_row_and_a_hold_out_by_person(visi
     assert (roles.groupby(visits["patient_id"]).nunique() == 1).all()
     report = privguard.audit(tmp_path, **QUICK)
     assert report.data.persons == 300
-    assert not privguard.gate(report, max_epsilon=10)
+    verdict = privguard.gate(report, max_epsilon=10)
+    assert objections(verdict)["epsilon"] == "fail"
+    assert "the guarantee is per row" in str(verdict)
 
 
 def test_the_coarsest_id_names_the_persons_in_any_order(visits):
@@ -84,17 +91,17 @@ def test_the_coarsest_id_names_the_persons_in_any_order(visits):
 def test_train_and_audit_agree_on_a_dropped_id_and_the_gates_advice_works(visits, title, is_person, tmp_path):
     def gated(**options):
         table = visits.rename(columns={"patient_id": title})
-        private = {"defense": "dp-trees:epsilon=8:trees=2", "public_classes": True, "holdout": 0.5, "progress": False}
+        private = {"defense": "dp-trees:epsilon=8:trees=10", "public_classes": True, "holdout": 0.5, "progress": False}
         privguard.train(table, label="income", drop=title, out=tmp_path, **private, **options)
-        report = privguard.audit(tmp_path, **QUICK)
+        report = privguard.audit(tmp_path, **QUICK | {"attack": ["lira", "rmia", "split-points"]})
         assert all(check.passed for check in report.checks if check.name == "people in both sets")
         return next(one for one in privguard.gate(report, max_epsilon=8).findings if one.name == "epsilon")
 
     finding = gated()
-    assert (finding.outcome == "fail") == is_person
+    assert finding.outcome == ("fail" if is_person else "pass")
     if is_person:
         assert "--group" in finding.detail and "--one-row-per-person" in finding.detail
-        assert gated(group=title, one_row_per_person=True).outcome != "fail"
+        assert gated(group=title, one_row_per_person=True).outcome == "pass"
 
 
 def test_too_few_persons_are_refused_with_their_column(visits):

@@ -1,25 +1,26 @@
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import privguard
 from privguard import InputError
+from tests.builders import objections
 
-QUICK = {"label": "income", "models": 4, "attack": ["lira", "rmia"], "progress": False}
+QUICK = {"label": "income", "models": 4, "attack": ["lira", "rmia", "split-points"], "progress": False}
 
 
 def forest(table):
     encoder = make_column_transformer((OneHotEncoder(), ["job", "town"]), remainder="passthrough")
-    pipeline = make_pipeline(encoder, ExtraTreesClassifier(20, random_state=0))
+    pipeline = make_pipeline(encoder, ExtraTreesClassifier(10, random_state=0))
     return pipeline.fit(table.drop(columns="income"), table["income"])
 
 
 def test_a_forest_gives_away_a_column_that_nothing_else_predicts(people):
-    table = people(3000)
-    report = privguard.audit(forest(table[:1500]), table[:1500], table[1500:], secret=["town", "age"], **QUICK)
+    table = people(1600)
+    report = privguard.audit(forest(table[:800]), table[:800], table[800:], secret=["town", "age"], **QUICK)
     town, age = report.point().secrets
     assert town.everyone.imputer.low < 1 / 8 < town.everyone.imputer.high
     assert town.everyone.non_members.value < 0.16
@@ -27,22 +28,25 @@ def test_a_forest_gives_away_a_column_that_nothing_else_predicts(people):
     assert town.surest.attack.low > town.everyone.attack.value
     assert age.values == 5
     assert age.everyone.gain.low > 0
-    assert privguard.gate(report, max_gain="10%").outcome == "fail"
-    assert privguard.gate(report, max_gain="job=10%").outcome == "undecided"
+    assert privguard.gate(report, max_gain="town=100%")
+    assert objections(privguard.gate(report, max_gain="town=10%"))["gain in inferring town"] == "fail"
+    assert objections(privguard.gate(report, max_gain="job=10%")) == {"gain in inferring job": "undecided"}
 
 
 def test_what_a_model_knows_of_everyone_is_no_gain(people):
     table = people(3000)
-    report = privguard.audit(forest(people(1500, seed=1)), table[:1500], table[1500:], secret=["town", "job"], **QUICK)
+    options = QUICK | {"secret": ["town", "job"], "attack": "lira"}
+    report = privguard.audit(forest(people(1500, seed=1)), table[:1500], table[1500:], **options)
+    assert len(report.point().secrets) == 2
     for secret in report.point().secrets:
         assert secret.everyone.gain.low < 0
         assert secret.everyone.gain.high < 0.1
 
 
 def test_compare_swaps_every_encoded_slot_of_the_column(people):
-    options = {"model": "forest", "defense": "hyperparameter:min_samples_leaf=200", "secret": "town"}
-    attacks = ["lira", "rmia", "split-points"]
-    report = privguard.compare(people(2500), max_gain="8%", **options, **QUICK | {"models": 6, "attack": attacks})
+    options = {"defense": "hyperparameter:min_samples_leaf=200", "secret": "town", "max_gain": "8%"}
+    model = RandomForestClassifier(20, random_state=0)
+    report = privguard.compare(people(2500), model=model, **options, **QUICK | {"models": 6})
     plain, shallow = (point.secrets[0].everyone.gain for point in report.points)
     assert plain.low > 0.08 > shallow.high
     assert report.recommended == "hyperparameter:min_samples_leaf=200"

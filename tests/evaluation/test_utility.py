@@ -25,7 +25,8 @@ def model(rare):
 
 
 def test_an_audit_reports_what_scikit_learn_computes_overall_and_by_group(rare, model):
-    report = privguard.audit(model, *rare, label="income", by="job", **QUICK)
+    attacks = ["lira", "rmia", "joint"]
+    report = privguard.audit(model, *rare, label="income", by="job", models=4, attack=attacks, progress=False)
     point, test = report.point(), rare[1]
     assert (report.metric, report.positive_class, report.guessing) == ("roc_auc", "high", 0.5)
     groups = {group.name: group.utility for group in point.by_group}
@@ -40,7 +41,7 @@ def test_an_audit_reports_what_scikit_learn_computes_overall_and_by_group(rare, 
     for limit, outcome in ((auc.low - 0.01, "pass"), (auc.value, "undecided"), (auc.high + 0.01, "fail")):
         findings = {found.name: found for found in privguard.gate(report, min_utility=limit).findings}
         assert findings["ROC AUC"].figure.limit == limit
-        assert (findings["ROC AUC"].outcome == "fail") == (outcome == "fail")
+        assert findings["ROC AUC"].outcome == outcome
 
 
 def test_any_scorer_can_be_the_headline(rare, model):

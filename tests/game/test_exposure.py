@@ -10,9 +10,11 @@ from privguard.data import load_dataset
 from privguard.game.exposure import exposed_trials
 from privguard.game.game import deal
 from privguard.tasks import task_of
+from tests.builders import objections
 
 
-def test_a_minority_that_is_memorised_fails_the_gate_and_is_named(tmp_path):
+def test_a_minority_that_is_memorised_fails_the_gate_and_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("privguard.rendering.folder._figures", lambda _: {})  # drawing is slow
     rng = np.random.default_rng(0)
     x, rare = rng.normal(size=(4000, 6)), rng.random(4000) < 0.03
     y = (x[:, 0] > 0).astype(int)
@@ -22,9 +24,11 @@ def test_a_minority_that_is_memorised_fails_the_gate_and_is_named(tmp_path):
     table = pd.DataFrame(np.c_[x, rng.normal(size=x.shape) * rare[:, None], rare], columns=[*"abcdefghijkl", "rare"])
     model = ExtraTreesClassifier(20, max_features=0.5, random_state=0).fit(table[:2000], y[:2000])
     sides = table.assign(y=y)[:2000], table.assign(y=y)[2000:]
-    report = privguard.audit(model, *sides, label="y", by="rare", models=12, out=tmp_path, progress=False)
+    options = {"label": "y", "by": "rare", "models": 12, "attack": ["lira", "rmia", "split-points"], "progress": False}
+    report = privguard.audit(model, *sides, out=tmp_path, **options)
     assert report.point().typical.tpr["0.01"].high < 0.1
-    assert privguard.gate(report, max_tpr="10%", queries_only=True).outcome == "fail"
+    verdict = privguard.gate(report, max_tpr="10%", queries_only=True)
+    assert objections(verdict) == {"TPR at 1% FPR, exposed records": "fail"}
     assert privguard.gate(report, max_tpr="10%", max_exposed_tpr="100%", queries_only=True).passed
     minority = min(report.point().breakdowns[1].subgroups, key=lambda subgroup: subgroup.records)
     assert minority.most_exposed > 90

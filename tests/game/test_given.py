@@ -12,6 +12,7 @@ import privguard
 from privguard.data import load_split
 from privguard.data.identity import twins
 from privguard.game.given import given_game
+from tests.builders import objections
 
 
 def coarse(rows, singles, seed=0):
@@ -43,7 +44,7 @@ def test_which_records_are_graded_does_not_depend_on_which_side_is_which(singles
 def test_a_safe_model_passes_with_its_true_accuracy_however_many_twins_there_are(singles):
     x, y = coarse(6000, singles)
     model = LogisticRegression()
-    report = audit(model, x, y, 4000)
+    report = audit(model, x, y, 4000, attack=["lira", "rmia", "joint"])
     assert report.point().accuracy.value == pytest.approx(model.score(x[4000:], y[4000:]))
     verdict = privguard.gate(report, max_tpr="10%")
     assert verdict.passed, str(verdict)
@@ -51,16 +52,17 @@ def test_a_safe_model_passes_with_its_true_accuracy_however_many_twins_there_are
 
 @pytest.mark.parametrize(("rows", "singles"), [(6000, 0.2), (1500, 0.3), (3000, 0.8)])
 def test_twins_do_not_hide_the_records_that_a_model_memorises(rows, singles):
-    report = audit(
-        ExtraTreesClassifier(30, random_state=0), *coarse(rows, singles), 2 * rows // 3, attack=["lira", "rmia"]
-    )
-    assert privguard.gate(report, max_tpr="10%").outcome == "fail"
+    model = ExtraTreesClassifier(15, random_state=0)
+    report = audit(model, *coarse(rows, singles), 2 * rows // 3, models=8, attack="lira")
+    assert objections(privguard.gate(report, max_tpr="10%"))["TPR at 1% FPR, typical records"] == "fail"
 
 
 def test_an_id_that_the_model_drops_does_not_hide_records_that_are_in_both_sets(people):
     table = people(900)
     table = pd.concat([table, table[:200]]).assign(ticket=np.arange(1100.0) / 7)
-    model = make_pipeline(make_column_transformer(("passthrough", ["age", "savings"])), ExtraTreesClassifier(5))
+    columns = make_column_transformer(("passthrough", ["age", "savings"]))
+    model = make_pipeline(columns, ExtraTreesClassifier(5, random_state=0))
     model.fit(table[:600].drop(columns="income"), table.income[:600])
-    report = privguard.audit(model, table[:600], table[600:], label="income", models=4, progress=False)
-    assert [check.name for check in report.checks if not check.passed] == ["records in both sets"]
+    for others, faults in [(table[600:900], []), (table[600:], ["records in both sets"])]:
+        report = privguard.audit(model, table[:600], others, label="income", models=4, attack="lira", progress=False)
+        assert [check.name for check in report.checks if not check.passed] == faults

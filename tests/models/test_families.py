@@ -39,7 +39,8 @@ def test_a_new_family_is_trained_saved_and_audited(records, tmp_path):
     assert privguard.audit(tmp_path, attack="lira", progress=False).point().typical.auc.low > 0.6
 
     np.save(tmp_path / "means.npy", oracle.centroids_)
-    report = privguard.audit(tmp_path / "means.npy", (x[:1200], y[:1200]), (x[1200:], y[1200:]), progress=False)
+    sides = (x[:1200], y[:1200]), (x[1200:], y[1200:])
+    report = privguard.audit(tmp_path / "means.npy", *sides, models=4, progress=False)
     assert report.point().accuracy.value == pytest.approx(oracle.score(x[1200:], y[1200:]), abs=0.01)
     assert report.point().typical.auc.low > 0.6
     assert all(check.passed for check in report.checks)

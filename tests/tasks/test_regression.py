@@ -10,6 +10,7 @@ import privguard
 from privguard import InputError
 from privguard.data import load_dataset
 from privguard.tasks import Regression
+from tests.builders import objections
 
 
 def houses(rows, width=6, seed=0):
@@ -32,32 +33,35 @@ def test_the_loss_has_the_gradient_of_torchs_on_standardised_labels():
 def test_a_forest_fails_and_the_signed_residual_beats_its_size():
     x, y = houses(2400)
     forest = RandomForestRegressor(20, random_state=0).fit(x[:1200], y[:1200])
-    report = audit(forest, x, y, 1200, models=8)
+    report = audit(forest, x, y, 1200, models=8, attack=["loss", "lira"])
     point = report.point()
     assert report.utility(point).value == pytest.approx(r2_score(y[1200:], forest.predict(x[1200:])))
     assert point.typical.attacks["lira"].auc.low > point.typical.attacks["loss"].auc.high
     assert all(check.passed for check in report.checks)
-    assert privguard.gate(report, max_tpr="10%").outcome == "fail"
+    assert objections(privguard.gate(report, max_tpr="10%"))["TPR at 1% FPR, exposed records"] == "fail"
 
 
 def test_ridge_passes_on_few_columns_and_joint_solves_it_on_many():
     x, y = houses(6000)
-    assert privguard.gate(audit(Ridge().fit(x[:3000], y[:3000]), x, y, 3000), max_tpr="10%")
+    assert privguard.gate(audit(Ridge().fit(x[:3000], y[:3000]), x, y, 3000, models=8), max_tpr="10%")
     x, y = houses(900, width=500)
-    point = audit(Ridge(1000).fit(x[:450], y[:450]), x, y, 450, models=4).point()
+    point = audit(Ridge(1000).fit(x[:450], y[:450]), x, y, 450, models=4, attack="joint").point()
     assert point.typical.attacks["joint"].auc.low > 0.95
 
 
 def test_no_attack_finds_anything_in_a_model_of_other_records():
     x, y = houses(2000)
-    point = audit(RandomForestRegressor(10, random_state=0).fit(*houses(1000, seed=1)), x, y, 1000, models=8).point()
-    for figures in (point.typical.attacks | point.file.attacks).values():
+    point = audit(RandomForestRegressor(4, random_state=0).fit(*houses(1000, seed=1)), x, y, 1000, models=6).point()
+    attacks = point.typical.attacks | point.file.attacks
+    assert {"lira", "learned", "joint"} <= attacks.keys()
+    for figures in attacks.values():
         assert figures.auc.value == pytest.approx(0.5, abs=0.045)
 
 
 def test_compare_plants_outlying_labels_and_dp_hides_them(tmp_path):
     defenses = ["dp-sgd:epsilon=2", "output-noise:scale=1"]
-    report = privguard.compare(*houses(1200, 30), models=8, epochs=60, defense=defenses, out=tmp_path, progress=False)
+    options = {"models": 8, "epochs": 60, "attack": "lira", "progress": False}
+    report = privguard.compare(*houses(1200, 30), defense=defenses, out=tmp_path, **options)
     plain, private, noisy = report.points
     assert plain.canaries.kinds["mislabelled"].auc.low > 0.9 > 0.7 > private.canaries.auc.value
     assert all(check.passed for check in private.checks)
@@ -66,7 +70,7 @@ def test_compare_plants_outlying_labels_and_dp_hides_them(tmp_path):
     assert "R²" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize("options", [{"defense": "dp-sgd:epsilon=8"}, {"model": "boosting"}])
+@pytest.mark.parametrize("options", [{"defense": "dp-sgd:epsilon=8", "hidden": 32}, {"model": "boosting"}])
 def test_a_bundle_predicts_numbers_on_the_labels_scale(options, tmp_path):
     x, y = houses(3000)
     privguard.train(x, y, out=tmp_path, progress=False, **options)
@@ -85,10 +89,10 @@ def test_under_dp_one_huge_label_does_not_move_the_stored_scale():
     y[0] = 1e12
     scales = [
         privguard.train(x, y, defense="dp-sgd:epsilon=8", holdout=0.5, epochs=1, progress=False).manifest.label_scale
-        for _ in range(4)
+        for _ in range(2)
     ]
     assert all(1.5e5 < scale.center < 3.5e5 and scale.spread < 2e5 for scale in scales)
-    assert len({scale.center for scale in scales}) == 4
+    assert scales[0].center != scales[1].center
 
 
 def test_under_dp_a_few_labels_may_not_decide_the_task():

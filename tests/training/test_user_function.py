@@ -32,7 +32,8 @@ def test_a_function_cannot_be_given_an_epsilon(visits):
             command("digits", train_fn=lambda *_: None, defense="dp-sgd:epsilon=1", progress=False)
 
 
-def test_train_holds_its_model_to_limits_and_exits_as_the_gate_does(people, run, tmp_path):
+def test_train_holds_its_model_to_limits_and_exits_as_the_gate_does(people, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("privguard.rendering.folder._figures", lambda _: {})  # drawing is slow
     people(3000).drop(columns="town").to_csv("people.csv", index=False)
     (tmp_path / "fit.py").write_text("def train(model, x, y):\n    model.set_params(n_estimators=5).fit(x, y)\n")
     options = ["--label", "income", "--model", "forest", "--train-fn", "fit.py:train", "--by", "job", "--models", 4]
@@ -62,7 +63,8 @@ def test_a_function_gets_a_regressors_labels_on_their_own_scale(tmp_path):
     assert np.allclose(privguard.load(tmp_path / "bundle").predict(x), 100 + 20 * x[:, 0], atol=0.1)
 
 
-def test_in_python_the_bundle_has_the_verdict(people):
+def test_in_python_the_bundle_has_the_verdict(people, monkeypatch):
+    monkeypatch.setattr("privguard.rendering.folder._figures", lambda _: {})  # drawing is slow
     table = people(3000)[["age", "hours", "income"]]
     options = {"label": "income", "model": LogisticRegression(), "holdout": 0.5, "progress": False}
     assert privguard.train(table, min_utility=0.8, metric="roc_auc", models=4, **options).verdict

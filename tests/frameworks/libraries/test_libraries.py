@@ -25,11 +25,11 @@ class Split:
     def __init__(self, table, folder):
         table = table.assign(town=table["town"] + (table.index % 3).astype(str))
         self.files = folder / "train.csv", folder / "test.csv"
-        table[:1000].to_csv(self.files[0], index=False)
-        table[1000:1800].to_csv(self.files[1], index=False)
+        table[:500].to_csv(self.files[0], index=False)
+        table[500:900].to_csv(self.files[1], index=False)
         x = table.drop(columns="income").astype({"job": "category", "town": "category"})
         y = (table["income"] == "low").astype(int)
-        self.train, self.test, self.watched = ((x[rows], y[rows]) for rows in np.s_[:1000, 1000:1800, 1800:])
+        self.train, self.test, self.watched = ((x[rows], y[rows]) for rows in np.s_[:500, 500:900, 900:])
 
     def audit(self, target, **options):
         return privguard.audit(target, *self.files, **QUICK | options)
@@ -37,7 +37,14 @@ class Split:
 
 @pytest.fixture(scope="module")
 def split(people, tmp_path_factory):
-    return Split(people(2300), tmp_path_factory.mktemp("split"))
+    return Split(people(1200), tmp_path_factory.mktemp("split"))
+
+
+@pytest.fixture
+def no_trial(monkeypatch):
+    """A file is first loaded in another process, which takes a second. Sound files need not all go through that."""
+    for library in ("lightgbm", "xgboost"):
+        monkeypatch.setattr(f"privguard.frameworks.libraries.{library}.try_loading", lambda *_: None)
 
 
 def figures(report):
@@ -60,7 +67,7 @@ def light(split, **parameters):
         {"scale_pos_weight": 3, "reg_alpha": 1, "colsample_bytree": 0.6},
     ],
 )
-def test_a_lightgbm_file_gives_its_recipe_back(split, parameters, tmp_path):
+def test_a_lightgbm_file_gives_its_recipe_back(split, parameters, tmp_path, no_trial):
     model = light(split, **parameters)
     model.booster_.save_model(tmp_path / "model.bin")
     found = read_model(tmp_path / "model.bin", trusted=False).get_params()
@@ -78,16 +85,18 @@ def test_lightgbm_has_the_same_figures_live_as_a_booster_and_from_its_file(split
     assert figures(live) == figures(split.audit(model.booster_)) == figures(split.audit(tmp_path / "model.txt"))
 
 
-def test_weights_for_each_record_cannot_be_recovered(split, tmp_path):
+def test_weights_for_each_record_cannot_be_recovered(split, tmp_path, no_trial):
     model = lightgbm.LGBMClassifier(n_estimators=3, verbose=-1)
     model.fit(*split.train, sample_weight=split.train[0]["age"].clip(1) ** 2).booster_.save_model(tmp_path / "m.txt")
     with pytest.raises(InputError, match=r"weights.*--train-fn"):
         split.audit(tmp_path / "m.txt")
 
 
-def test_a_file_cannot_make_the_references_write_files_or_call_hosts(split, tmp_path):
+def test_a_file_cannot_make_the_references_write_files_or_call_hosts(split, tmp_path, no_trial):
     text = light(split).booster_.model_to_string().replace("[machines: ]", "[machines: 127.0.0.1:1]")
-    (tmp_path / "m.txt").write_text(text.replace("[num_machines: 1]", "[num_machines: 2]"))
+    text = text.replace("[num_machines: 1]", "[num_machines: 2]")
+    assert "[machines: 127.0.0.1:1]" in text and "[num_machines: 2]" in text
+    (tmp_path / "m.txt").write_text(text)
     assert not {"machines", "num_machines"} & read_model(tmp_path / "m.txt", trusted=False).get_params().keys()
 
 
@@ -96,7 +105,7 @@ def extreme(**parameters):
 
 
 @pytest.mark.parametrize("suffix", ["json", "ubj"])
-def test_an_xgboost_file_asks_for_its_recipe_and_then_matches_the_live_model(split, suffix, tmp_path):
+def test_an_xgboost_file_asks_for_its_recipe_and_then_matches_the_live_model(split, suffix, tmp_path, no_trial):
     model = extreme(early_stopping_rounds=5).fit(*split.train, eval_set=[split.watched], verbose=False)
     file = tmp_path / f"model.{suffix}"
     model.save_model(file)
@@ -121,8 +130,8 @@ def test_a_booster_that_stopped_early_still_answers_with_every_round(split, tmp_
     )
     options = {"evals": [(watched, "watched")], "early_stopping_rounds": 10, "verbose_eval": False}
     booster = xgboost.train({"objective": "binary:logistic"}, train, 100, **options)
-    booster.save_model(tmp_path / "model.json")
-    found = read_model(tmp_path / "model.json", trusted=False)
+    booster.save_model(tmp_path / "model.ubj")
+    found = read_model(tmp_path / "model.ubj", trusted=False)
     assert np.allclose(found.predict_proba(split.test[0])[:, 1], booster.predict(test))
 
 
@@ -172,7 +181,7 @@ def test_a_booster_that_is_set_to_stop_early_needs_no_evaluation_set(people, mod
 
 
 @pytest.mark.parametrize("suffix", ["txt", "json"])
-def test_a_stripped_copy_opens_in_its_own_library(split, suffix, tmp_path):
+def test_a_stripped_copy_opens_in_its_own_library(split, suffix, tmp_path, no_trial):
     model = light(split) if suffix == "txt" else extreme(n_estimators=10).fit(*split.train)
     (model.booster_ if suffix == "txt" else model).save_model(tmp_path / f"a.{suffix}")
     privguard.strip(tmp_path / f"a.{suffix}", out=tmp_path / f"b.{suffix}")

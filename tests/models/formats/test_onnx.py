@@ -38,7 +38,7 @@ def test_a_booster_with_categories_has_the_same_figures_on_answers(people, tmp_p
     table[800:].to_csv(sides[1], index=False)
     with pytest.raises(InputError, match=r"--model.*--train-fn"):
         privguard.audit(file, *sides, label="income", **QUICK)
-    live = privguard.audit(model, *sides, label="income", **QUICK).point()
+    live = privguard.audit(model, *sides, label="income", **QUICK | {"attack": "lira"}).point()
     report = privguard.audit(file, *sides, label="income", model=design, **QUICK)
     assert report.point().typical.auc.value == pytest.approx(live.typical.auc.value, abs=0.002)
     assert report.point().utility["roc_auc"].value == pytest.approx(live.utility["roc_auc"].value, abs=0.002)

@@ -25,6 +25,7 @@ from xgboost import XGBClassifier
 
 from privguard.errors import InputError
 from privguard.frameworks.damage import damaged_part
+from privguard.frameworks.libraries.trial import try_loading
 from privguard.models.formats.skops import load_skops
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -158,7 +159,11 @@ def test_a_wrong_index_in_lightgbm(field, tmp_path):
         load_skops(edited_lightgbm(tmp_path, field + rb"=\d", field + b"=8"), trusted=False)
 
 
-@pytest.mark.parametrize(("field", "cause"), [(b"leaf_value=", "crashes"), (b"feature_names=", "LightGBMError")])
-def test_a_booster_that_its_parser_fails_on_is_refused(field, cause, tmp_path):
-    with pytest.raises(InputError, match=cause):
-        load_skops(edited_lightgbm(tmp_path, field, field.upper()), trusted=False)
+def test_a_booster_that_crashes_its_parser_is_refused(tmp_path):
+    with pytest.raises(InputError, match="crashes"):
+        load_skops(edited_lightgbm(tmp_path, b"leaf_value=", b"LEAF_VALUE="), trusted=False)
+
+
+def test_an_error_in_the_trial_is_passed_on_with_its_cause(tmp_path):
+    with pytest.raises(InputError, match=r"as a skops file: FileNotFoundError: .*lost\.skops"):
+        try_loading("import sys; open(sys.argv[1])", tmp_path / "lost.skops", "a skops file")

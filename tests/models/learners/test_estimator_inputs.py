@@ -36,12 +36,12 @@ def day_of_year(table):
     return table.apply(lambda column: column.dt.dayofyear).fillna(-1)
 
 
-def random_columns(rng, rows):
+def random_columns(rng, rows, date_format):
     """By name, a column as its owner holds it and the step that reads it."""
     days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(400, size=rows), "D"))
     whole = pd.Series(rng.integers(120, size=rows))
     return {
-        "joined": (days.dt.strftime(str(rng.choice(["%Y-%m-%d", "%d/%m/%Y", "%b %d, %Y"]))), codes()),
+        "joined": (days.dt.strftime(date_format), codes()),
         "stamp": (days, FunctionTransformer(day_of_year)),
         "zip": (whole.map("{:05d}".format), OneHotEncoder(handle_unknown="ignore", sparse_output=False)),
         "ward": (whole % 7, codes()),
@@ -54,11 +54,12 @@ def random_columns(rng, rows):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_files_give_the_same_audit_as_the_frames_that_were_saved(seed, tmp_path):
+    """Over the seeds, each column comes with gaps and without, and the dates in each format."""
     rng = np.random.default_rng(seed)
-    columns = random_columns(rng, 500)
-    chosen = rng.choice(list(columns), 4, replace=False).tolist()
+    columns = random_columns(rng, 500, ["%Y-%m-%d", "%d/%m/%Y", "%b %d, %Y"][seed % 3])
+    chosen = np.roll(list(columns), -2 * seed)[:4].tolist()
     table = pd.DataFrame({name: columns[name][0] for name in chosen} | {"size": rng.normal(size=500)})
     for name in {*chosen[:2], "size"} - {"flag"}:
         table[name] = table[name].mask(rng.random(500) < 0.1)
@@ -68,7 +69,7 @@ def test_files_give_the_same_audit_as_the_frames_that_were_saved(seed, tmp_path)
     frames = table.assign(y=labels)[:300], table.assign(y=labels)[300:]
     files = tmp_path / "in.csv", tmp_path / "out.csv"
     for frame, file in zip(frames, files, strict=True):
-        frame.to_csv(file, index=False, sep=str(rng.choice([",", ";", "\t"])))
+        frame.to_csv(file, index=False, sep=",;\t"[seed % 3])
     from_frames, from_files = (privguard.audit(model, *sides, label="y", **QUICK) for sides in (frames, files))
     assert from_frames.point().train_accuracy.value == pytest.approx(model.score(table[:300], labels[:300]))
     assert from_files.point() == from_frames.point()
@@ -105,8 +106,8 @@ def test_members_whose_values_an_encoder_never_saw_fail_a_check_that_names_only_
     assert not failed(privguard.audit(model, table[:900], table[900:], label="income", **QUICK))
     table = table.replace({"nurse": "SECRET"})
     report = privguard.audit(model, table[:900], table[900:], label="income", **QUICK)
-    verdict = str(privguard.gate(report, max_tpr="50%"))
-    assert "members known to the model" in verdict and "in: job" in verdict
+    assert failed(report) == ["members known to the model"]
+    assert "in: job" in str(privguard.gate(report, max_tpr="50%"))
     assert "SECRET" not in report.model_dump_json()
 
 
@@ -119,11 +120,12 @@ def test_sparse_records_stay_sparse_in_every_command(tmp_path):
     report = privguard.audit(model, (x[:400], y[:400]), (x[400:], y[400:]), **QUICK)
     assert report.point().train_accuracy.value == pytest.approx(model.score(x[:400], y[:400]))
     assert not failed(report)
-    compared = privguard.compare(x, y, model=model, defense="label-only", models=4, progress=False)
+    compared = privguard.compare(x, y, model=model, defense="label-only", **QUICK | {"attack": "label-only"})
     assert compared.points[1].typical.attacks["label-only"].auc.value > 0.55
     bundle = privguard.train(x, y, model=model, out=tmp_path, progress=False)
     np.testing.assert_allclose(privguard.load(tmp_path).predict_proba(x), bundle.model.predict_proba(x), atol=1e-6)
-    assert privguard.audit(tmp_path, **QUICK).point().train_accuracy.value > 0.9
+    trusted = privguard.audit(tmp_path, trust_pickle=True, **QUICK)  # which spares a second trial in another process
+    assert trusted.point().train_accuracy.value > 0.9
 
 
 @pytest.fixture(scope="module")

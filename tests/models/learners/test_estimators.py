@@ -16,7 +16,7 @@ def test_accuracy_and_a_bundles_predictions_follow_the_models_own_threshold():
     x, y = make_classification(900, flip_y=0.2, random_state=0)
     model = FixedThresholdClassifier(LogisticRegression(), threshold=0.9).fit(x[:500], y[:500])
     assert (model.predict(x) != model.predict_proba(x).argmax(axis=1)).mean() > 0.2
-    report = privguard.audit(model, (x[:500], y[:500]), (x[500:], y[500:]), models=4, progress=False)
+    report = privguard.audit(model, (x[:500], y[:500]), (x[500:], y[500:]), models=0, attack="loss", progress=False)
     assert report.point().accuracy.value == pytest.approx(model.score(x[500:], y[500:]))
     bundle = privguard.train(x, y, model=model, progress=False)
     np.testing.assert_array_equal(bundle.predict(x), bundle.model.predict(x))

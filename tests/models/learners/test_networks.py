@@ -11,6 +11,9 @@ from torch import nn
 
 import privguard
 from privguard.training.modules import seeded
+from tests.builders import objections
+
+pytestmark = pytest.mark.usefixtures("one_core")  # so that the spy is in this process
 
 RNG = np.random.default_rng(0)
 Y = np.arange(300) % 2
@@ -51,8 +54,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_every_command_shows_a_module_the_records_as_they_are(case, tmp_path, monkeypatch):
-    monkeypatch.setattr("privguard.training.run.local.other_devices", lambda device: [])  # so that the spy is here
+def test_every_command_shows_a_module_the_records_as_they_are(case, tmp_path):
     x, factory, expected = CASES[case]
     recipe = {"epochs": 15, "lr": 0.01, "progress": False}
     attacks = {"models": 4, "attack": "loss", "no_cache": True}
@@ -104,8 +106,9 @@ def test_a_frozen_backbone_must_not_have_seen_the_members(shaped_by):
 
         target = fitted(factory(), *members, 100)
     options = {"models": 16, "epochs": 100, "batch_size": 1000, "lr": 0.01, "progress": False}
+    options["attack"] = ["lira", "rmia", "joint"]
     with pytest.raises(privguard.InputError, match="frozen"):
         privguard.audit(target, members, others, **options)
     verdict = privguard.gate(privguard.audit(target, members, others, model=factory, **options), max_tpr="10%")
     assert verdict.passed == (shaped_by == "others"), verdict
-    assert ("references know no members" in str(verdict)) == (shaped_by == "members")
+    assert ("failed check 'references know no members'" in objections(verdict)) == (shaped_by == "members")

@@ -27,7 +27,7 @@ def records(rows, width):
 
 def audit(model, x, y, members, **options):
     sides = (x[:members], y[:members]), (x[members : 2 * members], y[members : 2 * members])
-    return privguard.audit(model, *sides, models=8, progress=False, **options)
+    return privguard.audit(model, *sides, progress=False, **options)
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
@@ -36,7 +36,7 @@ def test_references_train_a_frozen_model_again(name, tmp_path):
     forest = RandomForestClassifier(15, random_state=0).fit(x[:600], y[:600])
     model = WRAPPERS[name](FrozenEstimator(forest)).fit(x[1200:], y[1200:])
     skops.io.dump(model, tmp_path / "model.skops")
-    report = audit(tmp_path / "model.skops", x, y, 600, attack=["lira", "joint"])
+    report = audit(tmp_path / "model.skops", x, y, 600, models=4, attack=["lira", "joint"])
     assert all(check.passed for check in report.checks)
     assert report.point().accuracy.value == pytest.approx(model.score(x[600:1200], y[600:1200]))
     assert report.point().typical.references.auc.low > 0.7
@@ -44,9 +44,10 @@ def test_references_train_a_frozen_model_again(name, tmp_path):
 
 
 def test_smote_does_not_keep_a_linear_model_from_a_verdict():
-    def report(x, y, members):
+    def report(x, y, members, **options):
         model = make_pipeline(SMOTE(random_state=0), LogisticRegression(C=0.001)).fit(x[:members], y[:members])
-        return audit(model, x, y, members)
+        return audit(model, x, y, members, models=8, **options)
 
-    assert privguard.gate(report(*records(8000, 4), 4000), max_tpr="10%", max_exposed_tpr="20%", queries_only=True)
+    narrow = report(*records(8000, 4), 4000, attack=["lira", "rmia", "joint"])
+    assert privguard.gate(narrow, max_tpr="10%", max_exposed_tpr="20%", queries_only=True)
     assert privguard.gate(report(*records(1000, 600), 500), max_tpr="10%", queries_only=True).outcome == "fail"

@@ -14,9 +14,12 @@ from privguard.progress import Progress
 from privguard.settings.audit import AuditSettings
 from privguard.training.modules import trained_parameters
 from privguard.training.pieces import forward
+from tests.builders import objections
+
+pytestmark = pytest.mark.usefixtures("one_core")
 
 CLASSES = ["loans", "bills", "cards"]
-RECIPE = {"epochs": 12, "batch_size": 32, "lr": 0.01}
+RECIPE = {"epochs": 16, "batch_size": 32, "lr": 0.01}
 
 
 @pytest.fixture(scope="module")
@@ -72,12 +75,13 @@ def test_the_target_answers_as_it_did_and_its_references_know_nothing_of_it(tune
         assert is_unused or torch.equal(weight, theirs[name]) != weight.requires_grad, name
 
 
-def test_a_model_that_memorised_fails_the_gate(tuned, bert, sides):
+@pytest.mark.parametrize(("tune", "found"), [("head", {}), ("all", {"AUC, typical records": "fail"})])
+def test_a_model_fails_the_gate_only_if_it_memorised(tune, found, tuned, bert, sides, messages):
     options = {"label": "topic", "model": f"hf:{bert}", "models": 4, "progress": False, **RECIPE}
-    report = privguard.audit(tuned["all"][0], *sides, attack=["lira", "joint"], **options)
-    assert report.backbone.tune == "all"
-    assert report.point().file is not None
-    assert privguard.gate(report, max_auc=0.55, queries_only=True).exit_code == 1
+    attacks = ["lira", "rmia", "joint"] if tune == "head" else ["lira", "rmia"]
+    report = privguard.audit(tuned[tune][0], sides[0], messages(1000, seed=1), attack=attacks, **options)
+    assert report.backbone.tune == tune
+    assert objections(privguard.gate(report, max_auc=0.6, queries_only=True)) == found
 
 
 def test_weights_that_are_not_the_public_ones_fail_the_check(tuned, bert, make_bert, sides):
@@ -137,9 +141,11 @@ def test_files_with_usual_names_are_not_taken_on_trust(words, tuned, bert, sides
 
 @pytest.mark.parametrize("tune", ["head", "lora", "all"])
 def test_only_a_head_counts_as_read_however_small_the_rest_is(tune, tuned, bert, sides):
-    model = opened(tuned[tune][0], sides, **({"classes": CLASSES} if tune == "lora" else {"model": f"hf:{bert}"}))
-    reading = model.predictor.sums(model.inputs[:50], model.dataset.labels[:50], 25)
-    assert bool(reading.unread) == (tune != "head")
+    options = {"classes": CLASSES} if tune == "lora" else {"model": f"hf:{bert}"}
+    options |= {"label": "topic", "models": 0, "attack": ["loss", "joint"], "progress": False}
+    point = privguard.audit(tuned[tune][0], *sides, **options).point()
+    assert "joint" in point.file.attacks
+    assert bool(point.unread) == (tune != "head")
 
 
 @pytest.mark.parametrize(

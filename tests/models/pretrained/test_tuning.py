@@ -117,7 +117,8 @@ def test_a_bundle_holds_what_was_trained_and_predicts_from_texts(tune, bert, mak
         opened.predict("w1 w2 w3")
 
 
-def test_a_private_head_on_photos_is_audited_and_predicts_from_files(resnet, photos, tmp_path):
+def test_a_private_head_on_photos_is_audited_and_predicts_from_files(resnet, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("privguard.rendering.folder._figures", lambda _: {})  # drawing is slow
     options = {"model": f"timm:{resnet}", "defense": "dp-sgd:epsilon=8", "public_classes": True, "holdout": 0.4}
     bundle = privguard.train(photos, max_epsilon=8, models=4, out=tmp_path, **options, **QUIET)
     assert "class names was declared public" in bundle.manifest.privacy.text

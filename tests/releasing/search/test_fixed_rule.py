@@ -9,7 +9,7 @@ from privguard.releasing import release as api
 from privguard.releasing.search.fixed_rule import clearing_epsilon
 from privguard.settings.policy import Policy
 from privguard.training.dp.accountant import tpr_ceilings
-from privguard.training.recipe import NetworkRecipe
+from privguard.training.recipe import NetworkRecipe, TreesRecipe
 
 
 class ReachedError(Exception):
@@ -66,12 +66,10 @@ def test_the_candidate_follows_the_options_and_the_form_of_the_data(chosen, peop
     assert chosen(table.assign(y=table.index % 3), label="y", model=DecisionTreeRegressor())["task"] == "regression"
 
 
-@pytest.mark.parametrize("defense", ["dp-trees", "dp-sgd"])
+@pytest.mark.parametrize(("defense", "recipe"), [("dp-trees", TreesRecipe), ("dp-sgd", NetworkRecipe)])
 @pytest.mark.parametrize(("size", "limit", "fpr"), [(300, 0.086, 0.01), (20_000, 0.03, 0.01), (3000, 0.3, 0.1)])
-def test_the_accountants_ceiling_at_the_chosen_epsilon_is_within_the_limit(defense, size, limit, fpr):
+def test_the_accountants_ceiling_at_the_chosen_epsilon_is_within_the_limit(defense, recipe, size, limit, fpr):
     epsilon = clearing_epsilon(Policy(max_tpr=limit, fpr=fpr, max_epsilon=8))
     [stack] = parse_defenses([f"{defense}:epsilon={epsilon}"])
-    [ceiling] = tpr_ceilings(
-        stack.change_recipe(NetworkRecipe(size=size, epochs=10, batch_size=64, lr=1e-3)).privacy, [fpr]
-    )
+    [ceiling] = tpr_ceilings(stack.change_recipe(recipe(size=size)).privacy, [fpr])
     assert limit / 2 < ceiling <= limit
