@@ -6,9 +6,11 @@ import pytest
 import skl2onnx
 import torch
 from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 
 import privguard
 from privguard import InputError
@@ -26,8 +28,10 @@ def failed(report):
     ("design", "export"),
     [
         (OneVsRestClassifier(LogisticRegression()), None),
+        (MultiOutputClassifier(LogisticRegression()), None),
+        (RandomForestClassifier(8, min_samples_leaf=3, random_state=0), {"zipmap": False}),
     ],
-    ids=["a map for each record"],
+    ids=["a map for each record", "a table for each label", "an array by label"],
 )
 def test_an_onnx_file_has_the_figures_of_the_model_that_it_came_from(design, export, tmp_path):
     rng = np.random.default_rng(0)
@@ -48,6 +52,8 @@ def test_an_onnx_file_has_the_figures_of_the_model_that_it_came_from(design, exp
     reordered = privguard.audit(file, *sides, label=NAMES[::-1], model=design, **QUICK)
     assert failed(reordered) == ["outputs"]
     assert "in this order: flu, gout, acne" in reordered.point().broken
+    with pytest.raises(InputError, match="several labels"):
+        privguard.audit(file, *sides, label="flu", drop=NAMES[1:], model=LogisticRegression(), **QUICK)
 
 
 def test_a_fine_tuned_folders_labels_are_matched_to_the_columns_by_name(bert, one_core, tmp_path):  # noqa: F811

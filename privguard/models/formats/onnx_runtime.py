@@ -50,7 +50,13 @@ class OnnxModel:
 
     def labels(self, inputs: Features, codings: Codings) -> np.ndarray:
         """[record], of a file that `classifies`."""
-        return self._run(self._labels, inputs, codings)[0].to_numpy()
+        labels = self._run(self._labels, inputs, codings)
+        if labels.shape[1] > 1:
+            raise InputError(
+                f"{self.name} gives several labels to each record. Give one --label for each of its outputs, in their "
+                "order."
+            )
+        return labels[0].to_numpy()
 
     def _run(self, output: str | None, inputs: Features, codings: Codings) -> pd.DataFrame:
         feed = self._feed(inputs, codings)
@@ -62,6 +68,8 @@ class OnnxModel:
         for start in range(0, count, step):
             rows = np.arange(start, start + step if is_fixed else min(start + step, count)) % count
             [part] = self._session.run([output], {name: values[rows] for name, values in feed.items()})
+            if self.classifies and np.ndim(part) == 3:  # [label, record, no or yes], as scikit-learn answers
+                part = np.asarray(part)[..., 1].T
             parts.append(part if isinstance(part, list) else part.reshape(len(rows), -1))
         is_mapped = isinstance(parts[0], list)
         return pd.DataFrame([row for part in parts for row in part] if is_mapped else np.concatenate(parts))[:count]
