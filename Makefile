@@ -1,8 +1,9 @@
 PYTHON ?= python3
 DATA ?= data
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: install demo test bench gpu
+.PHONY: install demo lint check test bench gpu
 
 install: .venv/.installed
 
@@ -14,13 +15,18 @@ install: .venv/.installed
 demo: install
 	$(BIN)/privguard compare digits --out privguard-report
 
-test: install
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check --quiet .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -p tests.pretend_gpu -m cuda
+
+check: lint
+	$(PYTEST) --no-training
+
+test: lint
+	$(PYTEST)
+	$(PYTEST) -p tests.pretend_gpu -m cuda
 
 bench: install
 	$(BIN)/python -m benchmarks.training --data $(DATA)

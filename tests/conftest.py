@@ -1,5 +1,6 @@
 import os
 import signal
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,92 @@ import torch
 from hypothesis import settings
 
 import privguard
-from privguard.cli import main
+from privguard.cli import exit_codes, main
+from privguard.models.learners import LEARNERS
+from privguard.rendering.plots.style import render
+from privguard.training.run.runner import Runner
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A test whose id starts in one of these ways gets that marker.
+MARKED = {
+    "plots": ("tests/rendering/", "tests/api/test_plot.py"),
+    "trains": (
+        "tests/training/run/test_local.py",
+        "tests/training/run/test_cluster.py",
+        "tests/models/trees/test_strip.py::test_the_file_gives_members_away",
+        "tests/models/formats/test_onnx.py::test_a_booster_with_categories",
+        "tests/evaluation/test_secrets.py::test_a_forest_gives_away",
+        "tests/test_docs.py::test_a_pages_commands",
+        "tests/test_docs.py::test_a_readmission_model",
+        "tests/test_docs.py::test_a_plugins_attack",
+        "tests/test_memory.py::test_the_need_is_near_the_measured_peak",
+    ),
+}
 
-def pytest_collection_modifyitems(items):
+
+def pytest_addoption(parser):
+    parser.addoption("--no-training", action="store_true", help="Skip each test as soon as it starts to train a model.")
+
+
+def pytest_configure(config):
+    if not config.getoption("no_training"):
+        return
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    patch.setattr(Runner, "replies", _skip_training)
+    for learner in LEARNERS:
+        for method in {"fit", "fit_together"} & vars(learner).keys():
+            patch.setattr(learner, method, _skip_training)
+    report_failure = exit_codes._report_failure
+
+    def let_a_skip_through(error):
+        """The command line would take it for a crash."""
+        if isinstance(error, pytest.skip.Exception):
+            raise error
+        return report_failure(error)
+
+    patch.setattr(exit_codes, "_report_failure", let_a_skip_through)
+
+
+def _skip_training(*_, **__):
+    pytest.skip("it trains a model")
+
+
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        for marker, starts in MARKED.items():
+            if item.nodeid.startswith(starts):
+                item.add_marker(marker)
         if "cuda" in item.keywords and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no GPU"))
+        if item.get_closest_marker("trains") and config.getoption("no_training"):
+            item.add_marker(pytest.mark.skip(reason="it trains a model"))
+
+
+@lru_cache(maxsize=1)
+def _draft(figure):
+    figure.set_layout_engine("none")
+    return render(figure, "svg")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Unless a test is marked `plots`, each plot is drawn once, with no layout, and its PNG file holds that SVG too.
+
+    That takes half of the time, and the plot still has all of its marks and text.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("plots"):
+            patch.setattr("privguard.rendering.folder.render", lambda figure, kind: _draft(figure))
+        return (yield)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Report folders get no plots at all, for a test that never looks at them."""
+    monkeypatch.setattr("privguard.rendering.folder._figures", lambda report: {})
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -75,29 +152,6 @@ def messages():
         return pd.DataFrame({"message": texts, "topic": np.array(["bills", "cards", "loans"])[labels]})
 
     return messages
-
-
-@pytest.fixture(scope="session")
-def digits_folder(tmp_path_factory):
-    """One real sweep, with the default model and recipe."""
-    folder = tmp_path_factory.mktemp("digits") / "report"
-    privguard.compare("digits", defense=["dp-sgd:epsilon=8", "output-noise:scale=0.3"], out=folder, progress=False)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def digits_report(digits_folder):
-    return privguard.read_report(digits_folder)
-
-
-@pytest.fixture(scope="session")
-def updates_folder(tmp_path_factory):
-    """Full-strength attacks on updates of one record, with and without DP-SGD."""
-    folder = tmp_path_factory.mktemp("updates")
-    base = {"epochs": 15, "lr": 0.01, "hidden": 32}
-    attacker = {"probes": 50, "shadow_models": 4, "shadow_updates": 3000, "target_updates": 300, "weight_updates": 300}
-    privguard.audit_updates(**base, **attacker, update_size=1, defense="dp-sgd:epsilon=1", out=folder, progress=False)
-    return folder
 
 
 @pytest.fixture(scope="session")

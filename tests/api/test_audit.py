@@ -27,8 +27,12 @@ from privguard.game.game import flip_coins
 from privguard.tasks import Classification
 from privguard.testing import assert_private
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 SIDES = ["--members", "train.csv", "--non-members", "test.csv"]
 FILES = [*SIDES, "--label", "income", "--models", 4]
+ENOUGH = ["lira", "rmia", "split-points"]  # the fewest attacks on which trees can pass
+LENIENT = {"max_auc": 0.999, "queries_only": True}
 
 
 def pipeline(final):
@@ -49,6 +53,12 @@ def failed(report):
     return {check.name for check in report.checks if not check.passed}
 
 
+def obstacles(report):
+    """All that keeps it from passing the lenient policy, but for limits that are met on faulty evidence."""
+    findings = privguard.gate(report, **LENIENT).findings
+    return {found.name for found in findings if found.outcome != "pass" and "on faulty evidence" not in found.detail}
+
+
 @pytest.fixture(scope="module")
 def split(people):
     table = people(4800)
@@ -57,7 +67,13 @@ def split(people):
 
 @pytest.fixture(scope="module")
 def forest(split):
-    return fit(pipeline(RandomForestClassifier(25, class_weight={"high": 1, "low": 1}, random_state=0)), split[0])
+    return fit(pipeline(RandomForestClassifier(6, class_weight={"high": 1, "low": 1}, random_state=0)), split[0])
+
+
+@pytest.fixture(scope="module")
+def sound(forest, split):
+    """The forest's audit, with no fault."""
+    return audit(forest, *split, attack=ENOUGH)
 
 
 @pytest.fixture
@@ -84,9 +100,11 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
     assert not (tmp_path / "leaky/private").stat().st_mode & 0o077
 
     skops.io.dump(fit(pipeline(LogisticRegression()), split[0]), "linear.skops")
-    assert run("audit", "linear.skops", *FILES, "--out", "sound")[0] == 0
+    linear = ["audit", "linear.skops", *SIDES, "--label", "income", "--out", "sound"]
+    linear += ["--attack", "lira", "--attack", "rmia", "--attack", "joint", "--attack", "joint-file"]
+    assert run(*linear, "--models", 4)[0] == 0
     assert "Raise --models" in run("gate", "sound", "--max-tpr", "10%")[1]
-    assert run("audit", "linear.skops", *SIDES, "--label", "income", "--models", 16, "--out", "sound")[0] == 0
+    assert run(*linear, "--models", 16)[0] == 0
     assert run("gate", "sound", "--max-tpr", "10%", "--artifact", "linear.skops")[0] == 0
     assert_private("sound", max_tpr="10%")
     with pytest.raises(AssertionError, match="FAIL"):
@@ -99,7 +117,7 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
     assert run("audit", "forest.skops", *SIDES, "--label", "nope", "--out", "sound")[0] == 2
     assert (tmp_path / "sound/report.json").read_bytes() == before
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 3
-    assert run("audit", "linear.skops", *SIDES, "--label", "income", "--models", 16, "--out", "sound")[0] == 0
+    assert run(*linear, "--models", 16)[0] == 0
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 0
     (tmp_path / "forest.skops").replace("linear.skops")
     assert run("gate", "sound", "--max-tpr", "10%")[0] == 2
@@ -117,6 +135,7 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
     ],
     ids=lambda final: type(final).__name__,
 )
+@pytest.mark.trains
 def test_other_estimators_load_without_trust_and_trip_no_check(final, run, files, split):
     members = (
         split[0].assign(income=(split[0]["income"] == "low").astype(int))
@@ -125,7 +144,7 @@ def test_other_estimators_load_without_trust_and_trip_no_check(final, run, files
     )
     model = fit(pipeline(final), members)
     skops.io.dump(model, "model.skops")
-    assert run("audit", "model.skops", *FILES)[0] == 0
+    assert run("audit", "model.skops", *FILES, "--attack", "loss")[0] == 0
     report = privguard.read_report("privguard-audit")
     assert not failed(report)
     assert report.point().train_accuracy.value == pytest.approx(
@@ -136,10 +155,11 @@ def test_other_estimators_load_without_trust_and_trip_no_check(final, run, files
 def test_references_may_miss_a_rare_class_and_the_target_may_too(split):
     members, others = (side.copy() for side in split)
     members.iloc[0, -1], others.iloc[0, -1] = "aaa rare", "unseen"
-    report = audit(fit(pipeline(RandomForestClassifier(15, random_state=0)), members), members, others)
+    report = audit(fit(pipeline(RandomForestClassifier(11, random_state=0)), members), members, others, attack=ENOUGH)
     assert report.data.classes == 4
     assert report.point().train_accuracy.value > 0.97
-    assert not privguard.gate(report, max_tpr="5%")
+    assert privguard.gate(report, **LENIENT)
+    assert privguard.gate(report, max_tpr="5%", queries_only=True).outcome == "fail"
 
 
 class Runs:
@@ -159,10 +179,10 @@ def test_loading_runs_no_code(name, run, files, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_trusted_pickle_gives_the_same_point(run, files, forest, split, tmp_path):
+def test_a_trusted_pickle_gives_the_same_point(run, files, forest, sound, tmp_path):
     (tmp_path / "model.pkl").write_bytes(pickle.dumps(forest))
-    assert run("audit", "model.pkl", *FILES, "--trust-pickle")[0] == 0
-    assert privguard.read_report("privguard-audit").point() == audit(forest, *split).point()
+    assert run("audit", "model.pkl", *FILES, *(f"--attack={name}" for name in ENOUGH), "--trust-pickle")[0] == 0
+    assert privguard.read_report("privguard-audit").point() == sound.point()
 
 
 @pytest.mark.parametrize(
@@ -193,32 +213,71 @@ def test_an_ordinary_split_with_natural_repeats_trips_no_check(seed, people):
     assert not failed(audit(model, table[:1200], table[1200:], attack="loss"))
 
 
-def test_each_fault_of_an_audit_trips_its_check_and_cannot_pass(forest, split, people):
-    members, others = split
-    visits = [side.assign(person=np.arange(len(side)) // 2 + 1500 * index) for index, side in enumerate(split)]
-    cases = {
-        "sets not swapped": audit(forest, others, members),
-        "records in both sets": audit(forest, members, pd.concat([others, members[:200]])),
-        "people in both sets": audit(forest, *visits, group="person"),
-        "references like the target": audit(forest, people(3200, seed=5), others),
-        "outputs": audit(fit(pipeline(DummyClassifier()), members), members, others),
-    }
-    for name, report in cases.items():
-        assert name in failed(report)
-        assert not privguard.gate(report, max_auc=0.999), name
-    shifted = audit(forest, members, others.assign(age=others["age"] + 9))
-    assert shifted.route == "recipe"
-    assert privguard.gate(shifted, max_tpr="10%").outcome == "fail"
-    with pytest.raises(privguard.InputError, match="FrozenEstimator"):
-        audit(fit(VotingClassifier([("frozen", FrozenEstimator(forest))], voting="soft"), others), members, others)
-    assert not privguard.gate(audit(forest, members, members), max_auc=0.999)
+def with_people(members, others, shared):
+    """Two rows for each person, of whom `shared` are in both sets."""
+    starts = 0, len(members) // 2 - shared
+    sides = zip((members, others), starts, strict=True)
+    return [side.assign(person=start + np.arange(len(side)) // 2) for side, start in sides]
 
 
 @pytest.mark.parametrize(
-    "weak", [{"models": 0}, {"models": 2}, {"attack": ["loss", "shadow"]}, {"attack": "rmia:temperature=999"}]
+    ("check", "fault"),
+    [
+        ("sets not swapped", lambda members, others, _: (others, members)),
+        ("records in both sets", lambda members, others, _: (members, pd.concat([others, members[:200]]))),
+        ("references like the target", lambda _, others, people: (people(3200, seed=5), others)),
+    ],
 )
-def test_weak_evidence_cannot_pass(weak, forest, split):
-    assert privguard.gate(audit(forest, *split, **weak), max_auc=0.999).outcome == "undecided"
+def test_a_fault_in_the_records_trips_its_check_and_that_blocks_a_pass(check, fault, forest, split, sound, people):
+    assert privguard.gate(sound, **LENIENT)
+    report = audit(forest, *fault(*split, people), attack=ENOUGH)
+    alone = report.model_copy(update={"checks": [own for own in report.checks if own.name == check]})
+    assert obstacles(alone) == {f"failed check '{check}'"}
+    assert not privguard.gate(report, **LENIENT)
+
+
+def test_people_in_both_sets_block_a_pass(split):
+    sides = split[0][:800], split[1][:400]
+    model = fit(pipeline(RandomForestClassifier(3, random_state=0)), sides[0])
+    apart, mixed = (audit(model, *with_people(*sides, shared), group="person", attack=ENOUGH) for shared in (0, 20))
+    assert privguard.gate(apart, **LENIENT)
+    assert obstacles(mixed) == {"failed check 'people in both sets'"}
+
+
+def test_a_model_with_one_answer_cannot_pass(split):
+    assert "failed check 'outputs'" in obstacles(audit(fit(pipeline(DummyClassifier()), split[0]), *split))
+
+
+def test_members_that_are_given_as_non_members_too_cannot_pass(forest, split):
+    assert "failed check 'records in both sets'" in obstacles(audit(forest, split[0], split[0], attack="loss"))
+
+
+def test_shifted_non_members_lead_to_the_recipe_which_still_leaks(forest, split):
+    members, others = split
+    shifted = audit(forest, members, others.assign(age=others["age"] + 9), attack=ENOUGH)
+    assert shifted.route == "recipe"
+    assert privguard.gate(shifted, max_tpr="10%").outcome == "fail"
+
+
+def test_a_frozen_part_that_references_cannot_train_again_is_refused(forest, split):
+    with pytest.raises(privguard.InputError, match="FrozenEstimator"):
+        audit(fit(VotingClassifier([("frozen", FrozenEstimator(forest))], voting="soft"), split[1]), *split)
+
+
+@pytest.mark.parametrize(
+    ("weak", "lack"),
+    [
+        ({"models": 0}, "reference models"),
+        ({"models": 2}, "reference models"),
+        ({"attack": ["loss", "shadow", "split-points"]}, "attacks"),
+        ({"attack": ["rmia:temperature=999", "split-points"]}, "attacks"),
+    ],
+)
+def test_weak_evidence_cannot_pass(weak, lack, forest, split, sound):
+    assert privguard.gate(sound, **LENIENT)
+    report = audit(forest, *split, **weak)
+    assert obstacles(report) == {lack}
+    assert privguard.gate(report, **LENIENT).outcome == "undecided"
 
 
 TORCH = """
@@ -252,7 +311,7 @@ def test_a_torch_module_from_weights_or_alive(run, tmp_path):
     torch.save(module.state_dict(), "net.pt")
     np.savez("in.npz", X=x[:1400], y=y[:1400])
     np.savez("out.npz", X=x[1400:], y=y[1400:])
-    given = ["--members", "in.npz", "--non-members", "out.npz", "--models", 6]
+    given = ["--members", "in.npz", "--non-members", "out.npz", "--models", 4, "--attack", "rmia"]
     assert "--model file.py:factory" in run("audit", "net.pt", *given)[1]
 
     recipe = ["--epochs", 40, "--lr", 0.003, "--batch-size", 128]
@@ -262,11 +321,12 @@ def test_a_torch_module_from_weights_or_alive(run, tmp_path):
     )
     assert run("audit", "net.pt", *given, "--model", "net.py:make", *recipe, "--out", "b")[0] == 0
     sides = (x[:1400], y[:1400]), (x[1400:], y[1400:])
-    for report in (*map(privguard.read_report, "ab"), audit(module, *sides, epochs=40, lr=0.003, batch_size=128)):
+    alive = audit(module, *sides, epochs=40, lr=0.003, batch_size=128, attack="rmia")
+    for report in (*map(privguard.read_report, "ab"), alive):
         assert not failed(report)
         assert report.point().typical.auc.low > 0.54
     for unlike in ({"epochs": 2}, {"epochs": 200, "lr": 0.01}):
-        assert failed(audit(module, *sides, **unlike)) == {"references like the target"}
+        assert failed(audit(module, *sides, **unlike, attack="loss")) == {"references like the target"}
     assert module.training
 
 
@@ -352,6 +412,7 @@ def test_faulty_predictions_never_pass(change, code, cause, saved, run):
 @pytest.mark.parametrize(
     "booster", [LGBMClassifier(n_estimators=20, verbose=-1), XGBClassifier(n_estimators=20, enable_categorical=True)]
 )
+@pytest.mark.trains
 def test_a_boosters_own_categories_are_restored_from_a_file(booster, split, run):
     sides = [
         side.assign(job=" " + side["job"], code=side["age"].round() // 10, income=side["income"] == "high")
@@ -375,15 +436,15 @@ def test_a_boosters_own_categories_are_restored_from_a_file(booster, split, run)
     assert not failed(report)
 
 
-def test_a_target_shown_other_inputs_than_it_trained_on_is_noticed(split):
+def test_a_target_shown_other_inputs_than_it_trained_on_is_noticed(split, sound):
     logged = fit(
-        pipeline(RandomForestClassifier(25, random_state=0)), split[0].assign(savings=np.log(split[0]["savings"]))
+        pipeline(RandomForestClassifier(6, random_state=0)), split[0].assign(savings=np.log(split[0]["savings"]))
     )
-    assert "references like the target" in failed(audit(logged, *split, attack="loss"))
+    assert "references like the target" in failed(audit(logged, *split, attack="loss")) - failed(sound)
 
 
 def test_many_non_members_do_not_make_the_references_larger_than_the_target(people):
-    table, sizes = people(9000), []
+    table, sizes = people(5000), []
 
     def train(estimator, x, y):
         sizes.append(len(x))
@@ -405,7 +466,8 @@ def test_records_are_told_apart_by_the_text_that_the_model_reads():
 
 
 def test_a_model_that_keeps_its_records_passes_only_as_a_service(split):
-    report = audit(fit(pipeline(KNeighborsClassifier(60)), split[0]), *split)
+    members = split[0][:1200]
+    report = audit(fit(pipeline(KNeighborsClassifier(60)), members), members, split[1][:600], attack=["lira", "rmia"])
     assert "_fit_X" in report.beyond_queries
     assert privguard.gate(report, max_auc=0.7).outcome == "undecided"
     assert privguard.gate(report, max_auc=0.7, queries_only=True)
@@ -413,7 +475,7 @@ def test_a_model_that_keeps_its_records_passes_only_as_a_service(split):
 
 def test_the_order_of_numbered_classes_can_be_given(split):
     model = fit(pipeline(LogisticRegression()), split[0].assign(income=(split[0]["income"] == "high").astype(int)))
-    assert failed(audit(model, *split, attack="loss"))
+    assert "references like the target" in failed(audit(model, *split, attack="loss"))
     assert not failed(audit(model, *split, attack="loss", classes="low,high"))
 
 
@@ -433,7 +495,7 @@ def test_the_order_of_numbered_classes_can_be_given(split):
     ids=["float64 and frozen", "embedding", "sequences"],
 )
 def test_other_kinds_of_module_get_their_inputs_as_they_expect(module, x, monkeypatch):
-    monkeypatch.setattr(Classification, "uselessness", lambda *_: None)  # they are untrained
+    monkeypatch.setattr(Classification, "fault", lambda *_: None)  # they are untrained
     y = np.arange(300) % 2
     with torch.no_grad():
         report = audit(module, (x[:200], y[:200]), (x[200:], y[200:]), epochs=2, attack="loss")

@@ -30,11 +30,14 @@ from privguard.updates.checks import beyond_luck
 from privguard.updates.planning import choose_attacks
 from privguard.updates.simulation import Updater
 
-SMALL = {"probes": 20, "shadow_models": 3, "shadow_updates": 1000, "target_updates": 200, "progress": False}
+SMALL = {"probes": 20, "shadow_models": 2, "shadow_updates": 600, "target_updates": 200, "progress": False}
 SMALL |= {"epochs": 15, "lr": 0.01, "hidden": 32, "weight_updates": 100}
 QUICK = [*(f"{name}:steps=100" for name in ("label", "reconstruction", "label-distribution", "bm-gan")), "membership"]
 ON_WEIGHTS = ["inversion", "label-weights", "label-distribution-weights", "membership-weights"]
 ONE = {**SMALL, "update_size": 1, "attack": "label:steps=100", "defense": "none"}
+# Most of an attack's time goes on choosing its input and probes, and on copying the target.
+FIXED = ONE | {"input": "log", "probe_choice": "random"}
+WEIGHTS = ONE | {"shadows": "independent", "shadow_updates": 300}
 
 
 def failed(report, point):
@@ -45,6 +48,16 @@ def exit_code(*arguments):
     with pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
     return stop.value.code
+
+
+@pytest.fixture(scope="module")
+def updates_folder(tmp_path_factory):
+    """Full-strength attacks on updates of one record, with and without DP-SGD."""
+    folder = tmp_path_factory.mktemp("updates")
+    base = {"epochs": 15, "lr": 0.01, "hidden": 32}
+    attacker = {"probes": 50, "shadow_models": 4, "shadow_updates": 3000, "target_updates": 300, "weight_updates": 300}
+    audit_updates(**base, **attacker, update_size=1, defense="dp-sgd:epsilon=1", out=folder, progress=False)
+    return folder
 
 
 def test_one_record_leaks_and_every_check_passes(updates_folder):
@@ -105,7 +118,7 @@ def test_shuffled_deltas_give_nothing_and_cannot_pass():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_repeating_a_query_undoes_noise(device):
     defenses = ["output-noise:scale=0.02:queries=30", "output-noise:scale=0.02"]
-    report = audit_updates(**ONE | {"defense": defenses}, update_lr=0.1, device=device)
+    report = audit_updates(**FIXED | {"defense": defenses}, update_lr=0.1, device=device)
     plain, limited, unlimited = (point.attacks["label"] for point in report.points)
     once = report.points[1].other_queries["label"]
     assert (once.queries, limited.queries, unlimited.queries) == (1, 30, None)
@@ -122,6 +135,7 @@ def test_weight_decay_in_the_update_does_not_hide_a_record():
 
 def test_probes_on_the_boundary_see_through_bare_labels():
     options = ONE | {"defense": "label-only", "probes": 60, "attack": ["label:steps=100", "membership"]}
+    options |= {"shadow_models": 3, "shadow_updates": 1000}
     drawn, chosen = (audit_updates(**options, probe_choice=name).points[1] for name in ("random", "auto"))
     assert all(own.attack.low > drawn.attacks[name].attack.high for name, own in chosen.attacks.items())
     assert "boundary" in chosen.attacks["label"].choice
@@ -137,13 +151,13 @@ def test_no_defense_on_the_answers_hides_the_weights_and_only_noise_stops_invers
 
 
 def test_the_weights_show_members_through_dp_sgds_noise_as_far_as_its_epsilon_allows():
-    point = audit_updates(**ONE | {"defense": "dp-sgd:epsilon=8", "attack": "membership-weights"}).points[1]
+    point = audit_updates(**WEIGHTS | {"defense": "dp-sgd:epsilon=8", "attack": "membership-weights"}).points[1]
     most = norm.cdf(1 / point.recipe["update"]["privacy"]["noise_multiplier"])  # for a score that moves by 1.4 clips
     assert 0.55 < point.attacks["membership-weights"].attack.value < most
 
 
 def test_a_second_run_comes_from_the_cache_and_another_update_does_not(monkeypatch, tmp_path):
-    options = ONE | {"attack": ["label:steps=20", "inversion"], "cache_dir": tmp_path}
+    options = FIXED | {"attack": ["label:steps=20", "inversion"], "cache_dir": tmp_path}
     first = audit_updates(**options)
     monkeypatch.setattr(Updater, "answers", lambda *_: pytest.fail("simulated again"))
     assert audit_updates(**options) == first
@@ -153,7 +167,7 @@ def test_a_second_run_comes_from_the_cache_and_another_update_does_not(monkeypat
 
 def test_a_cluster_gives_the_figures_of_this_machine():
     distributed = pytest.importorskip("distributed")
-    options = ONE | {"attack": ["label:steps=20", "inversion"], "no_cache": True}
+    options = FIXED | {"attack": ["label:steps=20", "inversion"], "no_cache": True}
     with distributed.LocalCluster(
         n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
@@ -216,7 +230,7 @@ def own():
         base = nn.Sequential(nn.Linear(64, 24), nn.Tanh(), nn.Linear(24, 10))
     fit(base, torch.tensor(x[:350]).float(), torch.tensor(y[:350]))
     small = {"shadow_updates": 300, "target_updates": 60}
-    return ONE | small | {"data": x[350:], "y": y[350:], "base": base, "train_fn": fit}
+    return FIXED | small | {"data": x[350:], "y": y[350:], "base": base, "train_fn": fit}
 
 
 def test_a_users_own_model_and_update(own):
@@ -225,6 +239,7 @@ def test_a_users_own_model_and_update(own):
     assert report.points[0].attacks["label"].attack.value > 0.8
     assert report.points[0].accuracy_before.value > 0.4  # so the records reached it unscaled
     assert report.command is None
+    assert failed(report, report.points[0]) == {"every attack ran", "attacker at full strength"}
     assert all(torch.equal(value, weights[key]) for key, value in own["base"].state_dict().items())
     assert not any(map(torch.equal, reinitialised(own["base"]).parameters(), own["base"].parameters()))
     assert audit_updates(**own, update_fn=descend) == report
@@ -255,7 +270,8 @@ def test_the_weights_are_read_whichever_layer_is_updated(own, place):
         hidden = [part for bias in (True, False, True, True) for part in (nn.Linear(64, 64, bias), nn.LeakyReLU(0.7))]
         base = Scaled(*hidden, nn.Linear(64, 10))
     few = {"shadow_updates": 100, "weight_updates": 40, "attack": ["inversion", "membership-weights"]}
-    attacks = audit_updates(**own | few | {"base": base}, update_fn=only(place)).points[0].attacks
+    report = audit_updates(**own | few | {"base": base}, update_fn=only(place), shadows="independent")
+    attacks = report.points[0].attacks
     assert attacks["inversion"].recovered.value > 0.6
     assert attacks["membership-weights"].attack.value > 0.95
 
@@ -271,14 +287,14 @@ class Bag(nn.Module):
 
 def test_an_embedding_shows_an_updates_tokens_and_is_not_cleared():
     tokens = np.random.default_rng(0).integers(300, size=(1500, 6))
-    options = ONE | {"update_size": 8, "shadow_updates": 100, "target_updates": 50, "attack": "membership-weights"}
+    options = WEIGHTS | {"update_size": 8, "shadow_updates": 100, "target_updates": 50, "attack": "membership-weights"}
     point = audit_updates(tokens, tokens[:, 0] % 2, model=Bag, **options | {"hidden": None}).points[0]
     assert point.attacks["membership-weights"].attack.value > 0.98
     assert "token ids" in point.unread
 
 
 def test_statistics_that_no_attack_reads_are_named():
-    options = ONE | {"update_size": 4, "shadow_updates": 100, "target_updates": 50, "attack": "membership-weights"}
+    options = WEIGHTS | {"update_size": 4, "shadow_updates": 100, "target_updates": 50, "attack": "membership-weights"}
     assert "running_mean" in audit_updates(model=batch_norm, **options | {"hidden": None}).points[0].unread
 
 
@@ -290,21 +306,24 @@ def test_whoever_holds_the_weights_has_the_true_answers_too():
 
 
 def test_an_update_that_changes_nothing_fails_a_check(own):
-    report = audit_updates(**own, update_fn=lambda model, x, y: None)
+    report = audit_updates(**own, update_fn=lambda model, x, y: None, shadows="independent")
     assert {"updates change the model", "attacker finds the undefended leak"} <= failed(report, report.points[0])
 
 
 def test_shadows_unlike_the_target_fail_checks(own):
     base = deepcopy(own["base"])
     base[2].weight.data, base[2].bias.data = (30 * p.data for p in base[2].parameters())
-    report = audit_updates(**own | {"base": base}, update_fn=descend, shadows="independent")
-    assert "shadows resemble the target" in failed(report, report.points[0])
+    options = own | {"update_fn": descend, "shadows": "independent", "attack": "label:steps=20"}
+    alike, unlike = audit_updates(**options), audit_updates(**options | {"base": base})
+    assert "shadows resemble the target" in failed(unlike, unlike.points[0]) - failed(alike, alike.points[0])
 
 
-def test_a_diverging_update_is_broken_not_private(tmp_path):
-    report = audit_updates(**ONE, update_lr=1e30, out=tmp_path)
+@pytest.mark.usefixtures("no_plots")
+def test_a_diverging_update_is_broken_not_private(run, tmp_path):
+    report = audit_updates(**WEIGHTS, update_lr=1e30, out=tmp_path)
     assert "not finite" in report.points[0].broken
-    assert exit_code("gate", tmp_path, "--max-gain", "50%") == 3
+    code, printed = run("gate", tmp_path, "--max-gain", "50%")
+    assert code == 3 and "broken, not private" in printed
 
 
 def batch_norm():
@@ -345,6 +364,7 @@ def test_bad_input_is_refused_before_any_training(options, words, monkeypatch):
         audit_updates(**options, progress=False)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_the_command(tmp_path, capsys):
     flags = "--update-size 2 --attack membership --defense none --shadow-updates 100 --shadow-models 2 --epochs 9"
     assert exit_code("updates", *flags.split(), "--out", tmp_path) == 0

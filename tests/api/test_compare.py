@@ -19,10 +19,17 @@ from privguard.settings.policy import Policy
 from privguard.verdict.tradeoff import best_within
 
 QUICK = {"models": 4, "epochs": 5, "attack": "lira", "defense": "none", "progress": False}
+ENOUGH = ["lira", "rmia"]  # the fewest attacks on which a network can pass
 
 
 def tpr(leakage):
     return leakage.tpr["0.01"].value
+
+
+@pytest.fixture(scope="module")
+def digits_report():
+    """One real sweep, with the default model, recipe and attacks."""
+    return privguard.compare("digits", defense=["dp-sgd:epsilon=8", "output-noise:scale=0.3"], progress=False)
 
 
 def test_digits_leaks_and_dp_sgd_stops_it(digits_report):
@@ -56,7 +63,7 @@ def test_repeating_queries_undoes_output_noise(digits_report):
 @pytest.mark.usefixtures("digits_report")  # for its cached models
 def test_masking_confidences_does_not_hide_memorised_canaries():
     masks = ["top-k:k=1", "rounding", "temperature", "label-only", "memguard"]
-    for point in privguard.compare(defense=masks, progress=False).points[1:]:
+    for point in privguard.compare(defense=masks, attack=[*ENOUGH, "label-only"], progress=False).points[1:]:
         assert "label-only" in point.canaries.attacks
         assert tpr(point.canaries) > 0.5, point.defense
 
@@ -64,7 +71,8 @@ def test_masking_confidences_does_not_hide_memorised_canaries():
 def test_a_defense_cannot_pass_without_the_attack_that_answers_it():
     report = privguard.compare(**QUICK | {"models": 6, "attack": "learned", "defense": "label-only"})
     assert privguard.gate(report, defense="none", max_auc=0.99, queries_only=True).passed
-    assert privguard.gate(report, defense="label-only", max_auc=0.99, queries_only=True).outcome == "undecided"
+    masked = privguard.gate(report, defense="label-only", max_auc=0.99, queries_only=True)
+    assert masked.outcome == "undecided" and "calls for label-only, which did not run" in str(masked)
 
 
 class IgnoresOddLabels(DecisionTreeClassifier):
@@ -87,13 +95,15 @@ def test_ignoring_odd_labels_does_not_pass_for_private():
     assert canaries.auc.value == canaries.kinds["out-of-distribution"].auc.value > 0.85
 
 
+@pytest.mark.plots
 def test_the_same_seed_gives_the_same_report(tmp_path):
     options = QUICK | {"models": 6, "attack": [], "defense": "dropout+output-noise:queries=3", "no_cache": True}
+    options |= {"records": 300}
     for name in "ab":
         privguard.compare(**options, out=tmp_path / name)
     for name in ("report.json", "report.html", "tradeoff.png"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
-    assert privguard.compare(**options, seed=1).points != privguard.read_report(tmp_path / "a").points
+    assert privguard.compare(**QUICK, seed=1).points != privguard.compare(**QUICK).points
 
 
 def test_arrays_and_torch_datasets_give_the_same_points():
@@ -114,6 +124,7 @@ def test_a_table_with_people_and_a_pipeline_on_raw_columns(people):
         group="person",
         model=model,
         models=6,
+        attack=[*ENOUGH, "label-only"],
         defense=["hyperparameter:max_depth=2", "label-only"],
         progress=False,
     )
@@ -124,16 +135,17 @@ def test_a_table_with_people_and_a_pipeline_on_raw_columns(people):
 
 
 @pytest.mark.parametrize(
-    ("model", "defense"), [("boosting", "hyperparameter:max_iter=3"), ("cnn", "dp-sgd:epsilon=50")]
+    ("model", "defense"), [("boosting", "hyperparameter:max_iter=3"), ("cnn", "dp-sgd:noise_multiplier=0.8")]
 )
 def test_other_built_in_models_learn(model, defense):
     recipe = {"epochs": 15, "augment": True} if model == "cnn" else {}
     report = privguard.compare(
         model=model, models=4, records=500, attack="rmia", defense=defense, progress=False, **recipe
     )
-    assert report.points[0].accuracy.low > 0.2
-    assert report.points[0].typical.auc is not None
-    assert report.points[1].recipe != report.points[0].recipe
+    plain, defended = report.points
+    assert min(plain.accuracy.low, defended.accuracy.low) > 0.2
+    assert plain.typical.auc is not None
+    assert defended.train_accuracy != plain.train_accuracy
 
 
 def test_the_default_sweep_leaves_out_aloud_what_a_model_cannot_take(capsys):
@@ -155,13 +167,18 @@ def test_the_default_sweep_leaves_out_aloud_what_a_model_cannot_take(capsys):
     ("defense", "fault"),
     [("dp-sgd:noise_multiplier=1:lr=1e30", "not finite"), ("weight-decay:strength=1000", "one class")],
 )
+@pytest.mark.usefixtures("no_plots")
 def test_a_broken_model_is_never_shown_as_private(defense, fault, tmp_path):
-    report = privguard.compare(**QUICK | {"defense": defense, "epochs": 40}, max_auc=0.99, out=tmp_path)
+    limits = {"max_auc": 0.999, "queries_only": True}
+    options = QUICK | {"defense": defense, "epochs": 15, "models": 6, "attack": ENOUGH}
+    report = privguard.compare(**options, **limits, out=tmp_path)
     point = report.points[1]
     assert fault in point.broken
     assert point.typical.auc is None and point.canaries is None
-    assert report.recommended != point.defense
-    assert not privguard.gate(tmp_path, defense=point.defense, max_tpr="99%")
+    assert privguard.gate(tmp_path, defense="none", **limits)
+    assert report.recommended == "none"
+    verdict = privguard.gate(tmp_path, defense=point.defense, **limits)
+    assert verdict.outcome == "undecided" and "broken, not private" in str(verdict)
     json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
 
 
@@ -181,7 +198,7 @@ def test_one_point_that_fails_does_not_lose_the_others(people):
 
 
 def test_limits_pick_the_most_accurate_point_that_meets_them(digits_report):
-    options = {"defense": "dp-sgd:epsilon=8", "progress": False}
+    options = {"defense": "dp-sgd:epsilon=8", "attack": [*ENOUGH, "joint"], "progress": False}
     assert privguard.compare(**options, max_tpr="30%").recommended == "dp-sgd:epsilon=8"
 
     assert best_within(digits_report, Policy(min_accuracy="50%"))[0] == "none"

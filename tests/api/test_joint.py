@@ -11,7 +11,10 @@ from sklearn.pipeline import make_pipeline
 
 import privguard
 
+pytestmark = pytest.mark.trains
+
 QUIET = {"progress": False}
+JOINT = {"attack": ["lira", "rmia", "joint"], **QUIET}
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +28,7 @@ def wide():
 
 
 def test_a_regularized_linear_model_fails_on_its_answers_alone(wide):
-    report = privguard.audit(*wide, models=8, **QUIET)
+    report = privguard.audit(*wide, models=8, **JOINT)
     attacks = report.point().typical.attacks
     assert attacks["joint"].tpr["0.01"].value > 0.6 > 0.2 > attacks["lira"].tpr["0.01"].value
     assert privguard.gate(report, max_tpr="30%", max_exposed_tpr="100%", queries_only=True).outcome == "fail"
@@ -34,15 +37,16 @@ def test_a_regularized_linear_model_fails_on_its_answers_alone(wide):
 def test_a_linear_model_cannot_pass_without_the_joint_attack(wide):
     report = privguard.audit(*wide, models=8, attack=["lira", "rmia"], **QUIET)
     verdict = privguard.gate(report, max_auc=0.95, queries_only=True)
-    assert verdict.outcome == "undecided" and "joint" in str(verdict)
+    assert verdict.outcome == "undecided" and "calls for joint, which did not run" in str(verdict)
 
 
 def test_a_linear_model_that_the_joint_attack_cannot_work_on_does_not_pass(wide):
     model, members, others = wide
     weights = np.random.default_rng(0).exponential(size=1000)
     for fitted in (clone(model).fit(*members, sample_weight=weights), BaggingClassifier(model, 2).fit(*members)):
-        report = privguard.audit(fitted, members, others, models=4, **QUIET)
-        assert "joint attack cannot test" in str(privguard.gate(report, max_auc=0.99, queries_only=True))
+        report = privguard.audit(fitted, members, others, models=4, **JOINT)
+        verdict = privguard.gate(report, max_auc=0.99, queries_only=True)
+        assert verdict.outcome == "undecided" and "joint attack cannot test" in str(verdict)
 
 
 def test_a_pipelines_components_fail_its_file_and_not_its_answers():
@@ -78,10 +82,13 @@ def test_a_mistake_that_lowers_the_figure_leaves_the_references_and_cannot_pass(
     if mistake == "a step left out":
         seen[:, :2] = np.tanh(seen[:, :2] / 2) * 2
     model = RandomForestClassifier(15, random_state=0).fit(seen[trained], y[trained])
-    report = privguard.audit(model, (x[:2000], y[:2000]), (x[2000:3700], y[2000:3700]), models=8, **QUIET)
+    sides = (x[:2000], y[:2000]), (x[2000:3700], y[2000:3700])
+    report = privguard.audit(model, *sides, models=8, attack=["lira", "rmia", "split-points"], **QUIET)
     typical = report.point().typical
     if mistake == "none":
         assert typical.tpr["0.01"].high > typical.references.tpr["0.01"].low
+        limit = max(typical.tpr["0.01"].high, typical.references.tpr["0.01"].high) + 0.001
+        assert privguard.gate(report, max_tpr=limit, max_exposed_tpr="100%", queries_only=True)
         return
     limit = round(typical.tpr["0.01"].high + 0.001, 3)
     verdict = privguard.gate(report, max_tpr=limit, max_exposed_tpr="100%", queries_only=True)
@@ -91,7 +98,7 @@ def test_a_mistake_that_lowers_the_figure_leaves_the_references_and_cannot_pass(
 
 def test_a_guarantee_within_the_limit_passes_on_little_data(people, tmp_path):
     privguard.train(people(900), label="income", defense="dp-sgd:epsilon=3:epochs=5", out=tmp_path, **QUIET)
-    report = privguard.audit(tmp_path, models=4, **QUIET)
+    report = privguard.audit(tmp_path, models=4, **JOINT)
     assert report.point().typical.tpr["0.01"] is None
     assert 0.5 < report.point().empirical_epsilon < 3
     assert privguard.gate(report, max_tpr="10%").passed

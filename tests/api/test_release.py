@@ -13,6 +13,8 @@ from privguard.releasing.search.candidates import Ladder
 from privguard.releasing.search.search import Search
 from privguard.verdict.artifact import content_hash
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 QUICK = {"label": "income", "models": 8, "attack": ["lira", "rmia", "joint"], "progress": False}
 FLAGS = ["people.csv", "--label", "income", "--models", 6, "--attack", "lira", "--attack", "rmia", "--out", "out"]
 

@@ -15,6 +15,8 @@ from privguard.defenses import DEFENSES, Defense
 from privguard.defenses.dp_sgd import DpSgd
 from privguard.training.dp import optimizer as private
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 STORED = Path(__file__).parent.parent / "format-1"
 
 
@@ -23,15 +25,15 @@ def train(table, **options):
 
 
 @pytest.mark.parametrize(
-    ("model", "defense"),
+    ("model", "defense", "called_for"),
     [
-        ("mlp", "early-stopping+memguard"),
-        ("mlp", "hamp"),
-        ("forest", "hyperparameter:max_depth=4+top-k:k=1"),
-        ("boosting", "none"),
+        ("mlp", "early-stopping+memguard", ["label-only"]),
+        ("mlp", "hamp", ["label-only"]),
+        ("forest", "hyperparameter:max_depth=4:n_estimators=20+top-k:k=1", ["label-only", "split-points"]),
+        ("boosting", "none", ["split-points"]),
     ],
 )
-def test_a_bundle_predicts_on_raw_rows_and_audits_itself(model, defense, people, tmp_path):
+def test_a_bundle_predicts_on_raw_rows_and_audits_itself(model, defense, called_for, people, tmp_path):
     table, new = people(1500), people(500, seed=1)
     live = train(table, model=model, defense=defense, out=tmp_path / "release")
     shutil.copytree(tmp_path / "release/bundle", tmp_path / "shipped")
@@ -40,7 +42,8 @@ def test_a_bundle_predicts_on_raw_rows_and_audits_itself(model, defense, people,
     assert (shipped.predict(new) == new["income"]).mean() > 0.72
     assert shipped.predict(new.iloc[0]) == shipped.predict(new[:1].to_dict("records")) == shipped.predict(new)[:1]
     assert (shipped.predict_proba(new) == 0).any(axis=1).all() == ("top-k" in defense)
-    report = privguard.audit(tmp_path / "release", models=4, progress=False, out=tmp_path / "audit")
+    attacks = ["lira", "rmia", *called_for]
+    report = privguard.audit(tmp_path / "release", models=4, attack=attacks, progress=False, out=tmp_path / "audit")
     assert [check.name for check in report.checks if not check.passed] == []
     assert report.point().defense == defense
     limits = {"max_auc": 0.99, "artifact": tmp_path / "shipped"}
@@ -51,6 +54,7 @@ def test_a_bundle_predicts_on_raw_rows_and_audits_itself(model, defense, people,
         privguard.audit(tmp_path / "shipped", progress=False)
 
 
+@pytest.mark.trains
 def test_a_dp_bundle_comes_from_opacus_and_holds_nothing_outside_its_guarantee(people, tmp_path, monkeypatch):
     table, steps = people(6000), []
     table.loc[:3, "town"] = "Zyxwvut"
@@ -79,7 +83,8 @@ def test_a_dp_bundle_comes_from_opacus_and_holds_nothing_outside_its_guarantee(p
     assert pd.read_csv(tmp_path / "a/private/rows.csv")["role"].value_counts(normalize=True)[
         "non-member"
     ] == pytest.approx(0.2, abs=0.04)
-    assert privguard.audit(tmp_path / "a", models=4, progress=False).point().epsilon == first.manifest.privacy.epsilon
+    audited = privguard.audit(tmp_path / "a", models=4, attack="loss", progress=False)
+    assert audited.point().epsilon == first.manifest.privacy.epsilon
 
     shutil.rmtree(tmp_path / "a/bundle")
     shutil.copytree(tmp_path / "b/bundle", tmp_path / "a/bundle")
@@ -87,11 +92,12 @@ def test_a_dp_bundle_comes_from_opacus_and_holds_nothing_outside_its_guarantee(p
         privguard.audit(tmp_path / "a", progress=False)
 
 
+@pytest.mark.trains
 def test_a_rare_class_must_be_declared_under_dp(people, tmp_path):
     table = people(1500)
     table.loc[0, "income"] = "rare"
     with pytest.raises(privguard.InputError, match=r"rare.*--schema-file"):
-        train(table, defense="dp-sgd:epsilon=8")
+        train(table, defense="dp-sgd:epsilon=8:epochs=5")
     schema = (
         'classes = ["low", "rare", "high", "absent"]\n[columns]\nAge = { range = [0, '
         '100] }\njob = { values = ["cook"] }'
@@ -102,6 +108,7 @@ def test_a_rare_class_must_be_declared_under_dp(people, tmp_path):
     assert (manifest.encoder.columns[0].center, manifest.encoder.columns[2].values) == (50, ("cook",))
 
 
+@pytest.mark.trains
 def test_a_claim_per_person_needs_one_row_per_person(people, tmp_path):
     table, options = (
         people(4000).assign(person=np.arange(4000) // 2),
@@ -163,6 +170,7 @@ def test_an_audit_into_the_bundles_folder_removes_none_of_it(people, tmp_path):
     assert len(before) > 6 and all(file.read_bytes() == content for file, content in before.items())
 
 
+@pytest.mark.trains
 def test_under_dp_one_record_cannot_decide_which_columns_are_used(people):
     table = people(1500).assign(rare_test=np.nan)
     for rows in (table, table.assign(rare_test=np.where(np.arange(1500) == 700, 3.5, np.nan))):
@@ -171,6 +179,7 @@ def test_under_dp_one_record_cannot_decide_which_columns_are_used(people):
 
 
 @pytest.mark.parametrize("stated", [None, 0.01])
+@pytest.mark.trains
 def test_a_plugin_that_wraps_dp_sgd_is_as_private_as_dp_sgd(stated, people, monkeypatch):
     class House(Defense):
         name = "house"
@@ -188,6 +197,7 @@ def test_a_plugin_that_wraps_dp_sgd_is_as_private_as_dp_sgd(stated, people, monk
 
 
 @pytest.mark.parametrize("as_table", [False, True])
+@pytest.mark.trains
 def test_under_dp_a_users_module_gets_the_numbers_as_they_are(as_table):
     rng = np.random.default_rng(0)
     x = rng.normal(3, 2, (2000, 3)).round(2)
@@ -225,4 +235,5 @@ def test_a_range_declared_for_a_column_of_words_is_refused(people, tmp_path):
 def test_an_unfitted_forest_itself_is_trained_and_gated(people):
     options = {"label": "income", "max_tpr": "10%", "models": 2, "attack": "loss", "holdout": 0.5, "progress": False}
     bundle = privguard.train(people(800), model=RandomForestClassifier(3), **options)
-    assert len(bundle.model.estimators_) == 3 and not bundle.verdict
+    assert len(bundle.model.estimators_) == 3
+    assert ("reference models", "undecided") in {(found.name, found.outcome) for found in bundle.verdict.findings}
