@@ -91,7 +91,7 @@ def run_release(settings: ReleaseSettings, y: Any) -> Release:
         if not (found and look):
             return found
         with scratch_folder() as scratch:
-            return _publish(found, look, settings.out or scratch, policy)
+            return _publish(found, look, settings.out or scratch, settings, policy)
 
 
 def _check_out(out: Path, policy: Policy) -> None:
@@ -239,7 +239,7 @@ def _from_search(search: Search, report: MembershipResult, policy: Policy) -> Re
     return Release(verdict, summary, report, None, None)
 
 
-def _publish(found: Release, look: Look[_Trained], folder: Path, policy: Policy) -> Release:
+def _publish(found: Release, look: Look[_Trained], folder: Path, settings: ReleaseSettings, policy: Policy) -> Release:
     """The gate judges the files once more where they will stay, and writes its record there."""
     trained = look.subject
     _check_out(folder, policy)
@@ -250,5 +250,5 @@ def _publish(found: Release, look: Look[_Trained], folder: Path, policy: Policy)
     config = look.report.config | {"target": shareable(folder)}
     report = look.report.model_copy(update={"artifact": artifact, "config": config, "command": found.search.command})
     write_report(report, folder / AUDIT, trained.private)
-    verdict = gate_bundle(folder, policy)
+    verdict = gate_bundle(folder, settings)
     return replace(found, verdict=verdict, audit=report, bundle=replace(trained.bundle, verdict=verdict))

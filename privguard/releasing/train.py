@@ -76,7 +76,7 @@ def run_train(settings: TrainSettings, y: Any) -> Bundle:
             if policy is None:
                 return bundle
             audit_bundle(folder, settings)
-            return replace(bundle, verdict=gate_bundle(folder, policy))
+            return replace(bundle, verdict=gate_bundle(folder, settings))
 
 
 def check_bundle_folder(folder: Path, policy: Policy | None) -> None:
@@ -93,8 +93,8 @@ def audit_bundle(folder: Path, settings: TrainSettings) -> MembershipResult:
         return run_audit(AuditSettings.gather(None, options))
 
 
-def gate_bundle(folder: Path, policy: Policy) -> Verdict:
-    return run_gate(folder / AUDIT, None, policy.model_dump(exclude_defaults=True), artifact=folder, out=folder / AUDIT)
+def gate_bundle(folder: Path, settings: TrainSettings) -> Verdict:
+    return run_gate(folder / AUDIT, settings.policy, settings.given_limits(), artifact=folder, out=folder / AUDIT)
 
 
 def train_bundle(

@@ -336,9 +336,15 @@ class MembershipReport(Report):
     route: Literal["hold-out", "recipe"] = Field(
         "hold-out", description="recipe: leakage is that of a stand-in, trained in the same way on most of the members"
     )
-    look: int = Field(1, ge=1, description="the audit's number among those for one release; later ones are widened")
+    look: int = Field(
+        1, ge=1, description="which look at the evidence this is; the intervals of later ones are widened"
+    )
     fpr: float = Field(description="the FPR of the headline figures")
     references: int = Field(description="reference models behind each target")
+    further_targets: int = Field(0, description="models that were trained like the references, only to be attacked")
+    stopped_early: bool = Field(False, description="it ended at a clear failure, and `skipped` names what had not run")
+    out_of_time: bool = Field(False, description="--time ended the gathering of evidence before it decided")
+    stores_rows: bool = Field(False, description="whether the file was found to hold members' own rows")
     has_file: bool = Field(True, description="false for saved predictions that came without their model")
     searched: bool = Field(False, description="whether the file's contents were searched for stored records")
     beyond_queries: str | None = Field(None, description="what the audited files give away that no query shows")

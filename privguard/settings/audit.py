@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from privguard.settings.flag import Flag, Panel
-from privguard.settings.run import AttackSettings, Source
+from privguard.settings.gated import GatheringSettings
+from privguard.settings.run import Source
 
 _AS_TRAINED = "As the target was trained."
 
@@ -17,7 +18,7 @@ def _class_names(given: str | Iterable[Any]) -> list[str]:
     return [str(name).strip() for name in names]
 
 
-class AuditSettings(AttackSettings):
+class AuditSettings(GatheringSettings):
     default_out = "privguard-audit"
     retitled = {Panel.MODEL: "References, where the file has no recipe"}
     reworded = {

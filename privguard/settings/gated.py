@@ -1,24 +1,41 @@
 """The options of a command that measures models, and can hold them to the gate's limits."""
 
-from typing import Any, Self
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from privguard.errors import InputError
+from privguard.settings.flag import Flag, Panel
 from privguard.settings.policy import Limits, Policy, PolicyFile
 from privguard.settings.run import AttackSettings
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _seconds(given: float | str) -> float:
+    """A number is in seconds, but a bare one on the command line could be meant as minutes."""
+    if not isinstance(given, str):
+        return given
+    found = re.fullmatch(r"(\d+\.?\d*) *(s|m|min|h)", given.strip().lower())
+    if found is None:
+        raise ValueError(f"'{given}' is not a duration; write it as 90s, 5m or 2h")
+    return float(found[1]) * _SECONDS[found[2]]
 
 
 class GatedSettings(Limits, AttackSettings):
     policy: PolicyFile = None
 
+    def given_limits(self) -> dict[str, Any]:
+        """Those of the flags, which win over the policy file even where they repeat their own default."""
+        given = self.model_dump(include=self.model_fields_set.intersection(Limits.model_fields))
+        return given | {"fpr": self.headline_fpr} if self.fpr else given
+
     def limits(self) -> Policy | None:
-        """A flag wins over the policy file, even where it repeats its own default."""
         changed = self.model_dump(include=set(Limits.model_fields), exclude_defaults=True)
         if not (changed.keys() - {"queries_only", "metric"} or self.policy):
             return None
-        given = self.model_dump(include=self.model_fields_set.intersection(Limits.model_fields))
-        if self.fpr:
-            given["fpr"] = self.headline_fpr
-        policy = Policy.gather(self.policy, given)
+        policy = Policy.gather(self.policy, self.given_limits())
         if policy.update_size or (policy.max_gain and not self.secret):
             raise InputError("The limits are on updates, or on a gain with no --secret, and neither is measured here.")
         return policy
@@ -31,3 +48,15 @@ class GatedSettings(Limits, AttackSettings):
         if policy.fpr != self.headline_fpr:
             changes["fpr"] = [policy.fpr, *self.fpr]
         return self.model_copy(update=changes)
+
+
+class GatheringSettings(GatedSettings):
+    """Of a command that audits one model, and gathers evidence until its limits are decided."""
+
+    time: Annotated[
+        float,
+        BeforeValidator(_seconds),
+        Field(gt=0),
+        PlainSerializer(lambda seconds: f"{seconds:g}s"),
+        Flag(Panel.LIMITS, "DURATION", "How long to go on gathering evidence, as in 90s or 5m; 10m by default."),
+    ] = 600

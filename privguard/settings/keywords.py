@@ -71,7 +71,15 @@ class AttackKeywords(CachedKeywords, total=False):
     fpr: float | str | Sequence[float | str] | None
 
 
-class AuditKeywords(AttackKeywords, total=False):
+class GatedKeywords(LimitsKeywords, AttackKeywords, total=False):
+    policy: str | PathLike[str] | None
+
+
+class GatheringKeywords(GatedKeywords, total=False):
+    time: float | str | None
+
+
+class AuditKeywords(GatheringKeywords, total=False):
     predictions: str | PathLike[str] | None
     trust_pickle: bool | None
     model: Any
@@ -82,17 +90,13 @@ class AuditKeywords(AttackKeywords, total=False):
     later: bool | None
 
 
-class GatedKeywords(LimitsKeywords, AttackKeywords, total=False):
-    policy: str | PathLike[str] | None
-
-
 class CompareKeywords(GatedKeywords, total=False):
     records: int | None
     model: Any
     defense: str | Sequence[str] | None
 
 
-class TrainKeywords(GatedKeywords, total=False):
+class TrainKeywords(GatheringKeywords, total=False):
     model: Any
     defense: str | Sequence[str] | None
     holdout: float | str | None
@@ -102,7 +106,6 @@ class TrainKeywords(GatedKeywords, total=False):
 
 
 class ReleaseKeywords(TrainKeywords, total=False):
-    time: float | str | None
 
 
 class UpdatesKeywords(CachedKeywords, total=False):

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Annotated
 
 from privguard.settings.flag import Flag, Panel
-from privguard.settings.gated import GatedSettings
+from privguard.settings.gated import GatheringSettings
 from privguard.settings.rates import Rate
 from privguard.settings.run import Data, Defenses, Model
 
 
-class TrainSettings(GatedSettings):
+class TrainSettings(GatheringSettings):
     default_out = "privguard-model"
     reworded = {
         "defense": "Such as dp-sgd:epsilon=8; + stacks defenses.",
