@@ -44,7 +44,7 @@ def _typed_dict(settings: type[Options]) -> str:
             accepted = _accepted(field.annotation, field.metadata)
             union = "Any" if accepted == ["Any"] else " | ".join([*dict.fromkeys(accepted), "None"])
             lines.append(f"    {name}: {union}")
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines if len(lines) > 1 else [*lines, "    pass"]) + "\n"
 
 
 def _name(settings: type) -> str:

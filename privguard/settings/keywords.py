@@ -106,6 +106,7 @@ class TrainKeywords(GatheringKeywords, total=False):
 
 
 class ReleaseKeywords(TrainKeywords, total=False):
+    pass
 
 
 class UpdatesKeywords(CachedKeywords, total=False):
