@@ -22,10 +22,12 @@ def gate(
         report: A report, or the path of its folder or of its report.json.
         policy: A TOML file of limits. A keyword wins over the file.
         artifact: The model file that you are about to release. A report that was made for another file is refused.
-        out: A folder that gets verdict.html and verdict.json. Nothing is written without it.
+        out: A folder that gets verdict.html and verdict.json, and keeps the history of attempts. Nothing is written
+            without it.
         **limits: The limits of `privguard gate --help`, with underscores for hyphens. None leaves a limit unset.
             The usual ones are `max_tpr`, the largest share of members that an attack may find; `max_epsilon`; and
-            `min_utility`. In a report of several defenses, `defense` names the one to judge.
+            `min_utility`. In a report of several defenses, `defense` names the one to judge. `about` is a dict
+            with the model's `name`, `owner`, `purpose` and `review_by`, for the record.
 
     Returns:
         A verdict that is true only on a pass. Its `outcome` is "pass", "fail" or "undecided", and printing it shows

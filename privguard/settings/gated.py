@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from privguard.errors import InputError
+from privguard.settings.about import AboutSettings
 from privguard.settings.flag import Flag, Panel
-from privguard.settings.policy import Limits, Policy, PolicyFile
+from privguard.settings.policy import Limits, Policy, PolicyFile, StoredPolicy
 from privguard.settings.run import AttackSettings
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
@@ -23,19 +24,20 @@ def _seconds(given: float | str) -> float:
     return float(found[1]) * _SECONDS[found[2]]
 
 
-class GatedSettings(Limits, AttackSettings):
+class GatedSettings(AboutSettings, Limits, AttackSettings):
     policy: PolicyFile = None
 
     def given_limits(self) -> dict[str, Any]:
         """Those of the flags, which win over the policy file even where they repeat their own default."""
-        given = self.model_dump(include=self.model_fields_set.intersection(Limits.model_fields))
+        given = self.model_dump(include=self.model_fields_set.intersection([*Limits.model_fields, "about"]))
         return given | {"fpr": self.headline_fpr} if self.fpr else given
 
     def limits(self) -> Policy | None:
         changed = self.model_dump(include=set(Limits.model_fields), exclude_defaults=True)
         if not (changed.keys() - {"queries_only", "metric"} or self.policy):
             return None
-        policy = Policy.gather(self.policy, self.given_limits())
+        content = StoredPolicy.read(self.policy).content if self.policy else {}
+        policy = Policy.of(content, self.policy, self.given_limits())
         if policy.update_size or (policy.max_gain and not self.secret):
             raise InputError("The limits are on updates, or on a gain with no --secret, and neither is measured here.")
         return policy

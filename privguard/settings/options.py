@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from io import BytesIO, TextIOWrapper
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -20,11 +21,20 @@ Many = BeforeValidator(as_list)
 
 
 def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
-    not_utf8 = InputError(f"{path} is not in UTF-8, as TOML must be. Save it as UTF-8.")
+    return parse_toml(read_bytes(path), path)
+
+
+def read_bytes(path: str | PathLike[str]) -> bytes:
     try:
-        text = Path(path).read_text("utf-8-sig")
+        return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse_toml(content: bytes, path: str | PathLike[str]) -> dict[str, Any]:
+    not_utf8 = InputError(f"{path} is not in UTF-8, as TOML must be. Save it as UTF-8.")
+    try:
+        text = TextIOWrapper(BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise not_utf8 from None
     if "\0" in text:  # UTF-16 with no byte-order mark
@@ -52,10 +62,16 @@ class Options(BaseModel):
     @classmethod
     def gather(cls, file: str | PathLike[str] | None, given: Mapping[str, Any]) -> Self:
         """The options in `file`, overridden by those `given` that are not None."""
-        stored = cls._spelled(read_toml(file), f" in {file}") if file else {}
+        return cls.of(read_toml(file) if file else {}, file, given)
+
+    @classmethod
+    def of(cls, content: Mapping[str, Any], file: str | PathLike[str] | None, given: Mapping[str, Any]) -> Self:
+        """The same, from the `content` of a file that has been read."""
+        stored = cls._spelled(content, f" in {file}")
         chosen = {key: value for key, value in cls._spelled(given, "").items() if value is not None}
+        options = cls._overridden(stored, chosen)
         try:
-            return cls.model_validate(stored | chosen)
+            return cls.model_validate(options)
         except ValidationError as error:
             raise InputError(f"Bad option: {explain(error)}") from None
 
@@ -64,6 +80,10 @@ class Options(BaseModel):
         """From values that other settings have validated."""
         construct: Any = cls.model_construct
         return construct(**values)
+
+    @classmethod
+    def _overridden(cls, stored: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+        return stored | chosen
 
     @classmethod
     def _spelled(cls, given: Mapping[str, Any], where: str) -> dict[str, Any]:

@@ -1,13 +1,18 @@
 """The limits that a release must meet: the options of `gate`, and the keys of a policy file."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from privguard.paths import shareable
+from privguard.settings.about import AboutSettings
 from privguard.settings.flag import Flag, Panel
-from privguard.settings.options import Options
+from privguard.settings.options import Options, parse_toml, read_bytes
 from privguard.settings.rates import HEADLINE_FPR, Fpr, Rate
 
 EVERY_ATTACK = "*"  # as a key of max_gain
@@ -82,7 +87,7 @@ class Limits(Options):
     ] = False
 
 
-class Policy(Limits):
+class Policy(AboutSettings, Limits):
     fpr: Annotated[
         Fpr, Flag(Panel.MEASURED, "RATE", "The false-positive rate of --max-tpr; {default:.0%} by default.", first=True)
     ] = HEADLINE_FPR
@@ -109,3 +114,28 @@ class Policy(Limits):
         if (self.metric or "").startswith("neg_") and (self.min_utility or 0) > 0:
             raise ValueError(f"{self.metric} is never above 0. For an error of at most X, give --min-utility -X")
         return self
+
+
+class _PartialPolicy(Policy):
+    """A file may leave every limit to the flags."""
+
+    @model_validator(mode="after")
+    def _has_limits(self) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class StoredPolicy:
+    """A policy file. It is read once, so that its hash is that of the limits that were applied."""
+
+    name: str
+    sha256: str
+    content: dict[str, Any]
+    alone: Policy  # with no flag over it
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> Self:
+        stored = read_bytes(path)
+        content = parse_toml(stored, path)
+        alone = _PartialPolicy.of(content, path, {})
+        return cls(shareable(Path(path)), hashlib.sha256(stored).hexdigest(), content, alone)

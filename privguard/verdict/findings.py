@@ -1,7 +1,7 @@
 """A verdict, and the findings that it rests on."""
 
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, get_args
 
 from privguard.report.metrics import Metric
 from privguard.report.schema import POPULATION, Check, needs_file
@@ -11,6 +11,7 @@ from privguard.verdict.remedies import Remedy, advice
 
 Outcome = Literal["pass", "fail", "undecided"]
 EXIT_CODES: dict[Outcome, int] = {"pass": 0, "fail": 1, "undecided": 3}
+Basis = Literal["proved", "partly proved", "attacks failed", "no limit on leakage"]  # of a pass
 _CLOSING: dict[Outcome, str] = {
     "pass": "meets the policy",
     "fail": "may not be released",
@@ -151,6 +152,28 @@ class AttackKind:
 
 
 @dataclass(frozen=True)
+class Override:
+    """An option of a policy file that one run replaced. A value is None where the option is not set."""
+
+    option: str
+    in_file: Any
+    used: Any
+    is_looser: bool | None  # None if it is neither looser nor stricter
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One report held to one set of limits. Doing that again later is the same attempt."""
+
+    date: str = field(compare=False)
+    outcome: Outcome
+    seed: int
+    policy: dict[str, Any]
+    model_sha256: str
+    evidence_sha256: str  # of the report, less what says where and how it was run
+
+
+@dataclass(frozen=True)
 class Record:
     """What a person who signs the verdict needs besides its findings."""
 
@@ -162,6 +185,23 @@ class Record:
     report_sha256: str | None  # of report.json, if it was read from a file
     versions: dict[str, str]  # of the run that made the report
     gate_version: str
+    about: dict[str, str]
+    model: str  # for a reader who knows no specs
+    records: int  # members and non-members
+    persons: int | None  # if a column names them
+    members: dict[str, int]  # of the audited model, for each population that can be counted
+    seed: int
+    skipped: dict[str, str]  # attacks, with the reason
+    policy_file: str | None
+    policy_sha256: str | None
+    overrides: tuple[Override, ...]
+    earlier_attempts: tuple[Attempt, ...] = ()  # on the same model
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def has_persons(self) -> bool:
+        """Whether some people have several rows."""
+        return bool(self.persons and self.persons < self.records)
 
 
 @dataclass(frozen=True)
@@ -174,6 +214,7 @@ class Verdict:
     covers: str = "nothing."
     file: FileCheck = FileCheck.skipped("only the report's figures were judged.")  # noqa: RUF009
     record: Record | None = None
+    alerts: tuple[str, ...] = ()  # on how it was reached: an overridden policy, or earlier attempts
 
     @classmethod
     def not_reached(cls, subject: str, cause: str) -> Self:
@@ -193,6 +234,22 @@ class Verdict:
         return self.outcome == "pass"
 
     @property
+    def basis(self) -> Basis | None:
+        """What a pass rests on. No guarantee speaks of utility, so its limits do not count."""
+        if not self.passed:
+            return None
+        proved = {
+            finding.is_proved
+            for finding in self.findings
+            if isinstance(finding.about, Limit) and finding.about.option not in get_args(UtilityOption)
+        }
+        if not proved:
+            return "no limit on leakage"
+        if all(proved):
+            return "proved"
+        return "partly proved" if any(proved) else "attacks failed"
+
+    @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.outcome]
 
@@ -205,7 +262,7 @@ class Verdict:
 
     def __str__(self) -> str:
         lines = [f"{finding.outcome.upper():<10} {finding.name}: {finding.detail}" for finding in self.findings]
-        lines += [f"{'NOTE':<10} {remark}" for remark in self.remarks]
+        lines += [f"{'NOTE':<10} {remark}" for remark in (*self.alerts, *self.remarks)]
         lines.append(f"{'COVERS':<10} {self.covers}")
         lines.append(f"{'FILE':<10} {self.file.detail}")
         lines.append(self.conclusion)

@@ -10,9 +10,11 @@ from xml.etree import ElementTree
 
 from privguard.errors import InputError, blame
 from privguard.files import replace_file
-from privguard.report.templates import render_template
 from privguard.report.text import printable
+from privguard.settings.about import TITLES
 from privguard.verdict.findings import Verdict
+from privguard.verdict.record.page import as_html, opening
+from privguard.verdict.record.wording import basis_in_words
 
 _JUNIT_CLASS = "privguard.gate"
 # How a file that the gate wrote is known. Markdown is only ever appended to.
@@ -25,7 +27,8 @@ def as_text(verdict: Verdict) -> str:
 
 
 def as_json(verdict: Verdict) -> str:
-    content = {"outcome": verdict.outcome, "exit_code": verdict.exit_code, **asdict(verdict)}
+    content = {"outcome": verdict.outcome, "exit_code": verdict.exit_code, "basis": verdict.basis, **asdict(verdict)}
+    content["proved"] = [finding.name for finding in verdict.findings if finding.is_proved]
     content["findings"] = [
         {"name": one.name, "outcome": one.outcome, "detail": one.detail, "figure": one.figure and asdict(one.figure)}
         for one in verdict.findings
@@ -33,10 +36,30 @@ def as_json(verdict: Verdict) -> str:
     return json.dumps(content, indent=1)
 
 
+def _notes(verdict: Verdict) -> list[str]:
+    """What the page says besides the findings, the coverage and the file."""
+    caveats = verdict.record.caveats if verdict.record else ()
+    return list(filter(None, [*verdict.alerts, basis_in_words(verdict), *verdict.remarks, *caveats]))
+
+
+def _properties(verdict: Verdict) -> dict[str, str]:
+    record = verdict.record
+    if record is None:
+        return {}
+    properties = {title: record.about[key] for key, title in TITLES.items() if key in record.about}
+    properties |= {"Seed": str(record.seed), "Earlier attempts": str(len(record.earlier_attempts))}
+    if record.policy_file:
+        properties["Policy"] = f"{record.policy_file}, with SHA-256 {record.policy_sha256}"
+    return properties
+
+
 def as_junit(verdict: Verdict) -> str:
     """An undecided finding is an error, not a skip, so that no dashboard shows it green."""
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="privguard")
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, value in _properties(verdict).items():
+        ElementTree.SubElement(properties, "property", name=name, value=printable(value))
 
     def add_case(name: str, detail: str, outcome: str, tag: str | None) -> None:
         case = ElementTree.SubElement(suite, "testcase", classname=_JUNIT_CLASS, name=printable(name))
@@ -50,7 +73,8 @@ def as_junit(verdict: Verdict) -> str:
         add_case(finding.name, finding.detail, finding.outcome, tags[finding.outcome])
     add_case("coverage", f"this covers {verdict.covers}", "pass", None)
     add_case("audited file", verdict.file.detail, "unchecked", None if verdict.file.checked else "skipped")
-    suite.set("tests", str(len(suite)))
+    ElementTree.SubElement(suite, "system-out").text = printable("\n".join(_notes(verdict)))
+    suite.set("tests", str(len(suite.findall("testcase"))))
     for count, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
         suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(root)
@@ -67,18 +91,16 @@ def as_markdown(verdict: Verdict) -> str:
     lines = [
         f"### privguard: {verdict.outcome.upper()} for {_plain(verdict.subject)}",
         "",
+        *([_plain(" ".join(opening(verdict))), ""] if verdict.record else []),
         "| Outcome | Limit or condition | Detail |",
         "|---|---|---|",
     ]
     for finding in verdict.findings:
         lines.append(f"| {finding.outcome} | {_plain(finding.name)} | {_plain(finding.detail)} |")
-    for paragraph in (*verdict.remarks, f"This covers {verdict.covers}", verdict.file.detail):
+    for paragraph in (*_notes(verdict), f"This covers {verdict.covers}", verdict.file.detail):
         lines += ["", _plain(paragraph)]
+    lines += ["", *(f"- {title}: {_plain(value)}" for title, value in _properties(verdict).items())]
     return "\n".join(lines)
-
-
-def as_html(verdict: Verdict) -> str:
-    return render_template("verdict.html", verdict=verdict, record=verdict.record)
 
 
 FORMATS: dict[str, Callable[[Verdict], str]] = {

@@ -113,7 +113,7 @@ def test_a_full_disk_leaves_neither_the_pass_nor_half_a_file(record, run, monkey
 
     monkeypatch.setattr(Path, "write_bytes", fill)
     assert run("gate", "audit", "--max-epsilon", 0.5)[0] == 2
-    assert [file.name for file in record.parent.iterdir()] == ["report.json"]
+    assert {file.name for file in record.parent.iterdir()} == {"report.json", "verdict-history.jsonl"}
 
 
 def test_a_link_to_a_verdict_stays_a_link(record, run):

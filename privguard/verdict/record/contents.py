@@ -1,16 +1,17 @@
-"""What goes on a verdict's record: when it was reached, under which policy, and after which tests."""
+"""What goes on a verdict's record: which model and how many people, under which policy, and after which tests."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from privguard.paths import shareable
+from privguard.files import BUNDLE
 from privguard.report.reading import AnyPoint, AnyReport
-from privguard.report.schema import MembershipReport, Point
+from privguard.report.schema import PERSONS, TYPICAL, MembershipReport, Point
 from privguard.report.updates import UpdatePoint
-from privguard.settings.policy import Policy
+from privguard.settings.about import about_of
+from privguard.settings.policy import Policy, StoredPolicy
 from privguard.verdict.findings import AttackKind, Record
-from privguard.verdict.gate import chosen_points
+from privguard.verdict.record.limits import overrides, recorded_limits
 
 MEMBERSHIP = "Membership inference"
 ATTRIBUTES = "Attribute inference"
@@ -19,31 +20,57 @@ RECONSTRUCTION = "Reconstruction"
 _REBUILDING = ("reconstruction", "bm-gan", "inversion")
 
 
-def record(report: AnyReport, policy: Policy, report_sha256: str | None) -> Record:
-    points = chosen_points(report, policy)
-    limits = policy.model_dump(mode="json", exclude_defaults=True)
-    if policy.limits_membership:
-        limits["fpr"] = policy.fpr
-    if policy.max_epsilon:
-        limits["max_delta"] = policy.max_delta
-    if policy.baseline:
-        limits["baseline"] = shareable(policy.baseline)
-    if isinstance(report, MembershipReport) and isinstance(points[0], Point):
-        tests = _on_a_model(report, points[0])
-        if policy.min_utility is not None:
-            limits["metric"] = policy.metric or report.metric
+def record_of(
+    report: AnyReport, points: Sequence[AnyPoint], policy: Policy, file: StoredPolicy | None, report_sha256: str | None
+) -> Record:
+    point = points[0]
+    if isinstance(report, MembershipReport) and isinstance(point, Point):
+        tests, members = _on_a_model(report, point), _members(report, point)
     else:
-        tests = _on_updates(points)
+        tests, members = _on_updates(points), {}
     return Record(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
-        policy=limits,
+        policy=recorded_limits(report, policy),
         tests=tests,
         data=report.data.name,
         data_sha256=report.data.sha256,
         report_sha256=report_sha256,
         versions=report.versions,
         gate_version=version("privguard"),
+        about=about_of(report.config) | policy.about,
+        model=_model(report, point),
+        records=report.data.used or report.data.records,
+        persons=report.data.persons,
+        members=members,
+        seed=report.seed,
+        skipped=report.skipped,
+        policy_file=file.name if file else None,
+        policy_sha256=file.sha256 if file else None,
+        overrides=tuple(overrides(report, file.alone, policy)) if file else (),
     )
+
+
+def _model(report: AnyReport, point: AnyPoint) -> str:
+    """By its file if that has a name of its own, and never by a factory or a defense's spec."""
+    if report.artifact and report.artifact.place.name != BUNDLE:
+        return report.artifact.place.name
+    kind = "model" if ":" in report.model else report.model
+    defended = "" if point.defense == "none" else ", with a defense"
+    return f"{kind} on {report.data.name}{defended}"
+
+
+def _members(report: MembershipReport, point: Point) -> dict[str, int]:
+    """Trials count members only if each record was tried once. On the recipe route, every record is a member."""
+    sizes = {TYPICAL: report.data.used, PERSONS: report.data.persons}
+    if report.route == "recipe":
+        return {population: size for population, size in sizes.items() if size}
+    if report.kind != "audit":
+        return {}
+    return {
+        population: cell.members
+        for population, size in sizes.items()
+        if (cell := point.view(population)) and 0 < cell.members <= (size or 0) - cell.non_members
+    }
 
 
 def _kind(name: str, ran: bool, done: str, undone: str) -> AttackKind:
