@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from privguard.rendering import tables, utility_tables
+from privguard.rendering import gathering, tables, utility_tables
 from privguard.rendering.cells import Table
 from privguard.rendering.prose import all_checks
 from privguard.rendering.terminal import make_console, print_table
@@ -20,18 +20,22 @@ _CROWDED = 3  # populations, which leave no room for the AUC
 
 
 def print_membership(report: MembershipReport, folder: Path) -> None:
-    first = report.points[0]
+    own = gathering.without_bounds(report)
+    first = own.points[0]
     populations = [view for view, _ in first.views() if not needs_file(view)]
-    shown = [tables.main_table(report, with_auc=len(populations) < _CROWDED), *tables.file_tables(report)]
+    shown = [tables.main_table(own, with_auc=len(populations) < _CROWDED), *tables.file_tables(own)]
+    shown += gathering.tables(report)
     if report.kind == "audit" and not first.broken:
         shown.append(utility_tables.overall_table(report))
-        shown.append(tables.attack_table(report, first))
+        shown += [tables.attack_table(report, first)] if first.typical.attacks else []
         shown += tables.breakdown_tables(report, first, _MOST_SUBGROUPS)
     shown += [*utility_tables.headline_group_tables(report), *tables.secret_tables(report)]
     checks = all_checks(report)
     console = make_console()
     _print_results(console, shown, checks)
-    if report.kind == "audit" and all(check.passed for check in checks):
+    for note in gathering.notes(report):
+        console.print(note)
+    if report.kind == "audit" and not report.stopped_early and all(check.passed for check in checks):
         console.print(f"All {len(checks)} checks on the audit passed.")
     console.print(printable(f"The full report is {Path(folder, 'report.html')}"), soft_wrap=True)
     if report.train_command:

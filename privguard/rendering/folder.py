@@ -9,8 +9,11 @@ from matplotlib.figure import Figure
 
 from privguard.files import PRIVATE, write_files
 from privguard.paths import shareable_route
+from privguard.rendering.gathering import without_bounds
 from privguard.rendering.page import render_page
+from privguard.rendering.plots.chart import chart_of
 from privguard.rendering.plots.curves import epsilon_figure, roc_figure
+from privguard.rendering.plots.leakage import leakage_figure
 from privguard.rendering.plots.style import render, styled
 from privguard.rendering.plots.tradeoff import tradeoff_figure
 from privguard.rendering.rows import flat_rows
@@ -28,7 +31,9 @@ REPORT_FILES += [f"{plot}.{kind}" for plot in ("tradeoff", "roc", "epsilon") for
 def _figures(report: AnyReport) -> Mapping[str, Figure | None]:
     if isinstance(report, UpdatesReport):
         return update_plots.figures(report)
-    return {"tradeoff": tradeoff_figure([("", report)]), "roc": roc_figure(report), "epsilon": epsilon_figure(report)}
+    main = leakage_figure(report) if report.kind == "audit" else tradeoff_figure([("", report)])
+    own = without_bounds(report)
+    return {"tradeoff": main, "roc": roc_figure(own), "epsilon": epsilon_figure(own)}
 
 
 def image_files(figures: Mapping[str, Figure]) -> dict[str, bytes]:
@@ -40,10 +45,11 @@ def render_files(report: AnyReport) -> dict[str, bytes]:
     with styled():
         figures = {name: figure for name, figure in _figures(report).items() if figure}
         files = image_files(figures)
+        charts = {name: chart_of(figure, files[f"{name}.svg"]) for name, figure in figures.items()}
     rows = flat_rows(report)
     header = list(dict.fromkeys(column for row in rows for column in row))
     files["table.csv"] = as_csv(header, ([row.get(column) for column in header] for row in rows))
-    files["report.html"] = render_page(report, {name: files[f"{name}.svg"] for name in figures}).encode()
+    files["report.html"] = render_page(report, charts).encode()
     return files
 
 

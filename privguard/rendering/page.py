@@ -1,11 +1,12 @@
 """report.html: one self-contained page for a reader who has never met these attacks."""
 
-from base64 import b64encode
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from privguard.rendering import prose, tables, utility_tables
+from privguard.rendering import gathering, prose, tables, utility_tables
 from privguard.rendering.cells import Table
+from privguard.rendering.headline import Headline, is_gated, membership_headline, updates_headline
+from privguard.rendering.plots.chart import Chart
 from privguard.rendering.updates import prose as update_prose
 from privguard.rendering.updates import tables as update_tables
 from privguard.rendering.updates.plots import CAPTIONS as UPDATE_CAPTIONS
@@ -22,78 +23,94 @@ _CAPTIONS = {
     "epsilon": "Epsilon is the budget of differential privacy. The ceiling is what it rules out for every possible "
     "attack; the marks under it are what the attacks here achieved.",
 }
+_AUDIT_CAPTIONS = _CAPTIONS | {
+    "tradeoff": "Red is clearly over the limit, blue is clearly under it, and amber is left open. Where no limit is "
+    "marked, ten times guessing stands in for it, or half of the members if that is less."
+}
+_MEANING = (
+    "A member is a record that the model was trained on, and an outsider is one that it was not. An attacker who "
+    "only guesses finds members no more often than they accuse outsiders."
+)
 
 
 @dataclass(frozen=True)
 class _Section:
+    """It is folded away on a screen."""
+
     title: str
     tables: Sequence[Table] = ()
     plots: Sequence[str] = ()
-    shown: int = 2  # further tables are folded away on a screen
 
 
 @dataclass(frozen=True)
 class _Content:
     """What differs between the kinds of report."""
 
+    headline: Headline
     answer: list[str]
-    charts: list[str]
-    main: Table
+    main: str  # the chart that is not folded away
     sections: list[_Section]
     checks: list[Check]
     tested: list[str]
     untested: list[str]
     captions: Mapping[str, str]
+    is_gated: bool = False
+    notes: Sequence[str] = ()
+    exposed: Sequence[str] = ()
     glossary: Mapping[str, str] = field(default_factory=dict)
 
 
-def _membership(report: MembershipReport, plots: Collection[str]) -> _Content:
-    points = sorted(report.points, key=lambda point: (point.defense != "none", point.defense != report.recommended))
+def _membership_sections(report: MembershipReport) -> list[_Section]:
+    own = gathering.without_bounds(report)
+    points = sorted(own.points, key=lambda point: (point.defense != "none", point.defense != report.recommended))
     usable = [point for point in points if not point.broken]
-    breakdowns = [table for point in usable for table in tables.breakdown_tables(report, point)]
-    from_file = [table for point in usable for table in tables.file_breakdown_tables(report, point)]
-    file = _Section("If the file is shared", [*tables.file_tables(report), *from_file], shown=1)
-    guarantee = _Section("What the guarantee buys", tables.guarantee_tables(report), _drawn(["epsilon"], plots))
-    attacks = _Section("Each attack", [tables.attack_table(report, point) for point in usable], _drawn(["roc"], plots))
-    exposed = _Section(
-        "Who is most exposed",
-        [*tables.canary_tables(report), *breakdowns],
-        shown=2 if len(points) > 1 else len(breakdowns),
-    )
-    useful = [utility_tables.overall_table(report), *utility_tables.group_tables(report)]
-    utility = _Section("How useful it is, and for whom", useful, shown=len(useful) if len(points) == 1 else 4)
-    secrets = _Section("Inferring a column", tables.secret_tables(report))
-    # With one model, who bears the leak matters more than which attack found it.
-    leakage = [exposed, attacks] if report.kind == "audit" else [attacks, exposed]
+    breakdowns = [table for point in usable for table in tables.breakdown_tables(own, point)]
+    from_file = [table for point in usable for table in tables.file_breakdown_tables(own, point)]
+    useful = [utility_tables.overall_table(own), *utility_tables.group_tables(own)]
+    return [
+        _Section("The main figures", [tables.main_table(own), *tables.file_tables(own)]),
+        _Section("Figures from other models", gathering.tables(report)),
+        _Section("Leakage by subgroup", [*tables.canary_tables(own), *breakdowns, *from_file]),
+        _Section("What the guarantee buys", tables.guarantee_tables(own), ["epsilon"]),
+        _Section("How useful it is, and for whom", useful),
+        _Section("Each attack", [tables.attack_table(own, one) for one in usable if one.typical.attacks], ["roc"]),
+        _Section("Inferring a column", tables.secret_tables(own)),
+        _Section("Overfitting", utility_tables.fit_tables(own)),
+    ]
+
+
+def _membership(report: MembershipReport) -> _Content:
+    is_audit = report.kind == "audit"
     tested, untested = prose.scope(report)
     return _Content(
+        headline=membership_headline(report),
         answer=prose.answer(report),
-        charts=["tradeoff"],
-        main=tables.main_table(report),
-        sections=[
-            file,
-            guarantee,
-            utility,
-            *leakage,
-            secrets,
-            _Section("Overfitting", utility_tables.fit_tables(report)),
-        ],
+        main="tradeoff",
+        sections=_membership_sections(report),
         checks=prose.all_checks(report),
         tested=tested,
         untested=untested,
-        captions=_CAPTIONS,
+        captions=_AUDIT_CAPTIONS if is_audit else _CAPTIONS,
+        is_gated=is_gated(report),
+        notes=[_MEANING, *gathering.notes(report)],
+        exposed=prose.who_is_exposed(report, report.point(None if is_audit else "none")),
         glossary=prose.glossary(report),
     )
 
 
-def _updates(report: UpdatesReport, plots: Collection[str]) -> _Content:
+def _updates(report: UpdatesReport, charts: Mapping[str, Chart]) -> _Content:
     main, *others = update_tables.tables(report)
     tested, untested = update_prose.scope(report)
+    is_streamed = "stream" in charts
     return _Content(
+        headline=updates_headline(report),
         answer=update_prose.answer(report.points),
-        charts=_drawn(["stream", "tradeoff"], plots),
-        main=main,
-        sections=[_Section("Each attack", others, _drawn(["sizes"], plots), shown=len(others))],
+        main="stream" if is_streamed else "tradeoff",
+        sections=[
+            _Section("The main figures", [main]),
+            _Section("The trade-off after one update", plots=["tradeoff"] if is_streamed else []),
+            _Section("Each attack", others, ["sizes"]),
+        ],
         checks=update_prose.all_checks(report),
         tested=tested,
         untested=untested,
@@ -101,12 +118,9 @@ def _updates(report: UpdatesReport, plots: Collection[str]) -> _Content:
     )
 
 
-def _drawn(wanted: Sequence[str], plots: Collection[str]) -> list[str]:
-    return [name for name in wanted if name in plots]
-
-
-def render_page(report: AnyReport, svgs: Mapping[str, bytes]) -> str:
-    """`svgs` are the report's plots by name."""
-    plots = {name: b64encode(svg).decode() for name, svg in svgs.items()}
-    content = _updates(report, plots) if isinstance(report, UpdatesReport) else _membership(report, plots)
-    return render_template("report.html", report=report, plots=plots, doubts=prose.doubts(report), **vars(content))
+def render_page(report: AnyReport, charts: Mapping[str, Chart]) -> str:
+    content = _updates(report, charts) if isinstance(report, UpdatesReport) else _membership(report)
+    doubts = prose.doubts(report)
+    faults = [f"Failed check, {check.name}: {check.detail}" for check in content.checks if not check.passed]
+    faults += [f"{doubt.name}: {doubt.detail}" for doubt in doubts if not isinstance(doubt.about, Check)]
+    return render_template("report.html", report=report, charts=charts, doubts=doubts, faults=faults, **vars(content))

@@ -2,6 +2,8 @@
 
 import math
 
+from privguard.rendering.gathering import ending, without_bounds
+from privguard.rendering.tables import column_name
 from privguard.report.metrics import Metric
 from privguard.report.reading import AnyReport
 from privguard.report.schema import (
@@ -12,6 +14,7 @@ from privguard.report.schema import (
     POPULATION,
     TYPICAL,
     Check,
+    Exposure,
     MembershipReport,
     Point,
     fpr_key,
@@ -20,6 +23,7 @@ from privguard.report.schema import (
 from privguard.report.text import percent
 from privguard.stats.estimate import Estimate
 from privguard.verdict.evidence import evidence_findings
+from privguard.verdict.findings import Finding
 from privguard.verdict.leakage import RESTS_ON_RECIPE
 
 _WHO = {
@@ -44,10 +48,12 @@ def _attacker(fpr: float) -> str:
 
 def _each_view(point: Point, fpr: float) -> str:
     """Through the answers, and then from the file where that finds more."""
-    found = {view: tpr for view, leakage in point.views() if (tpr := leakage.tpr[fpr_key(fpr)])}
+    found = {view: tpr for view, leakage in point.views() if (tpr := leakage.tpr.get(fpr_key(fpr)))}
     said = {view: f"{_so_many(tpr, fpr)} {_WHO[POPULATION[view]]}" for view, tpr in found.items()}
     by_answers = [words for view, words in said.items() if not needs_file(view)]
     from_file = [words for view, words in said.items() if needs_file(view) and words not in by_answers]
+    if not by_answers:
+        return f"{_in_a_row(from_file)}, if they hold the model's file"
     if not from_file:
         return _in_a_row(by_answers)
     return f"{_in_a_row(by_answers)}. One who holds the model's file identifies {_in_a_row(from_file)}"
@@ -60,39 +66,74 @@ def _in_a_row(phrases: list[str]) -> str:
 
 def audit_summary(report: MembershipReport) -> str:
     point = report.point()
+    first, *others = _audit_findings(report)
+    exposure = point.most_exposed()
+    subgroup = [_subgroup_found(report, exposure)] if exposure and _stands_out(report, point, exposure) else []
+    return " ".join([first, *subgroup, *others])
+
+
+def _audit_findings(report: MembershipReport) -> list[str]:
+    point = without_bounds(report).point()
     if point.broken:
-        return f"Nothing can be said of this model's privacy: {point.broken}."
-    fpr = next((fpr for fpr in (report.fpr, COARSE_FPR) if point.typical.tpr.get(fpr_key(fpr))), None)
-    if fpr is None:
-        return "There are too few non-members to measure this model's leakage. That does not mean that it is safe."
-    sentences = []
-    if doubts(report):
-        sentences.append("This audit has faults, so the true figure may be far from what follows.")
-    sentences.append(f"An {_attacker(fpr)} {_each_view(point, fpr)}.")
+        return [f"Nothing can be said of this model's privacy: {point.broken}."]
+    sentences = [_leakage_found(report, point)]
     if report.has_file and (doubt := report.beyond_queries or point.unread):
         sentences.append(f"The model's file is not cleared: {doubt}.")
-    if subgroup := _most_exposed(report, point):
-        sentences.append(subgroup)
     for secret in point.secrets:
         if (guesses := secret.everyone) and guesses.gain and guesses.gain.low > 0:
             right, without = percent(guesses.attack.value), percent(guesses.imputer.value)
             sentences.append(f"It helps to infer members' {secret.column}: {right} right, and {without} without it.")
     if report.route == "recipe":
         sentences.append(RESTS_ON_RECIPE)
-    return " ".join(sentences)
+    return sentences + ending(report)
 
 
-def _most_exposed(report: MembershipReport, point: Point) -> str | None:
-    """A sentence on the subgroup that bears most of the leak, if it clearly bears more than its share."""
-    exposed = point.most_exposed()
-    overall = point.typical.tpr.get(fpr_key(report.fpr))
-    if not (exposed and overall and exposed.found.low > overall.value):
-        return None
-    found = _so_many(exposed.found, report.fpr)
-    sentence = f"Where {exposed.column} is {exposed.name}, an attacker who only queries identifies {found} members"
-    if exposed.accused:
-        sentence += f", and wrongly accuses {_so_many(exposed.accused, report.fpr)} outsiders"
+def _leakage_found(report: MembershipReport, point: Point) -> str:
+    cells = [cell for cell in (point.typical, point.file) if cell]
+    fpr = next((fpr for fpr in (report.fpr, COARSE_FPR) for cell in cells if cell.tpr.get(fpr_key(fpr))), None)
+    if fpr is None and report.stopped_early:
+        return "How many members an attacker identifies was not measured."
+    if fpr is None:
+        return "There are too few non-members to measure this model's leakage. That does not mean that it is safe."
+    found = f"An {_attacker(fpr)} {_each_view(point, fpr)}."
+    return (
+        f"This audit has faults, so the true figure may be far from what follows. {found}" if doubts(report) else found
+    )
+
+
+def _stands_out(report: MembershipReport, point: Point, exposure: Exposure, from_file: bool = False) -> bool:
+    """Whether that subgroup clearly bears more than its share of the leak."""
+    everyone = point.file if from_file else point.typical
+    overall = everyone.tpr.get(fpr_key(report.fpr)) if everyone else None
+    return bool(overall and exposure.found.low > overall.value)
+
+
+def _subgroup_found(report: MembershipReport, exposure: Exposure, from_file: bool = False) -> str:
+    where = f"Where {column_name(report, exposure.column)} is {exposure.name}"
+    attacker = "an attacker who holds the file" if from_file else "an attacker who only queries"
+    sentence = f"{where}, {attacker} identifies {_so_many(exposure.found, report.fpr)} members"
+    if exposure.accused:
+        sentence += f", and wrongly accuses {_so_many(exposure.accused, report.fpr)} outsiders"
     return f"{sentence}."
+
+
+def who_is_exposed(report: MembershipReport, point: Point) -> list[str]:
+    """For each column that the leak was broken down by, the value that bears most of it."""
+    sentences = []
+    accesses = (False,) if point.file_breakdowns == point.breakdowns else (False, True)
+    for breakdown in point.breakdowns:
+        column = column_name(report, breakdown.column)
+        found = []
+        for from_file in accesses:
+            exposures = [one for one in point.exposures(from_file) if one.column == breakdown.column]
+            standing_out = [one for one in exposures if _stands_out(report, point, one, from_file)]
+            if worst := max(standing_out, key=lambda one: one.found.value, default=None):
+                found.append(_subgroup_found(report, worst, from_file))
+        if any(subgroup.found for subgroup in breakdown.subgroups):
+            sentences += found or [f"By {column}, no group was shown to bear more than its share of the leak."]
+        if breakdown.withheld:
+            sentences.append(f"Values of {column} that are too rare to report on: {breakdown.withheld:,}.")
+    return sentences
 
 
 def _utility(report: MembershipReport, point: Point) -> list[str]:
@@ -118,24 +159,19 @@ def _point_in_words(report: MembershipReport, point: Point) -> list[str]:
 
 def answer(report: MembershipReport) -> list[str]:
     """The opening paragraphs."""
-    meaning = (
-        "A member is a record that the model was trained on, and an outsider is one that it was not. An attacker who "
-        "learns nothing from the model finds members no more often than they accuse outsiders."
-    )
-    paragraphs = []
     if report.kind == "audit":
-        paragraphs += [report.summary, *_utility(report, report.point())]
-    else:
-        for defense in dict.fromkeys(["none", report.recommended or "none"]):
-            paragraphs += _point_in_words(report, report.point(defense))
-        paragraphs.append(report.summary)
-    return [*paragraphs, meaning]
+        return _audit_findings(report)
+    defenses = dict.fromkeys(["none", report.recommended or "none"])
+    paragraphs = [words for defense in defenses for words in _point_in_words(report, report.point(defense))]
+    return [*paragraphs, report.summary]
 
 
-def doubts(report: AnyReport) -> list[str]:
+def doubts(report: AnyReport) -> list[Finding]:
     """What keeps every point from passing a gate, whatever its limits."""
     faults = [evidence_findings(report, point) for point in report.points]
-    return [f"{fault.name}: {fault.detail}" for fault in faults[0]] if all(faults) else []
+    if isinstance(report, MembershipReport) and report.stopped_early:  # what it had no need to run is no fault
+        return [fault for fault in faults[0] if isinstance(fault.about, Check)]
+    return faults[0] if all(faults) else []
 
 
 def all_checks(report: MembershipReport) -> list[Check]:
@@ -170,8 +206,6 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
     ]
     if any(point.dropped for point in report.points):
         untested.append("Points that the search dropped met only LiRA, on a few models. They may leak more.")
-    if report.look > 1:
-        tested.append(f"This is audit {report.look} for one release, and its intervals are widened to pay for that.")
     if origin := report.backbone:
         tested.append(f"Models that start from {origin.name} at {origin.revision}, with --tune {origin.tune}.")
         untested.append("What the pretrained model knows of the data that it was trained on itself.")
@@ -194,7 +228,9 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         tested.append("The most exposed real records, which reference models alone picked.")
     if any(figures.repeats != 1 for point in report.points for figures in point.typical.attacks.values()):
         tested.append("Repeating a query, to average random noise away.")
-    if kinds:
+    if kinds and report.kind == "audit":
+        tested.append(f"Worst-case records, called canaries, in the reference models alone: {', '.join(kinds)}.")
+    elif kinds:
         tested.append(f"Planted worst-case records, called canaries: {', '.join(kinds)}.")
     elif not any(point.exposed for point in report.points):
         untested.append("The most exposed individuals. The figures are averages, and unusual records leak more.")

@@ -64,7 +64,7 @@ def _views_by_fpr(report: MembershipReport) -> dict[float, list[str]]:
             if needs_file(view) and view != FILE:  # these have a table of their own
                 continue
             shown_at.setdefault(view, report.fpr)
-            if not leakage.tpr[fpr_key(report.fpr)] and leakage.tpr[fpr_key(COARSE_FPR)]:
+            if not leakage.tpr.get(fpr_key(report.fpr)) and leakage.tpr.get(fpr_key(COARSE_FPR)):
                 shown_at[view] = COARSE_FPR
     views_at: dict[float, list[str]] = {}
     for view, fpr in shown_at.items():
@@ -78,7 +78,7 @@ def _tpr_cell(point: Point, view: str, fpr: float) -> Cell:
     leakage = point.view(view)
     if needs_file(view) and leakage is None:
         return Cell("dropped" if point.dropped else "unread")
-    return percent_cell(leakage.tpr[fpr_key(fpr)] if leakage else None)
+    return percent_cell(leakage.tpr.get(fpr_key(fpr)) if leakage else None)
 
 
 def file_tables(report: MembershipReport) -> list[Table]:
@@ -128,7 +128,12 @@ def _main_notes(report: MembershipReport, views_at: dict[float, list[str]], rows
     if report.kind == "compare" and not first.broken and utility and utility.value <= guessing:
         yield "The undefended model does not beat guessing, which flatters every defense. Tune it first."
     if any(UNMEASURED in row for row in rows):
-        yield f"{NOT_MEASURED}: too few non-members to measure at this FPR. It does not mean safe."
+        why = (
+            "the audit stopped before it measured this"
+            if report.stopped_early
+            else "too few non-members to measure at this FPR"
+        )
+        yield f"{NOT_MEASURED}: {why}. It does not mean safe."
     for point in report.points:
         if point.broken:
             yield f"{point.defense} is broken, not private: {point.broken}."
@@ -139,6 +144,13 @@ def _main_notes(report: MembershipReport, views_at: dict[float, list[str]], rows
 def _tpr_headings(report: MembershipReport, least: float = 0) -> dict[str, str]:
     """By its key, the heading of each FPR in the report from `least` up."""
     return {key: f"TPR at {rate(float(key))}" for key in report.points[0].typical.tpr if float(key) >= least}
+
+
+def column_name(report: MembershipReport, column: str) -> str:
+    """Earlier reports call the label's column "class" or "label", and have its name only among their options."""
+    given = report.config.get("label")
+    is_label = column in ("class", "label") and column not in report.config.get("by", ())
+    return given if is_label and isinstance(given, str) and not given.lstrip("-").isdigit() else column
 
 
 def titled(title: str, report: MembershipReport, point: Point) -> str:
@@ -180,8 +192,8 @@ def attack_table(report: MembershipReport, point: Point) -> Table:
                 f"{percents(decisions.precision)} and recall {percents(decisions.recall)}, "
                 f"where {percent(member_share)} of trials are members."
             )
-    if references := point.typical.references:
-        theirs = percents(references.tpr[fpr_key(report.fpr)])
+    if (references := point.typical.references) and not report.further_targets:
+        theirs = percents(references.tpr.get(fpr_key(report.fpr)))
         notes.append(f"The reference models, which trained on fewer records, read {theirs} at {rate(report.fpr)} FPR.")
     return Table(titled("Attacks", report, point), header, rows, tuple(notes))
 
@@ -201,7 +213,8 @@ def _breakdown_table(
     report: MembershipReport, point: Point, breakdown: Breakdown, most: int | None, source: str = ""
 ) -> Table:
     headings = _tpr_headings(report, least=report.fpr)
-    header = [breakdown.column, "Records", "Exposed", "Found", "Accused", "AUC", *headings.values()]
+    column = column_name(report, breakdown.column)
+    header = [column, "Records", "Exposed", "Found", "Accused", "AUC", *headings.values()]
     rows = [
         [
             Cell(subgroup.name),
@@ -223,7 +236,7 @@ def _breakdown_table(
         sentences.append(f"Left out as too small to hide in: {breakdown.withheld:,}.")
     if unlisted := len(breakdown.subgroups) - len(rows):
         sentences.append(f"{unlisted} more are in report.html.")
-    return Table(titled(f"By {breakdown.column}{source}", report, point), header, rows, (" ".join(sentences),))
+    return Table(titled(f"By {column}{source}", report, point), header, rows, (" ".join(sentences),))
 
 
 def canary_tables(report: MembershipReport) -> list[Table]:

@@ -33,8 +33,11 @@ MEASURE = """<script>
 const measure = ({contentDocument: d}) => ({
   overflow: d.documentElement.scrollWidth - d.documentElement.clientWidth,
   scripts: d.querySelectorAll("script, i").length,
-  images: [...d.images].map(image => image.naturalWidth),
-  sections: [...d.querySelectorAll("[id]")].map(part => part.id),
+  scales: [...d.querySelectorAll(".panels svg, .legend svg")].map(
+    part => part.getBoundingClientRect().width / part.viewBox.baseVal.width
+  ),
+  drawn: [...d.querySelectorAll("use")].map(part => part.getBBox().width),
+  tables: [...d.querySelectorAll("table")].map(table => table.checkVisibility()),
   answer: d.querySelector("#answer p").textContent,
 });
 onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(measure));
@@ -88,7 +91,7 @@ def test_names_stay_text_in_terminals(capsys, tmp_path):
 def test_the_page_in_a_browser(folder, tmp_path):
     """The page is framed at a phone's width and at a desktop's, and the outer page measures it."""
     page = folder / "report.html"
-    assert not re.search(r'(src|href)="(?!data:)', page.read_text())
+    assert not re.search(r'(src|href)="(?!data:|#)', page.read_text())
     (tmp_path / "outer.html").write_text(
         "".join(f'<iframe width="{width}" src="{page.as_uri()}"></iframe>' for width in (360, 1200)) + MEASURE
     )
@@ -110,8 +113,9 @@ def test_the_page_in_a_browser(folder, tmp_path):
     assert len(frames) == 2
     for frame in frames:
         assert (frame["overflow"], frame["scripts"]) == (0, 0)
-        assert min(frame["images"]) > 0
-        assert frame["sections"] == ["answer", "tradeoff", "checks", "scope", "repeat"]
+        assert min(frame["drawn"]) > 0
+        assert min(frame["scales"]) * 11 * 96 / 72 >= 10  # the charts' text is 11 points, and must show at 10 pixels
+        assert set(frame["tables"]) == {False}
         assert folder.name == "updates" or "wrongly accuses 1 in 100 outsiders identifies 40 in" in frame["answer"]
 
 

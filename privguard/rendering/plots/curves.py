@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
@@ -13,6 +14,8 @@ from privguard.rendering.plots.style import (
     DASHES,
     GREY,
     MARKERS,
+    PANEL_WIDTH,
+    add_legend,
     as_number,
     as_percent,
     log_ticks,
@@ -35,6 +38,8 @@ from privguard.report.schema import (
 )
 from privguard.report.text import printable, rate
 from privguard.spec import family
+
+_MOST_TICKS = 7
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ def roc_figure(report: MembershipReport) -> Figure | None:
     if not lines_by_view:
         return None
     figure, all_axes = view_panels(list(lines_by_view))
-    legend = {}
+    legend: dict[str, Artist] = {}
     for axes, lines in zip(all_axes, lines_by_view.values(), strict=True):
         least = min(0.1, *(line.curve.fpr[0] for line in lines))
         for line in lines:
@@ -86,11 +91,11 @@ def roc_figure(report: MembershipReport) -> Figure | None:
             legend[printable(line.name)] = drawn
         (chance,) = axes.plot([least, 1], [least, 1], color=GREY, lw=1, ls="--")
         axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.15))
-        axes.set(xlabel="False-positive rate", ylabel="True-positive rate")
+        axes.set(xlabel="Outsiders wrongly accused (FPR)", ylabel="Members found (TPR)")
         log_ticks(axes.xaxis)
         log_ticks(axes.yaxis)
     set_title(figure, "ROC of each attack" if len(points) == 1 else "ROC of the strongest attack on each defense")
-    figure.legend([*legend.values(), chance], [*legend, "chance"], loc="outside lower center", ncols=3)
+    add_legend(figure, legend | {"chance": chance})
     return figure
 
 
@@ -101,20 +106,33 @@ def epsilon_figure(report: MembershipReport) -> Figure | None:
         return None
     private.sort(key=lambda pair: pair[0].epsilon)
     coarse = any(point.measured_fpr(report.fpr) == COARSE_FPR for _, point in private)
-    figure, (left, right) = panels(1, 2, (10, 5.4), sharex=True)
+    figure, (left, right) = panels(1, 2, (2 * PANEL_WIDTH, 4.2), sharex=True)
     _draw_utility(left, private, report)
     _draw_leakage(right, private, COARSE_FPR if coarse else report.fpr)
     epsilons = [claim.epsilon for claim, _ in private]
-    ticks = sorted({float(f"{epsilon:.2g}") for epsilon in epsilons})
+    least, most = max(epsilons[0], 0.01) / 1.5, max(epsilons[-1], 0.01) * 1.5
+    ticks = _spaced_ticks(epsilons, (most / least) ** (1 / _MOST_TICKS))
+    legend: dict[str, Artist] = {}
     left.set_xscale("log")
     for axes in (left, right):
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_xlabel("Epsilon spent (lower is more private)")
-        axes.set_xlim(max(epsilons[0], 0.01) / 1.5, max(epsilons[-1], 0.01) * 1.5)
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
-    set_title(figure, "What DP-SGD's budget costs and buys, with 95% intervals")
+        axes.set_xlim(least, most)
+        handles, names = axes.get_legend_handles_labels()
+        legend.update(zip(names, handles, strict=True))
+    set_title(figure, "What the privacy budget costs and buys, with 95% intervals")
+    add_legend(figure, legend)
     return figure
+
+
+def _spaced_ticks(epsilons: Sequence[float], ratio: float) -> list[float]:
+    """At the rising `epsilons`, but for any that is not `ratio` times the tick before it."""
+    ticks: list[float] = []
+    for epsilon in epsilons:
+        if not ticks or epsilon >= ratio * ticks[-1]:
+            ticks.append(float(f"{epsilon:.2g}"))
+    return ticks
 
 
 def _draw_utility(axes: Axes, private: Sequence[tuple[Guarantee, Point]], report: MembershipReport) -> None:
@@ -140,22 +158,23 @@ def _draw_leakage(axes: Axes, private: Sequence[tuple[Guarantee, Point]], fpr: f
     key = fpr_key(fpr)
     ceilings = [claim.ceiling[key] for claim, _ in private]
     spent = [claim.epsilon for claim, _ in private]
-    axes.plot(spent, ceilings, color=GREY, marker="_", ms=14, lw=2, label="ceiling from the guarantee")
+    axes.plot(spent, ceilings, color=GREY, marker="_", ms=14, lw=2, label="guaranteed ceiling")
     curves = defaultdict(list)
     for claim, point in private:
         for view, leakage in point.views():
             is_strongest = view != POPULATION[view] or not point.view(FROM_FILE[view])  # the file includes the answers
             if is_strongest and (tpr := leakage.tpr.get(key)):
-                curves[POPULATION[view]].append((claim.epsilon, tpr))
-    for index, (view, curve) in enumerate(curves.items()):
+                curves[family(point.defense), POPULATION[view]].append((claim.epsilon, tpr))
+    for place, ((name, population), curve) in enumerate(curves.items()):
+        index = list(FROM_FILE).index(population)
         axes.errorbar(
-            [epsilon * 1.03**index for epsilon, _ in curve],  # so that the views' whiskers lie side by side
+            [epsilon * 1.03**place for epsilon, _ in curve],  # so that the views' whiskers lie side by side
             *whiskers([tpr for _, tpr in curve], fpr / 4),
-            color=look("dp-sgd")[0],
+            color=look(name)[0],
             marker=MARKERS[index],
             ls=DASHES[index % len(DASHES)],
             mfc="white" if index else None,
-            label=view,
+            label=f"{name}, {population}",
         )
     axes.axhline(fpr, color=GREY, lw=1, ls="--", label="chance")
     axes.set(yscale="log", ylabel=f"Members found at {rate(fpr)} FPR")

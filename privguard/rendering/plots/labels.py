@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from privguard.rendering.plots.style import fix_layout
+
 _SIZE = 9
 _MARKER = 5  # half the room that a marker takes, in points
 _GAPS = (6, 14, 24, 36, 50, 68, 90, 120)
@@ -23,8 +25,7 @@ class PointLabel:
 
 def place_labels(figure: Figure, labelled: Sequence[tuple[Axes, Sequence[PointLabel]]]) -> None:
     """Call last: it fixes the layout. Each label takes the nearest free spot, with a line to its point if far."""
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
+    fix_layout(figure)
     for axes, labels in labelled:
         if labels:
             _place(axes, labels, figure.dpi / 72)

@@ -1,20 +1,22 @@
 """One look for every plot: colour-blind-safe, with one colour and marker per defense."""
 
 import io
+import math
 import textwrap
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from privguard.report.schema import POPULATION, needs_file
 from privguard.report.text import printable
@@ -26,7 +28,11 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8
 MARKERS = "osD^vPXph<>"
 DASHES = ["-", "--", ":", "-."]
 GREY = "#777777"
+PANEL_WIDTH = 4.7  # in inches. The page shows panels one by one, and a wider one cannot be read on a phone.
 _LETTERS_PER_INCH = 10.5  # of a title
+_LEGEND_LETTERS = 66  # that fit in a panel's width
+_HANDLE_LETTERS = 8  # the room that an entry's mark takes
+_LEGEND_ROW = 0.22  # in inches
 # Defenses that share a colour differ in their marker.
 _ORDER = ["dp-sgd", "output-noise", "weight-decay", "dropout", "label-smoothing", "early-stopping", "hamp", "relaxloss"]
 _ORDER += ["memguard", "hyperparameter", "top-k", "rounding", "temperature", "label-only", "strip"]
@@ -66,12 +72,21 @@ def panels(rows: int, columns: int, size: tuple[float, float], **shared: bool) -
 def view_panels(views: Sequence[str], **shared: bool) -> tuple[Figure, list[Axes]]:
     """One titled panel for each view, two to a row, so that the answers stand beside the file."""
     rows, columns = -(-len(views) // 2), min(len(views), 2)
-    figure, all_axes = panels(rows, columns, (max(7, 5.2 * columns), 1.6 + 4 * rows), **shared)
+    figure, all_axes = panels(rows, columns, (PANEL_WIDTH * columns, 0.6 + 3.8 * rows), **shared)
     for spare in all_axes[len(views) :]:
         spare.remove()
     for axes, view in zip(all_axes, views, strict=False):
         axes.set_title(f"Shipped: {POPULATION[view]}, from the file" if needs_file(view) else f"Served: {view}")
     return figure, all_axes[: len(views)]
+
+
+def add_legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
+    """Below the panels, and about as wide as one of them. The figure grows to hold it."""
+    columns = max(1, _LEGEND_LETTERS // (max(map(len, entries)) + _HANDLE_LETTERS))
+    names = [textwrap.fill(name, _LEGEND_LETTERS - _HANDLE_LETTERS) for name in entries]
+    lines = sum(len(name.splitlines()) for name in names)
+    figure.set_figheight(figure.get_figheight() + _LEGEND_ROW * math.ceil(lines / columns))
+    figure.legend(entries.values(), names, loc="outside lower center", ncols=columns)
 
 
 def short_label(defense: str) -> str:
@@ -104,6 +119,7 @@ def as_number(axis: Axis) -> None:
 
 def log_ticks(axis: Axis, subs: Sequence[float] = (1,)) -> None:
     axis.set_major_locator(LogLocator(subs=subs))
+    axis.set_minor_locator(NullLocator())  # they are slow to draw
     as_percent(axis)
 
 
@@ -127,9 +143,16 @@ def set_title(figure: Figure, title: str, broken: Sequence[str] = ()) -> None:
     figure.suptitle("\n".join(textwrap.fill(line, width) for line in printable(title).splitlines()), size=12)
 
 
+def fix_layout(figure: Figure) -> None:
+    """Lay the figure out now. While it has a layout engine, Matplotlib draws it twice for each file."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+
+
 def render(figure: Figure, kind: str) -> bytes:
     """PNG or SVG, the same bytes for the same figure."""
+    fix_layout(figure)
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, metadata={"Date": None} if kind == "svg" else None)
-    figure.set_layout_engine("none")  # a second format then reuses the layout
     return buffer.getvalue()

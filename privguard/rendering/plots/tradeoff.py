@@ -11,10 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from privguard.errors import InputError
+from privguard.rendering.gathering import without_bounds
 from privguard.rendering.plots.labels import PointLabel, place_labels
 from privguard.rendering.plots.style import (
     DASHES,
     GREY,
+    add_legend,
     as_number,
     as_percent,
     legend_name,
@@ -105,7 +107,7 @@ def _by_view(reports: Sequence[tuple[str, MembershipReport]], metric: Metric) ->
     views: dict[str, list[_Measured]] = {view: [] for view in SHORT_NAMES}
     for name, report in reports:
         source = name if len(reports) > 1 else ""
-        for point in report.points:
+        for point in without_bounds(report).points:
             if point.broken:
                 continue
             # An audited model may well be regularized, so it is not shown as having no defense.
@@ -163,16 +165,16 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
         axes.margins(y=0.1)
         log_ticks(axes.xaxis, (1, 3) if widest > 15 * fpr else (1, 2, 5))
         axes.set_xlabel(f"Members found at {rate(fpr)} FPR (left is safer)")
+        axes.set_ylabel(f"{metric.title} (higher is better)")
+        axes.tick_params(labelleft=True)
         if not marks:
             mark_unmeasured(axes)
-    for axes in all_axes[::2]:
-        axes.set_ylabel(f"{metric.title} (higher is better)")
     subject = f"{first.model} on {first.data.name}" if len(reports) == 1 else " and ".join(datasets)
     broken = [point.defense for _, report in reports for point in report.points if point.broken]
     title = f"{subject}: {metric.words} against the strongest attack, with 95% intervals"
     if dropped := [point.defense for _, report in reports for point in report.points if point.dropped]:
         title += f"\nAttacked only by LiRA on a few models, so they may leak more: {', '.join(dropped)}"
     set_title(figure, title, broken)
-    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=5 if len(reports) == 1 else 3)
+    add_legend(figure, legend)
     place_labels(figure, labelled)
     return figure

@@ -10,6 +10,7 @@ from privguard.rendering.plots.labels import place_labels
 from privguard.rendering.plots.style import (
     GREY,
     MARKERS,
+    add_legend,
     as_percent,
     legend_name,
     look,
@@ -64,7 +65,7 @@ def tradeoff_figure(named_reports: Sequence[tuple[str, UpdatesReport]], later: b
     sizes = sorted({point.update_size for _, point in points})
     kinds = _kinds(any(report.reads_weights for _, report in named_reports))
     rows = len(sizes) * len(kinds) // len(KINDS)
-    figure, all_axes = panels(rows, len(KINDS), (13, 1.2 + 3.6 * rows))
+    figure, all_axes = panels(rows, len(KINDS), (13, 0.6 + 3.4 * rows))
     labelled = []
     legend: dict[str, Artist] = {}
     for axes, (size, kind) in zip(all_axes, product(sizes, kinds), strict=True):
@@ -86,14 +87,13 @@ def tradeoff_figure(named_reports: Sequence[tuple[str, UpdatesReport]], later: b
         axes.set_xlim(-0.08 * widest, 1.12 * widest)
         axes.margins(y=0.12)
         as_percent(axes.xaxis)
-        if kind.title == KINDS[0].title:
-            axes.set_ylabel(f"Accuracy after {STREAM} updates" if later else "Accuracy after one update")
+        axes.set_ylabel(f"Accuracy after {STREAM} updates" if later else "Accuracy after one update")
     _, first = named_reports[0]
     subject = "" if several else f"{first.model} on {first.data.name}: "
     broken = [f"{point.defense} at size {point.update_size}" for _, point in points if point.broken]
     set_title(figure, f"{subject}accuracy against what an update gives away, with 95% intervals", broken)
     if legend:
-        figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4 if several else 6)
+        add_legend(figure, legend)
     place_labels(figure, labelled)
     return figure
 
@@ -105,7 +105,7 @@ def sizes_figure(report: UpdatesReport) -> Figure | None:
         return None
     kinds = _kinds(report.reads_weights)
     rows = len(kinds) // len(KINDS)
-    figure, all_axes = panels(rows, len(KINDS), (13, 1.4 + 3.4 * rows))
+    figure, all_axes = panels(rows, len(KINDS), (13, 0.6 + 3.4 * rows))
     legend: dict[str, Artist] = {}
     for axes, kind in zip(all_axes, kinds, strict=True):
         for index, defense in enumerate(report.defenses()):
@@ -130,8 +130,8 @@ def sizes_figure(report: UpdatesReport) -> Figure | None:
         axes.minorticks_off()
         axes.axhline(0, color=GREY, lw=1, ls="--")
         as_percent(axes.yaxis)
-    for axes in all_axes[:: len(KINDS)]:
         axes.set_ylabel("Gain over the baseline (lower is safer)")
     set_title(figure, f"{report.model} on {report.data.name}: gain by update size, with 95% intervals")
-    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4)
+    if legend:
+        add_legend(figure, legend)
     return figure
