@@ -18,6 +18,7 @@ from privguard.data.columns import (
     splits_persons,
 )
 from privguard.data.dataset import CLASSIFICATION, MULTILABEL, REGRESSION, TASK_NAMES, Dataset, Features
+from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, KindError
 from privguard.data.labels import has_label, index_classes, indicators, is_one_hot, label_numbers, looks_continuous
 from privguard.data.names import listed, match_names, name_key, spelling
 from privguard.data.readers.source import Source
@@ -97,7 +98,7 @@ def _task(spelled: pd.Series | pd.DataFrame, given: str | None) -> str:
     """An untrained classifier may be fitted to one label or to several, so the labels say which."""
     if spelled.ndim == 2:
         if given == REGRESSION:
-            raise InputError("privguard predicts one number for each record. Give one label at a time.")
+            raise KindError("A model that does not predict just one number for each record", MULTI_OUTPUT_REGRESSOR)
         return MULTILABEL
     if given == MULTILABEL:
         raise InputError(

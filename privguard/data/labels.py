@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from privguard.data.kinds import ASSESSED, MULTI_OUTPUT_REGRESSOR, MULTICLASS_OUTPUTS
 from privguard.data.limits import MAX_CLASSES
 from privguard.data.names import listed, name_key, spelling, usual_spellings
 from privguard.data.values import MISSING, NUMBER, as_floats, distinct_text, is_text, parse_numbers
@@ -40,7 +41,8 @@ def indicators(labels: pd.DataFrame) -> np.ndarray:
         if (meanings < 0).any():
             raise InputError(
                 f"Each of several labels must be yes or no (or 1 or 0, true or false), and '{name}' holds "
-                f"{listed(values[meanings < 0], 3)}. Recode it, or give one label at a time."
+                f"{listed(values[meanings < 0], 3)}. Recode it if it has two values. Otherwise the model is "
+                f"{MULTI_OUTPUT_REGRESSOR}, an autoencoder, or {MULTICLASS_OUTPUTS}. {ASSESSED}"
             )
         if meanings.all():
             raise InputError(f"The label '{name}' is yes for every record. If an empty cell means no, write 0 there.")

@@ -12,6 +12,7 @@ import pandas as pd
 from privguard.data.assemble import assemble
 from privguard.data.columns import Column, Labels, as_columns, is_named_like_id
 from privguard.data.dataset import MULTILABEL, Dataset
+from privguard.data.kinds import NO_LABELS
 from privguard.data.names import listed
 from privguard.data.readers.arrays import array_source, npz_source, spelled_labels
 from privguard.data.readers.builtin import DATASETS, builtin_source
@@ -131,7 +132,7 @@ def _read(source: Any, label: Labels, data_dir: str | Path | None, header: int |
             return frame_source("table", x, spelled_labels(y, len(x)))
         return array_source("array", x, y)
     if hasattr(source, "shape"):
-        raise InputError("An array needs its labels: give y, or the pair (X, y).")
+        raise InputError(f"An array needs its labels: give y, or the pair (X, y). {NO_LABELS}")
     if hasattr(source, "__iter__") or (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
         return torch_source(source, next(iter(as_columns(label)), None))
     raise InputError(

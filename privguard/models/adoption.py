@@ -14,6 +14,7 @@ from privguard.data.readers.images import Sizing
 from privguard.errors import InputError
 from privguard.models.base import Learner, Predictor, Shape
 from privguard.models.factories import find_function
+from privguard.models.kinds import check_spare_outputs
 from privguard.models.learners import family_of
 from privguard.models.model_spec import ModelSpec, is_pretrained
 from privguard.report.schema import Check
@@ -48,8 +49,9 @@ def adopt(trained: Any, settings: AuditSettings) -> AuditedModel:
         raise InputError(
             f"A {type(trained).__name__} is not an estimator, a torch module or a bundle. Use --predictions."
         )
+    shown = family.task_name(trained)
     model_spec, train_fn = given_model_spec(settings), given_train_fn(settings)
-    records, member = load_sides(settings, family.task_name(trained), shrink=False)
+    records, member = load_sides(settings, shown, shrink=False)
     task = task_of(records)
 
     def like(shape: Shape) -> tuple[Learner, Any]:
@@ -62,7 +64,10 @@ def adopt(trained: Any, settings: AuditSettings) -> AuditedModel:
     learner = replace(learner.for_task(task), train_fn=train_fn)
     if learner.lost_recipe and not train_fn:
         raise no_recipe(f"This {learner.name} does not show {learner.lost_recipe}")
-    names = learner.predictor(model, task).output_names(inputs)
+    unaligned = learner.predictor(model, task)
+    names = unaligned.output_names(inputs)
+    if shown is None and len(names) > task.outputs and not settings.classes:
+        check_spare_outputs(learner.name, unaligned.scores(inputs), inputs, records, member)
     dataset = in_its_terms(preprocessor, member, names, settings)
     predictor = learner.predictor(model, task_of(dataset), np.arange(len(names)))
     return AuditedModel(

@@ -76,10 +76,10 @@ class ModelSpec:
 
     def task_name(self) -> str | None:
         """A factory may not work for the shape that it is tried with here. The label then decides."""
+        sample = None
         with suppress(InputError), seeded(0, torch.device("cpu")):
             sample = None if self.is_ours else self.build((1,), 2)
-            return family.task_name(sample) if (family := family_of(sample)) else None
-        return None
+        return family.task_name(sample) if (family := family_of(sample)) else None
 
     def learner(self, shape: Shape, outputs: int) -> Learner:
         make = partial(self.build, tuple(shape), outputs)

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.sparse import issparse, load_npz
 
 from privguard.data.dataset import Features, Given, densified
+from privguard.data.kinds import ASSESSED, NO_LABELS
 from privguard.data.limits import check_size
 from privguard.data.names import listed
 from privguard.data.readers.source import Source
@@ -37,7 +38,10 @@ def spelled_labels(y: Any, records: int) -> pd.Series | pd.DataFrame:
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim not in (1, 2):
-        raise InputError(f"y has shape {values.shape}. Give one label per record, or one row of labels.")
+        raise InputError(
+            f"y has shape {values.shape}, as for segmentation or an autoencoder. {ASSESSED} "
+            "Give one label per record, or one row of labels."
+        )
     if len(values) != records:
         raise InputError(f"X has {records:,} records but y has {len(values):,}. Give one label per record.")
     if values.ndim == 2:
@@ -129,7 +133,7 @@ def npz_source(path: Path) -> Source:
     except (OSError, EOFError, ValueError, MemoryError, zlib.error, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path}: {error}. Save plain arrays with numpy.savez(path, X=X, y=y).") from error
     if len(arrays) < 2:
-        raise InputError(f"{path} needs arrays named X and y, and has: {listed(names) or 'none'}.")
+        raise InputError(f"{path} needs arrays named X and y, and has: {listed(names) or 'none'}. {NO_LABELS}")
     return array_source(path.name, arrays["x"], arrays["y"])
 
 

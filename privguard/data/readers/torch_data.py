@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from privguard.data.columns import Column
+from privguard.data.kinds import NO_LABELS
 from privguard.data.limits import check_size
 from privguard.data.names import listed
 from privguard.data.readers.arrays import array_source, to_numpy
@@ -45,7 +46,7 @@ def _pair(item: Any, name: str, label: Column | None) -> tuple[np.ndarray, np.nd
         input_key = _one_key(item, others if len(others) == 1 else _INPUT_KEYS, name, "the one input. Call it x")
         item = item[input_key], item[label_key]
     if not isinstance(item, tuple | list) or len(item) != 2:
-        raise InputError(f"The items of {name} are not (x, y) pairs or dicts. Wrap it so that they are.")
+        raise InputError(f"The items of {name} are not (x, y) pairs or dicts. Wrap it so that they are. {NO_LABELS}")
     return to_numpy(item[0], name), to_numpy(item[1], name)
 
 

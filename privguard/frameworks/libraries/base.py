@@ -30,8 +30,12 @@ class Library(ABC):
         """The fitted estimator for one of `booster_class`, with as much of its recipe as it shows."""
         raise NotImplementedError
 
+    @abstractmethod
+    def check_kind(self, estimator: Estimator) -> None:
+        """Refuse one, fitted or not, whose objective is neither to classify nor to predict one number."""
+
     def check(self, estimator: Estimator, labels: int = 1) -> None:  # noqa: B027
-        """Refuse one, fitted or not, whose answers are not what its class promises for records of so many labels."""
+        """Refuse one whose answers are not for records of so many labels."""
 
     def lost_recipe(self, fitted: Estimator) -> str | None:
         """What its parameters do not say of how it was trained."""

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, RANKER, SURVIVAL_MODEL, KindError
 from privguard.extras import require
+from privguard.frameworks.contents import is_a
 from privguard.frameworks.libraries.base import Estimator, Library
 from privguard.frameworks.libraries.trial import try_loading
 from privguard.training.recipe import Rounds
@@ -12,7 +14,6 @@ _TRIAL = (
     "import sys, catboost; model = catboost.CatBoost().load_model(sys.argv[1]); "
     "model.predict([[0] * len(model.feature_names_)]) if not model.get_text_feature_indices() else 0"
 )
-_CLASSIFIES = ("Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll")
 _ROUNDS = ("iterations", "n_estimators", "num_boost_round", "num_trees")
 _STOPPING = ("early_stopping_rounds", "od_type", "od_wait", "od_pval", "use_best_model", "eval_fraction")
 _OUTPUT = ("verbose", "silent", "logging_level", "verbose_eval", "train_dir", "save_snapshot", "snapshot_file")
@@ -23,6 +24,22 @@ def _set(copy: Estimator, without: tuple[str, ...], **changes: Any) -> None:
     """`set_params` cannot unset a parameter, and CatBoost refuses two names for one."""
     kept = {name: value for name, value in copy.get_params().items() if name not in without}
     copy._init_params = kept | changes
+
+
+def _loss(estimator: Estimator) -> Any:
+    parameters = estimator.get_all_params() if estimator.is_fitted() else estimator.get_params()
+    return parameters.get("objective") or parameters.get("loss_function")
+
+
+def _kind(estimator: Estimator, loss: str) -> str | None:
+    """CatBoost counts the three losses that are named here as plain regression."""
+    if estimator._is_ranking_objective(loss):
+        return RANKER
+    if estimator._is_survivalregression_objective(loss) or loss.startswith("Cox"):
+        return SURVIVAL_MODEL
+    if estimator._is_multiregression_objective(loss) or loss.startswith(("MultiQuantile", "RMSEWithUncertainty")):
+        return MULTI_OUTPUT_REGRESSOR
+    return None
 
 
 def allow_cloning() -> None:
@@ -46,8 +63,16 @@ class CatBoost(Library):
         catboost = require("catboost", "A CatBoost model")
         if type(booster) is not catboost.CatBoost or not booster.is_fitted():
             return booster
-        classifies = booster.get_all_params()["loss_function"].partition(":")[0] in _CLASSIFIES
+        self.check_kind(booster)
+        classifies = booster._is_classification_objective(_loss(booster))
         return (catboost.to_classifier if classifies else catboost.to_regressor)(booster.copy())
+
+    def check_kind(self, estimator: Estimator) -> None:
+        if is_a(estimator, "catboost.core.CatBoostRanker"):
+            raise KindError(type(estimator).__name__, RANKER)
+        loss = _loss(estimator)
+        if isinstance(loss, str) and (kind := _kind(estimator, loss)):
+            raise KindError(f"This CatBoost model, with the loss {loss},", kind)
 
     def column_names(self, fitted: Estimator) -> Any:
         names = fitted.feature_names_

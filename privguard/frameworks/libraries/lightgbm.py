@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from privguard.data.kinds import RANKER, KindError
 from privguard.errors import InputError
 from privguard.extras import require
 from privguard.frameworks.boosters import LIGHTGBM
+from privguard.frameworks.contents import is_a
 from privguard.frameworks.damage import is_damaged_lightgbm
 from privguard.frameworks.ensembles.base import Tree
 from privguard.frameworks.ensembles.class_weights import class_totals, two_weights
@@ -27,6 +29,7 @@ _TRIAL = "import sys, lightgbm; lightgbm.Booster(model_str=open(sys.argv[1], enc
 _DUMP = re.compile(rb'\s*\{\s*"(name":\s*"tree"|average_output")')  # as it is, or with its keys sorted
 _CLASSIFIES = ("binary", "multiclass", "multiclassova", "cross_entropy")
 _REGRESSES = ("regression", "regression_l1", "huber", "fair", "poisson", "quantile", "mape", "gamma", "tweedie")
+_RANKS = re.compile("rank|ndcg")  # in each name of its objectives for ranking
 _RENAMED = {
     "boosting": "boosting_type",
     "bin_construct_sample_cnt": "subsample_for_bin",
@@ -91,6 +94,7 @@ class LightGbm(Library):
             Path(folder, "model.txt").write_bytes(text.encode())
             booster = lightgbm.Booster(model_file=Path(folder, "model.txt"))
         stored = booster.params
+        _check_objective(stored.get("objective"))
         if stored.get("objective") not in (*_CLASSIFIES, *_REGRESSES):
             raise InputError(f"This LightGBM model's objective is {stored.get('objective')}. Use --predictions.")
         parameters = {_RENAMED.get(name, name): stored[name] for name in (*_RENAMED, *_KEPT) if name in stored}
@@ -113,6 +117,11 @@ class LightGbm(Library):
             vars(estimator)[_LOST] = True
             return estimator
         return estimator.set_params(class_weight=weights)
+
+    def check_kind(self, estimator: Estimator) -> None:
+        if is_a(estimator, "lightgbm.sklearn.LGBMRanker"):
+            raise KindError(type(estimator).__name__, RANKER)
+        _check_objective(estimator.objective)
 
     def lost_recipe(self, fitted: Estimator) -> str | None:
         return "the weights that its records or classes had" if hasattr(fitted, _LOST) else None
@@ -140,6 +149,11 @@ class LightGbm(Library):
     def fit_until_no_better(self, copy: Estimator, training: tuple[Any, Any], held_out: tuple[Any, Any]) -> None:
         with warnings.catch_warnings(action="ignore"):  # eval_set's successor is not in 4.6
             copy.fit(*training, eval_set=[held_out])
+
+
+def _check_objective(objective: Any) -> None:
+    if isinstance(objective, str) and _RANKS.search(objective):
+        raise KindError(f"This LightGBM model, with the objective {objective},", RANKER)
 
 
 def _weights(ensemble: LightGbmTrees, stored: dict[str, Any]) -> Any:

@@ -4,6 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, RANKER, SURVIVAL_MODEL, KindError
 from privguard.errors import InputError
 from privguard.extras import require
 from privguard.frameworks.boosters import XGBOOST
@@ -28,6 +31,7 @@ _STORED = (
 )
 _GIVE_PROBABILITIES = ("binary:logistic", "binary:hinge", "reg:logistic", "multi:softprob", "multi:softmax")
 _GIVE_NO_NUMBER = ("binary:logitraw", "multi:softprob", "multi:softmax")
+_KINDS = {"rank": RANKER, "survival": SURVIVAL_MODEL}
 _AS_JSON = str.maketrans("()", "[]")
 _SAMPLED = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
@@ -73,16 +77,19 @@ class XgBoost(Library):
         estimator.set_params(n_estimators=booster.num_boosted_rounds(), enable_categorical=has_categories)
         return estimator.set_params(**{"base_score": None} | _parameters(learner))
 
-    def check(self, estimator: Estimator, labels: int = 1) -> None:
+    def check_kind(self, estimator: Estimator) -> None:
+        classifies = hasattr(estimator, "predict_proba")
         if isinstance(estimator.objective, str):
-            _check_objective(estimator.objective, hasattr(estimator, "predict_proba"))
-        if estimator.__sklearn_is_fitted__():
-            sizes = json.loads(estimator.get_booster().save_config())["learner"]["learner_model_param"]
-            if int(sizes["num_target"]) not in (1, labels):
-                raise InputError(
-                    f"This XGBoost model predicts {sizes['num_target']} labels or quantiles for each record, and "
-                    f"the records have {labels}. Give all of its labels, or audit each output with --predictions."
-                )
+            _check_objective(estimator.objective, classifies)
+        if not classifies and (count := _outputs(estimator)) > 1:
+            raise KindError("This XGBoost model", f"{MULTI_OUTPUT_REGRESSOR}, of {count} labels or quantiles")
+
+    def check(self, estimator: Estimator, labels: int = 1) -> None:
+        if (count := _outputs(estimator)) not in (1, labels):
+            raise InputError(
+                f"This XGBoost model predicts {count} labels for each record, and the records have {labels}. "
+                "Give one --label for each of its outputs, in their order."
+            )
 
     def lost_recipe(self, fitted: Estimator) -> str | None:
         learner = json.loads(fitted.get_booster().save_config())["learner"]
@@ -119,12 +126,15 @@ class XgBoost(Library):
         fitted.get_booster().best_iteration = rounds.used - 1
 
 
+def _outputs(estimator: Estimator) -> int:
+    if not estimator.__sklearn_is_fitted__():
+        return np.size(estimator.get_params().get("quantile_alpha"))
+    return int(json.loads(estimator.get_booster().save_config())["learner"]["learner_model_param"]["num_target"])
+
+
 def _check_objective(objective: str, classifies: bool) -> None:
-    if objective.startswith(("rank:", "survival:")):
-        raise InputError(
-            f"This XGBoost model's objective is {objective}, so it predicts neither a record's class nor its number. "
-            "privguard audits classifiers and regressors."
-        )
+    if kind := _KINDS.get(objective.partition(":")[0]):
+        raise KindError(f"This XGBoost model, with the objective {objective},", kind)
     if (objective not in _GIVE_PROBABILITIES) if classifies else (objective in _GIVE_NO_NUMBER):
         raise InputError(
             f"With the objective {objective}, this XGBoost model's answers are not "

@@ -9,6 +9,7 @@ from privguard.models.adoption import AuditedModel, adopt
 from privguard.models.formats.base import Format
 from privguard.models.formats.boosters import BoosterFile
 from privguard.models.formats.huggingface import HuggingFaceFolder
+from privguard.models.formats.keras import Keras
 from privguard.models.formats.onnx import Onnx
 from privguard.models.formats.pickles import Pickle
 from privguard.models.formats.random_trees import TreesFile
@@ -18,8 +19,9 @@ from privguard.models.pretrained.features import Extraction
 from privguard.settings.audit import AuditSettings
 
 FORMATS: list[Format] = [
-    HuggingFaceFolder(),
     *map(BoosterFile, LIBRARIES),
+    Keras(),
+    HuggingFaceFolder(),
     Onnx(),
     TreesFile(),
     Weights(),

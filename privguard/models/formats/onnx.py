@@ -26,6 +26,7 @@ from privguard.models.adoption import (
 from privguard.models.base import Learner
 from privguard.models.formats.base import Format
 from privguard.models.formats.onnx_runtime import OnnxModel, OnnxPredictor, kind_of, likely_codings
+from privguard.models.kinds import check_spare_outputs
 from privguard.models.learners.estimators import EstimatorLearner
 from privguard.models.model_spec import ModelSpec
 from privguard.models.pretrained.features import Extraction
@@ -76,6 +77,8 @@ def _predictor(
     has_classes = preprocessor.dataset.task == CLASSIFICATION
     with blame(f"{model.name} cannot take these records"):
         tried = [(coding, model.outputs(inputs, coding)) for coding in likely_codings(inputs, member)]
+    if not (model.classifies or settings.classes):
+        check_spare_outputs(model.name, tried[0][1].to_numpy(), inputs, preprocessor.dataset, member)
     names = tried[0][1].columns.tolist()
     names = [0, 1] if len(names) == 1 and has_classes else names
     dataset = in_its_terms(preprocessor, member, names, settings)

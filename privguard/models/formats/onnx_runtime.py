@@ -11,12 +11,14 @@ import pandas as pd
 
 from privguard.data import Features
 from privguard.data.dataset import densified
+from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, KindError
 from privguard.data.names import listed, match_names
 from privguard.data.values import is_text
 from privguard.errors import InputError, blame
 from privguard.extras import require
 from privguard.inspection.equations.systems import StoredSums
 from privguard.models.base import Predictor
+from privguard.models.kinds import check_shape
 from privguard.tasks import ScoreKind, Task
 
 Codings = Mapping[Any, pd.Index]
@@ -38,11 +40,22 @@ class OnnxModel:
         outputs = self._session.get_outputs()
         scores = [output for output in outputs if "float" in output.type or "double" in output.type]
         if len(scores) != 1:
-            raise InputError(f"{path} must have one output of scores, and has {len(scores)}. Use --predictions.")
+            remedy = "If it is one of those, export it with one output of scores, or use --predictions."
+            raise KindError(str(path), f"a model with {len(scores)} outputs of scores", remedy)
+        self._check_kind(str(path), scores[0])
         self._scores = scores[0].name
         self._labels = next((output.name for output in outputs if output.name != self._scores), None)
         self.name = path.name
         self.classifies = self._labels is not None
+
+    def _check_kind(self, name: str, scores: Any) -> None:
+        """skl2onnx names an output for the kind of estimator that gives it."""
+        if self._session.get_modelmeta().producer_name == "skl2onnx":
+            if scores.name == "scores":
+                raise KindError(name, "a clusterer or an outlier detector")
+            if scores.name == "variable" and scores.shape[1:] not in ([], [1], [None]):
+                raise KindError(name, f"a transformer or {MULTI_OUTPUT_REGRESSOR}")
+        check_shape(name, scores.shape[1:], self._session.get_inputs()[0].shape[1:])
 
     def outputs(self, inputs: Features, codings: Codings) -> pd.DataFrame:
         """[record, output], under the classes' names if the file has those."""

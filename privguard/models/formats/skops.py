@@ -32,6 +32,7 @@ _DATA_TYPES = {
     "imblearn.under_sampling._prototype_selection._tomek_links.TomekLinks",
     "lightgbm.basic.Booster",
     "lightgbm.sklearn.LGBMClassifier",
+    "lightgbm.sklearn.LGBMRanker",
     "lightgbm.sklearn.LGBMRegressor",
     "numpy.dtype",
     "scipy.sparse._csc.csc_array",
@@ -69,6 +70,7 @@ _DATA_TYPES = {
     "xgboost.sklearn.XGBClassifier",
     "xgboost.sklearn.XGBRFClassifier",
     "xgboost.sklearn.XGBRFRegressor",
+    "xgboost.sklearn.XGBRanker",
     "xgboost.sklearn.XGBRegressor",
     # HistGradientBoostingClassifier keeps these for categorical columns. A partial can only wrap a trusted type.
     "functools.partial",

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from privguard.data import Features, take_rows
 from privguard.data.dataset import densified
+from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, KindError
 from privguard.data.labels import yes_or_no
 from privguard.errors import InputError
 from privguard.frameworks.cloning import Estimator, fitted_parts
@@ -106,16 +107,16 @@ class ClassifierPredictor(EstimatorPredictor):
 @dataclass(frozen=True, eq=False)
 class RegressorPredictor(EstimatorPredictor):
     def outputs(self, inputs: Features) -> np.ndarray:
-        return np.asarray(self.model.predict(inputs), np.float64)
+        outputs = np.asarray(self.model.predict(inputs), np.float64)
+        if outputs.size > len(outputs):
+            raise KindError(name_of(self.model), MULTI_OUTPUT_REGRESSOR)
+        return outputs
 
     def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray:
         return self.task.decide(scores)
 
     def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
         return read_estimator(self.model, FittedCandidates(inputs, np.ones((len(labels), 1)), members, labels))
-
-    def output_names(self, inputs: Features) -> Sequence[Any]:
-        return [0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,7 @@ from privguard.frameworks.libraries import LIBRARIES, as_estimator, library_of
 from privguard.frameworks.trees import fitted_tree_models, tree_models
 from privguard.inspection.sums.estimators import is_linear
 from privguard.models.base import Learner, Pilot, Predictor, Shape
+from privguard.models.kinds import check_estimator
 from privguard.models.learners.early_stopping import rounds_until_no_better
 from privguard.models.learners.estimator_inputs import estimator_preprocessor, for_several_labels
 from privguard.models.learners.estimator_predictors import (
@@ -70,6 +71,7 @@ def _classes_among(corpus: Corpus, members: np.ndarray) -> np.ndarray | None:
 
 
 def _check_scores(estimator: Estimator) -> None:
+    check_estimator(estimator)
     if not (_is_regressor(estimator) or hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")):
         raise InputError(
             f"{name_of(estimator)} gives no scores to attack: it has neither predict_proba nor decision_function."
@@ -105,7 +107,10 @@ class EstimatorLearner(Learner[EstimatorRecipe]):
 
     @classmethod
     def task_name(cls, model: Any) -> str:
-        return "regression" if _is_regressor(as_estimator(model)) else "classification"
+        """A model for anything else is refused."""
+        estimator = as_estimator(model)
+        check_estimator(estimator)
+        return "regression" if _is_regressor(estimator) else "classification"
 
     @classmethod
     def like(cls, trained: Any, fresh: Learner | None) -> tuple[Self, Any]:
@@ -217,6 +222,8 @@ class EstimatorLearner(Learner[EstimatorRecipe]):
         estimator = as_estimator(returned) if self.accepts(returned) else estimator
         if not is_fitted(estimator):
             raise InputError("--train-fn must fit the estimator that it is given, or return a fitted one.")
+        if self.train_fn:
+            _check_scores(estimator)
         if coarsens:
             finish_coarsening(estimator)
         if recipe.rounds:

@@ -16,11 +16,13 @@ from torch import nn
 
 from privguard.data import Dataset, Features, take_rows
 from privguard.data.encoding.preprocessor import Layout, Preprocessor, array_preprocessors
+from privguard.data.kinds import ASSESSED, KindError
 from privguard.data.readers.arrays import has_channels_last
 from privguard.errors import InputError, blame
 from privguard.inspection.equations.systems import StoredSums
 from privguard.inspection.sums.modules import read_module, trained_dense_layers
 from privguard.models.base import Batched, Learner, Pilot, Predictor, Rebuildable, Shape
+from privguard.models.kinds import check_module
 from privguard.models.learners import architectures
 from privguard.models.learners.weights import (
     load_weights,
@@ -127,7 +129,7 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
         if last_resorts:
             return last_resorts[0]
         if failures:
-            raise failures[0]
+            raise _most_telling(failures)
         return Preprocessor(dataset, encoded=True)
 
     def from_encoder(self, encoded: np.ndarray) -> Features:
@@ -168,11 +170,15 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
         job = Job(np.arange(min(4, len(corpus.labels))), seed=0)
         module = self.build(recipe, job, corpus.device)
         with blame(f"{self.name} cannot take records of shape {shape}"):
+            check_module(module, corpus.x[job.members])
             outputs = network_scores(module, corpus.x[job.members], corpus.task).shape[1]
         if outputs != corpus.task.outputs:
             wanted = corpus.task.outputs if corpus.task.outputs > 1 else "a number to predict"
             what = "classes" if corpus.task.class_count else "labels"
-            raise InputError(f"{self.name} gives scores for {outputs} {what}, but the data has {wanted}.")
+            raise InputError(
+                f"{self.name} gives scores for {outputs} {what}, but the data has {wanted}. Is it an autoencoder, an "
+                f"embedding network or a multi-output regressor? {ASSESSED}"
+            )
         is_known = is_stock(module) and (self.is_stacked(corpus, recipe) or is_chain(module))
         if is_known or self.train_fn or (self.is_stacked(corpus, recipe) and not recipe.privacy):
             return
@@ -321,8 +327,15 @@ def _tried(module: nn.Module, preprocessor: Preprocessor, given: Layout) -> Prep
     for layout in _tensor_layouts(module, given, np.dtype(given.dtype).kind in "iu"):
         try:
             with blame(f"{type(module).__name__} cannot take records of shape {given.shape}"):
-                module_outputs(deepcopy(module), torch.from_numpy(layout.arrange(records).copy()))
+                batch = torch.from_numpy(layout.arrange(records).copy())
+                check_module(deepcopy(module), batch)
+                module_outputs(deepcopy(module), batch)
             return replace(preprocessor, layout=layout)
         except InputError as error:
             failures.append(error)
-    raise failures[0]
+    raise _most_telling(failures)
+
+
+def _most_telling(failures: list[InputError]) -> InputError:
+    """A module that showed its kind did take the records."""
+    return next((error for error in failures if isinstance(error, KindError)), failures[0])

@@ -16,6 +16,7 @@ from privguard.data.names import listed
 from privguard.errors import InputError, blame
 from privguard.extras import require
 from privguard.models.pretrained.backbone import Backbone
+from privguard.models.pretrained.heads import check_head
 from privguard.models.pretrained.hub import CONFIG, Checkpoint
 from privguard.models.pretrained.huggingface import (
     Transformer,
@@ -101,7 +102,9 @@ def _in_order(value: Any) -> Any:
 def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int | None) -> FineTuned:
     """`model` is the user's `hf:NAME` for the public model. An adapter names one itself."""
     require("transformers", "A fine-tuned folder")
-    adapter = _adapter_config(folder) if (folder / _ADAPTER).is_file() else None
+    is_adapter = (folder / _ADAPTER).is_file()
+    check_head(folder / (_ADAPTER if is_adapter else CONFIG))
+    adapter = _adapter_config(folder) if is_adapter else None
     if model is None and adapter and adapter.base_model_name_or_path:
         model = f"hf:{adapter.base_model_name_or_path}"
     if not (isinstance(model, str) and model.lower().startswith("hf:")):
