@@ -39,15 +39,20 @@ def indicators(labels: pd.DataFrame) -> np.ndarray:
         codes, values = pd.factorize(cells, use_na_sentinel=False)
         meanings = yes_or_no(values)
         if (meanings < 0).any():
-            raise InputError(
-                f"Each of several labels must be yes or no (or 1 or 0, true or false), and '{name}' holds "
-                f"{listed(values[meanings < 0], 3)}. Recode it if it has two values. Otherwise the model is "
-                f"{MULTI_OUTPUT_REGRESSOR}, an autoencoder, or {MULTICLASS_OUTPUTS}. {ASSESSED}"
-            )
+            raise InputError(_why_not_yes_or_no(name, cells, values[meanings < 0]))
         if meanings.all():
             raise InputError(f"The label '{name}' is yes for every record. If an empty cell means no, write 0 there.")
         columns.append(meanings[codes])
     return np.column_stack(columns)
+
+
+def _why_not_yes_or_no(name: Any, cells: pd.Series, odd: pd.Index) -> str:
+    if odd.isna().all():
+        return f"The label '{name}' has empty cells. If an empty cell means no, write 0 there."
+    rule = f"Each of several labels must be yes or no (or 1 or 0, true or false), and '{name}' holds {listed(odd, 3)}."
+    if cells.nunique() <= 2:
+        return f"{rule} Recode it."
+    return f"{rule} Those are for {MULTI_OUTPUT_REGRESSOR}, an autoencoder, or {MULTICLASS_OUTPUTS}. {ASSESSED}"
 
 
 def has_label(labels: pd.Series) -> np.ndarray:

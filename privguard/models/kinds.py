@@ -48,7 +48,8 @@ def _estimator_kind(estimator: Estimator) -> str | None:
     if tagged not in (None, "classifier"):
         return f"{'an' if tagged[0] in 'aeiou' else 'a'} {tagged.replace('_', ' ')}"
     if tagged or hasattr(estimator, "predict"):
-        has_many = any(np.size(classes) > 2 for classes in getattr(estimator, "classes_", ()))
+        by_output = getattr(estimator, "classes_", None)
+        has_many = isinstance(by_output, list) and any(np.size(classes) > 2 for classes in by_output)
         return MULTICLASS_OUTPUTS if has_many else None
     if hasattr(estimator, "fit_transform"):
         return "a transformer, which predicts nothing"

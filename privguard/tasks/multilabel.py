@@ -22,6 +22,8 @@ from privguard.tasks.mixins import Boostable, Differentiable, Loss, LossOptions
 
 _CLEARLY = 5  # standard errors, by which another order of the labels must fit better
 _LEAST_GAIN = 0.05  # of ROC AUC, for each label that it moves
+_FEWEST_RECORDS = 10  # with a label; the AUC of a rarer one is so noisy that it would hide the order of the others
+_STAYING = 1e-6  # breaks ties for the order that was given
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class Multilabel(Differentiable, Boostable):
     def fault(self, scores: np.ndarray, decisions: np.ndarray, labels: np.ndarray) -> str | None:
         """Labels in the wrong order would make any model look as if it had learned nothing of its members."""
         if order := _better_order(scores, labels):
-            return f"fits the labels clearly better in this order: {listed(self.names[at] for at in order)}"
+            return f"fits the labels clearly better in this order: {', '.join(self.names[at] for at in order)}"
         return super().fault(scores, decisions, labels)
 
     def mislabelled(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -165,8 +167,10 @@ def _better_order(scores: np.ndarray, labels: np.ndarray) -> list[int]:
     inside = labels.sum(axis=0)
     pairs = np.maximum(inside * (len(labels) - inside), 1)
     auc = (rankdata(scores, axis=0).T @ labels - inside * (inside + 1) / 2) / pairs  # [output, label]
-    outputs, order = linear_sum_assignment(auc, maximize=True)
-    moved = order != outputs
+    is_common = np.minimum(inside, len(labels) - inside) >= _FEWEST_RECORDS
+    auc[:, ~is_common] = 0.5
+    outputs, order = linear_sum_assignment(auc + _STAYING * np.eye(len(auc)), maximize=True)
+    moved = order[(order != outputs) & is_common[order]]
     gain = auc[outputs, order].sum() - np.trace(auc)
     error = np.sqrt((2 * (len(labels) + 1) / (12 * pairs[moved])).sum())  # Mann and Whitney
-    return order.tolist() if gain > max(_CLEARLY * error, _LEAST_GAIN * moved.sum()) else []
+    return order.tolist() if gain > max(_CLEARLY * error, _LEAST_GAIN * len(moved)) else []

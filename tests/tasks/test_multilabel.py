@@ -80,6 +80,16 @@ def test_labels_in_another_order_than_the_outputs_are_a_fault_that_names_the_ord
         assert TASK.fault(noise, TASK.decide(noise), LABELS) is None
 
 
+def test_a_rare_label_does_not_hide_the_order_of_the_others_and_all_are_named():
+    names = tuple("abcdefghij")
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        labels = rng.integers(2, size=(1000, 10))
+        labels[:, 8:] = np.eye(1000, 2)
+        scores = (0.5 * labels + rng.normal(size=labels.shape))[:, [1, 0, *range(2, 10)]]
+        assert Multilabel(names).fault(scores, labels, labels).endswith("b, a, c, d, e, f, g, h, i, j")
+
+
 def test_every_spelling_of_the_labels_reads_alike(tmp_path):
     spelled = TABLE.assign(flu=TABLE.flu.map({1: "Yes", 0: " no"}), gout=TABLE.gout.astype(bool), acne=TABLE.acne * 1.0)
     spelled.to_csv(tmp_path / "spelled.csv", index=False, sep=";")
@@ -117,3 +127,8 @@ def test_one_hot_rows_are_classes_unless_they_are_said_to_be_labels():
 def test_labels_that_cannot_be_read_name_the_cause(table, options, cause):
     with pytest.raises(InputError, match=cause):
         load_dataset(table, **{"label": list(TASK.names)} | options)
+
+
+def test_an_empty_cell_of_y_is_named_as_that():
+    with pytest.raises(InputError, match="has empty cells"):
+        load_dataset(SCORES, np.where(SCORES > 1, np.nan, LABELS))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -74,6 +75,21 @@ def for_several_labels(estimator: Estimator) -> Estimator:
     if is_able:
         return estimator
     return (MultiOutputClassifier if hasattr(estimator, "predict_proba") else OneVsRestClassifier)(estimator)
+
+
+def with_both_values(estimator: Estimator, inputs: Features, labels: np.ndarray) -> np.ndarray:
+    """Several labels, of which a reference may have drawn nobody with a rare one. Many estimators refuse that.
+
+    For those, its first record is given the missing values.
+    """
+    is_constant = ~np.ptp(labels, axis=0).astype(bool)
+    if not is_constant.any():
+        return labels
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        fitted = _trial_fit(estimator, inputs, labels)
+        getattr(fitted, "predict_proba", fitted.predict)(take_rows(inputs, np.arange(2)))
+        return labels
+    return np.vstack([labels[0] ^ is_constant, labels[1:]])
 
 
 def _has_pipeline(estimator: Estimator) -> bool:

@@ -14,6 +14,7 @@ from privguard.data import Features, take_rows
 from privguard.data.dataset import densified
 from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, KindError
 from privguard.data.labels import yes_or_no
+from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.frameworks.cloning import Estimator, fitted_parts
 from privguard.frameworks.stages import stages
@@ -87,7 +88,7 @@ class ClassifierPredictor(EstimatorPredictor):
         if self._gives_several_labels(take_rows(inputs, np.arange(min(_TRIED_RECORDS, inputs.shape[0])))):
             raise InputError(
                 f"{name_of(self.model)} gives several labels to each record. Give one --label for each of its outputs, "
-                "in their order."
+                "in their order. If y has a column for each already, give --task multilabel."
             )
         return np.asarray(self.model.classes_).tolist()
 
@@ -126,15 +127,19 @@ class MultilabelPredictor(EstimatorPredictor):
             self.model.predict_proba(inputs) if self.kind == "probabilities" else self.model.decision_function(inputs)
         )
         if isinstance(outputs, list):  # one array [record, class] for each label
-            by_label = zip(outputs, self.model.classes_, strict=True)
-            outputs = np.column_stack([chances @ (yes_or_no(classes) == 1) for chances, classes in by_label])
+            # A booster that met only one of a label's values still gives two columns, and that value's is the first.
+            by_label = zip(outputs, map(yes_or_no, self.model.classes_), strict=True)
+            outputs = np.column_stack([chances[:, : len(said)] @ (said == 1) for chances, said in by_label])
         return np.asarray(outputs, np.float64)
 
     def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray:
         labels = np.asarray(densified(self.model.predict(inputs)))
         codes, values = pd.factorize(labels.ravel())
         if labels.shape != scores.shape or (yes_or_no(values) < 0).any():
-            raise InputError(f"{name_of(self.model)} does not answer yes or no for each of several labels.")
+            raise InputError(
+                f"{name_of(self.model)} does not answer yes or no for each of several labels: it says "
+                f"{listed(values, 3)}. Train it on 1 and 0, or give its outputs as --predictions."
+            )
         return yes_or_no(values)[codes].reshape(labels.shape)
 
     def answers(self, inputs: Features) -> np.ndarray:

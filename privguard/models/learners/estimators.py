@@ -29,7 +29,7 @@ from privguard.inspection.sums.estimators import is_linear
 from privguard.models.base import Learner, Pilot, Predictor, Shape
 from privguard.models.kinds import check_estimator
 from privguard.models.learners.early_stopping import rounds_until_no_better
-from privguard.models.learners.estimator_inputs import estimator_preprocessor, for_several_labels
+from privguard.models.learners.estimator_inputs import estimator_preprocessor, for_several_labels, with_both_values
 from privguard.models.learners.estimator_predictors import (
     ClassifierPredictor,
     MultilabelPredictor,
@@ -96,6 +96,7 @@ class EstimatorLearner(Learner[EstimatorRecipe]):
     strips: bool = False  # the audited model was stripped, so its references are too
     rounds: Rounds | None = None  # where the audited model stopped early
     wrapper: Wrapper | None = None
+    makes_references: bool = False  # and never a model that is released
 
     def __post_init__(self) -> None:
         _check_scores(self.sample)
@@ -144,6 +145,7 @@ class EstimatorLearner(Learner[EstimatorRecipe]):
             strips=is_stripped(core),
             rounds=stopped_at(core),
             wrapper=None if found is None else Wrapper.of(trained, core),
+            makes_references=True,
         )
         return learner, trained
 
@@ -210,6 +212,8 @@ class EstimatorLearner(Learner[EstimatorRecipe]):
         count = None if columns is None else len(columns)
         estimator = configured(self.sample, recipe.hyperparameters, job.torch_seed("weights"), count, recipe.rounds)
         inputs, labels = take_rows(corpus.features, job.members), self._labels(corpus, job.members, columns)
+        if self.makes_references and corpus.task.name == MULTILABEL:
+            labels = with_both_values(estimator, inputs, labels)
         coarsens = recipe.coarsen or self.coarsens
         with blame(f"Fitting {self.name} failed"), threadpool_limits(1, "openmp"):
             if coarsens:

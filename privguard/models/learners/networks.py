@@ -15,6 +15,7 @@ from joblib import cpu_count
 from torch import nn
 
 from privguard.data import Dataset, Features, take_rows
+from privguard.data.dataset import MULTILABEL
 from privguard.data.encoding.preprocessor import Layout, Preprocessor, array_preprocessors
 from privguard.data.kinds import ASSESSED, KindError
 from privguard.data.readers.arrays import has_channels_last
@@ -70,7 +71,10 @@ class NetworkPredictor(Predictor):
         return self.task.require(Differentiable).from_network(scores)
 
     def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
-        return read_module(self.model, self.task.require(Differentiable), inputs, labels, members / len(labels))
+        sums = read_module(self.model, self.task.require(Differentiable), inputs, labels, members / len(labels))
+        if self.task.name == MULTILABEL and np.allclose(self.answers(inputs).sum(axis=1), 1, atol=1e-3):
+            return replace(sums, unread="it ends in a softmax, which hides the score that its weights give each label")
+        return sums
 
 
 @dataclass(frozen=True, eq=False)

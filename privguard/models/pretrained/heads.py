@@ -27,9 +27,9 @@ def check_head(config: Path) -> None:
     if not uses or _CLASSIFYING.intersection(uses):
         return
     if _NO_HEAD in uses:
-        raise KindError(str(config.parent), "an embedding model, and not a whole classifier")
+        raise KindError("This model", "an embedding model, and not a whole classifier")
     words = uses[-1].lower().replace("_", " ").replace(" lm", " language modelling")
-    raise KindError(str(config.parent), f"a model for {words.replace('seq to seq causal', 'sequence-to-sequence')}")
+    raise KindError("This model", f"a model for {words.replace('seq to seq causal', 'sequence-to-sequence')}")
 
 
 def _uses(architecture: str | None) -> list[str]:
