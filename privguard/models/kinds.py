@@ -16,6 +16,7 @@ from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, MULTICLASS_OUTPUTS, Kin
 from privguard.frameworks.cloning import Estimator, boosters
 from privguard.tasks import task_of
 from privguard.training.modules import in_precision
+from privguard.training.pieces import pieces
 
 _AUTOENCODER = "an autoencoder"
 _LEAST_USED = 0.95  # the share of its members for which a classifier picks a class that some member has
@@ -59,13 +60,14 @@ def _estimator_kind(estimator: Estimator) -> str | None:
 def check_module(module: torch.nn.Module, records: torch.Tensor) -> None:
     """By what it returns for a few records."""
     name = type(module).__name__
+    _, batch = next(pieces(records, len(records), pads=False))
     with torch.no_grad():
-        outputs = module.eval()(in_precision(records, module))
+        outputs = module.eval()(in_precision(batch, module))
     if not isinstance(outputs, torch.Tensor):
         remedy = "If it is one of those, wrap it so that it returns the scores alone."
         raise KindError(name, f"a module that returns a {type(outputs).__name__}", remedy)
-    if len(outputs.shape) > 1 and len(outputs) == len(records):
-        check_shape(name, outputs.shape[1:], records.shape[1:])
+    if outputs.shape[:1] == batch.shape[:1]:
+        check_shape(name, outputs.shape[1:], batch.shape[1:])
 
 
 def check_shape(name: str, answer: Sequence[Any], record: Sequence[Any]) -> None:
@@ -101,4 +103,4 @@ def _rebuilds(scores: np.ndarray, inputs: Features) -> bool:
 def _ignores_spare_outputs(scores: np.ndarray, dataset: Dataset, member: np.ndarray) -> bool:
     """Whether the members' labels are the numbers of its outputs, and it hardly ever picks another."""
     places = match_names(np.array(dataset.classes)[np.unique(dataset.labels[member])], range(scores.shape[1]))
-    return None not in places and bool(np.isin(scores.argmax(axis=1), places).mean() >= _LEAST_USED)
+    return None not in places and bool(np.isin(scores.argmax(axis=1), np.array(places)).mean() >= _LEAST_USED)
