@@ -1,5 +1,6 @@
-"""Does auditing a recipe pass a model that a random hold-out fails? Each model is audited in both ways."""
+"""Does each route decide, and does any pass a model that the full audit on a random hold-out fails?"""
 
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -16,10 +17,11 @@ from xgboost import XGBClassifier
 
 import privguard
 from benchmarks.common import arguments, encoded, print_header, print_row
-from privguard.report.schema import SHORT_NAMES
-from privguard.report.text import percent
+from privguard.report.text import percents
+from privguard.stats.estimate import Estimate
 
 RECORDS = 8000  # of which 60% are members
+ROUTES: dict[str, dict[str, Any]] = {"hold-out": {"time": 150}, "recipe": {"time": 150}, "two pairs": {"models": 4}}
 FEW = {"n_estimators": 30}
 CASES: list[tuple[str, str, Callable[[], Any]]] = [
     ("adult", "logistic", lambda: linear_model.LogisticRegression(max_iter=1000)),
@@ -45,27 +47,36 @@ CASES: list[tuple[str, str, Callable[[], Any]]] = [
 ]
 
 
-def cells(report: Any) -> list[str]:
-    worst = report.point().worst_view(0.01)
-    figure = f"{percent(worst[1].value)}, {SHORT_NAMES[worst[0]]}" if worst else "n/a"
-    return [figure, privguard.gate(report, max_tpr="10%").outcome]
+def cells(model: Any, members: Any, others: Any, **options: Any) -> list[str]:
+    started = time.monotonic()
+    report = privguard.audit(model, members, others, max_tpr="10%", no_cache=True, progress=False, **options)
+    assert report.verdict is not None
+    figures = [finding.figure for finding in report.verdict.findings if finding.figure]
+    worst = max(figures, key=lambda figure: figure.high, default=None)
+    figure = percents(Estimate(value=worst.value, low=worst.low, high=worst.high)) if worst else "n/a"
+    models = report.references + report.further_targets
+    return [f"{report.verdict.outcome}, {figure}", f"{models}, {time.monotonic() - started:.0f} s"]
 
 
-def row(data: str, make: Callable[[], Any], folder: Path, seed: int) -> list[str]:
+def row(data: str, make: Callable[[], Any], routes: list[str], folder: Path, seed: int) -> list[str]:
     x, y = encoded(data, folder, RECORDS, seed)
     member = np.random.default_rng(seed).random(len(y)) < 0.6
     members, others = (x[member], y[member]), (x[~member], y[~member])
     model = make().fit(*members)
-    audits = (privguard.audit(model, members, held, no_cache=True, progress=False) for held in (others, None))
-    return [cell for report in audits for cell in cells(report)]
+    each = (cells(model, members, None if route == "recipe" else others, **ROUTES[route]) for route in routes)
+    return [cell for own in each for cell in own]
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--route", action="append", choices=ROUTES, help="all by default")
+    parser.add_argument("cases", nargs="*", type=int, help="by their number from 0; all by default")
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
-    print_header("Data", "Model", "Hold-out: worst TPR", "Gate", "Recipe: worst TPR", "Gate")
-    for data, name, make in CASES:
-        print_row(data, name, *row(data, make, options.data, options.seed))
+    routes = options.route or list(ROUTES)
+    print_header("Data", "Model", *(title for route in routes for title in (route.capitalize(), "Models, time")))
+    for data, name, make in [CASES[at] for at in options.cases] or CASES:
+        print_row(data, name, *row(data, make, routes, options.data, options.seed))
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ class Candidates:
     members: int
     aside: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # indices of those known to be outside
     replies: "Replies" = field(default_factory=dict)  # the model's so far, which a later query may build on
+    seconds: float = 0  # that the model took to train, if that is known
 
     @property
     def pool(self) -> np.ndarray:
@@ -80,6 +81,14 @@ class Plain(Query):
         scores = model.scores(records.inputs)
         about = {"kind": np.array(model.kind), "rows": np.array(model.rows_seen())}
         return {"scores": scores, "decisions": model.decisions(records.inputs, scores), **about}
+
+
+@dataclass(frozen=True)
+class Timing(Query):
+    """The `seconds` that the model took to train. The cache keeps them, so a second audit plans as the first did."""
+
+    def ask(self, model: Queryable, records: Candidates) -> Arrays:
+        return {"seconds": np.array(records.seconds)}
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,12 @@ def audit(
             Most calls need only `label`, which names the label's column; `by`, which names columns whose groups
             get figures of their own; and `out`, the folder for the report. That folder's private/ gets the risk of
             each record. For a torch module, give its recipe as `epochs`, `batch_size` and `lr`, or as `train_fn`.
+            Given any of the gate's limits, such as `max_tpr="10%"`, it gathers evidence until they are decided or
+            `time` is up.
 
     Returns:
         The report, which `gate` can judge. `summary` is its finding in a sentence, and `point()` has its figures.
+        Given limits, its `verdict` is the gate's.
 
     Raises:
         InputError: The model, the records or an option cannot be used. The message names the cause.

@@ -1,11 +1,14 @@
 """What an audit gathers before it attacks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from privguard.auditing.plan import Plan
+from privguard.auditing.stored import Held
 from privguard.defenses import Stack
 from privguard.evaluation.observations import Observations
 from privguard.evaluation.suite import Suite
@@ -36,6 +39,11 @@ class Evidence:
     shares_weights: bool = False  # whether the references start from some of the target's weights
     has_file: bool = True  # saved predictions may come without their model
     searched: bool = False  # for stored records
-    beyond_queries: str | None = None  # what the model's files give away that no query shows
+    held: Held = Held()  # noqa: RUF009
+    seconds: float = 0  # that each further reference would add to the training
     origin: Origin | None = None
     released: Released | None = None  # where the game's target is only a stand-in
+
+
+Route = Callable[[Plan], Evidence]
+"""Gathers the evidence of a plan, and keeps what a later one can use."""

@@ -1,15 +1,18 @@
 """Evidence on a model that has no random hold-out. A stand-in is trained as it was, on most of its members."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from privguard.auditing import recipe_checks
 from privguard.auditing.evidence import Evidence, Released
-from privguard.auditing.from_model import from_model
+from privguard.auditing.from_model import HoldOutRoute
+from privguard.auditing.plan import Plan
 from privguard.auditing.record_checks import all_rows_given
-from privguard.auditing.stored import held_records, surplus
+from privguard.auditing.stored import Held, held_records, surplus
 from privguard.auditing.target import Target
 from privguard.data import take_rows
 from privguard.data.identity import check_units
@@ -25,12 +28,13 @@ from privguard.inspection.equations.systems import StoredSums
 from privguard.models.trees.recognition import share_named
 from privguard.progress import Progress
 from privguard.queries import Arrays, Plain
+from privguard.report.schema import Check
 from privguard.settings.audit import AuditSettings
 from privguard.training.job import Job
 
 # A smaller stand-in overfits more than the model does, so no more is held out than the intervals take.
 _ENOUGH_HELD_OUT = 4000
-_LEAST_SHARE, _MOST_SHARE = 0.1, 1 / 3
+_LEAST_SHARE, MOST_SHARE = 0.1, 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,56 +44,89 @@ class _Served:
     target: Target
     reply: Arrays
 
+    @classmethod
+    def of(cls, target: Target, settings: AuditSettings) -> "_Served":
+        with blame(f"{target.name} cannot score these records"):
+            replies = ask(target.model.predictor, [Plain()], target.corpus(settings), int(target.member.sum()))
+        return cls(target, replies[Plain()])
+
     def utility(self, scoring: Scoring) -> dict[str, Any]:
         member = self.target.member[None]
         service = Service({Plain(): self.reply}, scoring.task, Stack(), {}, seed=0)
         return scoring.measure([service], self.target.model.dataset.labels, member, ~member, self.target.units)
 
 
-def from_recipe(
-    target: Target, settings: AuditSettings, scoring: Scoring, is_later: bool, progress: Progress
-) -> Evidence:
+class RecipeRoute(ExitStack):
     """`is_later` says that any non-members are known to come from a later time, and not merely to differ."""
-    rows = np.flatnonzero(target.member)
-    members = target.take(rows)
-    check_units(members.units, members.records.group)
-    with blame(f"{target.name} cannot score these records"):
-        real = _Served(target, ask(target.model.predictor, [Plain()], target.corpus(settings), len(rows))[Plain()])
-    if broken := why_broken(scoring.task, [real.reply], target.model.dataset.labels):
-        raise InputError(f"Nothing can be said of {target.name}'s privacy: {broken}.")
-    within = replace(scoring, by=[replace(strata, codes=strata.codes[rows]) for strata in scoring.by])
-    progress.stage("Training the stand-in")
-    stand_in = _stand_in(members, settings, within)
-    sums = _stored_sums(members)
-    has_sums, unread = bool(sums.parts), _unread(sums, len(rows))
-    del sums  # it is as large as the stand-in's, which comes next
-    evidence = from_model(stand_in, settings, within, progress, solve=has_sums)
-    likeness = recipe_checks.Likeness.of(evidence.game, evidence.observations, real.reply["scores"][rows])
-    checks = [recipe_checks.same_recipe(likeness), recipe_checks.no_inheritance(target.model.learner.inherited)]
-    checks += recipe_checks.names_no_more(_named(members), _named(stand_in))
-    checks += all_rows_given(float(real.reply["rows"]), len(rows), evidence.game, evidence.observations)
-    point: dict[str, Any] = {"unread": unread} if unread else {}
-    stored = evidence.beyond_queries or surplus(members.model.predictor, stand_in.model.predictor)
-    if not target.member.all():
-        point |= real.utility(scoring)
-        stored = stored or held_records(target, target.units)
-    if not (target.member.all() or is_later):
-        ranking = replace(scoring, metric=scoring.task.ranking_metric, by=())
-        expected, found = (
-            served.utility(ranking)["utility"].get(ranking.metric)
-            for served in (_Served(stand_in, evidence.observations.replies[0][Plain()]), real)
+
+    def __init__(
+        self, target: Target, settings: AuditSettings, scoring: Scoring, is_later: bool, progress: Progress
+    ) -> None:
+        super().__init__()
+        self._scoring = scoring
+        self._is_later = is_later
+        rows = np.flatnonzero(target.member)
+        members = target.take(rows)
+        check_units(members.units, members.records.group)
+        self._real = _Served.of(target, settings)
+        if broken := why_broken(scoring.task, [self._real.reply], target.model.dataset.labels):
+            raise InputError(f"Nothing can be said of {target.name}'s privacy: {broken}.")
+        progress.stage("Training the stand-in")
+        stand_in = _stand_in(members, settings, scoring.take(rows))
+        self._stand_in = _Served.of(stand_in, settings)
+        sums = _stored_sums(members)
+        self._unread = _unread(sums, len(rows))
+        self._route = self.enter_context(
+            HoldOutRoute(stand_in, settings, scoring.take(rows), progress, bool(sums.parts))
         )
+        self._members = members
+
+    def __call__(self, plan: Plan) -> Evidence:
+        evidence = self._route(plan)
+        game, observations, target = evidence.game, evidence.observations, self._real.target
+        likeness = recipe_checks.Likeness.of(game, observations, self._real.reply["scores"][target.member])
+        checks = [recipe_checks.same_recipe(likeness)] if likeness or not plan.is_partial else []
+        checks += self._own_checks
+        checks += all_rows_given(float(self._real.reply["rows"]), int(target.member.sum()), game, observations)
+        return replace(
+            evidence,
+            checks=checks,
+            searched=target.model.predictor.is_searchable,
+            held=evidence.held if evidence.held.why else self._held,
+            released=Released(likeness.lira if likeness else None, self._own_fields),
+        )
+
+    @cached_property
+    def _own_checks(self) -> list[Check]:
+        """Those that take no references."""
+        target = self._real.target
+        checks = [recipe_checks.no_inheritance(target.model.learner.inherited)]
+        checks += recipe_checks.names_no_more(_named(self._members), _named(self._stand_in.target))
+        if target.member.all() or self._is_later:
+            return checks
+        ranking = replace(self._scoring, metric=self._scoring.task.ranking_metric, by=())
+        expected, found = (one.utility(ranking)["utility"].get(ranking.metric) for one in (self._stand_in, self._real))
         guessing = ranking.guessing(target.model.dataset.labels)
-        checks.append(recipe_checks.holds_up(ranking.metric, expected, found, guessing))
-    released = Released(likeness.lira if likeness else None, point)
-    searched = target.model.predictor.is_searchable
-    return replace(evidence, checks=checks, searched=searched, beyond_queries=stored, released=released)
+        return [*checks, recipe_checks.holds_up(ranking.metric, expected, found, guessing)]
+
+    @cached_property
+    def _own_fields(self) -> dict[str, Any]:
+        """Those of the point that are the real model's, and not the stand-in's."""
+        fields: dict[str, Any] = {"unread": self._unread} if self._unread else {}
+        return fields if self._real.target.member.all() else fields | self._real.utility(self._scoring)
+
+    @cached_property
+    def _held(self) -> Held:
+        target = self._real.target
+        if more := surplus(target.model.predictor, self._stand_in.target.model.predictor):
+            return Held(more)
+        return Held() if target.member.all() else held_records(target)
 
 
 def _stand_in(members: Target, settings: AuditSettings, scoring: Scoring) -> Target:
     """The same records, of which the stand-in's own are now the members."""
     rng = np.random.default_rng([settings.seed, 5])
-    held_out = np.clip(_ENOUGH_HELD_OUT / (members.units.max() + 1), _LEAST_SHARE, _MOST_SHARE)
+    held_out = np.clip(_ENOUGH_HELD_OUT / (members.units.max() + 1), _LEAST_SHARE, MOST_SHARE)
     member = (rng.random(members.units.max() + 1) >= held_out)[members.units]
     learner, corpus = members.model.learner, members.corpus(settings)
     recipe = members.recipe(settings, scoring).but(size=int(member.sum()))

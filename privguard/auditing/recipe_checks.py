@@ -36,13 +36,14 @@ class Likeness:
     @classmethod
     def of(cls, game: Game, observations: Observations, scores: np.ndarray) -> "Likeness | None":
         """None without references."""
-        labels = game.dataset.labels
-        each = [replies[Plain()]["scores"] for replies in observations.replies]
+        models, records = np.r_[0, game.references], len(scores)  # any canaries follow those
+        labels = game.dataset.labels[:records]
+        each = [observations.replies[at][Plain()]["scores"][:records] for at in models]
         if len(each) < 2:
             return None
         directions = game.task.directions(each[1:], labels)
         real, stand_in, *references = (game.task.signal(one, labels, directions) for one in (scores, *each))
-        return cls(real, stand_in, np.stack(references), game.member)
+        return cls(real, stand_in, np.stack(references), game.member[models, :records])
 
     @property
     def lira(self) -> tuple[np.ndarray, np.ndarray]:

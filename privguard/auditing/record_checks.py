@@ -67,10 +67,10 @@ def known_values(unfamiliar: Mapping[str, int]) -> Check:
 
 def all_rows_given(seen: float, members: int, game: Game, observations: Observations) -> list[Check]:
     """From the `rows_seen` of a model and of its references. Copies of a few people hide in every average."""
-    theirs = np.array([replies[Plain()]["rows"] for replies in observations.replies[1:]])
+    theirs = np.array([observations.replies[at][Plain()]["rows"] for at in game.references])
     if not (seen and len(theirs) and theirs.all()):
         return []
-    usual = theirs / game.member[1:].sum(axis=1)
+    usual = theirs / game.member[game.references].sum(axis=1)
     excess = seen / members / usual.mean()
     passed = excess <= 1.02 + 4 * usual.std() / usual.mean() + 2 / np.sqrt(seen)
     detail = "Its file shows no more training rows than there are members."

@@ -22,7 +22,7 @@ def risk_table(
     If the game's target is a stand-in, `real` has the scores on the model itself, which trained on every record.
     """
     member = game.member[0]
-    rivals = np.sort(scores[game.typical & ~member])
+    rivals = np.sort(scores[np.flatnonzero(game.typical & ~member)])
     rows = np.flatnonzero(member) if real is None else np.arange(len(real))
     scores = scores if real is None else real
     rows = rows[np.argsort(-scores[rows], kind="stable")]

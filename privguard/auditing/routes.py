@@ -1,22 +1,23 @@
 """Choosing how a model is audited: on a random hold-out if there is one, and otherwise by its recipe."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from privguard.auditing import record_checks
-from privguard.auditing.evidence import Evidence
-from privguard.auditing.from_model import from_model
-from privguard.auditing.from_recipe import from_recipe
+from privguard.auditing.evidence import Evidence, Route
+from privguard.auditing.from_model import HoldOutRoute
+from privguard.auditing.from_recipe import MOST_SHARE, RecipeRoute
+from privguard.auditing.plan import Plan
 from privguard.auditing.record_checks import SAME_DISTRIBUTION, SHARED_PEOPLE
-from privguard.auditing.target import Target, open_target
+from privguard.auditing.target import Target
 from privguard.data import match_names, take_rows
 from privguard.data.names import listed
 from privguard.evaluation.subgroups import subgroups
 from privguard.evaluation.utility import Scoring
-from privguard.experiment.workload import local_device
-from privguard.game.game import check_models
 from privguard.game.given import check_sides
 from privguard.progress import Progress
 from privguard.report.schema import Check
@@ -26,10 +27,9 @@ _MOST_NON_MEMBERS = 30  # for each member
 _FEWEST_DATES = 5  # fewer could fall in order by chance
 
 
-def gather_evidence(settings: AuditSettings, progress: Progress) -> Evidence:
-    check_models(settings.models, least=0)
-    local_device(settings)
-    target = open_target(settings, progress)
+@contextmanager
+def choose_route(target: Target, settings: AuditSettings, fewest: int, progress: Progress) -> Iterator[Route]:
+    """`fewest` is the number of non-members under which a stand-in is used, if that would have more."""
     progress.note(*target.model.dataset.notes)
     if inherited := target.model.learner.inherited:
         progress.note(f"These starting weights are taken as public, which a check can only refute: {listed(inherited)}")
@@ -41,16 +41,33 @@ def gather_evidence(settings: AuditSettings, progress: Progress) -> Evidence:
     checks = [*target.model.checks, *_record_checks(target)]
     is_later = settings.later or _follow_in_time(target)
     differ = any(check.name == SAME_DISTRIBUTION and not check.passed for check in checks)
-    if target.bundle or not (target.member.all() or is_later or differ):
-        evidence = from_model(target, settings, scoring, progress)
+    reason = None if target.bundle else _why_by_recipe(target.member, is_later, differ, fewest)
+    route: HoldOutRoute | RecipeRoute
+    if reason:
+        progress.note(f"{reason}, so the recipe is audited: a stand-in trains on most of the members, and is attacked.")
+        route = RecipeRoute(target, settings, scoring, is_later, progress)
+        checks = [check for check in checks if check.name not in (SAME_DISTRIBUTION, SHARED_PEOPLE)]
+    else:
+        route = HoldOutRoute(target, settings, scoring, progress)
+
+    def checked(plan: Plan) -> Evidence:
+        evidence = route(plan)
         return replace(evidence, checks=[*checks, *evidence.checks])
-    reason = "There are no non-members"
-    if not target.member.all():
-        reason = "The non-members are from a later time" if is_later else "The non-members differ from the members"
-    progress.note(f"{reason}, so the recipe is audited: a stand-in trains on most of the members, and is attacked.")
-    evidence = from_recipe(target, settings, scoring, is_later, progress)
-    kept = [check for check in checks if check.name not in (SAME_DISTRIBUTION, SHARED_PEOPLE)]
-    return replace(evidence, checks=[*kept, *evidence.checks])
+
+    with route:
+        yield checked
+
+
+def _why_by_recipe(member: np.ndarray, is_later: bool, differ: bool, fewest: int) -> str | None:
+    if member.all():
+        return "There are no non-members"
+    if is_later:
+        return "The non-members are from a later time"
+    if differ:
+        return "The non-members differ from the members"
+    if (~member).sum() < min(fewest, MOST_SHARE * member.sum()):
+        return f"With {(~member).sum():,} non-members the hold-out is too small"
+    return None
 
 
 def _with_fewer_non_members(target: Target, seed: int, progress: Progress) -> Target:

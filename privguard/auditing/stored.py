@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,11 +18,19 @@ _MOST_SURPLUS = 200  # values in one place
 _LOGS = ("evals_result", "params", "_Booster.best_score")  # a booster's scores and settings
 
 
-def held_records(target: Target, units: np.ndarray) -> str | None:
-    """Why the files may not be shared, whatever the attacks find. It names places, and never a value."""
-    if findings := [finding for finding in _search(target, units) if finding.blocks]:
-        return "the file holds " + " and ".join(map(_in_words, findings[:_MOST_PLACES]))
-    return None
+class Held(NamedTuple):
+    """Why a model's files may not be shared, whatever the attacks find. It names places, and never a value."""
+
+    why: str | None = None
+    has_rows: bool = False  # members' own
+
+
+def held_records(target: Target) -> Held:
+    found = [disclosure for disclosure in _search(target, target.units) if disclosure.blocks]
+    if not found:
+        return Held()
+    why = "the file holds " + " and ".join(map(_in_words, found[:_MOST_PLACES]))
+    return Held(why, any(disclosure.kind == "rows" for disclosure in found))
 
 
 def surplus(real: Predictor, stand_in: Predictor) -> str | None:

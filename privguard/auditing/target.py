@@ -1,6 +1,6 @@
 """Opening the model under audit, with its records in its own terms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -35,6 +35,8 @@ class Target:
     name: str
     model: AuditedModel
     bundle: Bundle | None = None
+    canaries: dict[str, np.ndarray] = field(default_factory=dict)  # by kind; they follow the real records
+    originals: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # of which they are changed copies
 
     @property
     def records(self) -> Dataset:
@@ -46,7 +48,9 @@ class Target:
 
     @cached_property
     def twins(self) -> np.ndarray:
-        return find_twins(self.model.dataset)
+        twins = find_twins(self.model.dataset)
+        real = len(twins) - len(self.originals)
+        return np.r_[twins[:real], np.arange(real, len(twins))]
 
     @cached_property
     def units(self) -> np.ndarray:

@@ -13,6 +13,7 @@ def describe(dataset: Dataset, **counts: int) -> Data:
         records=dataset.records_read,
         classes=len(dataset.classes),
         name=dataset.name,
+        label=dataset.label,
         sha256=fingerprint(dataset),
         used=len(dataset),
         persons=None if dataset.groups is None else len(np.unique(dataset.groups)),

@@ -84,7 +84,8 @@ def evaluate(
     assert answers["typical"]
     strongest = _strongest(answers["typical"], served.scores, fpr).of(game.targets)
     exposed = most_exposed(game, strongest.attack, served.seen.without_pair(GIVEN))
-    all_strata = [game.task.strata(game.dataset.labels), *scoring.by]
+    by_label = game.task.strata(game.dataset.labels)
+    all_strata = [replace(by_label, title=game.dataset.label or by_label.title), *scoring.by]
     measured: dict[str, Any] = {
         **answers,
         "unread": observations.unread(game),
@@ -156,10 +157,11 @@ def _with_claim_tested(
     """A guarantee is for one record, so twins are left out."""
     claim = observations.guarantee
     assert claim
-    canaries = {kind: records & game.alone for kind, records in game.canaries.items()}
-    measured = [point.typical, point.canaries, point.file, point.file_canaries]
+    canaries = {}
+    measured = [point.typical, point.file]
     if not game.is_given:  # otherwise these are mostly the references' trials, and the claim is not theirs
-        measured += [point.exposed, point.file_exposed]
+        canaries = {kind: records & game.alone for kind, records in game.canaries.items()}
+        measured += [point.canaries, point.file_canaries, point.exposed, point.file_exposed]
     if not game.alone.all():
         measured = [truth.leakage(scores, game.typical & game.alone), truth.worst_kind(scores, canaries)]
     bounds = tpr_bounds(claim, [leakage for leakage in measured if leakage])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -19,17 +20,54 @@ Row = Mapping[str, Leakage | None]
 """By population: typical, exposed, canaries and persons. One that the game lacks has None."""
 
 _STAND_INS = 4
+_FURTHER_STAND_INS = 16
 
 
 def grade(game: Game, truth: GroundTruth, scores: Sequence[Scores], seen: References) -> Row:
     """`seen` are the answers that the scores came from."""
-    on_targets = [one.of(game.targets) for one in scores]
     return {
         "typical": _on_typical(game, truth, scores),
         "exposed": _on_exposed(game, truth, scores, seen) if len(seen.without_pair(GIVEN)) else None,
-        "canaries": truth.worst_kind(on_targets, game.canaries) if game.canaries else None,
-        "persons": truth.per_person(on_targets, game.typical, game.dataset.groups),
+        "canaries": _on_canaries(game, truth, scores) if game.canaries else None,
+        "persons": _on_persons(game, truth, scores),
     }
+
+
+def _stand_ins(game: Game) -> np.ndarray:
+    """The models whose figures stand beside a given one's. The first few are enough, and bound the cost."""
+    further = game.further_targets
+    return further[:_FURTHER_STAND_INS] if len(further) else game.references[:_STAND_INS]
+
+
+def _on_canaries(game: Game, truth: GroundTruth, scores: Sequence[Scores]) -> Leakage:
+    """A given model has none, so they are graded on its references."""
+    if not game.is_given:
+        return truth.worst_kind([one.of(game.targets) for one in scores], game.canaries)
+    played = [one for one in (one.of(game.references) for one in scores) if len(one.models)]
+    paired = [_paired(one) for one in played if not (one.attack.solves or one.attack.gains_from_file)]
+    return truth.worst_kind([*played, *paired], game.canaries)
+
+
+def _paired(scores: Scores) -> Scores:
+    """For an attacker who is also shown the other model of the pair, which has a canary just when this one has not.
+
+    No real attacker has that. It makes up for calibrating on so few references, since these figures are a bound.
+    Attacks on sums and on split points need no references, and so no such help.
+    """
+    partners = np.arange(len(scores.models)) ^ 1
+    return replace(scores, values=scores.values - scores.values[partners], view="paired")
+
+
+def _on_persons(game: Game, truth: GroundTruth, scores: Sequence[Scores]) -> Leakage | None:
+    def among(models: np.ndarray) -> Leakage | None:
+        played = [one for one in (one.of(models) for one in scores) if len(one.models)]
+        return truth.per_person(played, game.typical, game.dataset.groups)
+
+    leakage = among(game.targets)
+    theirs = among(_stand_ins(game)) if len(game.further_targets) else None
+    if leakage and theirs:
+        return leakage.model_copy(update={"references": Figures(auc=theirs.auc, tpr=theirs.tpr)})
+    return leakage
 
 
 def _on_typical(game: Game, truth: GroundTruth, scores: Sequence[Scores]) -> Leakage:
@@ -41,13 +79,13 @@ def _on_typical(game: Game, truth: GroundTruth, scores: Sequence[Scores]) -> Lea
         leakage = truth.among_twins(on_targets, game.typical, game.singles)
     if not game.is_given:
         return leakage
-    # The first few are enough, and the cost then does not grow with their number.
-    on_references = [one.of(np.flatnonzero(game.pair != GIVEN)[:_STAND_INS]) for one in scores]
+    on_references = [one.of(_stand_ins(game)) for one in scores]
     return leakage.model_copy(update={"references": truth.headline(on_references, game.typical)})
 
 
 def _on_exposed(game: Game, truth: GroundTruth, scores: Sequence[Scores], seen: References) -> Leakage:
     """Each attack is graded on the records that are most exposed to it. Those with one signal share them."""
+    truth = replace(truth, resamples_models=bool(len(game.further_targets)))
     alike = defaultdict(list)
     signals = [one.attack.signal(seen.models[0]) for one in scores]
     for one, signal in zip(scores, signals, strict=True):

@@ -39,6 +39,7 @@ class GroundTruth:
     fprs: Sequence[float]
     fpr: float  # the headline
     alone: np.ndarray | None = None  # a mask of the records that have no twin, of a person with no other row
+    resamples_models: bool = False  # for pooled trials of many models, on records that are then taken as fixed
 
     def unmeasured(self) -> Leakage:
         return Leakage(auc=None, tpr=dict.fromkeys(map(fpr_key, self.fprs)), attacks={})
@@ -54,7 +55,12 @@ class GroundTruth:
             trials = Trials(scores.values[:, records], member, self.units[records])
         else:
             chosen = records[scores.models]
-            trials = Trials(scores.values[chosen][None], member, self.units[chosen.nonzero()[1]], pooled=True)
+            models, rows = chosen.nonzero()
+            units = self.units[rows]
+            if self.resamples_models:
+                trials = Trials(scores.values[chosen][None], member, units * len(chosen) + models, True, models)
+            else:
+                trials = Trials(scores.values[chosen][None], member, units, pooled=True)
         return _Measured(measure(trials, self.fprs, rivals), _curve(trials.roc))
 
     def _best(self, measured: Sequence[_Measured]) -> dict[str, Any]:

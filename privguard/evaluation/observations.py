@@ -12,7 +12,7 @@ from privguard.defenses import Stack
 from privguard.evaluation.claims import GradientEvidence
 from privguard.evaluation.serving import Service, States, defender_queries, fit_states
 from privguard.evaluation.suite import Played, Suite
-from privguard.game.game import GIVEN, Game
+from privguard.game.game import Game
 from privguard.inspection.equations.misfit import misfits
 from privguard.inspection.queries import File, Splits, Sums
 from privguard.queries import Augmented, Boundary, Plain, Query, Replies
@@ -44,9 +44,10 @@ class Observations:
 
     def services(self, game: Game, stack: Stack) -> list[Service]:
         services = []
-        for replies, member, pair, seed in zip(self.replies, game.member, game.pair, game.seeds, strict=True):
+        for at, (replies, member, seed) in enumerate(zip(self.replies, game.member, game.seeds, strict=True)):
             outsiders = game.validation if game.validation.any() else ~member
-            states = self.given_states if pair == GIVEN else fit_states(stack, game.task, replies, member, outsiders)
+            is_given = game.is_given and at == 0
+            states = self.given_states if is_given else fit_states(stack, game.task, replies, member, outsiders)
             services.append(Service(replies, game.task, stack, states, seed))
         return services
 
@@ -78,7 +79,7 @@ class Observations:
     def observe(self, services: list[Service], game: Game, suite: Suite, repeats: float) -> References:
         """Every model's answers as an attacker sees them, each the mean of `repeats` queries."""
         answers = [self._answers(service, game.dataset.labels, suite, repeats) for service in services]
-        witnesses = answers[1:] if game.is_given and len(answers) > 1 else answers
+        witnesses = [answers[at] for at in game.references] or answers
         directions = game.task.directions([model.logits for model in witnesses], game.dataset.labels)
         answers = [replace(model, directions=directions) for model in answers]
         if any(model.split_points is not None for model in answers):  # one with none then names no one

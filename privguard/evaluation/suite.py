@@ -99,6 +99,12 @@ class Suite:
     def only(self, wanted: Callable[[Attack], bool]) -> "Suite":
         return replace(self, attacks=tuple(filter(wanted, self.attacks)))
 
+    def cut_to(self, names: Collection[str], reason: str) -> "Suite":
+        """With only those attacks. The others are skipped for that reason, whatever else stood in their way."""
+        kept = self.only(lambda attack: attack.name in names)
+        left_out = [*self.skipped, *(str(attack) for attack in self.attacks if attack not in kept.attacks)]
+        return replace(kept, skipped=dict.fromkeys(left_out, reason), unanswered=(), secrets=())
+
     def on_answers(self) -> "Suite":
         return self.only(lambda attack: "file" not in attack.needs)
 
@@ -126,12 +132,18 @@ class Suite:
         """The models of each pair in `playing` are targets, attacked with the references outside that pair."""
         references = {pair: models.without_pair(GIVEN).without_pair(pair) for pair in playing}
 
+        def targets(attack: Attack, pair: int) -> list[int]:
+            """A further target that gives the attack no signal must not keep it from the given model."""
+            of_pair = np.flatnonzero(models.pair == pair).tolist()
+            return [at for at in of_pair if attack.signal(models.models[at]) is not None]
+
         def turn(attack: Attack, pair: int) -> np.ndarray:
             scorer = attack.calibrate(references[pair])
-            return np.stack([scorer(target) for target in models.of_pair(pair)])
+            return np.stack([scorer(models.models[at]) for at in targets(attack, pair)])
 
         def obstacle(attack: Attack, pair: int) -> str | None:
-            if any(attack.signal(target) is None for target in models.of_pair(pair)):
+            needed = models.of_pair(pair)[: 1 if pair == GIVEN else None]
+            if any(attack.signal(target) is None for target in needed):
                 return "the model's sums could not be read" if attack.solves else "the model gives it no signal"
             usable = references[pair].with_sums() if attack.solves else references[pair]
             why = attack.obstacle(usable.member[:, ~usable.population], usable.pair)
@@ -148,7 +160,7 @@ class Suite:
                     Scores(
                         attack,
                         values=np.concatenate([result.result() for result in by_pair.values()]),
-                        models=np.concatenate([np.flatnonzero(models.pair == pair) for pair in by_pair]),
+                        models=np.concatenate([targets(attack, pair) for pair in by_pair]),
                     )
                     for attack, by_pair in turns.items()
                 ]

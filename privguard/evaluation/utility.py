@@ -1,7 +1,7 @@
 """How useful models are on records that they did not train on, overall and within groups."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,10 @@ class Scoring:
             with blame(f"--metric {metric} does not suit this {task.name}"):
                 score(metric, scoring._guessed(labels), np.ones(len(labels), bool))
         return scoring
+
+    def take(self, rows: np.ndarray) -> "Scoring":
+        """For the records with those indices."""
+        return replace(self, by=[replace(strata, codes=strata.codes[rows]) for strata in self.by])
 
     def outcomes(self, labels: np.ndarray, answers: np.ndarray, decisions: np.ndarray, units: np.ndarray) -> Outcomes:
         outcomes = Outcomes(labels, answers, decisions, Jackknife.of(units))

@@ -1,6 +1,7 @@
 """A learner and its records, in the form that the runner takes."""
 
 import hashlib
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -25,9 +26,9 @@ from privguard.training.run.orders import Order, Outcome
 from privguard.training.run.runner import Plannable, Runner
 
 
-def ask(predictor: Predictor, queries: list[Query], corpus: Corpus, members: int) -> Replies:
-    """`members` is how many of the records the model trained on."""
-    records = Candidates(corpus.features, corpus.labels, members, corpus.aside)
+def ask(predictor: Predictor, queries: list[Query], corpus: Corpus, members: int, seconds: float = 0) -> Replies:
+    """`members` is how many of the records the model trained on, and `seconds` how long that took."""
+    records = Candidates(corpus.features, corpus.labels, members, corpus.aside, seconds=seconds)
     for query in queries:
         records.replies[query] = _reply(query, predictor, records)
     return records.replies
@@ -62,11 +63,13 @@ class LearnerWorkload:
 
     def carry_out(self, order: Order, advance: Advance = lambda _: None) -> list[Outcome]:
         learner, corpus = self.learner, self.corpus
+        started = time.monotonic()
         models = self._models(order, advance)
+        seconds = (time.monotonic() - started) / len(models)
         solves = Sums() in order.queries
         with room_for(joint_need(learner, corpus.features, corpus.task, order.recipe) if solves else 0):
             trained = zip(models, order.jobs, strict=True)
-            replies = [ask(model, order.queries, corpus, len(job.members)) for model, job in trained]
+            replies = [ask(model, order.queries, corpus, len(job.members), seconds) for model, job in trained]
         if order.weights or not isinstance(learner, Rebuildable):
             return [Outcome(reply, None) for reply in replies]
         return [Outcome(reply, learner.weights(model)) for model, reply in zip(models, replies, strict=True)]

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from privguard.data import Dataset, Features, row_hashes
-from privguard.data.texts import as_texts
+from privguard.data.texts import as_texts, is_padded
 from privguard.tasks import Task
 
 MISLABELLED, OUT_OF_DISTRIBUTION, RARE_VALUES = "mislabelled", "out-of-distribution", "rare-values"
@@ -64,6 +65,27 @@ def plant(dataset: Dataset, task: Task, canaries: dict[str, np.ndarray], rng: np
             texts[canaries[kind]] = [" ".join(rewrite(text.split(), rng)) for text in texts[canaries[kind]]]
             features[dataset.text] = texts
     return replace(dataset, features=features, labels=labels)
+
+
+def unusual_kinds(inputs: Features) -> list[str]:
+    """The kinds of canary that can be made of a model's own inputs. Texts and tokens can only be mislabelled."""
+    if isinstance(inputs, pd.Series) or is_padded(inputs):
+        return [MISLABELLED]
+    return [MISLABELLED, OUT_OF_DISTRIBUTION, *([RARE_VALUES] if inputs.ndim == 2 and not issparse(inputs) else [])]
+
+
+def with_unusual_inputs(inputs: Features, canaries: dict[str, np.ndarray], rng: np.random.Generator) -> Features:
+    """A copy, in which the canaries of those kinds have values that real records seldom have."""
+    foreign, rare = (np.flatnonzero(canaries.get(kind, [])) for kind in (OUT_OF_DISTRIBUTION, RARE_VALUES))
+    inputs = inputs.copy()
+    if issparse(inputs):
+        _scatter(inputs, foreign, rng)
+    elif inputs.ndim > 2:
+        flat = inputs[foreign].reshape(len(foreign), -1)
+        inputs[foreign] = rng.permuted(flat, axis=1).reshape(-1, *inputs.shape[1:])
+    elif len(foreign):
+        _redraw(inputs, (), foreign, rare, rng)
+    return inputs
 
 
 def _shuffled(words: list[str], rng: np.random.Generator) -> list[str]:

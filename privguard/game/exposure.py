@@ -25,10 +25,12 @@ def _outside(game: Game, models: np.ndarray | Sequence[int]) -> float:
 
 
 def playing_pairs(game: Game) -> list[int]:
-    """A given model has only tens of non-members among the most exposed, so references play the target too."""
+    """A given model has only tens of non-members among the most exposed, so other models play the target too."""
     pairs: list[int] = list(dict.fromkeys(game.pair.tolist()))
-    if not game.is_given:
+    if not game.is_given or game.canaries:
         return pairs
+    if len(game.further_targets):
+        return [GIVEN]
     outside = [_count(game) * _outside(game, game.pair == pair) for pair in pairs]
     return pairs[: max(int(np.searchsorted(np.cumsum(outside), _ENOUGH_TRIALS)) + 1, 2)]
 
@@ -54,13 +56,18 @@ def most_exposed(game: Game, attack: Attack, references: References, count: int 
     return chosen
 
 
+def dilution(game: Game, played: np.ndarray) -> float:
+    """How many times as many records an attack is measured on, if only those models `played` the target."""
+    wanted = min(_count(game) * _outside(game, np.isin(game.pair, playing_pairs(game))), _ENOUGH_TRIALS)
+    return max(wanted / _outside(game, played) / _count(game), 1)
+
+
 def exposed_trials(game: Game, attack: Attack, models: References, played: np.ndarray) -> np.ndarray:
     """[model, record], for the models that `played`. A model's own pair has no say in which records it is attacked on.
 
     An attack that is too costly for every model is measured on more records, so that it has as many trials.
     """
-    wanted = min(_count(game) * _outside(game, np.isin(game.pair, playing_pairs(game))), _ENOUGH_TRIALS)
-    count = max(_count(game), round(wanted / _outside(game, played)))
+    count = round(_count(game) * dilution(game, played))
     trials = np.zeros_like(game.member)
     for pair in np.unique(game.pair[played]):
         trials[game.pair == pair] = most_exposed(game, attack, models.without_pair(GIVEN).without_pair(pair), count)

@@ -14,12 +14,12 @@ from privguard.training.job import Job
 
 _ASIDE_SHARE, _MOST_ASIDE = 0.2, 10_000
 GIVEN = -1
-"""The pair of a model that the user trained. It has no partner, and never serves as a reference."""
+"""The pair of a model that the user trained, and of any further targets. None of them serves as a reference."""
 
 
 @dataclass(frozen=True, eq=False)
 class Game:
-    """All masks are [record]. If a model is given, it comes first and is the only target."""
+    """All masks are [record]. If a model is given, it comes first and is the only one in `targets`."""
 
     dataset: Dataset  # as trained on, with the canaries planted
     task: Task
@@ -44,6 +44,15 @@ class Game:
         return np.arange(1 if self.is_given else len(self.member))
 
     @property
+    def references(self) -> np.ndarray:
+        return np.flatnonzero(self.pair != GIVEN)
+
+    @property
+    def further_targets(self) -> np.ndarray:
+        """Beside a given model, those that are trained like its references and attacked as it is."""
+        return np.flatnonzero(self.pair == GIVEN)[1:]
+
+    @property
     def canary(self) -> np.ndarray:
         return np.any([np.zeros_like(self.aside), *self.canaries.values()], axis=0)
 
@@ -63,9 +72,10 @@ class Game:
         """The expected number of records that a model of a dealt game trains on."""
         return int((~self.aside).sum()) // 2
 
-    def jobs(self) -> list[Job]:
-        """One for each model that has to be trained."""
-        return [Job(np.flatnonzero(self.member[at]), self.seeds[at]) for at in np.flatnonzero(self.pair != GIVEN)]
+    def jobs(self, models: np.ndarray | None = None) -> list[Job]:
+        """For the models with those indices, and by default for all that can serve as references."""
+        models = self.references if models is None else models
+        return [Job(np.flatnonzero(self.member[at]), self.seeds[at]) for at in models]
 
     def references_of_first(self) -> tuple[np.ndarray, np.ndarray]:
         """The `member` [model, scored record] and `pair` of the models that the first target is attacked with."""

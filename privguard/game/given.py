@@ -6,6 +6,7 @@ treated alike: such twins are all left out or, where they are most of the data, 
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from privguard.tasks import task_of
 _FEWEST_RECORDS = 20  # on each side
 _IN_SHARE = 0.4  # of --models: how many references should have trained on each record
 _MOST_LEFT_OUT = 0.5  # of the non-members
+_FURTHER_SEEDS = 2**32  # above any seed of the user's
 
 
 def check_sides(member: np.ndarray) -> None:
@@ -48,6 +50,20 @@ def reference_coins(member: np.ndarray, units: np.ndarray, models: int, seed: in
     share = reference_share(member)
     count = 2 * math.ceil(models / 2 * max(1, _IN_SHARE / share))
     return flip_coins(units, max(count, 2), seed, share)[:count]
+
+
+def with_further_targets(game: Game, count: int, seed: int) -> Game:
+    """Their coins and seeds are their own, and asking for more leaves the earlier ones as they were."""
+    if not count:
+        return game
+    seed += _FURTHER_SEEDS
+    coins = flip_coins(game.units, count, seed, reference_share(game.member[0])) & ~game.validation
+    return replace(
+        game,
+        member=np.vstack([game.member, coins]),
+        pair=np.r_[game.pair, np.full(len(coins), GIVEN)],
+        seeds=[*game.seeds, *model_seeds(len(coins), seed)],
+    )
 
 
 def given_game(

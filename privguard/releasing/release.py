@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from privguard.auditing.audit import RISK_TABLE
+from privguard.auditing.report import RISK_TABLE
 from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import first_rows
 from privguard.bundle.plain_statistics import check_class_names
@@ -44,7 +44,6 @@ from privguard.verdict.remedies import RunAgain
 
 SEARCH = "search"
 _MANY_RECORDS = 16_000  # with these, 8 models give the search enough trials
-_FEW_RECORDS = 6000  # with these, 16 references leave the most exposed records undecided
 _TRY_A_GUARANTEE = "With --max-epsilon, a guarantee can decide what measurements cannot."
 
 
@@ -113,7 +112,7 @@ def _by_rule(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Release
     candidate = fixed_candidate(settings, policy, model_spec, dataset)
     progress.note(f"The candidate is {candidate}. With --max-epsilon, it is not searched for on the records.")
     training = _settings_of(candidate, settings, 1, fixed_options(settings, model_spec, dataset))
-    trained, audited = _train_and_audit(candidate, training, y, searched=None)
+    trained, audited = _train_and_audit(candidate, training, y, policy, searched=None)
     look = Look(trained, audited, judge(audited, policy))
     recorded = {"artifact": None, "config": settings.recorded(), "command": settings.command("release", "data")}
     return _from_looks([look], audited.model_copy(update=recorded)), look
@@ -140,7 +139,7 @@ def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Relea
             if candidate.point and (candidate.model or not settings.train_fn):
                 measured |= pinned_options(candidate.point.recipe)
             quiet = _settings_of(candidate, settings, look, measured).model_copy(update={"progress": False})
-            return _train_and_audit(candidate, quiet, y, searched=dataset)
+            return _train_and_audit(candidate, quiet, y, policy, searched=dataset, number=look)
 
         taken = []
         for look in looks(audit_next, policy):
@@ -191,17 +190,15 @@ def _settings_of(candidate: Candidate, settings: ReleaseSettings, look: int, cho
 
 
 def _train_and_audit(
-    candidate: Candidate, settings: TrainSettings, y: Any, searched: Dataset | None
+    candidate: Candidate, settings: TrainSettings, y: Any, policy: Policy, searched: Dataset | None, number: int = 0
 ) -> tuple[_Trained, MembershipResult]:
-    """Nothing is written under --out, where an earlier release may be."""
+    """Nothing is written under --out, where an earlier release may be. `number` counts a search's candidates."""
     with Progress(settings.progress) as progress:
         bundle, records, roles = train_bundle(settings, y, progress, searched=searched)
-    if "models" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"models": 32 if (roles != "unused").sum() < _FEW_RECORDS else 16})
     files = bundle.files()
     with scratch_folder() as folder:
         write_bundle(files, records, roles, folder)
-        report = audit_bundle(folder, settings)
+        report = audit_bundle(folder, settings, policy, number)
         private = {file.name: file.read_bytes() for file in (folder / AUDIT / PRIVATE).glob(RISK_TABLE)}
     return _Trained(candidate, bundle, files, records, roles, private), report
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from privguard.auditing.audit import run_audit
+from privguard.auditing.audit import gather_and_report
 from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import as_thumbnails, assign_roles, without_guessed_persons
 from privguard.bundle.manifest import FORMAT, MANIFEST, LabelScale, Manifest, PrivacyStatement
@@ -56,7 +56,7 @@ from privguard.verdict.findings import Verdict
 
 AUDIT = "audit"  # the folder beside the bundle
 _FOR_THE_AUDIT = ["model", "train_fn", "by", "secret", "metric", "attack", "models", "fpr", "seed", "device"]
-_FOR_THE_AUDIT += ["cache_dir", "cache_size", "no_cache", "scheduler"]
+_FOR_THE_AUDIT += ["cache_dir", "cache_size", "no_cache", "scheduler", "time"]
 
 
 def run_train(settings: TrainSettings, y: Any) -> Bundle:
@@ -75,7 +75,7 @@ def run_train(settings: TrainSettings, y: Any) -> Bundle:
                 write_bundle(bundle.files(), dataset, roles, folder)
             if policy is None:
                 return bundle
-            audit_bundle(folder, settings)
+            audit_bundle(folder, settings, policy)
             return replace(bundle, verdict=gate_bundle(folder, settings))
 
 
@@ -85,12 +85,13 @@ def check_bundle_folder(folder: Path, policy: Policy | None) -> None:
     check_folder(folder, [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in bundle_files())], BUNDLE_MANIFEST)
 
 
-def audit_bundle(folder: Path, settings: TrainSettings) -> MembershipResult:
-    settings = _with_its_model(settings)
-    options = {name: getattr(settings, name) for name in _FOR_THE_AUDIT}
+def audit_bundle(folder: Path, settings: TrainSettings, policy: Policy, candidate: int = 0) -> MembershipResult:
+    """It gathers evidence until the policy is decided. `candidate` counts from 1 those that a search has audited."""
+    given = _with_its_model(settings).given(AuditSettings)
+    options = {name: given[name] for name in _FOR_THE_AUDIT if name in given}
     options |= {"target": folder, "out": folder / AUDIT, "trust_pickle": True, "progress": settings.progress}
     with claim(folder / AUDIT):
-        return run_audit(AuditSettings.gather(None, options))
+        return gather_and_report(AuditSettings.gather(None, options), policy, candidate)
 
 
 def gate_bundle(folder: Path, settings: TrainSettings) -> Verdict:

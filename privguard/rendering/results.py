@@ -5,11 +5,14 @@ Drawing is imported on first use, so that reading a report needs no NumPy.
 
 import html
 from os import PathLike
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Self, cast
+
+from pydantic import PrivateAttr
 
 from privguard.report.reading import AnyReport, load_report
 from privguard.report.schema import MembershipReport
 from privguard.report.updates import UpdatesReport
+from privguard.verdict.findings import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +43,18 @@ class _Result:
 
 class MembershipResult(MembershipReport, _Result):
     """What `compare` and `audit` return."""
+
+    _verdict: Verdict | None = PrivateAttr(None)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The gate's, if `audit` was given limits."""
+        return self._verdict
+
+    def with_verdict(self, verdict: Verdict) -> Self:
+        judged = self.model_copy()
+        judged._verdict = verdict
+        return judged
 
 
 class UpdatesResult(UpdatesReport, _Result):

@@ -258,6 +258,7 @@ class Data(Node):
     records: int = Field(description="as read, before any is set aside")
     classes: int = Field(description="0 for regression")
     name: str
+    label: str | None = Field(None, description="the column that the model predicts, if it is one")
     sha256: str | None = None
     used: int | None = Field(None, description="after --records")
     set_aside: int | None = None

@@ -63,16 +63,24 @@ def _resample(roc: Roc, member: np.ndarray, units: np.ndarray) -> tuple[np.ndarr
 class Trials:
     """One attack's scores and the truth, both [target, record]. `units` [record] are independent.
 
-    The trials of several targets on different records come as one row, and are `pooled`.
+    The trials of several targets on different records come as one row, and are `pooled`. The bootstrap draws
+    `clusters` [record] in place of the units, if there are any.
     """
 
-    def __init__(self, scores: np.ndarray, member: np.ndarray, units: np.ndarray, pooled: bool = False) -> None:
+    def __init__(
+        self,
+        scores: np.ndarray,
+        member: np.ndarray,
+        units: np.ndarray,
+        pooled: bool = False,
+        clusters: np.ndarray | None = None,
+    ) -> None:
         units = np.unique(units, return_inverse=True)[1]
         self.roc = Roc.of(scores, member)
         self._one_target = len(scores) == 1 and not pooled
         self._member_units = len(np.unique(units[member.any(axis=0)]))
         self._non_member_units = len(np.unique(units[~member.all(axis=0)]))
-        self._false, self._true = _resample(self.roc, member, units)
+        self._false, self._true = _resample(self.roc, member, units if clusters is None else clusters)
 
     @cached_property
     def _areas(self) -> np.ndarray:

@@ -22,7 +22,7 @@ def held_to(estimate: Estimate, limit: float, about: Limit, more: More, context:
         return Finding(about, "pass", found, figure=figure)
     if not any(within):
         return Finding(about, "fail", found, ("raise-utility" if at_least else "any-defense",), figure)
-    more = replace(more, growth=_growth(estimate, limit))
+    more = replace(more, growth=growth(estimate, limit))
     return Finding(about, "undecided", f"{found}. The limit lies inside the interval.", (more,), figure)
 
 
@@ -39,7 +39,7 @@ def _in_percent(about: Limit) -> bool:
     return Metric(about.metric).in_percent if about.metric else about.measure != "auc"
 
 
-def _growth(estimate: Estimate, limit: float) -> float:
+def growth(estimate: Estimate, limit: float) -> float:
     """Intervals narrow with the square root of the data."""
     reach = estimate.high - estimate.value if estimate.value < limit else estimate.value - estimate.low
     return (reach / max(abs(limit - estimate.value), 1e-9)) ** 2

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from privguard.report.reading import AnyPoint, AnyReport
 from privguard.report.schema import DP_CLAIM, Check, MembershipReport, Point
+from privguard.settings.policy import Policy
 from privguard.verdict.findings import Finding
+from privguard.verdict.leakage import FEWEST_REFERENCES, is_bounded_by_canaries, is_proved
 from privguard.verdict.remedies import More, RunAgain
 
-FEWEST_REFERENCES = 4
 
-
-def evidence_findings(report: AnyReport, point: AnyPoint) -> list[Finding]:
-    return [*failed_checks(report.checks), *point_faults(report, point)]
+def evidence_findings(report: AnyReport, point: AnyPoint, policy: Policy | None = None) -> list[Finding]:
+    return [*failed_checks(report.checks), *point_faults(report, point, policy)]
 
 
 def failed_checks(checks: Sequence[Check]) -> list[Finding]:
@@ -22,24 +22,30 @@ def failed_checks(checks: Sequence[Check]) -> list[Finding]:
     ]
 
 
-def point_faults(report: AnyReport, point: AnyPoint) -> list[Finding]:
+def point_faults(report: AnyReport, point: AnyPoint, policy: Policy | None) -> list[Finding]:
     faults = failed_checks(point.checks)
     if point.broken:
         faults.append(Finding("model", "undecided", f"it is broken, not private: {point.broken}.", ("mend-training",)))
     elif isinstance(point, Point):
         assert isinstance(report, MembershipReport)
-        if gap := _membership_gap(report, point):
+        if gap := _membership_gap(report, point, policy):
             faults.append(gap)
     elif not point.attacks:
         faults.append(Finding("attacks", "undecided", "none ran.", ("all-attacks",)))
     return faults
 
 
-def _membership_gap(report: MembershipReport, point: Point) -> Finding | None:
+def _membership_gap(report: MembershipReport, point: Point, policy: Policy | None) -> Finding | None:
     """The first thing that a pass takes and that was not measured."""
-    if report.references < FEWEST_REFERENCES:
+    if report.stopped_early:
+        found = "the audit stopped at a clear failure of its own limits, before the attacks that a pass takes."
+        return Finding("attacks", "undecided", found, (RunAgain("audit"),))
+    if report.kind == "audit" and policy and is_proved(report, point, policy):
+        return None
+    if report.references < FEWEST_REFERENCES and not (policy and is_bounded_by_canaries(report, point, policy)):
         found = f"{report.references} behind the target. With under {FEWEST_REFERENCES}, attacks miss large leaks."
-        return Finding("references", "undecided", found, (More("references"),))
+        is_saved = report.kind == "compare" or report.config.get("predictions")
+        return Finding("references", "undecided", found, (More("references") if is_saved else "more-references",))
     ran = point.typical.attacks_run()
     if "learned" not in ran and not {"rmia", "lira"}.issubset(ran):
         found = f"only {', '.join(ran) or 'none'} ran."

@@ -15,7 +15,7 @@ from privguard.verdict.evidence import failed_checks, point_faults
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.gains import gain_findings, missing_attacks, secret_findings
 from privguard.verdict.guarantee import epsilon_findings
-from privguard.verdict.leakage import coverage, leakage_findings, subgroup_remarks
+from privguard.verdict.leakage import coverage, evidence_remarks, leakage_findings, subgroup_remarks
 from privguard.verdict.utility import utility_findings
 
 
@@ -31,7 +31,7 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
     elif policy.baseline and not (policy.max_tpr or policy.max_auc or policy.max_epsilon):
         remarks.append("The policy sets no limit of its own, so a model that leaks as much as the baseline passes.")
     for point in points:
-        faults = point_faults(report, point)
+        faults = point_faults(report, point, policy)
         limits = list(_limit_findings(report, point, policy))
         if report_faults or faults:
             limits = [_on_faulty_evidence(finding) for finding in limits]
@@ -46,6 +46,10 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
         )
     if isinstance(report, MembershipReport):
         covers = coverage(report, report.point(policy.defense), policy)
+        remarks += evidence_remarks(report, report.point(policy.defense))
+        if report.stopped_early and any(finding.outcome == "fail" for finding in findings):
+            findings = [finding for finding in findings if finding.outcome == "fail"]
+            remarks.append(_not_yet_measured(report))
     return Verdict(_subject(report, points[0].defense), tuple(findings), tuple(remarks), covers)
 
 
@@ -84,6 +88,13 @@ def _limit_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Itera
         yield from baseline_findings(report, point, policy)
     yield from epsilon_findings(report, point, policy)
     yield from utility_findings(report, point, policy)
+
+
+def _not_yet_measured(report: MembershipReport) -> str:
+    return (
+        f"The audit stopped at this clear failure, with {report.references} references, so the model may leak more. "
+        f"These attacks had not run: {', '.join(report.skipped)}. Audit it with no limits to measure everything."
+    )
 
 
 def _on_faulty_evidence(finding: Finding) -> Finding:

@@ -1,10 +1,12 @@
 """The limits on what membership attacks find: one loop over the grid of access by population."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from privguard.report.schema import (
     CANARIES,
+    DP_CLAIM,
     EXPOSED,
     FILE,
     FROM_FILE,
@@ -18,18 +20,20 @@ from privguard.report.schema import (
     fpr_key,
     needs_file,
 )
-from privguard.report.text import percent, percents, rate
+from privguard.report.text import percents, rate
 from privguard.settings.policy import Policy
 from privguard.stats.estimate import Estimate, non_members_needed
 from privguard.verdict.bounds import held_to, severity, stated
-from privguard.verdict.findings import Figure, Finding, Limit, TprOption
+from privguard.verdict.findings import Finding, Limit, TprOption
 from privguard.verdict.guarantee import ceiling, ceiling_can_decide
+from privguard.verdict.indirect import by_canaries, by_further_targets, by_guarantee, canary_bound
 from privguard.verdict.next_steps import next_steps
 from privguard.verdict.remedies import More, Remedy, RunAgain
 
+FEWEST_REFERENCES = 4
 RESTS_ON_RECIPE = (
-    "There is no random hold-out, so this rests on the recipe: the leakage is that of a stand-in, trained in the "
-    "same way on most of the members."
+    "There is no random hold-out, or it is too small, so this rests on the recipe: the leakage is that of a stand-in, "
+    "trained in the same way on most of the members."
 )
 
 
@@ -44,13 +48,16 @@ def leakage_findings(report: MembershipReport, point: Point, policy: Policy) -> 
             elif not (doubt and needs_file(view)):
                 yield finding
     if doubt:
-        yield Finding("file", "undecided", doubt, ("queries-only",))
+        fails = report.stores_rows and policy.limits_leakage
+        yield Finding("file", "fail" if fails else "undecided", doubt, ("queries-only",))
 
 
 def _views(report: MembershipReport, point: Point, policy: Policy) -> Iterator[str]:
     """The cells of the grid that a pass takes, whether or not they were measured."""
     in_data = {TYPICAL: True, EXPOSED: True, CANARIES: report.kind == "compare", PERSONS: report.data.has_persons}
     for population, from_file in FROM_FILE.items():
+        if population == CANARIES and report.kind == "audit":  # they only bound the most exposed records
+            continue
         if in_data[population] or point.view(population) or point.view(from_file):
             yield population
             if _is_shipped(report, policy):
@@ -116,9 +123,10 @@ def _limits(report: MembershipReport, point: Point, view: str, policy: Policy) -
     if limits := _tpr_limits(view, policy):
         option = min(limits, key=lambda option: limits[option])
         finding = _tpr(report, point, view, option, limits[option], policy.fpr)
-        yield _by_guarantee(finding, ceiling(point, view, policy.fpr), limits[option])
+        finding = _with_indirect_evidence(finding, report, point, view, limits[option])
+        yield by_guarantee(finding, ceiling(point, view, policy.fpr), limits[option])
     if policy.max_auc and POPULATION[view] != EXPOSED:  # those were picked for their AUC
-        yield _auc(report, point, view, policy.max_auc)
+        yield _with_indirect_evidence(_auc(report, point, view, policy.max_auc), report, point, view, policy.max_auc)
     if policy.max_subgroup_tpr and POPULATION[view] == TYPICAL:
         yield from _subgroups(report, point, view, policy.max_subgroup_tpr, policy.fpr)
 
@@ -135,12 +143,65 @@ def _beside_references(
     return Finding(about, "undecided", found, (remedy,), finding.figure)
 
 
-def _by_guarantee(finding: Finding, most: float, limit: float) -> Finding:
-    """The ceiling is an upper bound too, and takes no trials."""
-    if finding.outcome != "undecided" or most > limit:
+def _with_indirect_evidence(
+    finding: Finding, report: MembershipReport, point: Point, view: str, limit: float
+) -> Finding:
+    """In an audit, an open finding also says how more evidence can be had."""
+    about, leakage = finding.about, point.view(view)
+    assert isinstance(about, Limit)
+    if report.kind != "audit":
         return finding
-    found = f"at most {percent(most)} by the guarantee, against a limit of {rate(limit)}"
-    return Finding(finding.about, "pass", found, figure=Figure(most, 0, most, limit), is_proved=True)
+    if POPULATION[view] == EXPOSED and about.fpr and (bound := canary_bound(point, view, about.fpr)):
+        finding = by_canaries(finding, bound, limit)
+    elif report.further_targets and leakage:
+        finding = by_further_targets(finding, leakage, limit)
+    if finding.outcome != "undecided" or leakage is None or report.config.get("predictions"):
+        return finding
+    if report.out_of_time:
+        return replace(finding, remedies=("more-time",))
+    if not all(isinstance(remedy, More) or remedy in ("regularize", "higher-fpr") for remedy in finding.remedies):
+        return finding
+    if report.further_targets:
+        return replace(finding, remedies=("too-near",))
+    if report.references <= FEWEST_REFERENCES:
+        return replace(finding, remedies=(*finding.remedies, "more-references"))
+    return replace(finding, remedies=(*finding.remedies, "gather"))
+
+
+def is_proved(report: MembershipReport, point: Point, policy: Policy) -> bool:
+    """Whether a guarantee that was tested meets every limit on leakage, so that a pass takes no further attacks."""
+    if policy.max_gain or not (policy.limits_leakage and ceiling_can_decide(policy)):
+        return False
+    if not any(check.name == DP_CLAIM and check.passed for check in point.checks):
+        return False
+    limits = {view: min(_tpr_limits(view, policy).values(), default=math.inf) for view in _views(report, point, policy)}
+    return all(ceiling(point, view, policy.fpr) <= limit for view, limit in limits.items())
+
+
+def is_bounded_by_canaries(report: MembershipReport, point: Point, policy: Policy) -> bool:
+    """Whether canaries speak for every limit, so that a pass takes only one pair of references."""
+    has_one_limit = (
+        bool(policy.max_tpr) and not (policy.max_exposed_tpr or policy.max_gain) and ceiling_can_decide(policy)
+    )
+    views = [view for view in _views(report, point, policy) if POPULATION[view] == EXPOSED]
+    has_bounds = report.kind == "audit" and all(canary_bound(point, view, policy.fpr) for view in views)
+    return has_one_limit and has_bounds and not report.data.has_persons
+
+
+def evidence_remarks(report: MembershipReport, point: Point) -> Iterator[str]:
+    """On what the figures of an audit that was gathered in steps rest."""
+    if report.further_targets:
+        yield (
+            f"The most exposed records were measured on {report.further_targets} further models that were trained like "
+            "this one. So is any figure for which the hold-out is too small, where its line says so."
+        )
+    if report.kind == "audit" and point.canaries:
+        yield (
+            f"With {report.references} references, the most exposed records were not measured. Canaries that were "
+            "planted in the references stand for them."
+        )
+    if report.look > 1:
+        yield f"This is look {report.look} at the evidence, and its intervals are widened to pay for the earlier ones."
 
 
 def subgroup_remarks(point: Point, policy: Policy) -> Iterator[str]:

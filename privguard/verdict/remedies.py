@@ -15,6 +15,9 @@ Defense = Literal["regularize", "coarsen", "strip", "sigmoid", "round-edges", "a
 GuaranteeStep = Literal["dp", "dp-again", "lower-epsilon", "smaller-budget", "one-row-per-person"]
 ModelStep = Literal["queries-only", "withhold-versions", "other-format", "mend-training", "raise-utility"]
 RunStep = Literal["all-attacks", "strong-attacks", "first-fpr", "higher-fpr", "name-secret", "merge-subgroups"]
+GatheringStep = Literal["gather", "more-time", "too-near", "more-references", "more-hold-out"]
+GATHERED: frozenset[object] = frozenset(["gather", "too-near"])
+"""A finding with one of these is left open by a want of trials, which further targets give."""
 InputStep = Literal["mend-members", "audit-baseline", "mend-cause"]
 
 
@@ -47,7 +50,7 @@ class OtherMetric:
     measured: tuple[str, ...]
 
 
-Remedy = More | RunAgain | OtherMetric | Defense | GuaranteeStep | ModelStep | RunStep | InputStep
+Remedy = More | RunAgain | OtherMetric | Defense | GuaranteeStep | ModelStep | RunStep | GatheringStep | InputStep
 
 # A remedy that is not here goes without saying, once its finding has been read.
 _SENTENCES: dict[Remedy, str] = {
@@ -80,6 +83,14 @@ _SENTENCES: dict[Remedy, str] = {
         "Usually the model trained on some of the non-members (validation rows, or a refit on all data), "
         "--members is not its training set, or the records lack a step that was done outside the model."
     ),
+    "gather": "Give the limits to audit, which gathers evidence until they are decided.",
+    "more-time": "The time ran out. Run it again with a longer --time; the cache keeps what was trained.",
+    "too-near": (
+        "The true figure is too near the limit to tell. Regularize the model a little more, or train it with DP. "
+        "privguard release searches for the mildest change that passes."
+    ),
+    "more-references": "So few references cannot settle that. Give the limits to audit with --models 16.",
+    "more-hold-out": "Hold more records out, or check that --model or --train-fn gives its real recipe.",
     "audit-baseline": "Audit it again.",
 }
 _PLURALS: dict[Evidence, str] = {

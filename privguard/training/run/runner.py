@@ -99,6 +99,10 @@ class Runner:
         if outcome.weights:
             self._store.put(key, _WEIGHTS, outcome.weights)
 
+    @property
+    def workers(self) -> int:
+        return self._executor.workers
+
     def replies(self, recipe: Recipe, jobs: Sequence[Job], queries: Sequence[Query], advance: Advance) -> list[Replies]:
         """For each job's model, its reply to each query. `advance` hears only of models that are trained."""
         keys = [self._key(recipe, job) for job in jobs]

@@ -1,0 +1,153 @@
+"""Gathering evidence in steps, from the cheapest, until a policy is decided or the time is up.
+
+A partial step can only fail a model, or pass it by its guarantee. Each look that could pass it by measurement has
+wider intervals than the one before, so that all of them together err at most 5% of the time.
+"""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from privguard.auditing.canaries import canaries_of_each_kind
+from privguard.auditing.evidence import Route
+from privguard.auditing.from_model import claim_of
+from privguard.auditing.plan import PROVED, Plan
+from privguard.auditing.report import Audited
+from privguard.auditing.target import Target
+from privguard.game.exposure import dilution, playing_pairs
+from privguard.inspection.queries import Sums
+from privguard.progress import Progress
+from privguard.report.schema import fpr_key
+from privguard.settings.audit import AuditSettings
+from privguard.settings.policy import Policy
+from privguard.stats.estimate import non_members_needed
+from privguard.verdict.findings import Verdict
+from privguard.verdict.gate import judge
+from privguard.verdict.guarantee import ceiling_can_decide
+from privguard.verdict.leakage import is_proved
+from privguard.verdict.looks import at_look, is_clear_failure, trials_wanted
+
+FURTHER_TARGETS = (32, 96, 288, 864)  # in all, at each look after the first
+FEW_REFERENCES = 4  # with no more than these, canaries stand for the most exposed records
+_WITHOUT_REFERENCES = ("loss", "split-points")
+_SCREEN_REFERENCES = 8
+_SCREEN_SHARE = 0.05  # of the time, that those may take
+_MOST_SCORES = 4 * 10**7  # further targets x records x the outputs or attacks of each
+_ATTACKS = 8
+_FEWEST_ADDED = 16
+_HOPELESS = 4  # times the trials that can still be had
+
+
+class SequentialAudit:
+    """`candidate` counts from 1 the models that a search has sent to be audited, and is 0 for any other."""
+
+    def __init__(
+        self, route: Route, target: Target, settings: AuditSettings, policy: Policy, progress: Progress, candidate: int
+    ) -> None:
+        self._route = route
+        self._target = target
+        self._settings = settings
+        self._policy = policy
+        self._progress = progress
+        self._candidate = candidate
+        self._deadline = time.monotonic() + settings.time
+        self._is_fixed = "models" in settings.model_fields_set
+        self._seconds = 0.0  # that one more reference adds to the training
+
+    def run(self) -> Audited:
+        if self._is_proved_in_advance():
+            audited, verdict = self._step(Plan(0, ("loss", "joint"), PROVED))
+            if verdict.outcome != "undecided":
+                return audited
+        for plan in self._screens():
+            audited, verdict = self._step(plan)
+            self._seconds = audited.evidence.seconds or self._seconds
+            if is_clear_failure(verdict):
+                return audited.but(stopped_early=True)
+        is_slow = not self._is_fixed and self._seconds * self._settings.models > self._settings.time
+        references = FEW_REFERENCES if is_slow else self._settings.models
+        if references > FEW_REFERENCES:
+            return self._looks(Plan(references))
+        audited, verdict = self._step(Plan(references, canaries=self._can_plant(references)), self._candidate + 1)
+        return audited.but(out_of_time=is_slow and verdict.outcome == "undecided")
+
+    def _step(self, plan: Plan, look: int = 1) -> tuple[Audited, Verdict]:
+        evidence = self._route(plan)
+        self._progress.stage("Attacking")
+        audited = Audited.of(evidence, self._settings)
+        audited = replace(audited, report=at_look(audited.report, look))
+        return audited, judge(audited.report, self._policy)
+
+    def _is_proved_in_advance(self) -> bool:
+        """Whether a guarantee's ceiling is within every limit on membership."""
+        policy = self._policy
+        claim = claim_of(self._target, self._settings)
+        if claim is None or self._is_fixed or self._settings.attack or self._settings.secret:
+            return False
+        limits = [limit for limit in (policy.max_tpr, policy.max_exposed_tpr) if limit]
+        return ceiling_can_decide(policy) and claim.ceiling[fpr_key(policy.fpr)] <= min(limits, default=1)
+
+    def _screens(self) -> Iterator[Plan]:
+        """A search has screened its candidates already, and needs the whole report of one that fails."""
+        settings = self._settings
+        if self._candidate or settings.attack or not self._policy.limits_leakage:
+            return
+        yield Plan(0, _WITHOUT_REFERENCES)
+        if settings.models <= FEW_REFERENCES:
+            return
+        on_answers = (*_WITHOUT_REFERENCES, "lira")
+        yield Plan(2, on_answers)
+        references = 2
+        if self._seconds * _SCREEN_REFERENCES < _SCREEN_SHARE * settings.time:
+            references = min(_SCREEN_REFERENCES, settings.models)
+            yield Plan(references, on_answers)
+        yield Plan(references, (*on_answers, "joint"))
+
+    def _can_plant(self, references: int) -> bool:
+        """Whether there is room for enough canaries to be measured. Each pair gives one trial outside for each."""
+        trials = canaries_of_each_kind(len(self._target.member)) * references // 2
+        has_claim = claim_of(self._target, self._settings) is not None
+        return trials >= non_members_needed(self._policy.fpr) and not (has_claim or self._settings.secret)
+
+    def _looks(self, plan: Plan) -> Audited:
+        """With every attack, and then with more and more further targets."""
+        started = time.monotonic()
+        audited, verdict = self._step(plan, self._candidate + 1)
+        seconds_each = (time.monotonic() - started) / audited.report.references if audited.report.references else 0
+        most = self._most_targets(audited)
+        for look, planned in enumerate(FURTHER_TARGETS, self._candidate + 2):
+            done = plan.further_targets
+            growth = 1 if verdict.passed and self._may_be_diluted(audited) else trials_wanted(verdict)
+            if growth is None or done == most or (done and growth > _HOPELESS * most / done):
+                break
+            affordable = int((self._deadline - time.monotonic()) / max(seconds_each, 1e-6))
+            total = min(planned, most, done + affordable) // 2 * 2
+            if total < min(done + _FEWEST_ADDED, most):
+                return audited.but(out_of_time=not verdict.passed)
+            plan, started = replace(plan, further_targets=total), time.monotonic()
+            audited, verdict = self._step(plan, look)
+            seconds_each = (time.monotonic() - started) / (total - done)
+            if total < min(planned, most) and trials_wanted(verdict):
+                return audited.but(out_of_time=True)
+        return audited
+
+    def _may_be_diluted(self, audited: Audited) -> bool:
+        """Costly sums are solved for few models, and `joint` is then measured on more than the most exposed."""
+        game, replies = audited.evidence.game, audited.evidence.observations.replies
+        cell, policy = audited.report.point().file_exposed, self._policy
+        limit = policy.max_exposed_tpr or policy.max_tpr
+        joint = cell.attacks.get("joint") if cell and not policy.queries_only else None
+        tpr = joint.tpr.get(fpr_key(policy.fpr)) if joint else None
+        if not (tpr and limit) or is_proved(audited.report, audited.report.point(), policy):
+            return False
+        is_solved = np.array([Sums().reply(one).refined is not None for one in replies])
+        played = np.flatnonzero(is_solved & np.isin(game.pair, playing_pairs(game)))
+        return tpr.high * dilution(game, played) > limit
+
+    def _most_targets(self, audited: Audited) -> int:
+        """As many as are worth their memory. Large data needs few, since each has many exposed records."""
+        game = audited.evidence.game
+        scores = len(game.typical) * max(game.task.outputs, _ATTACKS)
+        return min(max(_MOST_SCORES // scores, _FEWEST_ADDED), FURTHER_TARGETS[-1]) // 2 * 2

@@ -1,0 +1,62 @@
+"""Where a model's own trials leave a limit open, what else may decide it: a guarantee, its references, or canaries."""
+
+from dataclasses import replace
+
+from privguard.report.schema import CANARIES, FROM_FILE, Leakage, Point, fpr_key, needs_file
+from privguard.report.text import percent, percents, rate
+from privguard.stats.estimate import Estimate
+from privguard.verdict.bounds import stated
+from privguard.verdict.findings import Figure, Finding, Limit
+
+
+def by_guarantee(finding: Finding, most: float, limit: float) -> Finding:
+    """The ceiling is an upper bound too, and takes no trials."""
+    if finding.outcome == "fail" or most > limit:
+        return finding
+    if finding.outcome == "pass":
+        return replace(finding, is_proved=True)
+    found = f"at most {percent(most)} by the guarantee, against a limit of {rate(limit)}"
+    return Finding(finding.about, "pass", found, figure=Figure(most, 0, most, limit), is_proved=True)
+
+
+def by_further_targets(finding: Finding, leakage: Leakage, limit: float) -> Finding:
+    """Where the hold-out is too small, models that were trained in the same way lend their trials.
+
+    The model's own must agree with theirs. Its AUC shows a difference on far fewer records than its TPR does.
+    """
+    about, theirs = finding.about, leakage.references
+    assert isinstance(about, Limit)
+    if finding.outcome != "undecided" or theirs is None or theirs.auc is None or leakage.auc is None:
+        return finding
+    estimate = theirs.tpr.get(fpr_key(about.fpr)) if about.fpr else theirs.auc
+    if estimate is None or estimate.high > limit:
+        return finding
+    own = finding.figure
+    if leakage.auc.low > theirs.auc.high or (own and (own.value > limit or own.low > estimate.high)):
+        found = f"{finding.found} It leaks more than models that were trained like it, so they cannot speak for it."
+        return replace(finding, found=found, remedies=("more-hold-out",))
+    within = rate(limit) if about.fpr else limit
+    found = f"{stated(estimate, about)} in models trained like it, against a limit of {within}"
+    found += f". The hold-out is too small to decide, and reads {stated(_estimate(own), about)}" if own else ""
+    return Finding(about, "pass", found, figure=Figure(estimate.value, estimate.low, estimate.high, limit))
+
+
+def _estimate(figure: Figure) -> Estimate:
+    return Estimate(value=figure.value, low=figure.low, high=figure.high)
+
+
+def canary_bound(point: Point, view: str, fpr: float) -> Estimate | None:
+    """In an audit, what the canaries in its references read, for an attacker with the access of that view."""
+    cell = point.view(FROM_FILE[CANARIES] if needs_file(view) else CANARIES)
+    return cell.tpr.get(fpr_key(fpr)) if cell else None
+
+
+def by_canaries(finding: Finding, bound: Estimate, limit: float) -> Finding:
+    """For the most exposed records. The bound is generous, so it can pass a model and cannot fail one."""
+    if finding.outcome == "fail":
+        return finding
+    if bound.high > limit:
+        found = f"canaries in the references read {percents(bound)}, which does not bound it within {rate(limit)}."
+        return Finding(finding.about, "undecided", found, ("more-references",), finding.figure)
+    found = f"at most {percent(bound.high)} by canaries in the references, against a limit of {rate(limit)}"
+    return Finding(finding.about, "pass", found, figure=Figure(bound.value, 0, bound.high, limit))
