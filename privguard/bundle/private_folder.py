@@ -55,6 +55,7 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
         "label": labels if dataset.is_table else None,
         "group": dataset.group,
         "name": dataset.name,
+        "caveats": dataset.caveats,
         "files": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
     return {f"{PRIVATE}/{name}": content for name, content in ({_INDEX: json.dumps(index).encode()} | files).items()}
@@ -77,4 +78,5 @@ def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
             "and --non-members."
         )
     dataset, member = load_split(*sides, label=index["label"], group=index["group"], task=task)
-    return replace(dataset, name=index["name"]), member
+    caveats = dict.fromkeys([*index.get("caveats", ()), *dataset.caveats])
+    return replace(dataset, name=index["name"], caveats=tuple(caveats)), member

@@ -137,9 +137,9 @@ def _from_tables(
     sources, removed = _without(sources, [title for title in dropped if title != group])
     table, cells = _joined_tables(sources, _name(sources), decimal)
     dataset, sides = _dataset(sources, table, titles, decimal, task)
-    notes = list(dataset.notes)
+    caveats = []
     if group is None and (group := find_person(table, removed, sides)):
-        notes.append(
+        caveats.append(
             f"'{group}' looks like a person's id and repeats. "
             "If it is not, name the person with --group, or delete the column from the data."
         )
@@ -148,7 +148,7 @@ def _from_tables(
     # The user's choice stands, but one that lets a person's rows be split is said aloud.
     suspects = [first[title] for title in dropped if title in first and group is None]
     suspects += [part[title] for part in (table, removed) for title in part if groups is not None and title != group]
-    notes += [
+    caveats += [
         f"'{column.name}' looks like a person's id, and its rows may be split, which can hide leakage. "
         "If it is one, give it as --group."
         for column in suspects
@@ -158,10 +158,11 @@ def _from_tables(
     left_out, text, free_text, described = sort_columns(table, group, text)
     if not table.shape[1]:
         raise InputError(f"{dataset.name} has no column to learn from beside the label.")
+    notes = [*dataset.notes, *caveats]
     notes += described + ([f"Dropped: {listed(dropped)}"] if dropped else [])
     dataset = replace(dataset, encoder_notes=tuple(described), cells=None if cells is None else cells[table.columns])
     dataset = replace(dataset, features=table, left_out=left_out, free_text=free_text, group=group, groups=groups)
-    dataset = replace(dataset, notes=tuple(notes), dropped=tuple(dropped))
+    dataset = replace(dataset, notes=tuple(notes), caveats=tuple(caveats), dropped=tuple(dropped))
     return with_text(dataset, text, alone=False) if text else dataset, sides
 
 

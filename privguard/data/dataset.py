@@ -55,6 +55,7 @@ class Dataset:
     public_classes: bool = False  # the class list is published, so naming it reveals nothing
     notes: tuple[str, ...] = ()  # what was understood, for the terminal; may quote the data
     encoder_notes: tuple[str, ...] = ()  # those of the notes that hold only where privguard encodes the records
+    caveats: tuple[str, ...] = ()  # those of the notes that put an audit in doubt; they name only columns
     records_read: int = 0  # before any subset was taken; the length, unless given
     cells: pd.DataFrame | None = None  # the text of `features`, where they come from a file that has no types
     given: Given | None = None

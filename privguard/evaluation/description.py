@@ -18,5 +18,6 @@ def describe(dataset: Dataset, **counts: int) -> Data:
         used=len(dataset),
         persons=None if dataset.groups is None else len(np.unique(dataset.groups)),
         majority_share=majority_share(dataset.labels) if dataset.task == CLASSIFICATION else None,
+        caveats=list(dataset.caveats),
         **counts,
     )

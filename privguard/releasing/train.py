@@ -56,7 +56,7 @@ from privguard.verdict.findings import Verdict
 
 AUDIT = "audit"  # the folder beside the bundle
 _FOR_THE_AUDIT = ["model", "train_fn", "by", "secret", "metric", "attack", "models", "fpr", "seed", "device"]
-_FOR_THE_AUDIT += ["cache_dir", "cache_size", "no_cache", "scheduler", "time"]
+_FOR_THE_AUDIT += ["cache_dir", "cache_size", "no_cache", "scheduler", "time", "about"]
 
 
 def run_train(settings: TrainSettings, y: Any) -> Bundle:

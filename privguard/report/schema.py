@@ -265,6 +265,7 @@ class Data(Node):
     canaries: int | None = None
     persons: int | None = None
     majority_share: float | None = Field(None, description="the accuracy of always guessing the commonest class")
+    caveats: list[str] = Field([], description="doubts about the records, such as a person's id that was not grouped")
 
     @property
     def has_persons(self) -> bool:

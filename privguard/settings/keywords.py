@@ -114,7 +114,7 @@ class ReleaseKeywords(TrainKeywords, total=False):
     pass
 
 
-class UpdatesKeywords(CachedKeywords, total=False):
+class UpdatesKeywords(AboutKeywords, CachedKeywords, total=False):
     records: int | None
     model: Any
     base: Any

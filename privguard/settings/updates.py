@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
+from privguard.settings.about import AboutSettings
 from privguard.settings.flag import Flag, Panel
 from privguard.settings.options import as_list
 from privguard.settings.run import Attacks, CachedSettings, Data, Defenses, Records, Source
@@ -23,7 +24,7 @@ def _sizes(given: int | str | Sequence[int | str]) -> Any:
     return [size for item in items for size in (item.split(",") if isinstance(item, str) else [item])]
 
 
-class UpdatesSettings(CachedSettings):
+class UpdatesSettings(AboutSettings, CachedSettings):
     default_out = "privguard-updates"
     reworded = {"label": "The label's column, by name or by number from 1.", "task": None, "text": None}
 

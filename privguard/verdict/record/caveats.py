@@ -18,6 +18,7 @@ def caveats(
     """`statement` is the bundle's own on its guarantee, if the bundle was at hand."""
     point = points[0]
     yield statement or _guarantee(points)
+    yield from report.data.caveats
     if isinstance(report, MembershipReport) and isinstance(point, Point):
         yield from _on_ceiling(point, policy.fpr)
         yield from _unjudged(verdict, report, point, policy.fpr)

@@ -38,3 +38,10 @@ def test_a_bundles_statement_is_repeated_unless_the_report_lacks_its_epsilon(eps
     Path(tmp_path, "bundle.json").write_text(json.dumps({"privacy": {"epsilon": epsilon, "text": "Its own words."}}))
     caveats = privguard.gate(audit_report(artifact=describe_artifact(tmp_path)), **TPR).record.caveats
     assert caveats[0] == ("Its own words." if is_repeated else NO_GUARANTEE)
+
+
+def test_a_dropped_id_is_carried_from_training_to_the_record(people, tmp_path):
+    table = people(400).assign(patient_id=[f"P{row // 2:04}" for row in range(400)], visit=range(400))
+    options = {"label": "income", "drop": "patient_id", "group": "visit", "model": "logistic", "models": 2}
+    privguard.train(table, **options, **TPR, attack="loss", out=tmp_path, progress=False)
+    assert "patient_id&#39; looks like a person&#39;s id, and its rows" in (tmp_path / "audit/verdict.html").read_text()
