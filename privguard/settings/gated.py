@@ -42,6 +42,12 @@ class GatedSettings(AboutSettings, Limits, AttackSettings):
             raise InputError("The limits are on updates, or on a gain with no --secret, and neither is measured here.")
         return policy
 
+    def recorded(self) -> dict[str, Any]:
+        """With the limits of the policy file too, so that report.html can draw them."""
+        policy = self.limits()
+        limits = policy.model_dump(include=Limits.model_fields.keys() - {"baseline", "metric"}) if policy else {}
+        return super().recorded() | limits
+
     def measuring_for(self, policy: Policy | None) -> Self:
         """With the FPR and the metric that the policy is about."""
         if policy is None:
