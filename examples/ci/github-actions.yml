@@ -11,8 +11,8 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install -r requirements.txt
-      - run: privguard audit model.skops --members train.csv --non-members test.csv --label income --out audit
-      - run: privguard gate audit --policy policy.toml --artifact model.skops --markdown "$GITHUB_STEP_SUMMARY"
+      - run: privguard audit model.skops --members train.csv --non-members test.csv --label income
+          --policy policy.toml --out audit --markdown "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: always()
         with:

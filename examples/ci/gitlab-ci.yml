@@ -4,8 +4,8 @@ privacy:
   image: python:3.12
   script:
     - pip install -r requirements.txt
-    - privguard audit model.skops --members train.csv --non-members test.csv --label income --out audit
-    - privguard gate audit --policy policy.toml --artifact model.skops --junit privacy.xml
+    - privguard audit model.skops --members train.csv --non-members test.csv --label income
+      --policy policy.toml --out audit --junit privacy.xml
   artifacts:
     when: always
     paths: [audit]

@@ -1,6 +1,6 @@
 """What an audit gathers before it attacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,7 @@ class Evidence:
     has_file: bool = True  # saved predictions may come without their model
     searched: bool = False  # for stored records
     held: Held = Held()  # noqa: RUF009
+    caveats: Sequence[str] = ()  # for whoever signs the verdict
     seconds: float = 0  # that each further reference would add to the training
     origin: Origin | None = None
     released: Released | None = None  # where the game's target is only a stand-in

@@ -32,6 +32,7 @@ class Audited:
         fpr = settings.headline_fpr
         evaluation = evaluate(game, evidence.observations, evidence.stack, evidence.suite, settings.fprs, fpr, scoring)
         dataset = game.dataset.take(np.flatnonzero(~game.canary)) if game.canaries else game.dataset
+        dataset = replace(dataset, caveats=(*dataset.caveats, *evidence.caveats))
         report = MembershipResult(
             format=FORMAT,
             kind="audit",

@@ -31,11 +31,17 @@ _FEWEST_DATES = 5  # fewer could fall in order by chance
 def choose_route(target: Target, settings: AuditSettings, fewest: int, progress: Progress) -> Iterator[Route]:
     """`fewest` is the number of non-members under which a stand-in is used, if that would have more."""
     progress.note(*target.model.dataset.notes)
+    caveats = []
     if inherited := target.model.learner.inherited:
-        progress.note(f"These starting weights are taken as public, which a check can only refute: {listed(inherited)}")
+        caveats.append(
+            f"These starting weights are taken as public, which a check can only refute: {listed(inherited)}"
+        )
     if not target.member.all():
         check_sides(target.member)
-        target = _with_fewer_non_members(target, settings.seed, progress)
+    if (~target.member).sum() > (most := _MOST_NON_MEMBERS * int(target.member.sum())):
+        caveats.append(f"A random {most:,} of the non-members are used, {_MOST_NON_MEMBERS} for each member.")
+        target = _with_fewer_non_members(target, most, settings.seed)
+    progress.note(*caveats)
     by = list(map(subgroups, target.by(settings)))
     scoring = Scoring.choose(target.model.predictor.task, target.model.dataset.labels, settings.metric, by)
     checks = [*target.model.checks, *_record_checks(target)]
@@ -52,7 +58,7 @@ def choose_route(target: Target, settings: AuditSettings, fewest: int, progress:
 
     def checked(plan: Plan) -> Evidence:
         evidence = route(plan)
-        return replace(evidence, checks=[*checks, *evidence.checks])
+        return replace(evidence, checks=[*checks, *evidence.checks], caveats=caveats)
 
     with route:
         yield checked
@@ -70,11 +76,7 @@ def _why_by_recipe(member: np.ndarray, is_later: bool, differ: bool, fewest: int
     return None
 
 
-def _with_fewer_non_members(target: Target, seed: int, progress: Progress) -> Target:
-    most = _MOST_NON_MEMBERS * int(target.member.sum())
-    if (~target.member).sum() <= most:
-        return target
-    progress.note(f"Using a random {most:,} of the non-members, {_MOST_NON_MEMBERS} for each member.")
+def _with_fewer_non_members(target: Target, most: int, seed: int) -> Target:
     kept = np.random.default_rng([seed, 4]).choice(np.flatnonzero(~target.member), most, replace=False)
     return target.take(np.union1d(np.flatnonzero(target.member), kept))
 

@@ -106,7 +106,12 @@ class SequentialAudit:
         yield Plan(references, (*on_answers, "joint"))
 
     def _can_plant(self, references: int) -> bool:
-        """Whether there is room for enough canaries to be measured. Each pair gives one trial outside for each."""
+        """Whether there is room for enough canaries to be measured. Each pair gives one trial outside for each.
+
+        A linear model exposes the few records with a rare value, and canaries would make that value common.
+        """
+        if self._target.model.learner.is_linear():
+            return False
         trials = canaries_of_each_kind(len(self._target.member)) * references // 2
         has_claim = claim_of(self._target, self._settings) is not None
         return trials >= non_members_needed(self._policy.fpr) and not (has_claim or self._settings.secret)

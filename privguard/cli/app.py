@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer, echo
 
-from privguard.cli.audit import audit
+from privguard.cli.audit import AuditCommand, audit
 from privguard.cli.cache import cache
 from privguard.cli.command import Command, Group
 from privguard.cli.compare import compare
@@ -25,7 +25,7 @@ app = Typer(
 app.command(cls=Command)(guarded(release))
 app.command(cls=Command)(guarded(compare))
 app.command(cls=Command)(guarded(train))
-app.command(cls=Command)(guarded(audit))
+app.command(cls=AuditCommand)(guarded(audit))
 app.command(cls=Command)(guarded(updates))
 app.command(cls=GateCommand)(guarded(gate))
 app.command(cls=Command)(guarded(strip))

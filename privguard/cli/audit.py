@@ -1,19 +1,31 @@
 """`privguard audit`"""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from typer import echo
 
-from privguard.cli.flags import api_keywords, with_flags
+from privguard.cli.flags import api_keywords, given, with_flags
+from privguard.cli.verdict_files import JsonFile, JunitFile, MarkdownFile, VerdictCommand, reporting_errors
+from privguard.errors import InputError
 from privguard.files import claim
+from privguard.report.text import printable
 from privguard.settings.audit import AuditSettings
 from privguard.settings.run import ConfigFile
-from privguard.verdict.formats import as_text
+from privguard.verdict.formats import as_text, withdraw_verdicts, write_verdict
+
+_FILE_OPTIONS = ("target", "members", "non_members", "predictions", "policy", "out")
 
 
 @with_flags(AuditSettings)
-def audit(config: ConfigFile = None, **options: Any) -> int:
+def audit(
+    config: ConfigFile = None,
+    json: JsonFile = None,
+    junit: JunitFile = None,
+    markdown: MarkdownFile = None,
+    **options: Any,
+) -> int:
     """Attack a model that is already trained, and check the audit itself.
 
     Given limits, it gathers evidence until they are decided, and exits as gate does.
@@ -22,18 +34,31 @@ def audit(config: ConfigFile = None, **options: Any) -> int:
     """
     from privguard.verdict.artifact import mark_unfinished
 
-    keywords = api_keywords(AuditSettings, config, options)
-    out = Path(keywords["out"])
-    with claim(out):
-        mark_unfinished(out)  # before the seconds that torch takes to import
+    files = given({"json": json, "junit": junit, "markdown": markdown})
+    withdraw_verdicts(files)
+    places = [config, *(Path(options[name]) for name in _FILE_OPTIONS if options.get(name))]
+    with reporting_errors(files, "the model", places):
+        keywords = api_keywords(AuditSettings, config, options)
+        out = Path(keywords["out"])
+        with claim(out):
+            mark_unfinished(out)  # before the seconds that torch takes to import
+            if files and AuditSettings.gather(config, given(options)).limits() is None:
+                raise InputError("With no limits there is no verdict to write. Add --max-tpr or --policy.")
 
-        from privguard.api.audit import audit
-        from privguard.cli.printout import print_membership
+            from privguard.api.audit import audit
+            from privguard.cli.printout import print_membership
 
-        report = audit(**keywords)
-        print_membership(report, out)
+            report = audit(**keywords)
+    print_membership(report, out)
     if report.verdict is None:
         return 0
-    echo(f"The record to sign is {out / 'verdict.html'}.")
+    write_verdict(report.verdict, files)
+    echo(printable(f"The record is {out / 'verdict.html'}"))
     echo(as_text(report.verdict))
     return report.verdict.exit_code
+
+
+class AuditCommand(VerdictCommand):
+    def record_folder(self, params: Mapping[str, Any]) -> Path | None:
+        """A config may name another folder, and cannot be read yet."""
+        return super().record_folder(params) or (None if params.get("config") else Path(AuditSettings.default_out))

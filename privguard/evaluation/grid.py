@@ -44,15 +44,13 @@ def _on_canaries(game: Game, truth: GroundTruth, scores: Sequence[Scores]) -> Le
     if not game.is_given:
         return truth.worst_kind([one.of(game.targets) for one in scores], game.canaries)
     played = [one for one in (one.of(game.references) for one in scores) if len(one.models)]
-    paired = [_paired(one) for one in played if not (one.attack.solves or one.attack.gains_from_file)]
-    return truth.worst_kind([*played, *paired], game.canaries)
+    return truth.worst_kind([*played, *map(_paired, played)], game.canaries)
 
 
 def _paired(scores: Scores) -> Scores:
     """For an attacker who is also shown the other model of the pair, which has a canary just when this one has not.
 
-    No real attacker has that. It makes up for calibrating on so few references, since these figures are a bound.
-    Attacks on sums and on split points need no references, and so no such help.
+    No real attacker has that. These figures are a bound, and it makes up for the few references and many canaries.
     """
     partners = np.arange(len(scores.models)) ^ 1
     return replace(scores, values=scores.values - scores.values[partners], view="paired")

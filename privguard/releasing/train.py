@@ -43,7 +43,7 @@ from privguard.rendering.results import MembershipResult
 from privguard.report.metrics import Metric
 from privguard.report.versions import versions
 from privguard.settings.audit import AuditSettings
-from privguard.settings.policy import Policy
+from privguard.settings.policy import Limits, Policy
 from privguard.settings.train import TrainSettings
 from privguard.stats.estimate import non_members_needed
 from privguard.tasks import Regression
@@ -90,6 +90,7 @@ def audit_bundle(folder: Path, settings: TrainSettings, policy: Policy, candidat
     given = _with_its_model(settings).given(AuditSettings)
     options = {name: given[name] for name in _FOR_THE_AUDIT if name in given}
     options |= {"target": folder, "out": folder / AUDIT, "trust_pickle": True, "progress": settings.progress}
+    options |= policy.model_dump(include=set(Limits.model_fields), exclude_defaults=True)
     with claim(folder / AUDIT):
         return gather_and_report(AuditSettings.gather(None, options), policy, candidate)
 

@@ -3,8 +3,16 @@
 from privguard.rendering.cells import Cell, Table, decimal_cell, percent_cell
 from privguard.report.schema import CANARIES, FILE_CANARIES, Figures, MembershipReport, fpr_key, needs_file
 from privguard.report.text import rate
+from privguard.settings.policy import Limits, Policy
 
 _BOUNDS = (CANARIES, FILE_CANARIES)
+
+
+def own_policy(report: MembershipReport) -> Policy | None:
+    """The limits on leakage among an audit's options. A baseline is another file, which the page cannot read."""
+    limits = {name: value for name, value in report.config.items() if name in Limits.model_fields}
+    policy = Policy.of_valid(limits | {"baseline": None, "fpr": report.fpr})
+    return policy if report.kind == "audit" and policy.limits_leakage else None
 
 
 def is_bound(report: MembershipReport, view: str) -> bool:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from privguard.rendering.gathering import is_bound
+from privguard.rendering.gathering import is_bound, own_policy
 from privguard.rendering.prose import doubts
 from privguard.report.schema import (
     CANARIES,
@@ -22,7 +22,7 @@ from privguard.report.schema import (
     needs_file,
 )
 from privguard.report.updates import UpdatesReport
-from privguard.settings.policy import Limits, Policy
+from privguard.settings.policy import Limits
 from privguard.stats.estimate import Estimate
 from privguard.verdict.findings import Finding, Limit, Outcome, Verdict
 from privguard.verdict.gate import judge
@@ -64,10 +64,8 @@ def is_gated(report: MembershipReport) -> bool:
 
 
 def _verdict(report: MembershipReport) -> Verdict | None:
-    """On the limits among an audit's options. A baseline is another file, which the page cannot read."""
-    limits = {name: value for name, value in report.config.items() if name in Limits.model_fields}
-    policy = Policy.of_valid(limits | {"baseline": None, "fpr": report.fpr})
-    return judge(report, policy) if report.kind == "audit" and policy.limits_leakage else None
+    policy = own_policy(report)
+    return judge(report, policy) if policy else None
 
 
 def _against(estimate: Estimate | None, large: float) -> Level:

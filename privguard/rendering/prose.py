@@ -2,7 +2,7 @@
 
 import math
 
-from privguard.rendering.gathering import ending, without_bounds
+from privguard.rendering.gathering import ending, own_policy, without_bounds
 from privguard.rendering.tables import column_name
 from privguard.report.metrics import Metric
 from privguard.report.reading import AnyReport
@@ -168,7 +168,8 @@ def answer(report: MembershipReport) -> list[str]:
 
 def doubts(report: AnyReport) -> list[Finding]:
     """What keeps every point from passing a gate, whatever its limits."""
-    faults = [evidence_findings(report, point) for point in report.points]
+    policy = own_policy(report) if isinstance(report, MembershipReport) else None
+    faults = [evidence_findings(report, point, policy) for point in report.points]
     if isinstance(report, MembershipReport) and report.stopped_early:  # what it had no need to run is no fault
         return [fault for fault in faults[0] if isinstance(fault.about, Check)]
     return faults[0] if all(faults) else []

@@ -37,7 +37,7 @@ def test_init_then_compare_from_the_config(run):
         (["--model", "forest", "--defense", "hyperparameter:max_depth=-3"], "max_depth"),
         (["--model", "forest", "--epochs", 3], "torch models"),
         (["--model", "net.py:make"], "Cannot find the file"),
-        (["--model", "torch.nn:Identity"], "scores for 64 classes"),
+        (["--model", "torch.nn:Identity"], "taken for an autoencoder"),
         (["--model", "mpl"], "Did you mean 'mlp'"),
         (["--fpr", 5], "5% or 0.05"),
         (["--epochs", 0], "epochs"),

@@ -192,7 +192,7 @@ def tpr(scores):
 @pytest.mark.parametrize("model", (TREES | NOT_COARSENED).values(), ids=TREES | NOT_COARSENED)
 def test_it_names_members_and_reads_chance_on_a_model_of_other_records(model):
     reply = ask(Splits(), fitted(model, *records()), *records())
-    assert tpr(reply["answers"]) > 0.05 and "unread" not in reply
+    assert tpr(reply["answers"]) > 0.05 and reply["unread"] == ""
     assert tpr(ask(Splits(), fitted(model, *records(1)), *records())["file"]) < 0.025
 
 
@@ -292,7 +292,7 @@ def test_trees_in_a_class_of_the_users_are_read_or_fail_a_check():
 def test_bins_and_calibrators_in_a_class_of_the_users_are_read_or_said_to_be_unread(name):
     x, y = records()
     reply = ask(Splits(), fitted(Logarithms(STEP_FUNCTIONS[name]), x, y), x, y)
-    assert tpr(reply["answers"]) > 0.05 and "unread" not in reply
+    assert tpr(reply["answers"]) > 0.05 and reply["unread"] == ""
     for kind in (LogarithmsInHalves, Unused):
         assert ask(Splits(), fitted(kind(STEP_FUNCTIONS[name]), x, y), x, y)["unread"] == name
 
@@ -300,7 +300,7 @@ def test_bins_and_calibrators_in_a_class_of_the_users_are_read_or_said_to_be_unr
 def test_calibrated_trees_in_a_class_of_the_users_are_read():
     x, y = records()
     reply = ask(Splits(), fitted(Logarithms(CalibratedClassifierCV(forest(), method="isotonic", cv=2)), x, y), x, y)
-    assert tpr(reply["answers"]) > 0.05 and "unread" not in reply
+    assert tpr(reply["answers"]) > 0.05 and reply["unread"] == ""
 
 
 def test_a_model_that_was_coarsened_once_and_then_fitted_again_gets_plain_references():

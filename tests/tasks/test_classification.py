@@ -13,8 +13,8 @@ def test_a_risk_that_never_crosses_a_half_is_of_use_if_it_ranks_the_records(lift
     labels = (rng.random(3000) < 0.03).astype(int)
     scores = TWO.scores(rng.normal(-6, 1, 3000) + lift * labels, "logits")
     assert not TWO.decide(scores).any()
-    assert bool(TWO.uselessness(scores, TWO.decide(scores), labels)) == useless
-    assert TWO.uselessness(scores * [0, 1e-6], TWO.decide(scores), labels)
+    assert bool(TWO.fault(scores, TWO.decide(scores), labels)) == useless
+    assert TWO.fault(scores * [0, 1e-6], TWO.decide(scores), labels)
 
 
 def test_a_class_that_the_model_never_saw_gets_the_least():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from privguard.report.metrics import Metric
 from privguard.report.reading import AnyPoint, AnyReport
-from privguard.report.schema import POPULATION, MembershipReport, Point, fpr_key, needs_file
+from privguard.report.schema import CANARIES, POPULATION, MembershipReport, Point, fpr_key, needs_file
 from privguard.report.text import percent, rate
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Limit, Verdict
@@ -61,7 +61,8 @@ def _unjudged(verdict: Verdict, report: MembershipReport, point: Point, fpr: flo
     """What was measured and held to no limit, where it is worse than what was."""
     limits = [finding.about for finding in verdict.findings if isinstance(finding.about, Limit)]
     held = {about.view for about in limits if about.measure == "tpr"}
-    found = {view: tpr.value for view, leakage in point.views() if (tpr := leakage.tpr.get(fpr_key(fpr)))}
+    views = [(view, cell) for view, cell in point.views() if report.kind != "audit" or POPULATION[view] != CANARIES]
+    found = {view: tpr.value for view, leakage in views if (tpr := leakage.tpr.get(fpr_key(fpr)))}
     worst = max(found, key=lambda view: (found[view], view in held), default=None)
     if worst and worst not in held:
         attacker = ATTACKERS["file" if needs_file(worst) else "answers"]
@@ -70,7 +71,7 @@ def _unjudged(verdict: Verdict, report: MembershipReport, point: Point, fpr: flo
             f"{attacker} identifies {percent(found[worst])} of {whom}, and wrongly accuses {rate(fpr)} of "
             "outsiders. This verdict does not judge that figure."
         )
-    if not held and len(found) < len(list(point.views())):
+    if not held and len(found) < len(views):
         yield "There were too few outsiders to measure every figure. That does not mean that the model is safe."
 
 

@@ -1,11 +1,12 @@
 import numpy as np
 from scipy.stats import binom
 
-from privguard.releasing.search.looks import MOST_LOOKS, at_look, looks
+from privguard.releasing.search.looks import MOST_LOOKS, looks
 from privguard.settings.policy import Policy
 from privguard.stats.estimate import TAIL, Estimate
 from privguard.stats.looks import widened
 from privguard.stats.proportions import clopper_pearson
+from privguard.verdict.looks import at_look, of_candidate
 from tests.builders import audit_report, given_game, graded, point, scores
 
 
@@ -22,7 +23,7 @@ def simulated_audits(game, auc, rng):
     """Of models whose one attack has that AUC, graded as a real audit is."""
 
     def audit_next(look):
-        return look, audit_report(point(typical=graded(game, scores(game, rng, auc=auc))))
+        return look, at_look(audit_report(point(typical=graded(game, scores(game, rng, auc=auc)))), look + 1)
 
     return audit_next
 
@@ -42,7 +43,7 @@ def test_at_most_one_search_in_twenty_passes_when_every_candidate_is_just_over_t
 
 def test_the_widened_intervals_are_stored_with_the_report():
     report = audit_report()
-    later = at_look(report, 3)
+    later = of_candidate(at_look(report, 3), 3)
     reread = type(later).model_validate_json(later.model_dump_json())
     assert reread.look == 3
     assert reread.point().typical.auc.value == report.point().typical.auc.value
