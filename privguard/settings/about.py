@@ -36,7 +36,7 @@ class AboutSettings(Options):
     about: Annotated[
         dict[str, str],
         BeforeValidator(_about),
-        Flag(Panel.LIMITS, "KEY=TEXT", "For the record: name, owner, purpose or review-by.", repeatable=True),
+        Flag(Panel.GENERAL, "KEY=TEXT", "For the record: name, owner, purpose or review-by.", repeatable=True),
     ] = {}
 
     @classmethod

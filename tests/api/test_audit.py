@@ -89,7 +89,7 @@ def test_two_commands_block_a_leaky_model_and_pass_a_sound_one(run, files, split
     assert run("gate", "leaky", "--max-tpr", "10%", "--artifact", "forest.skops")[0] == 1
     report = privguard.read_report("leaky")
     assert [(part.column, len(part.subgroups)) for part in report.point().breakdowns] == [
-        ("class", 2),
+        ("income", 2),
         ("job", 4),
         ("age", 5),
     ]
@@ -469,7 +469,7 @@ def test_a_model_that_keeps_its_records_passes_only_as_a_service(split):
     members = split[0][:1200]
     report = audit(fit(pipeline(KNeighborsClassifier(60)), members), members, split[1][:600], attack=["lira", "rmia"])
     assert "_fit_X" in report.beyond_queries
-    assert privguard.gate(report, max_auc=0.7).outcome == "undecided"
+    assert privguard.gate(report, max_auc=0.7).outcome == "fail"
     assert privguard.gate(report, max_auc=0.7, queries_only=True)
 
 

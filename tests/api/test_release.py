@@ -80,7 +80,7 @@ def test_a_candidate_that_the_search_misjudged_is_stopped_by_its_audit(people, m
     found = privguard.release(people(1500), max_auc=0.61, holdout=0.5, **QUICK | options)
     assert found, found.verdict
     assert found.bundle.manifest.defense == "hyperparameter:max_depth=2"
-    assert found.audit.look == 2
+    assert found.audit.look == 3  # the first look at the second candidate
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,12 @@ from privguard.settings.updates import UpdatesSettings
     [
         ("compare", CompareSettings, "data", {"data": "my data/a.csv", "max_tpr": "100%", "fpr": ["2%", "5%"]}),
         ("compare", CompareSettings, "data", {"label": "/price/kg", "drop": ["../a"], "augment": True, "seed": 0}),
-        ("compare", CompareSettings, "data", {"label": ["flu", "a cold"], "max_gain": ["10%", "sex=100%"]}),
+        (
+            "compare",
+            CompareSettings,
+            "data",
+            {"label": ["flu", "a cold"], "secret": "job", "max_gain": ["10%", "sex=100%"]},
+        ),
         ("release", ReleaseSettings, "data", {"time": "2m", "holdout": "30%", "min_utility": -0.5}),
         ("audit", AuditSettings, "target", {"target": "m.pt", "classes": ["a", "b"], "model": "src/net.py:make"}),
         ("updates", UpdatesSettings, "data", {"update_size": [1, 5], "base": "torch.nn:Identity", "update_lr": 0.5}),

@@ -37,9 +37,11 @@ def test_a_finding_on_updates_has_its_size_and_its_access():
     }
 
 
-@pytest.mark.parametrize(("fpr", "is_proved"), [("1%", False), ("0.1%", True)])
-def test_a_pass_says_whether_a_guarantee_proved_it(fpr, is_proved):
-    report = audit_report(point(guarantee=guarantee(0.05)))
+@pytest.mark.parametrize(
+    ("fpr", "ceiling", "is_proved"), [("1%", 0.2, False), ("1%", 0.05, True), ("0.1%", 0.05, True)]
+)
+def test_a_pass_says_whether_a_guarantee_proved_it(fpr, ceiling, is_proved):
+    report = audit_report(point(guarantee=guarantee(ceiling)))
     verdict = privguard.gate(report, max_tpr="10%", fpr=fpr, max_epsilon=8)
     assert verdict.passed
     assert {(one.about.measure, one.is_proved) for one in verdict.findings} == {("tpr", is_proved), ("epsilon", True)}

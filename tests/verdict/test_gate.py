@@ -1,7 +1,7 @@
 import pytest
 
 import privguard
-from privguard.verdict.remedies import More, RunAgain
+from privguard.verdict.remedies import RunAgain
 from tests.builders import audit_report, cell, check, compare_report, point, updates_report
 
 FAILED = check(passed=False)
@@ -14,7 +14,7 @@ FAILED = check(passed=False)
         (audit_report(), audit_report(point(checks=[FAILED])), FAILED, "mend-cause"),
         (updates_report(), updates_report(checks=[FAILED]), FAILED, "mend-cause"),
         (audit_report(), audit_report(checks=[]), "checks", RunAgain()),
-        (audit_report(references=4), audit_report(references=3), "references", More("references")),
+        (audit_report(references=4), audit_report(references=3), "references", "more-references"),
         (audit_report(), audit_report(point(typical=cell(0.02, attack="lira"))), "attacks", "strong-attacks"),
         (compare_report(point()), compare_report(point(canaries=None)), "canaries", RunAgain("compare")),
     ],

@@ -60,7 +60,7 @@ def test_a_failure_names_what_would_lower_its_figure(fault, name, remedies, word
 )
 def test_an_undecided_finding_names_what_would_decide_it(fault, name, remedy, words):
     finding = only_objection(audit_report(point(**fault)))
-    assert (finding.name, finding.outcome, finding.remedies) == (name, "undecided", (remedy,))
+    assert (finding.name, finding.outcome, finding.remedies[0]) == (name, "undecided", remedy)
     assert words in finding.detail
 
 
@@ -74,6 +74,7 @@ def test_an_undecided_finding_names_what_would_decide_it(fault, name, remedy, wo
 )
 def test_an_interval_twice_too_wide_asks_for_four_times_the_evidence(field, route, what, words):
     finding = only_objection(audit_report(point(**{field: cell(0.08, reach=0.04)}), route=route))
-    (more,) = finding.remedies
+    more, further = finding.remedies
+    assert further == "gather"
     assert (type(more), more.what, more.growth) == (More, what, pytest.approx(4))
     assert words in finding.detail

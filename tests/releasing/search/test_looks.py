@@ -34,7 +34,7 @@ def test_at_most_one_search_in_twenty_passes_when_every_candidate_is_just_over_t
 
     def passes(auc, searches):
         ends = [list(looks(simulated_audits(game, auc, rng), policy))[-1] for _ in range(searches)]
-        assert all(end.verdict.passed or end.report.look == MOST_LOOKS for end in ends)
+        assert all(end.verdict.passed or end.subject == MOST_LOOKS for end in ends)
         return np.mean([end.verdict.passed for end in ends])
 
     assert passes(0.601, 120) <= 0.05
