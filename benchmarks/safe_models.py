@@ -17,7 +17,7 @@ from benchmarks.common import arguments, continuous, print_header, print_row
 
 NAMES = "age work fnlwgt education years marital job relation race sex gain loss hours country income".split()  # noqa: SIM905
 FEW = ["age", "years", "hours", "gain", "marital", "sex", "fnlwgt", "income"]
-QUIET = {"no_cache": True, "progress": False}
+OPTIONS = {"max_tpr": "10%", "no_cache": True, "progress": False}
 
 
 def audit_estimator(estimator: Any, table: pd.DataFrame) -> Any:
@@ -25,13 +25,13 @@ def audit_estimator(estimator: Any, table: pd.DataFrame) -> Any:
     texts = list(table.drop(columns="income").select_dtypes(exclude="number"))
     encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), texts), remainder=StandardScaler())
     model = make_pipeline(encoder, estimator).fit(members.drop(columns="income"), members["income"])
-    return privguard.audit(model, members, others, label="income", **QUIET)
+    return privguard.audit(model, members, others, label="income", **OPTIONS)
 
 
 def audit_bundle(table: pd.DataFrame, label: str, **options: Any) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         privguard.train(table, label=label, out=folder, progress=False, **options)
-        return privguard.audit(folder, **QUIET)
+        return privguard.audit(folder, **OPTIONS)
 
 
 def audit_private(table: pd.DataFrame, split: int) -> Any:
@@ -69,7 +69,7 @@ def main() -> None:
         verdicts = []
         for split in range(splits):
             report = audit(tables[data].sample(20_000, random_state=1000 * options.seed + split), split)
-            verdicts.append(privguard.gate(report, max_tpr="10%"))
+            verdicts.append(report.verdict)
         outcomes = Counter(verdict.outcome for verdict in verdicts)
         causes = Counter(found.name for verdict in verdicts for found in verdict.findings if found.outcome != "pass")
         why = "; ".join(f"{cause} ({count})" for cause, count in causes.items())

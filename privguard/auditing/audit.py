@@ -27,6 +27,8 @@ from privguard.verdict.formats import check_record_folder
 
 def run_audit(settings: AuditSettings) -> MembershipResult:
     """Given limits, the report has its `verdict`."""
+    if settings.out:
+        mark_unfinished(settings.out)
     policy = settings.limits()
     if policy and settings.out:
         check_is_earlier(policy, settings.out / "report.json")

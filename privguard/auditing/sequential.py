@@ -8,16 +8,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from privguard.auditing.canaries import canaries_of_each_kind
 from privguard.auditing.evidence import Route
 from privguard.auditing.from_model import claim_of
 from privguard.auditing.plan import PROVED, Plan
 from privguard.auditing.report import Audited
 from privguard.auditing.target import Target
-from privguard.game.exposure import dilution, playing_pairs
-from privguard.inspection.queries import Sums
 from privguard.progress import Progress
 from privguard.report.schema import fpr_key
 from privguard.settings.audit import AuditSettings
@@ -26,11 +22,10 @@ from privguard.stats.estimate import non_members_needed
 from privguard.verdict.findings import Verdict
 from privguard.verdict.gate import judge
 from privguard.verdict.guarantee import ceiling_can_decide
-from privguard.verdict.leakage import is_proved
+from privguard.verdict.leakage import FEWEST_REFERENCES
 from privguard.verdict.looks import at_look, is_clear_failure, trials_wanted
 
 FURTHER_TARGETS = (32, 96, 288, 864)  # in all, at each look after the first
-FEW_REFERENCES = 4  # with no more than these, canaries stand for the most exposed records
 _WITHOUT_REFERENCES = ("loss", "split-points")
 _SCREEN_REFERENCES = 8
 _SCREEN_SHARE = 0.05  # of the time, that those may take
@@ -67,8 +62,8 @@ class SequentialAudit:
             if is_clear_failure(verdict):
                 return audited.but(stopped_early=True)
         is_slow = not self._is_fixed and self._seconds * self._settings.models > self._settings.time
-        references = FEW_REFERENCES if is_slow else self._settings.models
-        if references > FEW_REFERENCES:
+        references = FEWEST_REFERENCES if is_slow and self._can_plant(FEWEST_REFERENCES) else self._settings.models
+        if references > FEWEST_REFERENCES:
             return self._looks(Plan(references))
         audited, verdict = self._step(Plan(references, canaries=self._can_plant(references)), self._candidate + 1)
         return audited.but(out_of_time=is_slow and verdict.outcome == "undecided")
@@ -95,7 +90,7 @@ class SequentialAudit:
         if self._candidate or settings.attack or not self._policy.limits_leakage:
             return
         yield Plan(0, _WITHOUT_REFERENCES)
-        if settings.models <= FEW_REFERENCES:
+        if settings.models <= FEWEST_REFERENCES:
             return
         on_answers = (*_WITHOUT_REFERENCES, "lira")
         yield Plan(2, on_answers)
@@ -108,9 +103,11 @@ class SequentialAudit:
     def _can_plant(self, references: int) -> bool:
         """Whether there is room for enough canaries to be measured. Each pair gives one trial outside for each.
 
-        A linear model exposes the few records with a rare value, and canaries would make that value common.
+        Canaries read too low on a linear model, since they make its rare values common. So they do on a regressor,
+        whose real labels can lie further out than theirs.
         """
-        if self._target.model.learner.is_linear():
+        model = self._target.model
+        if model.learner.is_linear() or model.dataset.is_continuous:
             return False
         trials = canaries_of_each_kind(len(self._target.member)) * references // 2
         has_claim = claim_of(self._target, self._settings) is not None
@@ -124,32 +121,19 @@ class SequentialAudit:
         most = self._most_targets(audited)
         for look, planned in enumerate(FURTHER_TARGETS, self._candidate + 2):
             done = plan.further_targets
-            growth = 1 if verdict.passed and self._may_be_diluted(audited) else trials_wanted(verdict)
+            growth = trials_wanted(verdict)
             if growth is None or done == most or (done and growth > _HOPELESS * most / done):
                 break
             affordable = int((self._deadline - time.monotonic()) / max(seconds_each, 1e-6))
             total = min(planned, most, done + affordable) // 2 * 2
             if total < min(done + _FEWEST_ADDED, most):
-                return audited.but(out_of_time=not verdict.passed)
+                return audited.but(out_of_time=True)
             plan, started = replace(plan, further_targets=total), time.monotonic()
             audited, verdict = self._step(plan, look)
             seconds_each = (time.monotonic() - started) / (total - done)
             if total < min(planned, most) and trials_wanted(verdict):
                 return audited.but(out_of_time=True)
         return audited
-
-    def _may_be_diluted(self, audited: Audited) -> bool:
-        """Costly sums are solved for few models, and `joint` is then measured on more than the most exposed."""
-        game, replies = audited.evidence.game, audited.evidence.observations.replies
-        cell, policy = audited.report.point().file_exposed, self._policy
-        limit = policy.max_exposed_tpr or policy.max_tpr
-        joint = cell.attacks.get("joint") if cell and not policy.queries_only else None
-        tpr = joint.tpr.get(fpr_key(policy.fpr)) if joint else None
-        if not (tpr and limit) or is_proved(audited.report, audited.report.point(), policy):
-            return False
-        is_solved = np.array([Sums().reply(one).refined is not None for one in replies])
-        played = np.flatnonzero(is_solved & np.isin(game.pair, playing_pairs(game)))
-        return tpr.high * dilution(game, played) > limit
 
     def _most_targets(self, audited: Audited) -> int:
         """As many as are worth their memory. Large data needs few, since each has many exposed records."""

@@ -1,6 +1,7 @@
 """`privguard audit`"""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from privguard.files import claim
 from privguard.report.text import printable
 from privguard.settings.audit import AuditSettings
 from privguard.settings.run import ConfigFile
-from privguard.verdict.formats import as_text, withdraw_verdicts, write_verdict
+from privguard.verdict.formats import as_text, record_files, withdraw_verdicts, write_verdict
 
 _FILE_OPTIONS = ("target", "members", "non_members", "predictions", "policy", "out")
 
@@ -35,7 +36,7 @@ def audit(
     from privguard.verdict.artifact import mark_unfinished
 
     files = given({"json": json, "junit": junit, "markdown": markdown})
-    withdraw_verdicts(files)
+    withdraw_verdicts(files, record_files(_folder(options["out"], config)))
     places = [config, *(Path(options[name]) for name in _FILE_OPTIONS if options.get(name))]
     with reporting_errors(files, "the model", places):
         keywords = api_keywords(AuditSettings, config, options)
@@ -58,7 +59,13 @@ def audit(
     return report.verdict.exit_code
 
 
+def _folder(out: str | Path | None, config: str | Path | None) -> Path:
+    """Where the record goes, as far as that can be told before the options are checked."""
+    with suppress(InputError):
+        out = api_keywords(AuditSettings, Path(config) if config else None, {"out": out})["out"]
+    return Path(str(out or AuditSettings.default_out))
+
+
 class AuditCommand(VerdictCommand):
-    def record_folder(self, params: Mapping[str, Any]) -> Path | None:
-        """A config may name another folder, and cannot be read yet."""
-        return super().record_folder(params) or (None if params.get("config") else Path(AuditSettings.default_out))
+    def record_folder(self, params: Mapping[str, Any]) -> Path:
+        return _folder(params.get("out"), params.get("config"))

@@ -1,5 +1,6 @@
 """The files that `gate` and `audit` write a verdict to for CI. A run that goes wrong leaves no earlier pass in them."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,8 +34,8 @@ def reporting_errors(files: Mapping[str, Path], subject: str, places: Iterable[P
 class VerdictCommand(Command):
     """A mistyped flag ends the run before the command is called, and must not leave an earlier pass standing."""
 
-    def record_folder(self, params: Mapping[str, Any]) -> Path | None:
-        return Path(params["out"]) if params.get("out") else None
+    @abstractmethod
+    def record_folder(self, params: Mapping[str, Any]) -> Path | None: ...
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         try:

@@ -11,7 +11,7 @@ import numpy as np
 from privguard.attacks.membership import References
 from privguard.evaluation.ground_truth import GroundTruth
 from privguard.evaluation.suite import Scores
-from privguard.game.exposure import exposed_trials
+from privguard.game.exposure import dilution, exposed_trials
 from privguard.game.game import GIVEN, Game
 from privguard.report.schema import Figures, Leakage
 from privguard.stats.estimate import Estimate
@@ -20,7 +20,8 @@ Row = Mapping[str, Leakage | None]
 """By population: typical, exposed, canaries and persons. One that the game lacks has None."""
 
 _STAND_INS = 4
-_FURTHER_STAND_INS = 16
+_FURTHER_STAND_INS = 16  # or as many more as make so many trials
+_FURTHER_TRIALS = 500_000
 
 
 def grade(game: Game, truth: GroundTruth, scores: Sequence[Scores], seen: References) -> Row:
@@ -36,7 +37,8 @@ def grade(game: Game, truth: GroundTruth, scores: Sequence[Scores], seen: Refere
 def _stand_ins(game: Game) -> np.ndarray:
     """The models whose figures stand beside a given one's. The first few are enough, and bound the cost."""
     further = game.further_targets
-    return further[:_FURTHER_STAND_INS] if len(further) else game.references[:_STAND_INS]
+    most = max(_FURTHER_STAND_INS, _FURTHER_TRIALS // len(game.typical))
+    return further[:most] if len(further) else game.references[:_STAND_INS]
 
 
 def _on_canaries(game: Game, truth: GroundTruth, scores: Sequence[Scores]) -> Leakage:
@@ -88,10 +90,13 @@ def _on_exposed(game: Game, truth: GroundTruth, scores: Sequence[Scores], seen: 
     signals = [one.attack.signal(seen.models[0]) for one in scores]
     for one, signal in zip(scores, signals, strict=True):
         alike[id(signal), len(one.models)].append(one)
-    parts = [
-        truth.leakage(group, exposed_trials(game, group[0].attack, seen, group[0].models), len(scores) - len(group))
-        for group in alike.values()
-    ]
+    parts = []
+    for group in alike.values():
+        trials = exposed_trials(game, group[0].attack, seen, group[0].models)
+        leakage = truth.leakage(group, trials, len(scores) - len(group))
+        widened = {"dilution": dilution(game, group[0].models)}
+        attacks = {label: figures.model_copy(update=widened) for label, figures in leakage.attacks.items()}
+        parts.append(leakage.model_copy(update={"attacks": attacks}))
     return reduce(stronger, parts)
 
 

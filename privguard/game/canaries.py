@@ -69,7 +69,7 @@ def plant(dataset: Dataset, task: Task, canaries: dict[str, np.ndarray], rng: np
 
 def unusual_kinds(inputs: Features) -> list[str]:
     """The kinds of canary that can be made of a model's own inputs. Texts and tokens can only be mislabelled."""
-    if isinstance(inputs, pd.Series) or is_padded(inputs):
+    if isinstance(inputs, pd.Series) or (isinstance(inputs, np.ndarray) and is_padded(inputs)):
         return [MISLABELLED]
     return [MISLABELLED, OUT_OF_DISTRIBUTION, *([RARE_VALUES] if inputs.ndim == 2 and not issparse(inputs) else [])]
 

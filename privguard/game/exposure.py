@@ -1,6 +1,5 @@
 """The most exposed real records, chosen for each attack from references alone."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,15 +7,13 @@ import numpy as np
 from privguard.attacks.membership import Attack, References
 from privguard.attacks.membership.moments import Moments
 from privguard.game.game import GIVEN, Game
+from privguard.report.schema import exposed_count
 
-_SHARE = 0.01
-_FEWEST = 100
 _ENOUGH_TRIALS = 1600  # of non-members, to decide an ordinary limit at 1% FPR
 
 
 def _count(game: Game) -> int:
-    records = int(game.typical.sum())
-    return min(max(math.ceil(_SHARE * records), _FEWEST), records)
+    return exposed_count(int(game.typical.sum()))
 
 
 def _outside(game: Game, models: np.ndarray | Sequence[int]) -> float:

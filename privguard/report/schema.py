@@ -1,5 +1,6 @@
 """The contents of report.json. It holds aggregates only, and nothing that varies between equal runs."""
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,6 +45,11 @@ FILE_FIELDS = {SHORT_NAMES[population]: SHORT_NAMES[view] for population, view i
 
 def needs_file(view: str) -> bool:
     return POPULATION[view] != view
+
+
+def exposed_count(records: int) -> int:
+    """How many of that many records are the most exposed: 1% of them, and at least 100."""
+    return min(max(math.ceil(0.01 * records), 100), records)
 
 
 def fpr_key(fpr: float) -> str:
@@ -92,6 +98,7 @@ class AttackFigures(Figures):
     attack: str | None = Field(None, description="its spec, such as lira or rmia:gamma=2")
     repeats: int | Literal["unlimited"] = Field(1, description="how often each query was asked")
     view: str = Field("record", description="record; sum or max of a person's rows; no-twin: only such are accused")
+    dilution: float = Field(1, ge=1, description="it was measured on this many times the most exposed records")
     roc: Curve | None = None
     decisions: Decisions | None = None
 

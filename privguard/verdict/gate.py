@@ -22,6 +22,9 @@ from privguard.verdict.utility import utility_findings
 def judge(report: AnyReport, policy: Policy) -> Verdict:
     points = chosen_points(report, policy)
     report_faults = failed_checks(report.checks)
+    if isinstance(report, MembershipReport) and report.kind == "audit" and report.points[0].canaries:
+        # On lopsided labels, the canaries themselves can make the references unlike the model.
+        report_faults = [replace(fault, remedies=(*fault.remedies, "more-references")) for fault in report_faults]
     findings = list(report_faults)
     if isinstance(report, UpdatesReport):
         findings += missing_attacks(points, policy)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from privguard.report.reading import AnyPoint, AnyReport
-from privguard.report.schema import PERSONS, POPULATION, Point, fpr_key
+from privguard.report.schema import EXPOSED, PERSONS, POPULATION, Point, exposed_count, fpr_key
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Figure, Finding, Limit
 
@@ -63,6 +63,10 @@ def ceiling(point: Point, view: str, fpr: float) -> float:
         return math.inf
     key = fpr_key(fpr)
     cells = [cell for cell in (point.view(view), point.view(POPULATION[view]), point.typical) if cell]
-    most = claim.ceiling.get(key, math.inf) + max(cell.with_twins for cell in cells)
+    twins = max(cell.with_twins for cell in cells)
+    if POPULATION[view] == EXPOSED and point.exposed is None:  # they may all be among the most exposed
+        records = point.typical.members + point.typical.non_members
+        twins *= records / exposed_count(records) if records else 1
+    most = claim.ceiling.get(key, math.inf) + twins
     measured = [figures.tpr.get(key) for cell in cells for figures in (cell, cell.references) if figures]
     return math.inf if any(tpr and tpr.low > most for tpr in measured) else most

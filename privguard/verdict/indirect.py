@@ -1,4 +1,7 @@
-"""Where a model's own trials leave a limit open, what else may decide it: a guarantee, its references, or canaries."""
+"""What may decide a limit in place of a model's own trials: a guarantee, further targets, or canaries.
+
+And what keeps a figure for the most exposed records, which is mostly that of other models, from deciding one.
+"""
 
 from dataclasses import replace
 
@@ -7,6 +10,7 @@ from privguard.report.text import percent, percents, rate
 from privguard.stats.estimate import Estimate
 from privguard.verdict.bounds import stated
 from privguard.verdict.findings import Figure, Finding, Limit
+from privguard.verdict.remedies import More
 
 
 def by_guarantee(finding: Finding, most: float, limit: float) -> Finding:
@@ -59,4 +63,22 @@ def by_canaries(finding: Finding, bound: Estimate, limit: float) -> Finding:
         found = f"canaries in the references read {percents(bound)}, which does not bound it within {rate(limit)}."
         return Finding(finding.about, "undecided", found, ("more-references",), finding.figure)
     found = f"at most {percent(bound.high)} by canaries in the references, against a limit of {rate(limit)}"
-    return Finding(finding.about, "pass", found, figure=Figure(bound.value, 0, bound.high, limit))
+    return Finding(finding.about, "pass", found, figure=Figure(bound.high, 0, bound.high, limit))
+
+
+def with_few_references(finding: Finding, references: int) -> Finding:
+    """They pick the most exposed records badly, so the figure can read a third of the true one."""
+    if finding.outcome != "pass":
+        return finding
+    found = f"{finding.found}, but {references} references cannot pick out the most exposed records."
+    return replace(finding, outcome="undecided", found=found, remedies=("more-references",))
+
+
+def undiluted(finding: Finding, leakage: Leakage, limit: float, fpr: float) -> Finding:
+    """Where `joint` was measured on more than the most exposed records, all that it found may be among those."""
+    joint = [figures for label, figures in leakage.attacks.items() if label in ("joint", "joint-file")]
+    bounds = [fpr + (tpr.high - fpr) * one.dilution for one in joint if (tpr := one.tpr.get(fpr_key(fpr)))]
+    if finding.outcome != "pass" or max(bounds, default=0) <= limit:
+        return finding
+    found = f"{finding.found}, but the joint attack was spread over more records, and may find more among the top 1%."
+    return replace(finding, outcome="undecided", found=found, remedies=(More("trials"),))

@@ -26,11 +26,18 @@ from privguard.stats.estimate import Estimate, non_members_needed
 from privguard.verdict.bounds import held_to, severity, stated
 from privguard.verdict.findings import Finding, Limit, TprOption
 from privguard.verdict.guarantee import ceiling, ceiling_can_decide
-from privguard.verdict.indirect import by_canaries, by_further_targets, by_guarantee, canary_bound
+from privguard.verdict.indirect import (
+    by_canaries,
+    by_further_targets,
+    by_guarantee,
+    canary_bound,
+    undiluted,
+    with_few_references,
+)
 from privguard.verdict.next_steps import next_steps
 from privguard.verdict.remedies import More, Remedy, RunAgain
 
-FEWEST_REFERENCES = 4
+FEWEST_REFERENCES = 4  # for a pass. With no more, canaries or a guarantee must speak for the most exposed records
 RESTS_ON_RECIPE = (
     "There is no random hold-out, or it is too small, so this rests on the recipe: the leakage is that of a stand-in, "
     "trained in the same way on most of the members."
@@ -151,21 +158,34 @@ def _with_indirect_evidence(
     assert isinstance(about, Limit)
     if report.kind != "audit":
         return finding
-    if POPULATION[view] == EXPOSED and about.fpr and (bound := canary_bound(point, view, about.fpr)):
-        finding = by_canaries(finding, bound, limit)
+    if POPULATION[view] == EXPOSED and about.fpr:
+        finding = _on_the_most_exposed(finding, report, point, view, limit, about.fpr)
     elif report.further_targets and leakage:
         finding = by_further_targets(finding, leakage, limit)
     if finding.outcome != "undecided" or leakage is None or report.config.get("predictions"):
         return finding
-    if report.out_of_time:
+    if report.out_of_time and finding.remedies == ("more-references",):
         return replace(finding, remedies=("more-time",))
     if not all(isinstance(remedy, More) or remedy in ("regularize", "higher-fpr") for remedy in finding.remedies):
         return finding
+    if report.out_of_time:
+        return replace(finding, remedies=("more-time",))
     if report.further_targets:
         return replace(finding, remedies=("too-near",))
     if report.references <= FEWEST_REFERENCES:
         return replace(finding, remedies=(*finding.remedies, "more-references"))
     return replace(finding, remedies=(*finding.remedies, "gather"))
+
+
+def _on_the_most_exposed(
+    finding: Finding, report: MembershipReport, point: Point, view: str, limit: float, fpr: float
+) -> Finding:
+    if bound := canary_bound(point, view, fpr):
+        return by_canaries(finding, bound, limit)
+    if report.references <= FEWEST_REFERENCES:
+        return with_few_references(finding, report.references)
+    leakage = point.view(view)
+    return undiluted(finding, leakage, limit, fpr) if leakage else finding
 
 
 def is_proved(report: MembershipReport, point: Point, policy: Policy) -> bool:
@@ -197,8 +217,8 @@ def evidence_remarks(report: MembershipReport, point: Point) -> Iterator[str]:
         )
     if report.kind == "audit" and point.canaries:
         yield (
-            f"With {report.references} references, the most exposed records were not measured. Canaries that were "
-            "planted in the references stand for them."
+            f"With {report.references} references, the most exposed records cannot be picked out well. For a pass, "
+            "canaries that were planted in the references stand for them."
         )
     if report.look > 1:
         yield f"This is look {report.look} at the evidence, and its intervals are widened to pay for the earlier ones."

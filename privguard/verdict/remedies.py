@@ -89,9 +89,9 @@ _SENTENCES: dict[Remedy, str] = {
         "The true figure is too near the limit to tell. Regularize the model a little more, or train it with DP. "
         "privguard release searches for the mildest change that passes."
     ),
-    "more-references": "So few references cannot settle that. Give the limits to audit with --models 16.",
+    "more-references": "Use 16 references, with --models 16.",
     "more-hold-out": "Hold more records out, or check that --model or --train-fn gives its real recipe.",
-    "audit-baseline": "Audit it again.",
+    "audit-baseline": "Audit it again, with no limits.",
 }
 _PLURALS: dict[Evidence, str] = {
     "trials": "trials (--models, or more records)",

@@ -70,7 +70,7 @@ def test_canaries_are_found_until_dp_sgd_hides_them_and_what_does_not_apply_says
 def test_labels_in_the_wrong_order_or_too_few_cannot_pass():
     model = MultiOutputClassifier(LogisticRegression()).fit(X[:1500], Y[:1500])
     limits = {"max_tpr": "50%", "fpr": "10%"}
-    assert privguard.gate(privguard.audit(model, MEMBERS, NON_MEMBERS, label=NAMES, **QUICK), **limits).passed
+    assert privguard.audit(model, MEMBERS, NON_MEMBERS, label=NAMES, models=6, progress=False, **limits).verdict.passed
     verdict = privguard.gate(privguard.audit(model, MEMBERS, NON_MEMBERS, label=NAMES[::-1], **QUICK), **limits)
     assert not verdict.passed
     assert "in this order: flu, gout, acne" in str(verdict)

@@ -64,9 +64,6 @@ class Simulated(SequentialAudit):
         report = at_look(audit_report(measured, further_targets=plan.further_targets), look)
         return Audited(SimpleNamespace(), None, report), judge(report, POLICY)
 
-    def _may_be_diluted(self, audited):
-        return False
-
     def _most_targets(self, audited):
         return MOST_TARGETS
 

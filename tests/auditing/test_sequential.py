@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import skops.io
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
@@ -108,6 +108,17 @@ def test_canaries_do_not_pass_a_model_that_memorises_only_its_rare_records():
     assert objections(report.verdict) == {"TPR at 10% FPR, exposed records": "undecided"}
 
 
+def test_canaries_are_planted_in_a_table_with_categories(people):
+    table = people(2000).astype({"job": "category", "town": "category"})
+    table = table.assign(age=table.age.round(-1), hours=table.hours.round(-1)).drop(columns="savings")
+    model = HistGradientBoostingClassifier(max_iter=3, max_depth=1).fit(
+        table[:1000].drop(columns="income"), table.income[:1000]
+    )
+    limits = {"max_tpr": "90%", "fpr": "10%", "by": "job"}
+    report = privguard.audit(model, table[:1000], table[1000:], label="income", models=2, **limits, **QUIET)
+    assert set(report.point().canaries.kinds) == {"mislabelled", "out-of-distribution", "rare-values"}
+
+
 def test_a_guarantee_within_the_limits_trains_no_references(tmp_path, no_plots):
     options = {"defense": "dp-trees:epsilon=1", "max_tpr": "10%", "public_classes": True, "out": tmp_path}
     assert privguard.train(X + RNG.random(X.shape), Y, **options, **QUIET).verdict.basis == "proved"
@@ -133,6 +144,8 @@ def test_a_ci_example_is_one_command_that_gives_the_verdict(example, run, people
     assert "Income model" in Path("audit/verdict.html").read_text()
     assert "fail" in Path(words[-1]).read_text().lower()
 
-    Path("audit/verdict.json").write_text(Path("audit/verdict.json").read_text().replace('"fail"', '"pass"'))
-    assert run(*words, "--mistyped")[0] == 2
-    assert json.loads(Path("audit/verdict.json").read_text())["outcome"] == "undecided"
+    passed = Path("audit/verdict.json").read_text().replace('"fail"', '"pass"')
+    for mistake in (["--mistyped"], ["--config", "missing.toml"]):
+        Path("audit/verdict.json").write_text(passed)
+        assert run(*words, *mistake)[0] == 2
+        assert json.loads(Path("audit/verdict.json").read_text())["outcome"] == "undecided"

@@ -67,7 +67,7 @@ def test_trees_do_not_pass_unless_their_split_points_were_attacked(sides):
     limits = {"max_tpr": "100%", "queries_only": True}
     model = RandomForestClassifier(5, min_samples_leaf=30, random_state=0)
     assert privguard.gate(
-        audited(model, sides, attack=["lira", "rmia", "split-points"], fpr="10%"), fpr="10%", **limits
+        audited(model, sides, attack=["lira", "rmia", "split-points"], fpr="10%", models=6), fpr="10%", **limits
     )
     without = privguard.gate(audited(model, sides, attack=["lira", "rmia"], fpr="10%"), fpr="10%", **limits)
     assert objections(without)["failed check 'adaptive attacks'"] == "undecided"

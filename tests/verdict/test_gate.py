@@ -14,7 +14,7 @@ FAILED = check(passed=False)
         (audit_report(), audit_report(point(checks=[FAILED])), FAILED, "mend-cause"),
         (updates_report(), updates_report(checks=[FAILED]), FAILED, "mend-cause"),
         (audit_report(), audit_report(checks=[]), "checks", RunAgain()),
-        (audit_report(references=4), audit_report(references=3), "references", "more-references"),
+        (audit_report(references=6), audit_report(references=3), "references", "more-references"),
         (audit_report(), audit_report(point(typical=cell(0.02, attack="lira"))), "attacks", "strong-attacks"),
         (compare_report(point()), compare_report(point(canaries=None)), "canaries", RunAgain("compare")),
     ],

@@ -80,3 +80,26 @@ def test_an_audit_that_stopped_early_fails_its_own_limit_and_passes_no_looser_on
     assert "These attacks had not run: learned" in str(privguard.gate(report, **LIMITS))
     assert privguard.gate(report, max_tpr="90%").outcome == "undecided"
     assert privguard.gate(audit_report(point(tpr=0.4)), max_tpr="90%").passed
+
+
+def test_twins_may_all_be_among_the_most_exposed_records_that_no_reference_picked_out():
+    def gated(with_twins):
+        typical = cell(0.02, with_twins=with_twins, members=4000, non_members=1000)
+        tested = point(guarantee=guarantee(0.03), checks=[check(DP_CLAIM)], typical=typical, exposed=None)
+        return privguard.gate(audit_report(tested, references=0), **LIMITS)
+
+    assert gated(0.001).passed
+    assert objections(gated(0.01))[EXPOSED] == "undecided"
+
+
+@pytest.mark.parametrize(("references", "objection"), [(4, {EXPOSED: "undecided"}), (6, {})])
+def test_four_references_cannot_clear_the_most_exposed_records(references, objection):
+    assert objections(privguard.gate(audit_report(references=references), **LIMITS)) == objection
+
+
+@pytest.mark.parametrize(("dilution", "objection"), [(1, {}), (2, {}), (4, {EXPOSED: "undecided"})])
+def test_a_joint_attack_that_was_spread_over_more_records_must_leave_room(dilution, objection):
+    exposed = cell(0.04, attack="joint")
+    spread = {"joint": exposed.attacks["joint"].model_copy(update={"dilution": dilution})}
+    report = audit_report(point(exposed=exposed.model_copy(update={"attacks": spread})))
+    assert objections(privguard.gate(report, **LIMITS)) == objection

@@ -70,7 +70,7 @@ def _ends(figures: Sequence[Figure], origin: float) -> tuple[float, float]:
 
 def _interval(finding: Finding, about: Limit, figure: Figure) -> str:
     if is_ceiling(finding):
-        return f"at most {shown(about, figure.high)}, by the guarantee"
+        return f"at most {shown(about, figure.high)}, by {'the guarantee' if finding.is_proved else 'planted records'}"
     if figure.low == figure.high:
         return shown(about, figure.value)
     return interval_in_words(about, figure)

@@ -80,9 +80,9 @@ def wording(finding: Finding, record: Record | None) -> Wording:
 
 
 def is_ceiling(finding: Finding) -> bool:
-    """Whether its figure is what a guarantee allows, and no measurement."""
+    """Whether its figure is the most that a guarantee or canaries allow, and no measurement."""
     figure = finding.figure
-    return bool(finding.is_proved and figure and figure.low == 0 and figure.value == figure.high)
+    return bool(finding.outcome == "pass" and figure and 0 == figure.low < figure.value == figure.high)
 
 
 def is_floor(about: Limit) -> bool:
