@@ -1,6 +1,7 @@
 """`audit`: attack a model that is already trained."""
 
 from os import PathLike
+from pathlib import Path
 from typing import Any, Unpack
 
 from privguard.auditing.audit import run_audit
@@ -8,6 +9,7 @@ from privguard.files import claim
 from privguard.rendering.results import MembershipResult
 from privguard.settings.audit import AuditSettings
 from privguard.settings.keywords import AuditKeywords
+from privguard.verdict.artifact import mark_unfinished
 
 
 def audit(
@@ -47,6 +49,9 @@ def audit(
         >>> print(report.summary)
         >>> print(privguard.gate(report, max_tpr="10%"))
     """
+    if out := options.get("out"):  # a mistake in another option must not leave an earlier pass standing
+        with claim(Path(out)):
+            mark_unfinished(Path(out))
     settings = AuditSettings.gather(
         config, {"target": target, "members": members, "non_members": non_members, **options}
     )

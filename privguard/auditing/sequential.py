@@ -22,7 +22,7 @@ from privguard.stats.estimate import non_members_needed
 from privguard.verdict.findings import Verdict
 from privguard.verdict.gate import judge
 from privguard.verdict.guarantee import ceiling_can_decide
-from privguard.verdict.leakage import FEWEST_REFERENCES
+from privguard.verdict.indirect import FEWEST_REFERENCES
 from privguard.verdict.looks import at_look, is_clear_failure, trials_wanted
 
 FURTHER_TARGETS = (32, 96, 288, 864)  # in all, at each look after the first

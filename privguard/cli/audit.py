@@ -14,7 +14,7 @@ from privguard.files import claim
 from privguard.report.text import printable
 from privguard.settings.audit import AuditSettings
 from privguard.settings.run import ConfigFile
-from privguard.verdict.formats import as_text, record_files, withdraw_verdicts, write_verdict
+from privguard.verdict.formats import as_text, withdraw_verdicts, write_verdict
 
 _FILE_OPTIONS = ("target", "members", "non_members", "predictions", "policy", "out")
 
@@ -36,20 +36,18 @@ def audit(
     from privguard.verdict.artifact import mark_unfinished
 
     files = given({"json": json, "junit": junit, "markdown": markdown})
-    withdraw_verdicts(files, record_files(_folder(options["out"], config)))
+    withdraw_verdicts(files)
+    out = _folder(options["out"], config)
     places = [config, *(Path(options[name]) for name in _FILE_OPTIONS if options.get(name))]
-    with reporting_errors(files, "the model", places):
-        keywords = api_keywords(AuditSettings, config, options)
-        out = Path(keywords["out"])
-        with claim(out):
-            mark_unfinished(out)  # before the seconds that torch takes to import
-            if files and AuditSettings.gather(config, given(options)).limits() is None:
-                raise InputError("With no limits there is no verdict to write. Add --max-tpr or --policy.")
+    with reporting_errors(files, "the model", places), claim(out):
+        mark_unfinished(out)  # before anything can go wrong, and before the seconds that torch takes to import
+        if files and AuditSettings.gather(config, given(options)).limits() is None:
+            raise InputError("With no limits there is no verdict to write. Add --max-tpr or --policy.")
 
-            from privguard.api.audit import audit
-            from privguard.cli.printout import print_membership
+        from privguard.api.audit import audit
+        from privguard.cli.printout import print_membership
 
-            report = audit(**keywords)
+        report = audit(**api_keywords(AuditSettings, config, options))
     print_membership(report, out)
     if report.verdict is None:
         return 0

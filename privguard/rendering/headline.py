@@ -110,7 +110,7 @@ def _graded(report: MembershipReport, point: Point, view: str, finding: Finding 
     limit = None
     if finding and finding.figure and fpr == report.fpr:
         level, limit = _LEVELS[finding.outcome], finding.figure.limit
-    most = ceiling(point, view, fpr) if is_sound and not is_bound(report, view) else math.inf
+    most = ceiling(report, point, view, fpr) if is_sound and not is_bound(report, view) else math.inf
     return GradedCell(
         view=view,
         fpr=fpr,

@@ -6,8 +6,9 @@ from privguard.report.reading import AnyPoint, AnyReport
 from privguard.report.schema import DP_CLAIM, Check, MembershipReport, Point
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Finding
-from privguard.verdict.leakage import FEWEST_REFERENCES, is_bounded_by_canaries, is_proved
-from privguard.verdict.remedies import More, RunAgain
+from privguard.verdict.indirect import FEWEST_REFERENCES, more_references
+from privguard.verdict.leakage import is_bounded_by_canaries, is_proved
+from privguard.verdict.remedies import RunAgain
 
 
 def evidence_findings(report: AnyReport, point: AnyPoint, policy: Policy | None = None) -> list[Finding]:
@@ -44,8 +45,7 @@ def _membership_gap(report: MembershipReport, point: Point, policy: Policy | Non
         return None
     if report.references < FEWEST_REFERENCES and not (policy and is_bounded_by_canaries(report, point, policy)):
         found = f"{report.references} behind the target. With under {FEWEST_REFERENCES}, attacks miss large leaks."
-        is_saved = report.kind == "compare" or report.config.get("predictions")
-        return Finding("references", "undecided", found, (More("references") if is_saved else "more-references",))
+        return Finding("references", "undecided", found, (more_references(report),))
     ran = point.typical.attacks_run()
     if "learned" not in ran and not {"rmia", "lira"}.issubset(ran):
         found = f"only {', '.join(ran) or 'none'} ran."

@@ -15,6 +15,7 @@ from privguard.verdict.evidence import failed_checks, point_faults
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.gains import gain_findings, missing_attacks, secret_findings
 from privguard.verdict.guarantee import epsilon_findings
+from privguard.verdict.indirect import unless_too_few_references
 from privguard.verdict.leakage import coverage, evidence_remarks, leakage_findings, subgroup_remarks
 from privguard.verdict.utility import utility_findings
 
@@ -88,7 +89,7 @@ def _limit_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Itera
         assert isinstance(report, MembershipReport)
         yield from leakage_findings(report, point, policy)
         yield from secret_findings(point, policy)
-        yield from baseline_findings(report, point, policy)
+        yield from (unless_too_few_references(one, report) for one in baseline_findings(report, point, policy))
     yield from epsilon_findings(report, point, policy)
     yield from utility_findings(report, point, policy)
 

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from privguard.report.reading import AnyPoint, AnyReport
-from privguard.report.schema import EXPOSED, PERSONS, POPULATION, Point, exposed_count, fpr_key
+from privguard.report.schema import EXPOSED, PERSONS, POPULATION, MembershipReport, Point, exposed_count, fpr_key
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Figure, Finding, Limit
 
+_ENOUGH_REFERENCES = 16  # to find the twins among the most exposed records
 _EPSILON = Limit("max_epsilon", "epsilon")
 _NOT_STATED = (
     "the model was trained with differential privacy, but no epsilon covers it: a search picked it, or an earlier "
@@ -52,7 +53,7 @@ def ceiling_can_decide(policy: Policy) -> bool:
     return not (policy.max_auc or policy.max_subgroup_tpr or policy.baseline)
 
 
-def ceiling(point: Point, view: str, fpr: float) -> float:
+def ceiling(report: MembershipReport, point: Point, view: str, fpr: float) -> float:
     """The most that any attack can find there. It is infinite where no guarantee speaks for the cell.
 
     A guarantee is for one record, so members with a twin may all be found on top of what it allows. One that a
@@ -64,7 +65,8 @@ def ceiling(point: Point, view: str, fpr: float) -> float:
     key = fpr_key(fpr)
     cells = [cell for cell in (point.view(view), point.view(POPULATION[view]), point.typical) if cell]
     twins = max(cell.with_twins for cell in cells)
-    if POPULATION[view] == EXPOSED and point.exposed is None:  # they may all be among the most exposed
+    is_picked_out = point.exposed is not None and (report.kind != "audit" or report.references >= _ENOUGH_REFERENCES)
+    if POPULATION[view] == EXPOSED and not is_picked_out:  # they may all be among the most exposed
         records = point.typical.members + point.typical.non_members
         twins *= records / exposed_count(records) if records else 1
     most = claim.ceiling.get(key, math.inf) + twins

@@ -5,12 +5,14 @@ And what keeps a figure for the most exposed records, which is mostly that of ot
 
 from dataclasses import replace
 
-from privguard.report.schema import CANARIES, FROM_FILE, Leakage, Point, fpr_key, needs_file
+from privguard.report.schema import CANARIES, EXPOSED, FROM_FILE, Leakage, MembershipReport, Point, fpr_key, needs_file
 from privguard.report.text import percent, percents, rate
 from privguard.stats.estimate import Estimate
 from privguard.verdict.bounds import stated
 from privguard.verdict.findings import Figure, Finding, Limit
-from privguard.verdict.remedies import More
+from privguard.verdict.remedies import More, Remedy
+
+FEWEST_REFERENCES = 4  # for a pass. With no more, canaries or a guarantee must speak for the most exposed records
 
 
 def by_guarantee(finding: Finding, most: float, limit: float) -> Finding:
@@ -66,17 +68,25 @@ def by_canaries(finding: Finding, bound: Estimate, limit: float) -> Finding:
     return Finding(finding.about, "pass", found, figure=Figure(bound.high, 0, bound.high, limit))
 
 
-def with_few_references(finding: Finding, references: int) -> Finding:
-    """They pick the most exposed records badly, so the figure can read a third of the true one."""
-    if finding.outcome != "pass":
+def unless_too_few_references(finding: Finding, report: MembershipReport) -> Finding:
+    """An audit's pick the most exposed records badly, so the figure can read a third of the true one."""
+    is_on_exposed = isinstance(finding.about, Limit) and finding.about.population == EXPOSED
+    if not (finding.outcome == "pass" and is_on_exposed and report.kind == "audit"):
         return finding
-    found = f"{finding.found}, but {references} references cannot pick out the most exposed records."
-    return replace(finding, outcome="undecided", found=found, remedies=("more-references",))
+    if report.references > FEWEST_REFERENCES:
+        return finding
+    found = f"{finding.found}, but {report.references} references cannot pick out the most exposed records."
+    return replace(finding, outcome="undecided", found=found, remedies=(more_references(report),))
+
+
+def more_references(report: MembershipReport) -> Remedy:
+    """Those of saved predictions are the user's to train."""
+    return More("references") if report.kind == "compare" or report.config.get("predictions") else "more-references"
 
 
 def undiluted(finding: Finding, leakage: Leakage, limit: float, fpr: float) -> Finding:
     """Where `joint` was measured on more than the most exposed records, all that it found may be among those."""
-    joint = [figures for label, figures in leakage.attacks.items() if label in ("joint", "joint-file")]
+    joint = [figures for label, figures in leakage.attacks.items() if label.startswith("joint")]
     bounds = [fpr + (tpr.high - fpr) * one.dilution for one in joint if (tpr := one.tpr.get(fpr_key(fpr)))]
     if finding.outcome != "pass" or max(bounds, default=0) <= limit:
         return finding

@@ -27,17 +27,17 @@ from privguard.verdict.bounds import held_to, severity, stated
 from privguard.verdict.findings import Finding, Limit, TprOption
 from privguard.verdict.guarantee import ceiling, ceiling_can_decide
 from privguard.verdict.indirect import (
+    FEWEST_REFERENCES,
     by_canaries,
     by_further_targets,
     by_guarantee,
     canary_bound,
     undiluted,
-    with_few_references,
+    unless_too_few_references,
 )
 from privguard.verdict.next_steps import next_steps
 from privguard.verdict.remedies import More, Remedy, RunAgain
 
-FEWEST_REFERENCES = 4  # for a pass. With no more, canaries or a guarantee must speak for the most exposed records
 RESTS_ON_RECIPE = (
     "There is no random hold-out, or it is too small, so this rests on the recipe: the leakage is that of a stand-in, "
     "trained in the same way on most of the members."
@@ -113,7 +113,7 @@ def _is_cleared_by_guarantee(report: MembershipReport, point: Point, policy: Pol
         return False
     views = filter(needs_file, _views(report, point, policy))
     limits = {view: min(_tpr_limits(view, policy).values(), default=1) for view in views}
-    return all(ceiling(point, view, policy.fpr) <= limit for view, limit in limits.items())
+    return all(ceiling(report, point, view, policy.fpr) <= limit for view, limit in limits.items())
 
 
 def _tpr_limits(view: str, policy: Policy) -> dict[TprOption, float]:
@@ -131,7 +131,7 @@ def _limits(report: MembershipReport, point: Point, view: str, policy: Policy) -
         option = min(limits, key=lambda option: limits[option])
         finding = _tpr(report, point, view, option, limits[option], policy.fpr)
         finding = _with_indirect_evidence(finding, report, point, view, limits[option])
-        yield by_guarantee(finding, ceiling(point, view, policy.fpr), limits[option])
+        yield by_guarantee(finding, ceiling(report, point, view, policy.fpr), limits[option])
     if policy.max_auc and POPULATION[view] != EXPOSED:  # those were picked for their AUC
         yield _with_indirect_evidence(_auc(report, point, view, policy.max_auc), report, point, view, policy.max_auc)
     if policy.max_subgroup_tpr and POPULATION[view] == TYPICAL:
@@ -182,8 +182,7 @@ def _on_the_most_exposed(
 ) -> Finding:
     if bound := canary_bound(point, view, fpr):
         return by_canaries(finding, bound, limit)
-    if report.references <= FEWEST_REFERENCES:
-        return with_few_references(finding, report.references)
+    finding = unless_too_few_references(finding, report)
     leakage = point.view(view)
     return undiluted(finding, leakage, limit, fpr) if leakage else finding
 
@@ -195,7 +194,7 @@ def is_proved(report: MembershipReport, point: Point, policy: Policy) -> bool:
     if not any(check.name == DP_CLAIM and check.passed for check in point.checks):
         return False
     limits = {view: min(_tpr_limits(view, policy).values(), default=math.inf) for view in _views(report, point, policy)}
-    return all(ceiling(point, view, policy.fpr) <= limit for view, limit in limits.items())
+    return all(ceiling(report, point, view, policy.fpr) <= limit for view, limit in limits.items())
 
 
 def is_bounded_by_canaries(report: MembershipReport, point: Point, policy: Policy) -> bool:

@@ -9,7 +9,8 @@ _TELLING = 0.25  # of the failing figure
 
 def next_steps(report: MembershipReport, point: Point, view: str, limit: float, fpr: float) -> tuple[Remedy, ...]:
     if point.guarantee:
-        return ("lower-epsilon",)
+        cell = point.view(view)
+        return ("one-row-per-person",) if cell and cell.with_twins > limit else ("lower-epsilon",)
     answers = point.view(POPULATION[view])
     telling = max(_TELLING * _tpr(point.view(view), fpr), 2 * fpr)
     by_thresholds = _tpr(answers, fpr, _SPLIT_POINTS)

@@ -148,4 +148,8 @@ def test_a_ci_example_is_one_command_that_gives_the_verdict(example, run, people
     for mistake in (["--mistyped"], ["--config", "missing.toml"]):
         Path("audit/verdict.json").write_text(passed)
         assert run(*words, *mistake)[0] == 2
-        assert json.loads(Path("audit/verdict.json").read_text())["outcome"] == "undecided"
+        assert '"pass"' not in "".join(file.read_text() for file in Path("audit").glob("verdict.json"))
+    Path("audit/verdict.json").write_text(passed)
+    with pytest.raises(privguard.InputError, match="five"):
+        privguard.audit("model.skops", max_tpr="five", out="audit")
+    assert not Path("audit/verdict.json").exists()

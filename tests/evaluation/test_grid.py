@@ -49,9 +49,9 @@ def sides():
     return table[:600], table[600:]
 
 
-def audited(model, sides, **options):
+def audited(model, sides, models=4, **options):
     model.fit(sides[0].drop(columns="y"), sides[0].y)
-    return privguard.audit(model, *sides, label="y", models=4, progress=False, **options)
+    return privguard.audit(model, *sides, label="y", models=models, progress=False, **options)
 
 
 def test_an_attack_that_could_not_play_is_listed_with_its_reason(sides):

@@ -4,7 +4,7 @@ import pytest
 
 import privguard
 from privguard.report.schema import DP_CLAIM, Figures
-from tests.builders import audit_report, cell, check, estimate, figures, guarantee, objections, point
+from tests.builders import audit_report, cell, check, estimate, figures, guarantee, objections, point, written
 
 TYPICAL, EXPOSED = (f"TPR at 1% FPR, {who} records" for who in ("typical", "exposed"))
 LIMITS = {"max_tpr": "10%", "queries_only": True}
@@ -82,18 +82,21 @@ def test_an_audit_that_stopped_early_fails_its_own_limit_and_passes_no_looser_on
     assert privguard.gate(audit_report(point(tpr=0.4)), max_tpr="90%").passed
 
 
-def test_twins_may_all_be_among_the_most_exposed_records_that_no_reference_picked_out():
+@pytest.mark.parametrize(("references", "exposed"), [(0, None), (4, cell(0.02))])
+def test_twins_may_all_be_among_the_most_exposed_records_that_few_references_picked_out(references, exposed):
     def gated(with_twins):
         typical = cell(0.02, with_twins=with_twins, members=4000, non_members=1000)
-        tested = point(guarantee=guarantee(0.03), checks=[check(DP_CLAIM)], typical=typical, exposed=None)
-        return privguard.gate(audit_report(tested, references=0), **LIMITS)
+        tested = point(guarantee=guarantee(0.03), checks=[check(DP_CLAIM)], typical=typical, exposed=exposed)
+        return privguard.gate(audit_report(tested, references=references), **LIMITS)
 
     assert gated(0.001).passed
     assert objections(gated(0.01))[EXPOSED] == "undecided"
 
 
 @pytest.mark.parametrize(("references", "objection"), [(4, {EXPOSED: "undecided"}), (6, {})])
-def test_four_references_cannot_clear_the_most_exposed_records(references, objection):
+def test_four_references_cannot_clear_the_most_exposed_records(references, objection, tmp_path):
+    beside = privguard.gate(audit_report(references=references), baseline=written(audit_report(), tmp_path))
+    assert beside.passed == (not objection)
     assert objections(privguard.gate(audit_report(references=references), **LIMITS)) == objection
 
 
