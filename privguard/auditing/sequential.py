@@ -27,8 +27,9 @@ from privguard.verdict.looks import at_look, is_clear_failure, trials_wanted
 
 FURTHER_TARGETS = (32, 96, 288, 864)  # in all, at each look after the first
 _WITHOUT_REFERENCES = ("loss", "split-points")
-_SCREEN_REFERENCES = 8
-_SCREEN_SHARE = 0.05  # of the time, that those may take
+_ON_ANSWERS = ("loss", "lira")
+_SCREEN_REFERENCES = 8  # whose split points are read
+_SCREEN_SHARE = 0.05  # of the time, that training references only to find a failure may take
 _MOST_SCORES = 4 * 10**7  # further targets x records x the outputs or attacks of each
 _ATTACKS = 8
 _FEWEST_ADDED = 16
@@ -92,13 +93,14 @@ class SequentialAudit:
         yield Plan(0, _WITHOUT_REFERENCES)
         if settings.models <= FEWEST_REFERENCES:
             return
-        on_answers = (*_WITHOUT_REFERENCES, "lira")
-        yield Plan(2, on_answers)
-        references = 2
-        if self._seconds * _SCREEN_REFERENCES < _SCREEN_SHARE * settings.time:
-            references = min(_SCREEN_REFERENCES, settings.models)
-            yield Plan(references, on_answers)
-        yield Plan(references, (*on_answers, "joint"))
+        yield Plan(2, _ON_ANSWERS)
+        if self._seconds * settings.models >= _SCREEN_SHARE * settings.time:
+            yield Plan(0, (*_WITHOUT_REFERENCES, "joint"))
+            return
+        yield Plan(settings.models, _ON_ANSWERS)
+        references = min(_SCREEN_REFERENCES, settings.models)
+        yield Plan(references, (*_ON_ANSWERS, "split-points"))
+        yield Plan(references, (*_ON_ANSWERS, "split-points", "joint"))
 
     def _can_plant(self, references: int) -> bool:
         """Whether there is room for enough canaries to be measured. Each pair gives one trial outside for each.
