@@ -49,11 +49,12 @@ def test_a_forest_leaks_more_on_three_labels_than_on_one_and_fails_the_gate(run)
 @pytest.mark.parametrize("defense", ["dp-sgd:epsilon=2", "dp-trees:epsilon=2"])
 def test_a_private_bundle_passes_and_predicts_every_label(defense, tmp_path):
     options = {"defense": defense, "holdout": 0.5, "max_tpr": "10%", "out": tmp_path}
-    assert privguard.train(X.join(Y), label=NAMES, **options, **QUICK).verdict.passed
+    untied = X + np.random.default_rng(1).random(X.shape)  # a guarantee covers chance twins only together
+    assert privguard.train(untied.join(Y), label=NAMES, **options, progress=False).verdict.passed
     bundle = privguard.load(tmp_path)
     assert bundle.classes.tolist() == NAMES
-    assert roc_auc_score(Y, bundle.predict_proba(X)) > 0.7
-    np.testing.assert_array_equal(bundle.predict(X), bundle.predict_proba(X) > 0.5)
+    assert roc_auc_score(Y, bundle.predict_proba(untied)) > 0.7
+    np.testing.assert_array_equal(bundle.predict(untied), bundle.predict_proba(untied) > 0.5)
 
 
 def test_canaries_are_found_until_dp_sgd_hides_them_and_what_does_not_apply_says_so():
