@@ -59,6 +59,9 @@ class CatBoost(Library):
         try_loading(_TRIAL, path, "a CatBoost file")
         return self.wrapped(catboost.CatBoost().load_model(str(path)))
 
+    def file_bytes(self, fitted: Estimator, suffix: str) -> bytes | None:
+        return bytes(fitted._serialize_model()) if suffix == ".cbm" else None
+
     def wrapped(self, booster: Any) -> Estimator:
         catboost = require("catboost", "A CatBoost model")
         if type(booster) is not catboost.CatBoost or not booster.is_fitted():

@@ -10,7 +10,7 @@ from privguard.models.formats.base import Format
 
 @dataclass
 class BoosterFile(Format):
-    suffixes = (".txt", ".lgb", ".model", ".json", ".ubj")
+    suffixes = (".txt", ".lgb", ".model", ".json", ".ubj", ".cbm")
 
     library: Library
 
