@@ -4,12 +4,23 @@ from typing import Any
 
 from privguard.bundle.bundle import Bundle
 from privguard.data import Dataset
-from privguard.errors import unknown
-from privguard.releasing.export.base import Exporter
+from privguard.errors import InputError, blame, unknown
+from privguard.files import scratch_folder
+from privguard.releasing.export.agreement import asked_about, disagreement, undefended
+from privguard.releasing.export.base import Exporter, output_names
+from privguard.releasing.export.catboost import CatBoostExporter
+from privguard.releasing.export.lightgbm import LightGbmExporter
+from privguard.releasing.export.skops import SkopsExporter
+from privguard.releasing.export.xgboost import XgBoostExporter
 
-__all__ = ["EXPORTERS", "Exporter", "exported", "exporter_named"]
+__all__ = ["EXPORTERS", "Exporter", "exported", "exporter_named", "output_names"]
 
-EXPORTERS: list[type[Exporter]] = []
+EXPORTERS: list[type[Exporter]] = [
+    LightGbmExporter,
+    XgBoostExporter,
+    CatBoostExporter,
+    SkopsExporter,
+]
 
 
 def exporter_named(name: str, original: Any = None) -> Exporter:
@@ -21,4 +32,18 @@ def exporter_named(name: str, original: Any = None) -> Exporter:
 
 def exported(exporter: Exporter, bundle: Bundle, records: Dataset) -> dict[str, bytes]:
     """The files, unless they answer otherwise than the bundle does on these records."""
-    return exporter.write(bundle)
+    refused = f"The {exporter.name} export was refused"
+    if not len(records):
+        raise InputError(f"{refused}: there are no held-out records to try it on.")
+    if bundle.stack.outputs:  # a defense would hide a fault in the model behind it
+        exported(exporter, undefended(bundle), records)
+    files = exporter.write(bundle)
+    records = asked_about(bundle, records)
+    with scratch_folder() as folder, blame(f"{refused}, since it fails on the held-out records"):
+        for name, content in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)
+        answers = exporter.answers(folder / exporter.file, bundle, records)
+    if fault := disagreement(answers, bundle, records, exporter.tolerance(bundle)):
+        raise InputError(f"{refused}: {fault}. {exporter.advice}".strip())
+    return files
