@@ -14,7 +14,7 @@ from privguard.auditing.record_checks import all_rows_given
 from privguard.auditing.stored import Held, held_records
 from privguard.auditing.target import Target
 from privguard.bundle.private_folder import VALIDATION_SHARE
-from privguard.bundle.statistics import ENCODER_DELTA
+from privguard.bundle.statement import bundle_ceilings
 from privguard.defenses import Stack
 from privguard.errors import InputError, blame
 from privguard.evaluation.broken import why_broken
@@ -34,7 +34,6 @@ from privguard.progress import Progress
 from privguard.queries import Arrays, Plain, Query, Replies, Timing
 from privguard.report.schema import Guarantee
 from privguard.settings.audit import AuditSettings
-from privguard.stats.f_dp import gaussian_tpr
 from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
 from privguard.training.run.runner import Runner
@@ -233,13 +232,11 @@ def claim_of(target: Target, settings: AuditSettings) -> Guarantee | None:
     """A bundle's statement. It covers the encoder too, whose Gaussian mechanism has a ceiling of its own."""
     if target.bundle is None or target.bundle.manifest.stated_epsilon is None:
         return None
-    claim = guarantee(target.bundle.manifest.recipe.privacy, settings.fprs)
-    stated = target.bundle.manifest.privacy
-    if claim is None or stated.epsilon is None or stated.delta is None:
+    plan, stated = target.bundle.manifest.recipe.privacy, target.bundle.manifest.privacy
+    claim = guarantee(plan, settings.fprs)
+    if plan is None or claim is None or stated.epsilon is None or stated.delta is None:
         return None
-    from privguard.training.dp.accountant import gaussian_mu  # Opacus is slow to import
-
     epsilon, delta = max(claim.epsilon, stated.epsilon), max(claim.delta, stated.delta)
-    mu = gaussian_mu(epsilon, min(delta, ENCODER_DELTA))
-    ceiling = {fpr: max(tpr, min(gaussian_tpr(float(fpr), mu) + delta, 1)) for fpr, tpr in claim.ceiling.items()}
+    of_encoder = epsilon if stated.encoder_epsilon is None else stated.encoder_epsilon
+    ceiling = dict(zip(claim.ceiling, bundle_ceilings(plan, of_encoder, delta, settings.fprs), strict=True))
     return claim.model_copy(update={"epsilon": epsilon, "delta": delta, "unit": stated.unit, "ceiling": ceiling})

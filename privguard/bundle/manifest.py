@@ -16,7 +16,7 @@ from privguard.report.schema import Node, Origin
 from privguard.training.recipe import Recipe
 from privguard.verdict.stated_epsilon import stated_epsilon
 
-FORMAT: Final = 3
+FORMAT: Final = 4
 MANIFEST = "bundle.json"
 
 
@@ -27,6 +27,7 @@ class PrivacyStatement(Node):
     delta: float | None
     unit: Literal["record", "person"] | None
     text: str
+    encoder_epsilon: float | None = None  # of that part alone; where it is not stored, `epsilon` bounds it
 
 
 class LabelScale(Node):
@@ -39,7 +40,7 @@ class LabelScale(Node):
 class Manifest(Node):
     """Records pass through the `encoder` and the `layout`, where there are any. Otherwise the model reads them."""
 
-    format: Literal[1, 2, 3]
+    format: Literal[1, 2, 3, 4]
     model: str
     backbone: Origin | None = None  # the bundle then holds only the weights that were trained
     hidden: int

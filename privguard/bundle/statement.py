@@ -1,14 +1,17 @@
 """What a bundle claims."""
 
 import math
+from collections.abc import Sequence
 
 from privguard.bundle.holdout import drops_copies
 from privguard.bundle.manifest import PrivacyStatement
 from privguard.bundle.statistics import Statistics
 from privguard.data.encoding.declared import Declared
 from privguard.defenses import Stack
+from privguard.report.text import rate
 from privguard.settings.train import TrainSettings
-from privguard.training.recipe import PrivacyPlan
+from privguard.stats.f_dp import gaussian_tpr
+from privguard.training.recipe import ENCODER_DELTA, PrivacyPlan
 from privguard.verdict.stated_epsilon import SEARCHED
 
 _PUBLIC = (
@@ -25,6 +28,15 @@ _NOT_COVERED = (
 )
 _CHOSEN = f"It was trained with differential privacy, but no epsilon covers how it was picked. {SEARCHED}."
 _OUTPUT_DEFENSE = "The output defense guards answers only: whoever holds this bundle can bypass it."
+
+
+def bundle_ceilings(plan: PrivacyPlan, encoder_epsilon: float, delta: float, fprs: Sequence[float]) -> list[float]:
+    """A record bears on what the plan covers or else on the encoder alone, so the higher of their ceilings holds."""
+    from privguard.training.dp.accountant import gaussian_mu, tpr_ceilings  # Opacus is slow to import
+
+    mu = gaussian_mu(encoder_epsilon, min(delta, ENCODER_DELTA))
+    of_encoder = [min(gaussian_tpr(fpr, mu) + ENCODER_DELTA, 1) for fpr in fprs]
+    return list(map(max, tpr_ceilings(plan, fprs), of_encoder))
 
 
 def privacy_statement(
@@ -46,13 +58,22 @@ def privacy_statement(
     unit = "person" if per_person else "record"
     if drops_copies(settings):
         unit += " with all its copies"
+    fpr = plan.ceiling.fpr if plan.ceiling else settings.headline_fpr
+    [ceiling] = bundle_ceilings(plan, known.epsilon, delta, [fpr])
     sentences = [
         f"Everything in this bundle is ({math.ceil(epsilon * 1e3) / 1e3:.3f}, {delta:g})-differentially private "
-        f"for adding or removing one {unit}."
+        f"for adding or removing one {unit}.",
+        f"No test of whether it was used has a TPR above {rate(math.ceil(ceiling * 1e5) / 1e5)} at {rate(fpr)} FPR.",
     ]
     if settings.public_classes:
         sentences.append("The set of class names was declared public.")
     if declared.distinct_people:
         sentences.append("Identical rows were declared to be different people; copies of one person are not covered.")
     text = " ".join([*sentences, _PUBLIC, _NOT_COVERED, *served])
-    return PrivacyStatement(epsilon=epsilon, delta=delta, unit="person" if per_person else "record", text=text)
+    return PrivacyStatement(
+        epsilon=epsilon,
+        delta=delta,
+        unit="person" if per_person else "record",
+        text=text,
+        encoder_epsilon=known.epsilon,
+    )

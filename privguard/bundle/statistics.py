@@ -22,15 +22,15 @@ from privguard.data.readers.images import ImageForm, Sizing, read_images
 from privguard.errors import InputError
 from privguard.progress import Progress
 from privguard.settings.train import TrainSettings
+from privguard.stats.f_dp import gaussian_epsilon
 from privguard.tasks import Task, make_task
 from privguard.tasks.class_order import relabel
-from privguard.training.recipe import PrivacyPlan
+from privguard.training.recipe import ENCODER_DELTA, PrivacyPlan
 
 if TYPE_CHECKING:
     from privguard.training.dp.encoder import Budget
 
 _FEWEST_LONE_LABELS = 10
-ENCODER_DELTA = 1e-7
 _ENCODER_EPSILON = 1.0
 _CLASS_SHARE = 0.5  # of the budget, beside a center
 
@@ -145,6 +145,14 @@ def _read_pixels(dataset: Dataset, held_out: np.ndarray, scales: bool, budget: "
     return replace(dataset, features=dataset.features.astype(np.float32))
 
 
+def _encoder_epsilon(plan: PrivacyPlan) -> float:
+    """Just under each limit that was asked for. Its delta is no larger than the plan's, so its ceiling is lower too."""
+    limits = [plan.budget] if plan.budget else []
+    if plan.ceiling:
+        limits.append(gaussian_epsilon(plan.ceiling.mu, plan.delta))
+    return 0.99 * min(limits, default=_ENCODER_EPSILON)
+
+
 def learn_privately(
     preprocessor: Preprocessor,
     held_out: np.ndarray,
@@ -163,7 +171,7 @@ def learn_privately(
     )
     _check_declared_classes(declared)
     _check_task(dataset, declared, settings)
-    epsilon = 0.99 * (plan.budget or _ENCODER_EPSILON)
+    epsilon = _encoder_epsilon(plan)
     delta = min(plan.delta, ENCODER_DELTA)
     budget = Budget(epsilon, delta, rng)
     if files:

@@ -19,6 +19,7 @@ from privguard.defenses.strip import Strip
 from privguard.errors import InputError
 from privguard.models import Learner
 from privguard.plugins import Registry
+from privguard.settings.rates import HEADLINE_FPR
 from privguard.spec import parse, split_stack
 
 __all__ = ["DEFENSES", "DefenderAnswers", "Defense", "Masking", "OutputDefense", "Stack", "State", "parse_defenses"]
@@ -29,15 +30,15 @@ _UPDATES: list[type[Defense]] = [UpdateNoise, Quantize, Sparsify]
 DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, DpTrees, Coarsen, Strip, *_ANSWERS, *_UPDATES])
 
 
-def parse_defenses(specs: Sequence[str]) -> list[Stack]:
-    """One stack for each combination of values that the specs list, without repeats."""
+def parse_defenses(specs: Sequence[str], fpr: float = HEADLINE_FPR) -> list[Stack]:
+    """One stack for each combination of values that the specs list, without repeats. `fpr` is the run's headline."""
     stacks: list[Stack] = []
     for spec in specs:
         layers = [parse(piece, "defense", DEFENSES) for piece in split_stack(spec) if piece.strip().lower() != "none"]
         names = [layer[0].name for layer in layers]
         if len(set(names)) < len(names):
             raise InputError(f"'{spec}' stacks a defense on itself. Give its parameters together, with colons.")
-        stacks += [Stack(defenses) for defenses in product(*layers)]
+        stacks += [Stack(tuple(defense.at_fpr(fpr) for defense in defenses)) for defenses in product(*layers)]
     return list({str(stack): stack for stack in stacks}.values())
 
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -49,6 +49,10 @@ class Defense(Part):
     def change_recipe(self, recipe: Any) -> Recipe:
         """It is given the recipe of the family that it `suits`."""
         return cast(Recipe, recipe)
+
+    def at_fpr(self, fpr: float) -> Self:
+        """As it is meant in a run with that headline FPR."""
+        return self
 
     @classmethod
     def sweep(cls, learner: Learner) -> list[str]:

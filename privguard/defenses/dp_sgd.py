@@ -6,8 +6,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from privguard.data.encoding.encoder import VECTOR_LENGTH
-from privguard.defenses.base import Defense, tuned_part
-from privguard.errors import InputError
+from privguard.defenses.base import tuned_part
+from privguard.defenses.private import PrivateTraining, checked_delta
 from privguard.models import Learner
 from privguard.training.recipe import NetworkRecipe, PrivacyPlan
 
@@ -16,14 +16,13 @@ _HEAD_BATCH = 16_384
 _TUNING_RATES = {"lora": 4e-3, "all": 3e-4}
 
 
-class DpSgd(Defense):
+class DpSgd(PrivateTraining):
     """It has a batch size and a learning rate of its own, since the plain recipe's would be unfair to it."""
 
     name = "dp-sgd"
     summary = "Clips each record's gradient and adds Gaussian noise. It has a guarantee."
 
-    epsilon: float | None = Field(None, ge=0.01, le=10_000, description="the privacy budget to spend")
-    noise_multiplier: float | None = Field(None, ge=0.1, le=10_000, description="in place of epsilon")
+    noise_multiplier: float | None = Field(None, ge=0.1, le=10_000, description="in place of epsilon and tpr")
     delta: float | None = Field(None, gt=0, lt=1, description="1e-5, or below 1 / records if that is less")
     clip: float | None = Field(None, gt=0, description="bound on each record's gradient norm; 1, or 2 for a head")
     epochs: int | None = Field(None, gt=0, description="the plain recipe's, up to 40, if unset")
@@ -35,8 +34,10 @@ class DpSgd(Defense):
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
-        if (self.epsilon is None) == (self.noise_multiplier is None):
-            raise ValueError("give either epsilon or noise_multiplier, such as dp-sgd:epsilon=8")
+        if bool(self.epsilon or self.tpr) == bool(self.noise_multiplier):
+            raise ValueError(
+                "give either epsilon or noise_multiplier, or tpr, as in dp-sgd:epsilon=8 or dp-sgd:tpr=10%"
+            )
         if self.batch_size and self.sample_rate:
             raise ValueError("give either batch_size or sample_rate")
         return self
@@ -60,21 +61,10 @@ class DpSgd(Defense):
         if self.noise_multiplier:
             plan = accountant.plan_for_noise(self.noise_multiplier, rate, steps, clip, delta)
         else:
-            plan = accountant.plan_for_epsilon(self.epsilon, rate, steps, clip, delta)
+            plan = accountant.plan_for_epsilon(self.epsilon, rate, steps, clip, delta, self.ceiling)
         if recipe.tune in _TUNING_RATES:
             return recipe.but(privacy=plan, lr=self.lr or self.lr_factor * _TUNING_RATES[recipe.tune])
         return recipe.but(privacy=plan, optimizer="sgd", lr=self.lr or self.lr_factor * _sgd_rate(recipe, plan))
-
-
-def checked_delta(given: float | None, size: int) -> float:
-    from privguard.training.dp.accountant import default_delta  # Opacus is slow to import
-
-    delta = given or default_delta(size)
-    if delta > 1 / max(size, 100):
-        raise InputError(
-            f"A delta of {delta:g} would allow whole records to be published. Keep it under 1 / {max(size, 100):,}."
-        )
-    return delta
 
 
 def _sgd_rate(recipe: NetworkRecipe, plan: PrivacyPlan) -> float:

@@ -1,11 +1,11 @@
 """Differentially private boosted trees (Maddock et al. 2022)."""
 
 import math
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from privguard.defenses.base import Defense
-from privguard.defenses.dp_sgd import checked_delta
+from privguard.defenses.private import PrivateTraining, checked_delta
 from privguard.models import Learner
 from privguard.models.learners.random_trees import NAME, TreesLearner
 from privguard.training.recipe import TreePlan, TreesRecipe
@@ -13,17 +13,22 @@ from privguard.training.recipe import TreePlan, TreesRecipe
 _BINS_SHARE = 0.06  # of the trees' budget
 
 
-class DpTrees(Defense):
+class DpTrees(PrivateTraining):
     name = "dp-trees"
     summary = "For tables: boosted trees with random splits and noisy leaves, in place of the model. A guarantee."
     suits = TreesLearner.family
     model = NAME
 
-    epsilon: float = Field(ge=0.01, le=10_000, description="the privacy budget to spend")
     delta: float | None = Field(None, gt=0, lt=1, description="1e-5, or below 1 / records if that is less")
     trees: int | None = Field(None, gt=0, le=10_000, description="follows the data's size and epsilon if unset")
     depth: int = Field(3, gt=0, le=8, description="of each tree")
     lr: float = Field(0.3, gt=0, le=1, description="the share of each tree's step that is taken")
+
+    @model_validator(mode="after")
+    def _has_a_budget(self) -> Self:
+        if not (self.epsilon or self.tpr):
+            raise ValueError("give epsilon or tpr, as in dp-trees:epsilon=8 or dp-trees:tpr=10%")
+        return self
 
     @classmethod
     def sweep(cls, learner: Learner) -> list[str]:
@@ -33,8 +38,8 @@ class DpTrees(Defense):
         from privguard.training.dp import accountant  # Opacus is slow to import
 
         delta = checked_delta(self.delta, recipe.size)
-        signal = recipe.size * accountant.gaussian_mu(self.epsilon, delta)
+        signal = recipe.size * accountant.most_mu(self.epsilon, self.ceiling, delta)
         count = self.trees or min(max(round(3.5 * math.sqrt(signal)), 10), 600)
         steps = count + math.ceil(_BINS_SHARE * count)
-        plan = accountant.plan_for_epsilon(self.epsilon, 1.0, steps, 1.0, delta)
+        plan = accountant.gaussian_plan(self.epsilon, self.ceiling, steps, delta)
         return recipe.but(privacy=plan, trees=TreePlan(count=count, depth=self.depth, lr=self.lr))

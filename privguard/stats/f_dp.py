@@ -34,17 +34,26 @@ def gaussian_delta(epsilon: float, mu: float) -> float:
     return float(ndtr(mu / 2 - epsilon / mu) - np.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)))
 
 
+def gaussian_epsilon(mu: float, delta: float) -> float:
+    if gaussian_delta(0, mu) <= delta:
+        return 0.0
+    return float(brentq(lambda epsilon: gaussian_delta(epsilon, mu) - delta, 0, mu * (mu + 40)))
+
+
 def gaussian_tpr(fpr: float, mu: float) -> float:
     return float(ndtr(ndtri(fpr) + mu))
+
+
+def gaussian_mu_at(fpr: float, tpr: float) -> float:
+    """Of the Gaussian mechanism whose curve passes through that point."""
+    return float(ndtri(tpr) - ndtri(fpr))
 
 
 def refuted_epsilon(canaries: int, guesses: int, right: int, delta: float, significance: float) -> float:
     """The epsilon of the least private Gaussian mechanism that the guesses rule out."""
     ruled_out = _MUS[refutes(canaries, guesses, right, lambda tpr: ndtr(ndtri(tpr) - _MUS), significance) & (_MUS > 0)]
     mu = ruled_out.max(initial=0)
-    if not mu or gaussian_delta(0, mu) <= delta:
-        return 0.0
-    return float(brentq(lambda epsilon: gaussian_delta(epsilon, mu) - delta, 0, 1000))
+    return gaussian_epsilon(mu, delta) if mu else 0.0
 
 
 def _tests(scores: np.ndarray, member: np.ndarray) -> Iterator[tuple[int, int, int]]:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from privguard.errors import InputError
 from privguard.settings.run import Tune
+from privguard.stats.f_dp import gaussian_mu_at
 from privguard.training.compression import Compression
 
 RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "optimizer", "schedule", "weight_decay")
@@ -15,6 +16,28 @@ RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "optimizer", "schedule", "weight
 _CALIBRATION_SHARE = 0.1
 _FEWEST_CALIBRATION_STEPS = 8
 _MOST_CALIBRATION_NOISE = 0.03  # as a share of an even class's records
+
+ENCODER_DELTA = 1e-7
+"""The most that the encoder of a bundle adds to a delta or to a ceiling, by naming a value that one record has."""
+
+
+class Ceiling(BaseModel):
+    """The TPR that no attack on one record may exceed, at an FPR."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    tpr: float = Field(gt=0, lt=1)
+    fpr: float = Field(gt=0, lt=1)
+
+    @property
+    def is_reachable(self) -> bool:
+        """Guessing has a TPR of the FPR, and the accountants need some room above that."""
+        return self.tpr > 1.05 * self.fpr + 10 * ENCODER_DELTA
+
+    @property
+    def mu(self) -> float:
+        """Of the Gaussian mechanism that has it (Kulynych et al. 2024), with room for the encoder and for rounding."""
+        return gaussian_mu_at(self.fpr, self.tpr - 2 * ENCODER_DELTA)
 
 
 class PrivacyPlan(BaseModel):
@@ -28,8 +51,9 @@ class PrivacyPlan(BaseModel):
     clip: float = Field(gt=0)
     delta: float = Field(gt=0, lt=1)
     epsilon: float = Field(ge=0, description="spent, as an upper bound")
-    accountant: Literal["prv", "rdp"]
-    budget: float | None = Field(None, description="the epsilon that was asked for, unless the noise was")
+    accountant: Literal["prv", "rdp", "gaussian"]
+    budget: float | None = Field(None, description="the epsilon that was asked for, if any")
+    ceiling: Ceiling | None = Field(None, description="the one that was asked for, if any")
 
 
 class Rounds(BaseModel):

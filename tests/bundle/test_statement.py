@@ -36,7 +36,7 @@ def test_a_model_that_a_search_picked_states_no_epsilon(people, tmp_path):
         stored = {"epsilon": 8, "delta": 1e-5, "unit": "record", "text": text}
         file.write_text(json.dumps(json.loads(file.read_text()) | {"privacy": stored}))
         manifest = privguard.load(tmp_path).manifest
-        assert manifest.privacy.model_dump() == stored
+        assert manifest.privacy.model_dump(exclude_unset=True) == stored
         assert manifest.stated_epsilon == epsilon
 
 

@@ -13,6 +13,7 @@ from privguard.settings.policy import Policy
 from privguard.settings.release import ReleaseSettings
 from privguard.stats.f_dp import gaussian_tpr
 from privguard.tasks import task_of
+from privguard.training.recipe import Ceiling
 
 _MARGIN = 0.95  # of the limit, since an accountant's ceiling is a little above the Gaussian mechanism's
 _MOST_TREE_COLUMNS = 25  # on more, random splits seldom find those that matter
@@ -22,15 +23,14 @@ _TABLE_HOLDOUT = 0.4
 def fixed_candidate(settings: ReleaseSettings, policy: Policy, model_spec: ModelSpec, dataset: Dataset) -> Candidate:
     """Of `dataset` it reads only what a bundle's statement takes as public: its form, its columns' names, its task."""
     if settings.defense:
-        return _named(settings.defense)
-    epsilon = clearing_epsilon(policy) or epsilons(policy)[-1]
+        return _named(settings.defense, policy.fpr)
     is_network = model_spec.is_pretrained or issubclass(model_spec.family(dataset, task_of(dataset)), NetworkLearner)
     if is_network and settings.train_fn:
         raise InputError("--max-epsilon needs training that can be accounted for. Leave --train-fn out.")
     keeps_network = is_network and settings.model_fields_set & {"model", "hidden", "epochs", "batch_size", "lr"}
     if not keeps_network and _suits_trees(dataset, settings):
-        return Candidate.of(private_spec("dp-trees", epsilon, policy))
-    return Candidate.of(private_spec("dp-sgd", epsilon, policy), None if is_network else "mlp")
+        return Candidate.of(_spec("dp-trees", policy))
+    return Candidate.of(_spec("dp-sgd", policy), None if is_network else "mlp")
 
 
 def fixed_options(settings: ReleaseSettings, model_spec: ModelSpec, dataset: Dataset) -> dict[str, Any]:
@@ -51,8 +51,17 @@ def clearing_epsilon(policy: Policy) -> float | None:
     return None
 
 
-def _named(specs: list[str]) -> Candidate:
-    stacks = parse_defenses(specs)
+def _spec(defense: str, policy: Policy) -> str:
+    """With the least noise that every limit allows. A search's last resort is measured, so it has more."""
+    tpr = min(policy.max_tpr or 1, policy.max_exposed_tpr or 1)
+    if not (policy.max_epsilon and tpr < 1 and Ceiling(tpr=tpr, fpr=policy.fpr).is_reachable):
+        return private_spec(defense, clearing_epsilon(policy) or epsilons(policy)[-1], policy)
+    [stack] = parse_defenses([f"{private_spec(defense, policy.max_epsilon, policy)}:tpr={tpr}"], policy.fpr)
+    return str(stack)
+
+
+def _named(specs: list[str], fpr: float) -> Candidate:
+    stacks = parse_defenses(specs, fpr)
     if len(stacks) > 1:
         raise InputError(
             f"--defense lists {len(stacks)} candidates, and no epsilon covers a choice among them that is made on the "

@@ -1,4 +1,4 @@
-"""The price of DP-SGD, from Opacus's accountants, for adding or removing one record."""
+"""The price of adding or removing one record: Opacus's accountants for DP-SGD, and a closed form with no sampling."""
 
 import math
 import warnings
@@ -11,10 +11,11 @@ from opacus.accountants import RDPAccountant
 from opacus.accountants.analysis import prv, rdp
 from pydantic import ValidationError
 from scipy.optimize import brentq
+from scipy.special import ndtr, ndtri
 
 from privguard.errors import InputError, explain
-from privguard.stats.f_dp import LeastFpr, gaussian_delta
-from privguard.training.recipe import PrivacyPlan
+from privguard.stats.f_dp import LeastFpr, gaussian_delta, gaussian_epsilon, gaussian_mu_at, gaussian_tpr
+from privguard.training.recipe import ENCODER_DELTA, Ceiling, PrivacyPlan
 
 Accountant = Literal["prv", "rdp"]
 Profile = Callable[[float], float]
@@ -27,6 +28,7 @@ _EPSILON_ERROR = 0.01
 _ROUNDING_PER_STEP = 5e-16  # of delta. Against extended precision, 64-bit floats lose up to 1e-16 a step.
 _MOST_GRID_POINTS = 4_000_000
 _MOST_PRV_EPSILON = 100  # beyond this the grid's ends overflow
+_ROUNDING = 1e-7  # of mu, so that no rounding takes an exact epsilon over its budget
 
 
 def default_delta(size: int) -> float:
@@ -103,8 +105,10 @@ def reprice(plan: PrivacyPlan) -> PrivacyPlan:
         plan = PrivacyPlan.model_validate(dict(plan))  # an edited copy has not been validated
     except ValidationError as error:
         raise InputError(f"This DP-SGD plan has no epsilon: {explain(error)}") from error
+    if plan.accountant == "gaussian":
+        return _with_gaussian_epsilon(plan)
     priced = plan_for_noise(plan.noise_multiplier, plan.sample_rate, plan.steps, plan.clip, plan.delta)
-    return priced.model_copy(update={"budget": plan.budget})
+    return priced.model_copy(update={"budget": plan.budget, "ceiling": plan.ceiling})
 
 
 def gaussian_mu(epsilon: float, delta: float) -> float:
@@ -112,35 +116,82 @@ def gaussian_mu(epsilon: float, delta: float) -> float:
     return float(brentq(lambda mu: gaussian_delta(epsilon, mu) - delta, 1e-9, 1e4))
 
 
+def most_mu(epsilon: float | None, ceiling: Ceiling | None, delta: float) -> float:
+    """The largest at which a Gaussian mechanism keeps within each limit that is given."""
+    return min(gaussian_mu(epsilon, delta) if epsilon else math.inf, ceiling.mu if ceiling else math.inf)
+
+
+def _mu(plan: PrivacyPlan) -> float:
+    """Gaussian mechanisms compose into one, whose mu squared is the sum of theirs (Dong, Roth and Su 2022)."""
+    return math.sqrt(plan.steps) / plan.noise_multiplier
+
+
+def _noise_delta(delta: float) -> float:
+    """What is left for the noise, once the encoder's thresholds have had theirs."""
+    return delta - min(delta, ENCODER_DELTA) / 4
+
+
+def _with_gaussian_epsilon(plan: PrivacyPlan) -> PrivacyPlan:
+    return plan.model_copy(update={"epsilon": gaussian_epsilon(_mu(plan), _noise_delta(plan.delta))})
+
+
+def gaussian_plan(epsilon: float | None, ceiling: Ceiling | None, steps: int, delta: float) -> PrivacyPlan:
+    """For steps that each read every record: exactly the least noise that keeps within each limit that is given."""
+    mu = (1 - _ROUNDING) * most_mu(epsilon, ceiling, _noise_delta(delta))
+    plan = PrivacyPlan(
+        sample_rate=1,
+        steps=steps,
+        noise_multiplier=math.sqrt(steps) / mu,
+        clip=1,
+        delta=delta,
+        epsilon=0,
+        accountant="gaussian",
+        budget=epsilon,
+        ceiling=ceiling,
+    )
+    return _with_gaussian_epsilon(plan)
+
+
+def _share_spent(plan: PrivacyPlan, epsilon: float | None, ceiling: Ceiling | None) -> float:
+    """Of the tighter limit. A ceiling is measured by its mu, which grows about as epsilon does."""
+    shares = [1e-9]
+    if epsilon:
+        shares.append(plan.epsilon / epsilon)
+    if ceiling:
+        [tpr] = tpr_ceilings(plan, [ceiling.fpr])
+        shares.append(min(gaussian_mu_at(ceiling.fpr, tpr) / ceiling.mu, 100))
+    return max(shares)
+
+
 @lru_cache(maxsize=64)
-def plan_for_epsilon(epsilon: float, rate: float, steps: int, clip: float, delta: float) -> PrivacyPlan:
-    """The plan that spends at most `epsilon`, and within 1% of it where the accountant allows."""
-    if not 0 < epsilon < math.inf:
+def plan_for_epsilon(
+    epsilon: float | None, rate: float, steps: int, clip: float, delta: float, ceiling: Ceiling | None = None
+) -> PrivacyPlan:
+    """The plan that keeps within `epsilon` and `ceiling`, and within 1% of the tighter where the accountant allows."""
+    if epsilon is not None and not 0 < epsilon < math.inf:
         raise InputError(f"epsilon must be a finite number above 0, not {epsilon}.")
     # Each call of the accountant takes tenths of a second. Starting from the central limit (Bu et al. 2020)
     # and stepping by secants needs about three, where bisection from nothing needs a dozen.
-    mu = gaussian_mu(epsilon, delta)
+    mu = most_mu(epsilon, ceiling, delta)
     noise = max(1 / math.sqrt(math.log1p(mu**2 / (rate**2 * steps))), min(rate, 0.5) * math.sqrt(steps) / mu)
     least, most = NOISE_RANGE
-    goal = 0.997 * epsilon
     slope = -1.3
-    best: PrivacyPlan | None = None
+    spent: dict[PrivacyPlan, float] = {}
     last: PrivacyPlan | None = None
     for _ in range(12):
         plan = plan_for_noise(min(max(noise, least), most), rate, steps, clip, delta)
         noise = plan.noise_multiplier
-        spent = max(plan.epsilon, 1e-9)
-        if spent <= epsilon and (best is None or spent > best.epsilon):
-            best = plan
-        if 0.99 * epsilon <= spent <= epsilon or (last and noise == last.noise_multiplier):
+        spent[plan] = _share_spent(plan, epsilon, ceiling)
+        if 0.99 <= spent[plan] <= 1 or (last and noise == last.noise_multiplier):
             break
         if last:
-            slope = min(math.log(spent / max(last.epsilon, 1e-9)) / math.log(noise / last.noise_multiplier), -0.3)
+            slope = min(math.log(spent[plan] / spent[last]) / math.log(noise / last.noise_multiplier), -0.3)
         last = plan
-        noise *= (goal / spent) ** (1 / slope)
-    if best is None:
-        raise InputError(f"No amount of noise reaches epsilon {epsilon:g} in {steps} steps. Raise epsilon.")
-    return best.model_copy(update={"budget": epsilon})
+        noise *= (0.997 / spent[plan]) ** (1 / slope)
+    within = [plan for plan, share in spent.items() if share <= 1]
+    if not within:
+        raise InputError(f"No amount of noise reaches so small a budget in {steps} steps. Raise epsilon or tpr.")
+    return max(within, key=spent.__getitem__).model_copy(update={"budget": epsilon, "ceiling": ceiling})
 
 
 def _guarantees(plan: PrivacyPlan) -> tuple[np.ndarray, np.ndarray]:
@@ -152,11 +203,15 @@ def _guarantees(plan: PrivacyPlan) -> tuple[np.ndarray, np.ndarray]:
 
 def tpr_ceilings(plan: PrivacyPlan, fprs: Sequence[float]) -> list[float]:
     """The TPR that no attack on one record can exceed: min over delta of exp(eps(delta)) * FPR + delta."""
+    if plan.accountant == "gaussian":
+        return [min(1.0, gaussian_tpr(fpr, _mu(plan)) + ENCODER_DELTA) for fpr in fprs]
     factors, deltas = _guarantees(plan)
     return [float(min(1.0, (factors * fpr + deltas).min())) for fpr in fprs]
 
 
 def least_fpr(plan: PrivacyPlan) -> LeastFpr:
     """The same curve, from a TPR to its FPR."""
+    if plan.accountant == "gaussian":
+        return lambda tpr: ndtr(ndtri(tpr) - _mu(plan))
     factors, deltas = _guarantees(plan)
     return lambda tpr: np.max((tpr[:, None] - deltas) / factors, axis=1, initial=0)

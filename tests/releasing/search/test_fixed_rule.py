@@ -54,7 +54,10 @@ def test_the_candidate_follows_the_options_and_the_form_of_the_data(chosen, peop
 
     table, wide = people(200), np.random.default_rng(0).random((200, 60))
     assert candidate(table, label="income") == ("random-boosting", "dp-trees:epsilon=8")
-    assert candidate(table, label="income", max_tpr="10%", max_delta=1e-6)[1] == "dp-trees:epsilon=4:delta=1e-06"
+    assert (
+        candidate(table, label="income", max_tpr="10%", max_delta=1e-6)[1] == "dp-trees:epsilon=8:tpr=10%:delta=1e-06"
+    )
+    assert candidate(table, label="income", max_tpr="20%", max_exposed_tpr="5%", fpr="0.1%")[1].endswith("5%:fpr=0.1%")
     for data, options in [
         ([table], {"label": "income", "model": "mlp"}),
         ([table], {"label": "hours"}),
