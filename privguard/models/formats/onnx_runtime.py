@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from privguard.errors import InputError, blame
 from privguard.extras import require
 from privguard.inspection.equations.systems import StoredSums
 from privguard.models.base import Predictor
+from privguard.models.formats.onnx_graph import likely_estimator
 from privguard.models.kinds import check_shape
 from privguard.tasks import ScoreKind, Task
 
@@ -29,14 +31,20 @@ _VALUES_AT_ONCE = 2**20
 _LEAST_AGREEMENT = 0.95  # of a file's labels with its highest margins, which only ties should spoil
 
 
+def _session(content: bytes) -> Any:
+    runtime = require("onnxruntime", "Opening an ONNX file")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    return runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
 class OnnxModel:
     def __init__(self, path: Path) -> None:
-        runtime = require("onnxruntime", "Opening an ONNX file")
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4
+        require("onnxruntime", "Opening an ONNX file")
         # From bytes, since weights in a second file would escape the hash that ties a verdict to this one.
         with blame(f"Cannot open {path} as one ONNX file that holds all its weights"):
-            self._session = runtime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+            self._content = path.read_bytes()
+            self._session = _session(self._content)
         outputs = self._session.get_outputs()
         scores = [output for output in outputs if "float" in output.type or "double" in output.type]
         if len(scores) != 1:
@@ -47,6 +55,15 @@ class OnnxModel:
         self._labels = next((output.name for output in outputs if output.name != self._scores), None)
         self.name = path.name
         self.classifies = self._labels is not None
+
+    @cached_property
+    def graph(self) -> Any:
+        """The whole file, as an `onnx.ModelProto`."""
+        return require("onnx", "Reading an ONNX graph").load_from_string(self._content)
+
+    def likely_estimator(self) -> Any | None:
+        """An unfitted one, with as much of the recipe as its trees or its linear model show. It is only a guess."""
+        return likely_estimator(self.graph)
 
     def _check_kind(self, name: str, scores: Any) -> None:
         """skl2onnx names an output for the kind of estimator that gives it."""
