@@ -1,5 +1,6 @@
 """Predicting from an exported file as production does, in a process that can import neither privguard nor torch."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -46,9 +47,13 @@ def _xgboost(path, frame):
 
     booster = xgboost.Booster(model_file=path)
     frame = _with_categories(frame)
-    for name, known in booster.get_categories(export_to_arrow=True).to_arrow() or ():
-        if known is not None:
-            frame[name] = frame[name].astype("category").cat.set_categories(known.to_pylist())
+    if booster.attr("categories"):
+        lists = json.loads(booster.attr("categories"))
+    else:
+        stored = booster.get_categories(export_to_arrow=True).to_arrow() or ()
+        lists = {name: known.to_pylist() for name, known in stored if known is not None}
+    for name, known in lists.items():
+        frame[name] = frame[name].astype("category").cat.set_categories(known)
     outputs = booster.predict(xgboost.DMatrix(frame, enable_categorical=True))
     return _by_class(outputs, "binary:logistic" in booster.save_config())
 
