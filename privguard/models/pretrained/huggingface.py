@@ -34,7 +34,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.transform = transform
         self.model = model.eval()
-        self._shares_batches = self._ignores_padding = transform is not None
+        self._shares_batches = self.ignores_padding = transform is not None
         self._spreads_mask = False
         if transform is None:
             self._length = usable_length(model)
@@ -59,9 +59,9 @@ class Transformer(nn.Module):
                 return bool((self._together(tokens) - alone).norm() <= _ROUNDING * alone.norm())
             return False
 
-        self._ignores_padding = agrees(uneven)
-        self._shares_batches = self._ignores_padding or agrees(even)
-        self._spreads_mask = self._ignores_padding and agrees(uneven, spread=True)
+        self.ignores_padding = agrees(uneven)
+        self._shares_batches = self.ignores_padding or agrees(even)
+        self._spreads_mask = self.ignores_padding and agrees(uneven, spread=True)
 
     def keywords(self, records: torch.Tensor) -> dict[str, torch.Tensor]:
         if self.transform:
@@ -75,7 +75,7 @@ class Transformer(nn.Module):
         return {"input_ids": records.where(is_token, pad), "attention_mask": mask}
 
     def forward(self, records: torch.Tensor) -> torch.Tensor:
-        if self._ignores_padding or (self._shares_batches and PADDING not in records):
+        if self.ignores_padding or (self._shares_batches and PADDING not in records):
             return self._together(records)
         return self._in_turn(records)
 

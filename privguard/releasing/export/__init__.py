@@ -9,6 +9,7 @@ from privguard.files import scratch_folder
 from privguard.releasing.export.agreement import asked_about, disagreement, undefended
 from privguard.releasing.export.base import Exporter, output_names
 from privguard.releasing.export.catboost import CatBoostExporter
+from privguard.releasing.export.huggingface import HuggingFaceExporter
 from privguard.releasing.export.lightgbm import LightGbmExporter
 from privguard.releasing.export.skops import SkopsExporter
 from privguard.releasing.export.xgboost import XgBoostExporter
@@ -20,6 +21,7 @@ EXPORTERS: list[type[Exporter]] = [
     XgBoostExporter,
     CatBoostExporter,
     SkopsExporter,
+    HuggingFaceExporter,
 ]
 
 

@@ -48,7 +48,7 @@ def test_a_texts_answer_and_gradient_in_training_owe_nothing_to_the_others(kind,
     """Even if the trial on a few texts should miss that padding matters."""
     ours = tuning(tiny(kind), "all")
     module = ours.learner((), 2).make().eval()
-    module.backbone._ignores_padding |= is_misjudged
+    module.backbone.ignores_padding |= is_misjudged
 
     def of_the_first(texts):
         tokens = torch.from_numpy(ours.backbone.prepare(texts))
