@@ -14,7 +14,7 @@ import safetensors.numpy
 from privguard.bundle.manifest import MANIFEST, Manifest, read_manifest
 from privguard.bundle.rows import read_rows
 from privguard.data import Dataset, Features, match_names
-from privguard.data.dataset import REGRESSION
+from privguard.data.dataset import MULTILABEL, REGRESSION
 from privguard.data.encoding.preprocessor import Preprocessor, input_columns
 from privguard.data.names import listed
 from privguard.data.readers.images import Sizing
@@ -79,6 +79,8 @@ class Bundle:
         dataset = read_rows(rows, self.manifest, self.tuning.backbone.framing if self.tuning else None)
         for unread in self._unread(dataset):
             warnings.warn(f"{unread} Such cells count as missing.", stacklevel=3)
+        if self.manifest.task == MULTILABEL:  # a booster is checked against the number of labels
+            return replace(dataset, labels=np.zeros((len(dataset), len(self.manifest.classes)), np.int64))
         return dataset
 
     def _unread(self, dataset: Dataset) -> list[str]:

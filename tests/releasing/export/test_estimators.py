@@ -5,6 +5,7 @@ import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import LogisticRegression
@@ -15,7 +16,7 @@ from xgboost import XGBClassifier, XGBRegressor
 from privguard.errors import InputError
 from privguard.frameworks.random_maps import SameMap
 from privguard.models.formats import model_bytes, read_model
-from privguard.releasing.export import exporter_named, output_names
+from privguard.releasing.export import exported, exporter_named, output_names
 from privguard.tasks.logits import softmax
 from tests.production import predict, predict_each
 from tests.releasing.export.exporting import answers, check, trained, written
@@ -59,6 +60,21 @@ def test_production_gets_the_bundles_answers_from_raw_columns(table, tmp_path):
     for given, wanted in zip(predict_each(asked), expected, strict=True):
         assert np.ptp(wanted, axis=0).all()
         np.testing.assert_allclose(given, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("xgboost", XGBClassifier(n_estimators=3)),
+        ("catboost", CatBoostClassifier(3, loss_function="MultiLogloss")),
+        ("skops", RandomForestClassifier(3)),
+    ],
+)
+def test_several_labels_are_exported_too(name, model):
+    inputs = np.random.default_rng(0).normal(size=(200, 4))
+    bundle, held_out = trained(inputs, (inputs[:, :3] > 0).astype(int), model=model, task="multilabel")
+    assert bundle.predict_proba(inputs).shape == (200, 3)
+    assert exported(exporter_named(name), bundle, held_out)
 
 
 def test_production_cannot_import_privguard(tmp_path):
