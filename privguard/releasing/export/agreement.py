@@ -39,7 +39,7 @@ def disagreement(answers: np.ndarray, bundle: Bundle, records: Dataset, toleranc
         plain = _answers(undefended(bundle), records.features)
         is_alike = _are_distributed_alike(answers - plain, expected - plain, tolerance)
         return None if is_alike else f"its random answers are not distributed as those of {bundle.stack} are"
-    off = np.flatnonzero(~_are_close(answers, expected, tolerance))
+    off = np.flatnonzero(~_are_close(answers, expected, tolerance)).tolist()
     are_few = len(off) <= max(_FEW, len(records) * (_AT_JUMPS if bundle.stack.outputs else _AT_THRESHOLDS))
     at_thresholds = (_is_at_a_threshold(answers[at], bundle, records, at, tolerance) for at in off)
     if are_few and (bundle.stack.outputs or all(at_thresholds)):

@@ -64,9 +64,9 @@ def folded(bundle: Bundle, columns: Sequence[RawColumn]) -> FoldedTrees:
     assert bundle.manifest.encoder
     trees, starts, scale = _margins(bundle)
     slots = [(column, slot) for column in bundle.manifest.encoder.columns for slot in range(column.width)]
-    places = {column.encoder: place for place, column in enumerate(columns)}
+    places: dict[Any, int] = {column.encoder: place for place, column in enumerate(columns)}
     used = pd.DataFrame(np.vstack([np.c_[tree.features, tree.thresholds][~tree.is_leaf] for tree in trees]))
-    forks = {}
+    forks: dict[tuple[int, float], _Fork] = {}
     for feature, thresholds in used.drop_duplicates().groupby(0)[1]:
         column, slot = slots[int(feature)]
         found = _forks(columns[places[column]], places[column], slot, thresholds.to_numpy())

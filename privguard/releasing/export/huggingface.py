@@ -90,7 +90,7 @@ def _classifier(bundle: Bundle) -> Any:
         backbone={name: value for name, value in public.items() if name not in ("_name_or_path", "dtype")},
         features=head.in_features,
         centred=encoder is not None,
-        ignores_padding=network.ignores_padding,
+        ignores_padding=bool(network.ignores_padding),
         id2label=dict(enumerate(output_names(bundle) or [bundle.manifest.label or "prediction"])),
         problem_type=_PROBLEMS[bundle.manifest.task],
         auto_map={"AutoConfig": f"{_CODE.stem}.PooledConfig", kind: f"{_CODE.stem}.PooledClassifier"},

@@ -28,7 +28,7 @@ class LightGbmExporter(FoldingExporter):
     def folded_content(self, trees: FoldedTrees) -> bytes:
         """It states no parameters, since none of LightGBM's would train such trees."""
         require("lightgbm", "--format lightgbm")
-        header = {
+        header: dict[str, Sequence[Any]] = {
             "version": ["v4"],
             "num_class": [trees.outputs],
             "num_tree_per_iteration": [trees.outputs],

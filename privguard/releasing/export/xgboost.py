@@ -36,10 +36,7 @@ class XgBoostExporter(FoldingExporter):
             raise self.refusal(f"the file would not store that {model.missing} means missing. Use --format skops")
 
     def content(self, bundle: Bundle) -> bytes:
-        """It ends at the best round, since a Booster would go on past that."""
-        booster = bundle.model.get_booster()
-        rounds = self.library().rounds(bundle.model)
-        used = booster[: rounds.used] if rounds else booster.copy()
+        used = _up_to_best_round(bundle.model)
         return bytes(used.save_raw("json"))
 
     def columns(self, encoder: Encoder) -> list[RawColumn]:
@@ -72,6 +69,17 @@ class XgBoostExporter(FoldingExporter):
         model["iteration_indptr"] = list(range(0, count + 1, trees.outputs))
         model["gbtree_model_param"]["num_trees"] = str(count)
         return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _up_to_best_round(estimator: Any) -> Any:
+    """A copy of its booster. The estimator stops at that round, and a Booster would go on."""
+    booster, rounds = estimator.get_booster(), XgBoost().rounds(estimator)
+    if rounds is None or rounds.used == rounds.stored or estimator.booster == "gblinear":
+        return booster.copy()
+    document, model = xgboost_json(booster[: rounds.used])
+    if "cats" in model:  # a slice loses them
+        model["cats"] = xgboost_json(booster)[1]["cats"]
+    return type(booster)(model_file=bytearray(json.dumps(document, ensure_ascii=False), "utf-8"))
 
 
 def _of_one_type(column: RawColumn) -> RawColumn:

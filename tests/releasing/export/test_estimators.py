@@ -36,12 +36,11 @@ def pipeline(*steps):
 
 def test_production_gets_the_bundles_answers_from_raw_columns(table, tmp_path):
     drawn = RBFSampler(n_components=8, gamma=0.01).fit(np.zeros((1, 13)))
-    stops = {"n_estimators": 40, "learning_rate": 1, "early_stopping_rounds": 3}
     cases = [
         ("lightgbm", LGBMClassifier(n_estimators=5), "income", "coarsen+strip"),
         ("lightgbm", LGBMClassifier(n_estimators=5), "job", "none"),
         ("lightgbm", LGBMRegressor(n_estimators=5), "hours", "none"),
-        ("xgboost", XGBClassifier(enable_categorical=True, **stops), "income", "none"),
+        ("xgboost", XGBClassifier(enable_categorical=True, n_estimators=8), "income", "none"),
         ("xgboost", XGBClassifier(enable_categorical=True, n_estimators=5), "job", "coarsen+strip"),
         ("xgboost", XGBRegressor(enable_categorical=True, n_estimators=5), "hours", "none"),
         ("catboost", CatBoostClassifier(5, cat_features=TEXTS), "income", "none"),
@@ -54,6 +53,8 @@ def test_production_gets_the_bundles_answers_from_raw_columns(table, tmp_path):
     for at, (name, model, label, defense) in enumerate(cases):
         check(exporter_named(name), table, defense, label=label, model=model)
         bundle, held_out = trained(table, label=label, model=model, defense=defense)
+        if (name, label) == ("xgboost", "income"):
+            bundle.model.get_booster().best_iteration = 5
         asked.append((written(exporter_named(name), bundle, held_out, tmp_path / str(at)), rows.drop(columns=label)))
         expected.append(answers(bundle, asked[-1][1]))
         assert output_names(bundle) == ([] if label == "hours" else sorted(set(table[label])))

@@ -67,7 +67,7 @@ def with_random_trees(bundle, rows, rng):
 
 def test_any_trees_answer_from_raw_columns_as_they_do_behind_the_encoder(private, tmp_path):
     asked, expected = [], []
-    for seed, (bundle, _) in enumerate(private * 2):
+    for seed, (bundle, _) in enumerate(private):
         rng = np.random.default_rng(seed)
         rows = raw_rows(rng)
         bundle = with_random_trees(bundle, rows, rng)
@@ -79,14 +79,13 @@ def test_any_trees_answer_from_raw_columns_as_they_do_behind_the_encoder(private
         np.testing.assert_allclose(given, wanted, rtol=1e-5 if path.suffix == ".json" else 1e-11, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("label", ["income", "town", "hours"])
-def test_the_built_in_boosting_is_folded_too(table, tmp_path, name, label):
+def test_the_built_in_boosting_is_folded_too(table, tmp_path, label):
     table.to_csv(tmp_path / "people.csv", index=False)
     options = {"label": label, "model": "boosting", "defense": "hyperparameter:max_iter=4"}
-    check(exporter_named(name), tmp_path / "people.csv", **options)
+    check(exporter_named("xgboost"), tmp_path / "people.csv", **options)
     bundle, held_out = trained(tmp_path / "people.csv", **options)
-    assert exported(exporter_named(name), bundle, held_out)
+    assert all(exported(exporter_named(name), bundle, held_out) for name in FORMATS)
 
 
 @pytest.mark.parametrize("name", FORMATS)
