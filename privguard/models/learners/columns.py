@@ -13,6 +13,8 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
 from privguard.data import match_names
@@ -99,6 +101,8 @@ def _categories(step: Any, table: pd.DataFrame) -> Iterator[tuple[Any, np.ndarra
     step = getattr(step, "best_estimator_", step)
     if isinstance(step, FixedThresholdClassifier | TunedThresholdClassifierCV | FrozenEstimator):
         yield from _categories(vars(step).get("estimator_", step.estimator), table)
+    elif isinstance(step, MultiOutputClassifier | OneVsRestClassifier):
+        yield from _categories(step.estimators_[0], table)
     elif isinstance(step, Pipeline):
         for _, part in step.steps:
             yield from _categories(part, table)
@@ -116,7 +120,8 @@ def _categories(step: Any, table: pd.DataFrame) -> Iterator[tuple[Any, np.ndarra
         known = _lightgbm_categories(step.booster_, table) if is_lightgbm else _xgboost_categories(step)
         yield from ((columns[place], categories) for place, categories in known.items())
         calibrated = [fold.estimator for fold in getattr(step, "calibrated_classifiers_", ())[:1]]
-        for inner in (*calibrated, *getattr(step, "named_estimators_", {}).values()):
+        encoders = [step._preprocessor] if getattr(step, "_preprocessor", None) else []  # histogram boosting's
+        for inner in (*calibrated, *encoders, *getattr(step, "named_estimators_", {}).values()):
             yield from _categories(inner, table)
 
 
