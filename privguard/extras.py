@@ -5,7 +5,8 @@ from types import ModuleType
 
 from privguard.errors import InputError
 
-_EXTRAS = {"onnxruntime": "onnx", "pyreadstat": "spss"}  # the others have their library's name
+_EXTRAS = {"pyreadstat": "spss"}  # the others have their library's name
+_EXTRAS |= dict.fromkeys(["onnxmltools", "onnxruntime", "skl2onnx"], "onnx")
 _EXTRAS |= dict.fromkeys(["huggingface_hub", "peft", "timm", "transformers"], "pretrained")
 
 

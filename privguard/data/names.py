@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -54,6 +54,12 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
         for name in names:
             usual[name] = first.setdefault(name.removesuffix(".") if codes and key in clashes else key, name)
     return usual
+
+
+def typed_names(names: Sequence[str]) -> np.ndarray:
+    """As integers if they all are."""
+    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
+    return np.array([int(name) for name in names] if whole else names)
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

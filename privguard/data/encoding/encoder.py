@@ -27,10 +27,10 @@ from privguard.data.values import kind_of
 from privguard.errors import InputError
 
 VECTOR_LENGTH = 4  # of a text's or an image's features; beside it, the bias's input of 1 takes little of DP's clip
-_LINEAR_RANGE = 20
-_LARGEST = float(np.finfo(np.float32).max)
+LINEAR_RANGE = 20
+LARGEST = float(np.finfo(np.float32).max)
 # Whether these are text or missing depends on the reader and on the other rows. A record must encode alike.
-_BLANKS = {"?", "none", "na", "n/a", "nan", "null", "<na>", "#n/a"}
+BLANKS = {"?", "none", "na", "n/a", "nan", "null", "<na>", "#n/a"}
 
 
 class _Frozen(BaseModel):
@@ -57,10 +57,10 @@ class _Scaled(_Frozen):
         values = self.read(column)
         missing = ~np.isfinite(values)
         with np.errstate(over="ignore"):
-            scaled = np.where(missing, 0, (values - self.center) / self.scale).clip(-_LARGEST, _LARGEST)
+            scaled = np.where(missing, 0, (values - self.center) / self.scale).clip(-LARGEST, LARGEST)
         if self.compress:  # far outliers stay distinct, as they leak most, but cannot make training diverge
-            far = np.abs(scaled) > _LINEAR_RANGE
-            scaled[far] = np.sign(scaled[far]) * (_LINEAR_RANGE + np.log1p(np.abs(scaled[far]) - _LINEAR_RANGE))
+            far = np.abs(scaled) > LINEAR_RANGE
+            scaled[far] = np.sign(scaled[far]) * (LINEAR_RANGE + np.log1p(np.abs(scaled[far]) - LINEAR_RANGE))
         out[:, 0] = scaled
         if self.flag_missing:
             out[:, 1] = missing
@@ -143,7 +143,7 @@ def as_eight_bit(images: np.ndarray) -> np.ndarray:
 
 def _category(value: object) -> str:
     name = spelling(value)
-    return "" if name.lower() in _BLANKS else name
+    return "" if name.lower() in BLANKS else name
 
 
 def categories(column: pd.Series) -> tuple[np.ndarray, list[str]]:

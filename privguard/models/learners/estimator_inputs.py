@@ -42,7 +42,7 @@ def estimator_preprocessor(estimator: Estimator, dataset: Dataset, name: str) ->
         inputs = preprocessor.inputs(preprocessor.dataset)
         try:
             with blame(f"{name} cannot take these records"), warnings.catch_warnings(action="ignore"):
-                fitted = estimator if is_fitted(estimator) else _trial_fit(estimator, inputs, dataset.labels)
+                fitted = estimator if is_fitted(estimator) else trial_fit(estimator, inputs, dataset.labels)
                 if len(fitted.predict(inputs)) != len(dataset):
                     raise ValueError("it does not give one answer for each record")
         except ModelError as error:
@@ -86,7 +86,7 @@ def with_both_values(estimator: Estimator, inputs: Features, labels: np.ndarray)
     if not is_constant.any():
         return labels
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        fitted = _trial_fit(estimator, inputs, labels)
+        fitted = trial_fit(estimator, inputs, labels)
         getattr(fitted, "predict_proba", fitted.predict)(take_rows(inputs, np.arange(2)))
         return labels
     return np.vstack([labels[0] ^ is_constant, labels[1:]])
@@ -96,7 +96,7 @@ def _has_pipeline(estimator: Estimator) -> bool:
     return any(isinstance(part, Pipeline) for part in (estimator, *estimator.get_params().values()))
 
 
-def _trial_fit(estimator: Estimator, inputs: Features, labels: np.ndarray) -> Estimator:
+def trial_fit(estimator: Estimator, inputs: Features, labels: np.ndarray) -> Estimator:
     """On a few records, with every label among them."""
     few_rounds = Rounds(stored=1, used=1)
     if labels.ndim > 1:

@@ -11,6 +11,7 @@ from privguard.releasing.export.base import Exporter, output_names
 from privguard.releasing.export.catboost import CatBoostExporter
 from privguard.releasing.export.huggingface import HuggingFaceExporter
 from privguard.releasing.export.lightgbm import LightGbmExporter
+from privguard.releasing.export.onnx import OnnxExporter
 from privguard.releasing.export.skops import SkopsExporter
 from privguard.releasing.export.xgboost import XgBoostExporter
 
@@ -20,6 +21,7 @@ EXPORTERS: list[type[Exporter]] = [
     LightGbmExporter,
     XgBoostExporter,
     CatBoostExporter,
+    OnnxExporter,
     SkopsExporter,
     HuggingFaceExporter,
 ]
