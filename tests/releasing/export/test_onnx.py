@@ -77,8 +77,7 @@ def odd_rows(columns, largest):
 def exported_from(data, folder, original=None, **options):
     exporter = exporter_named("onnx", original)
     options = {"label": [name for name in data if name in ("y", "z")]} | options
-    if "dp-" not in options.get("defense", ""):
-        check(exporter, data, **options)
+    check(exporter, data, **{"model": "random-boosting"} | options)
     bundle, records = trained(data, **options)
     return bundle, written(exporter, bundle, records, folder)
 
