@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from privguard.releasing.design import Design
 from privguard.releasing.export.base import Exporter
 from privguard.tasks import Boostable, Regression
 from privguard.training.dp.trees import Trees
+from privguard.training.recipe import EstimatorRecipe
 
 if TYPE_CHECKING:
     from privguard.releasing.export.onnx.conversion import Conversion
@@ -104,7 +105,8 @@ def _stand_in(design: Design, stack: Stack) -> Predictor | None:
         return learner.predictor(Trees(np.zeros((1, 1), int), np.zeros((1, 1)), values, np.zeros(2)), corpus.task)
     if learner.train_fn:
         return None
-    estimator = configured(learner.sample, stack.change_recipe(design.plain).hyperparameters, 0)
+    recipe = cast(EstimatorRecipe, stack.change_recipe(design.plain))
+    estimator = configured(learner.sample, recipe.hyperparameters, 0)
     try:
         with blame("A few records are too few"), warnings.catch_warnings(action="ignore"):
             fitted = trial_fit(estimator, corpus.features, corpus.labels)

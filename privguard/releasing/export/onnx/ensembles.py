@@ -47,7 +47,7 @@ def histogram_boosting(graph: Graph, inputs: Matrix, model: Any) -> Scores:
     trees = []
     for at, (tree, predictor) in enumerate(zip(ensemble.trees, predictors, strict=True)):
         nodes = predictor.nodes
-        by_category = np.flatnonzero(nodes["is_categorical"] & ~tree.is_leaf)
+        by_category = np.flatnonzero(nodes["is_categorical"] & ~tree.is_leaf).tolist()
         categories = {node: _members(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]]) for node in by_category}
         trees.append(RoutedTree(tree, nodes["missing_go_to_left"], categories, at % ensemble.outputs))
     sums = summed(graph, inputs, trees, model._baseline_prediction.ravel(), is_rounded=True)

@@ -73,14 +73,14 @@ class Inputs:
     def is_array(self) -> bool:
         if not self._is_settled:
             return self.names is None
-        return self.names is None or is_one_array(self._declared, shape_of(self._declared[0]), self.width)
+        return self.names is None or is_one_array(self.declared, shape_of(self._declared[0]), self.width)
 
     def array(self, dtype: Any) -> Matrix:
         """All the values of each record, in the type of the input. That is `dtype` unless the original has another."""
         given = self._declared.setdefault(0, declared(ARRAY, dtype, self.shape))
         shape = shape_of(given)
         is_reordered = min(len(shape), len(self.shape)) == 3 and -1 not in shape and shape != self.shape
-        if is_reordered or not is_one_array(self._declared, shape, self.width):
+        if is_reordered or not is_one_array(self.declared, shape, self.width):
             raise refusal(f"the original does not take one array of the shape {self.shape}, as the new model does")
         return self._as_matrix(given, self.width)
 

@@ -33,8 +33,8 @@ def summed(
     nodes: dict[str, list[Any]] = defaultdict(list)
     leaves: dict[str, list[Any]] = defaultdict(list)
     for number, routed in enumerate(trees):
-        for name, values in _nodes(routed).items():
-            nodes[name] += values
+        for name, listed in _nodes(routed).items():
+            nodes[name] += listed
         nodes["treeids"] += [number] * (len(nodes["nodeids"]) - len(nodes["treeids"]))
         tree = routed.tree
         values = tree.values.reshape(len(tree), -1)
