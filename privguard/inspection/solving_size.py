@@ -36,10 +36,10 @@ def solving_bytes(estimator: Any, records: int, values: int, outputs: int, round
     return _TERM_BYTES * terms + solving
 
 
-def _rounds(booster: Any) -> int:
+def _rounds(booster: Any, default: int) -> int:
     """A limit that early stopping will not reach must not get a run refused."""
     settings = booster.get_params()
-    most: int = settings.get("max_iter") or settings.get("n_estimators") or _USUAL_ROUNDS
+    most: int = settings.get("max_iter") or settings.get("n_estimators") or settings.get("iterations") or default
     library = library_of(booster)
     stops = library.stops_early(booster) if library else getattr(booster, "early_stopping", booster.n_iter_no_change)
     return min(most, _USUAL_ROUNDS) if stops else most
@@ -52,12 +52,12 @@ def _of_trees(model: Any, records: int, outputs: int, rounds: int | None, labels
         return None
     settings = model.get_params()
     if ensemble.is_boosted:
-        trees = outputs * (rounds or _rounds(model))
+        trees = outputs * (rounds or _rounds(model, ensemble.default_rounds))
         sums = trees * ensemble.sums_per_leaf
     else:
         trees = settings.get("n_estimators", 1)
         sums = trees * (1 + labels if labels > 1 or settings.get("bootstrap") else 1)
-    depth = settings.get("max_depth") or ensemble.default_depth
+    depth = settings.get("max_depth") or settings.get("depth") or ensemble.default_depth
     limits = [settings.get(name) for name in ("num_leaves", "max_leaves", "max_leaf_nodes")]
     leaves = min(records // 4 + 1, 2**depth if depth > 0 else records, *filter(None, limits))
     is_exact = not settings.get("bootstrap") and settings.get("subsample") in (None, 1)

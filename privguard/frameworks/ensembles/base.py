@@ -87,6 +87,7 @@ class TreeEnsemble(ABC):
     has_whole_covers: ClassVar[bool] = True
     sums_per_leaf: ClassVar[int] = 2  # of a booster
     default_depth: ClassVar[int] = 0  # no limit
+    default_rounds: ClassVar[int] = 100
 
     def __init__(self, model: Any) -> None:
         self.model = model

@@ -6,14 +6,23 @@ from typing import Any
 from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, RANKER, SURVIVAL_MODEL, KindError
 from privguard.extras import require
 from privguard.frameworks.contents import is_a
+from privguard.frameworks.ensembles.catboost_json import CATBOOST
 from privguard.frameworks.libraries.base import Estimator, Library
 from privguard.frameworks.libraries.trial import try_loading
 from privguard.training.recipe import Rounds
 
-_TRIAL = (
-    "import sys, catboost; model = catboost.CatBoost().load_model(sys.argv[1]); "
-    "model.predict([[0] * len(model.feature_names_)]) if not model.get_text_feature_indices() else 0"
-)
+_PREDICT = "model.predict([[0] * len(model.feature_names_)]) if not model.get_text_feature_indices() else 0"
+_TRIAL = f"import sys, catboost; model = catboost.CatBoost().load_model(sys.argv[1]); {_PREDICT}"
+ARCHIVE_TRIAL = f"""
+import sys, zipfile, catboost
+archive = zipfile.ZipFile(sys.argv[1])
+for blob in map(archive.read, archive.namelist()):
+    if blob.startswith(b"CBM1"):
+        model = catboost.CatBoost().load_model(blob=blob)
+        {_PREDICT}
+"""
+_MOST_ONE_HOT = 65535  # categories, which is all that CatBoost allows
+_CHOSEN = ("leaf_estimation_iterations", "max_ctr_complexity")  # it lowers these for fewer than 200 rounds
 _ROUNDS = ("iterations", "n_estimators", "num_boost_round", "num_trees")
 _STOPPING = ("early_stopping_rounds", "od_type", "od_wait", "od_pval", "use_best_model", "eval_fraction")
 _OUTPUT = ("verbose", "silent", "logging_level", "verbose_eval", "train_dir", "save_snapshot", "snapshot_file")
@@ -49,7 +58,7 @@ def allow_cloning() -> None:
 
 
 class CatBoost(Library):
-    estimator_class = booster_class = "catboost.core.CatBoost"
+    estimator_class = booster_class = CATBOOST
 
     def wrote(self, head: bytes) -> bool:
         return head.startswith(b"CBM1")
@@ -88,7 +97,14 @@ class CatBoost(Library):
         """Left to itself, it would choose another learning rate for fewer records or rounds."""
         columns = {"cat_features": fitted.get_cat_feature_indices(), "text_features": fitted.get_text_feature_indices()}
         given = {name: places for name, places in columns.items() if places}
-        _set(copy, ("eta",), learning_rate=fitted.learning_rate_, **given)
+        chosen = {name: value for name, value in fitted.get_all_params().items() if name in _CHOSEN}
+        _set(copy, ("eta",), learning_rate=fitted.learning_rate_, **given, **chosen)
+
+    def safer(self, estimator: Estimator) -> dict[str, Any]:
+        """No target statistics, which cannot all be read, and one step for each leaf, since more undo its penalty."""
+        columns = estimator.get_cat_feature_indices() if estimator.is_fitted() else estimator.get_param("cat_features")
+        without_tables = {} if columns is None or not len(columns) else {"one_hot_max_size": _MOST_ONE_HOT}
+        return {"leaf_estimation_iterations": 1} | without_tables
 
     def prepare(self, copy: Estimator, seed: int) -> None:
         is_seeded = {"random_seed", "random_state"} & copy.get_params().keys()

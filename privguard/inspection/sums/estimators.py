@@ -27,10 +27,12 @@ from privguard.data import Features
 from privguard.frameworks.boosters import XGBOOST
 from privguard.frameworks.contents import is_a
 from privguard.frameworks.ensembles import ADAPTERS
+from privguard.frameworks.ensembles.catboost_json import CATBOOST
 from privguard.frameworks.stages import fed_steps
 from privguard.inspection.equations.balanced import class_shares
 from privguard.inspection.equations.systems import Equations, StoredSums, with_linear_parts_stacked
 from privguard.inspection.sums.boosting import boosting_of, read_boosting
+from privguard.inspection.sums.catboost import read_catboost
 from privguard.inspection.sums.dense import read_perceptron
 from privguard.inspection.sums.forests import read_forest, read_multilabel_forest
 from privguard.inspection.sums.linear import read_discriminant, read_heads, read_linear
@@ -148,6 +150,7 @@ _READERS: list[tuple[Any, Reader]] = [
     (_NAIVE_BAYES, read_naive_bayes),
     ((BaseDecisionTree, BaseForest), read_forest),
     (BaseGradientBoosting, _boosted_with_moments),
+    (CATBOOST, read_catboost),
     *((adapter.estimator_class, _boosted) for adapter in ADAPTERS if adapter.is_boosted),
 ]
 

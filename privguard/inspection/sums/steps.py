@@ -18,7 +18,7 @@ from privguard.inspection.sums.dense import Layer
 from privguard.inspection.sums.records import FittedCandidates
 
 _ROUNDING = 1e-5  # of statistics in float32, or from a randomised solver
-_MOST_UNREAD = 0.1  # learned numbers for each member; as many exact sums would give about 6% of members away
+MOST_UNREAD = 0.1  # learned numbers for each member; as many exact sums would give about 6% of members away
 
 
 def read_steps(steps: Iterable[tuple[Any, Any]], records: FittedCandidates) -> StoredSums:
@@ -32,7 +32,7 @@ def read_steps(steps: Iterable[tuple[Any, Any]], records: FittedCandidates) -> S
         elif not isinstance(step, (*RANDOM_MAPS, SameMap, FrozenEstimator)):
             unread[step] = _learned_numbers(step)
     parts = [Equations(*layer_equations(layers), "exact", _ROUNDING, records.share)] if layers else []
-    if sum(unread.values()) <= _MOST_UNREAD * records.members:
+    if sum(unread.values()) <= MOST_UNREAD * records.members:
         return StoredSums(parts)
     largest = max(unread, key=lambda step: unread[step])
     return StoredSums(

@@ -7,12 +7,15 @@ from typing import Any
 
 from privguard.errors import InputError, blame
 from privguard.frameworks.damage import damaged_part, is_damaged_lightgbm
+from privguard.frameworks.libraries.catboost import ARCHIVE_TRIAL
 from privguard.frameworks.libraries.trial import damaged, try_loading
 from privguard.models.formats.base import Format
 
+_CATBOOST = {f"catboost.core.CatBoost{kind}" for kind in ("", "Classifier", "Ranker", "Regressor")}
 # Types that skops does not trust on its own, and that hold a fitted model's data without running any.
 _DATA_TYPES = {
     "builtins.bytearray",
+    *_CATBOOST,
     "collections.OrderedDict",
     "collections.defaultdict",
     "imblearn.combine._smote_enn.SMOTEENN",
@@ -116,6 +119,8 @@ def load_skops(path: Path, trusted: bool) -> Any:
             raise damaged(path, "its booster")
         if _BOOSTERS.intersection(unknown_types):
             try_loading(_TRIAL, path, "a skops file", *unknown_types)
+        if _CATBOOST.intersection(unknown_types):
+            try_loading(ARCHIVE_TRIAL, path, "a skops file")
         model = skops.io.load(path, trusted=unknown_types)
         if part := damaged_part(model):
             raise damaged(path, part)

@@ -25,6 +25,7 @@ from privguard.frameworks.boosters import LIGHTGBM, XGBOOST
 from privguard.frameworks.cloning import is_fitted
 from privguard.frameworks.contents import is_a, parts
 from privguard.frameworks.conversion import column_as_numbers
+from privguard.frameworks.ensembles.catboost_json import CATBOOST
 from privguard.frameworks.libraries import as_estimator
 from privguard.frameworks.stages import estimators_in
 from privguard.frameworks.trees import is_tree_model
@@ -206,8 +207,13 @@ def finish_coarsening(fitted: Any) -> None:
         for part in rounding:
             part.__class__ = type(part).__base__
         _check_rounded(fitted, rounding)
-    vars(fitted)[_MARK] = True
+    _marks(fitted)[_MARK] = "yes"
 
 
 def is_coarsened(fitted: Any) -> bool:
-    return _MARK in vars(fitted)
+    return _MARK in _marks(fitted)
+
+
+def _marks(fitted: Any) -> Any:
+    """CatBoost's copies and files keep its metadata, and none of its attributes."""
+    return fitted.get_metadata() if is_a(fitted, CATBOOST) and fitted.is_fitted() else vars(fitted)

@@ -161,7 +161,7 @@ def test_catboost_is_audited_live_and_from_its_file_and_writes_nothing(split, tm
     assert live.point().utility["roc_auc"].value == pytest.approx(
         roc_auc_score(split.test[1], model.predict_proba(split.test[0])[:, 1])
     )
-    assert "no attack can read" in live.point().unread
+    assert "one_hot_max_size" in live.point().unread
     assert not list((tmp_path / "work").iterdir())
 
 
