@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from catboost import CatBoostRegressor
 from lightgbm import LGBMRegressor
 from sklearn.base import clone
 from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor, RandomForestRegressor
@@ -18,6 +19,7 @@ MODELS = [
     HistGradientBoostingRegressor(max_iter=4),
     LGBMRegressor(n_estimators=4, verbose=-1, n_jobs=1),
     XGBRegressor(n_estimators=4, n_jobs=1),
+    CatBoostRegressor(4, depth=3, verbose=0, thread_count=1, allow_writing_files=False),
 ]
 
 

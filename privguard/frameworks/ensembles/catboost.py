@@ -88,8 +88,9 @@ class CatBoostTrees(TreeEnsemble):
     def unused_edges(self, used: Mapping[int, set[float]]) -> Mapping[int, Iterable[float]]:
         """A category that a tree splits off is one that a member has, so its hash counts as an edge."""
         edges = {place: set(borders) - used.get(place, set()) for place, borders in self.model.get_borders().items()}
-        columns = self._columns("categorical_features")
-        return edges | {column["flat_feature_index"]: np.float32(column.get("values", [])) for column in columns}
+        for column in self._columns("categorical_features"):
+            edges[column["flat_feature_index"]] = set(np.array(column.get("values", []), np.float32).tolist())
+        return edges
 
     # What else its file holds
 

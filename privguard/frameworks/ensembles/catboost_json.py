@@ -1,7 +1,6 @@
 """CatBoost's JSON document, which alone shows its splits and tables. It is read and written only through files."""
 
 import json
-from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -37,7 +36,8 @@ def model_of(document: Any) -> Any:
 def category_hashes(cells: pd.DataFrame) -> np.ndarray:
     """[record, column]: the signed 32-bit numbers by which its files know these categories."""
     codes, values = pd.factorize(cells.to_numpy(object).ravel())
-    texts = [str(int(value) if isinstance(value, Real | np.bool_) else value) for value in values]
+    values = [value.decode() if isinstance(value, bytes) else value for value in values]
+    texts = [value if isinstance(value, str) else str(int(value)) for value in values]
     catboost = require("catboost", "A CatBoost model")
     blank = catboost.CatBoost({"iterations": 1, "cat_features": [0], **_QUIET}).fit([["a"], ["b"]], [0, 1])
     hashes: dict[str, int] = {}

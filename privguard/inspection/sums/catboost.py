@@ -135,4 +135,4 @@ def _table_sums(ensemble: CatBoostTrees, records: FittedCandidates) -> Iterator[
         groups, distinct = pd.factorize(keys)
         stored = pd.DataFrame(counts, table.keys).reindex(distinct, fill_value=0).to_numpy(np.float64)
         rows = groups * counts.shape[1] + (records.one_hot.argmax(axis=1) if is_by_class else 0)
-        yield [LeafSums(leaf_terms(rows, records.one_hot.any(axis=1), stored.size), stored.ravel())], []
+        yield [LeafSums(leaf_terms(rows, records.one_hot.sum(axis=1), stored.size), stored.ravel())], []

@@ -46,6 +46,12 @@ def test_stripping_moves_the_answers_no_more_than_is_documented(classes, setting
     assert np.mean(before == after) < 0.5
 
 
+def test_a_model_of_several_labels_is_stripped_too():
+    x, y = records(3)
+    model = fitted(x, np.eye(3, dtype=int)[y], loss_function="MultiLogloss")
+    assert 0 < np.abs(stripped(model).predict_proba(x) - model.predict_proba(x)).max() < 0.005
+
+
 def test_stripped_tables_keep_few_distinct_counts_and_send_every_record_to_its_leaf():
     x, y = records(towns=40)
     model = fitted(x, y, **WITH_TABLES)
@@ -101,5 +107,5 @@ def test_a_skops_file_opens_untrusted_unless_its_model_is_damaged(tmp_path):
     with zipfile.ZipFile(tmp_path / "sound.skops") as sound, zipfile.ZipFile(tmp_path / "cut.skops", "w") as cut:
         for name in sound.namelist():
             cut.writestr(name, sound.read(name)[:2000] if name.endswith(".bin") else sound.read(name))
-    with pytest.raises(InputError, match="cut.skops"):
+    with pytest.raises(InputError, match=r"cut\.skops"):
         read_model(tmp_path / "cut.skops", trusted=False)
