@@ -1,4 +1,4 @@
-"""Differentially private boosted trees (Maddock et al. 2022)."""
+"""Differentially private boosted trees."""
 
 import math
 from typing import Self
@@ -11,18 +11,19 @@ from privguard.models.learners.random_trees import NAME, TreesLearner
 from privguard.training.recipe import TreePlan, TreesRecipe
 
 _BINS_SHARE = 0.06  # of the trees' budget
+_LEAST_TO_CHOOSE = 1500  # records times mu; with less, choosing the splits costs more than it finds
 
 
 class DpTrees(PrivateTraining):
     name = "dp-trees"
-    summary = "For tables: boosted trees with random splits and noisy leaves, in place of the model. A guarantee."
+    summary = "For tables: boosted trees with private splits and noisy leaves, in place of the model. A guarantee."
     suits = TreesLearner.family
     model = NAME
 
     delta: float | None = Field(None, gt=0, lt=1, description="1e-5, or below 1 / records if that is less")
-    trees: int | None = Field(None, gt=0, le=10_000, description="follows the data's size and epsilon if unset")
-    depth: int = Field(3, gt=0, le=8, description="of each tree")
-    lr: float = Field(0.3, gt=0, le=1, description="the share of each tree's step that is taken")
+    trees: int | None = Field(None, gt=0, le=10_000, description="follows the data's size and the budget if unset")
+    depth: int | None = Field(None, gt=0, le=8, description="of each tree; from 3 to 5 if unset")
+    lr: float = Field(0.3, gt=0, le=1, description="the share of a tree's step that is taken")
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:
@@ -39,7 +40,13 @@ class DpTrees(PrivateTraining):
 
         delta = checked_delta(self.delta, recipe.size)
         signal = recipe.size * accountant.most_mu(self.epsilon, self.ceiling, delta)
-        count = self.trees or min(max(round(3.5 * math.sqrt(signal)), 10), 600)
-        steps = count + math.ceil(_BINS_SHARE * count)
-        plan = accountant.gaussian_plan(self.epsilon, self.ceiling, steps, delta)
-        return recipe.but(privacy=plan, trees=TreePlan(count=count, depth=self.depth, lr=self.lr))
+        if signal < _LEAST_TO_CHOOSE * math.sqrt(recipe.free_scores):
+            count = self.trees or min(max(round(3.5 * math.sqrt(signal)), 10), 600)
+            trees = TreePlan(count=count, depth=self.depth or 3, lr=self.lr)
+            steps = count + math.ceil(_BINS_SHARE * count)
+        else:
+            count = self.trees or min(round(0.7 * math.sqrt(signal)), 200)
+            depth = self.depth or min(max(round(math.log2(signal / 300)), 3), 5)
+            trees = TreePlan(count=count, depth=depth, lr=self.lr, splits="chosen")
+            steps = 1
+        return recipe.but(privacy=accountant.gaussian_plan(self.epsilon, self.ceiling, steps, delta), trees=trees)

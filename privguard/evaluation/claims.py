@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,14 +10,15 @@ from privguard.attacks.membership import References
 from privguard.attacks.membership.lira import Lira
 from privguard.models import Learner
 from privguard.models.learners.networks import NetworkLearner
+from privguard.models.learners.random_trees import TreesLearner
 from privguard.report.schema import DP_CLAIM, Check, Guarantee, Leakage, fpr_key
 from privguard.report.text import percent, rate
 from privguard.stats.epsilon import audit_epsilon
 from privguard.stats.estimate import TAIL
-from privguard.stats.f_dp import refutes_curve, shown_epsilon
+from privguard.stats.f_dp import refutes_curve, shown_epsilon, trials_refute_curve
 from privguard.training.dp.canaries import CanaryScores
 from privguard.training.job import Corpus
-from privguard.training.recipe import NetworkRecipe, PrivacyPlan, Recipe
+from privguard.training.recipe import PrivacyPlan, Recipe
 
 _REFUTING = 0.001  # the chance that gradient canaries refute a true claim
 
@@ -32,9 +34,10 @@ class GradientEvidence:
     def of(cls, plan: PrivacyPlan, canaries: CanaryScores) -> "GradientEvidence":
         from privguard.training.dp.accountant import least_fpr  # Opacus is slow to import
 
+        refutes = trials_refute_curve if canaries.are_independent else refutes_curve
         return cls(
             epsilon=shown_epsilon(canaries.scores, canaries.member, plan.delta, TAIL),
-            refutes=refutes_curve(canaries.scores, canaries.member, least_fpr(plan), _REFUTING),
+            refutes=refutes(canaries.scores, canaries.member, least_fpr(plan), _REFUTING),
         )
 
 
@@ -60,11 +63,10 @@ def guarantee(plan: PrivacyPlan | None, fprs: Sequence[float]) -> Guarantee | No
 def gradient_evidence(
     learner: Learner, corpus: Corpus, recipe: Recipe, seed: int, released: bool
 ) -> GradientEvidence | None:
-    """Of a private network. `released` puts the canaries through the trainer of a bundle, and not that of a sweep."""
-    plan = recipe.privacy
-    if plan is None or not (isinstance(learner, NetworkLearner) and isinstance(recipe, NetworkRecipe)):
+    """`released` puts the canaries through the trainer of a bundle, and not that of a sweep."""
+    if recipe.privacy is None or not isinstance(learner, NetworkLearner | TreesLearner):
         return None
-    return GradientEvidence.of(plan, learner.gradient_canaries(corpus, recipe, seed, released))
+    return GradientEvidence.of(recipe.privacy, learner.gradient_canaries(corpus, cast(Any, recipe), seed, released))
 
 
 def empirical_epsilon(models: References, canaries: Mapping[str, np.ndarray], delta: float) -> float:

@@ -7,6 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from privguard.stats.epsilon import guess_counts
+from privguard.stats.proportions import clopper_pearson
 
 LeastFpr = Callable[[np.ndarray], np.ndarray]
 """From a TPR to the least FPR at which a mechanism allows it, for one curve or for several side by side."""
@@ -49,6 +50,15 @@ def gaussian_mu_at(fpr: float, tpr: float) -> float:
     return float(ndtri(tpr) - ndtri(fpr))
 
 
+def bounded_range(mu: float) -> float:
+    """The widest range of privacy loss with which a mechanism is always mu-GDP.
+
+    A range of epsilon lets the log-odds of a test's TPR exceed those of its FPR by epsilon at most. That curve is
+    furthest above guessing, in the Gaussian's measure, where TPR = 1 - FPR. This makes the two curves touch there.
+    """
+    return float(2 * (log_ndtr(mu / 2) - log_ndtr(-mu / 2)))
+
+
 def refuted_epsilon(canaries: int, guesses: int, right: int, delta: float, significance: float) -> float:
     """The epsilon of the least private Gaussian mechanism that the guesses rule out."""
     ruled_out = _MUS[refutes(canaries, guesses, right, lambda tpr: ndtr(ndtri(tpr) - _MUS), significance) & (_MUS > 0)]
@@ -69,3 +79,16 @@ def shown_epsilon(scores: np.ndarray, member: np.ndarray, delta: float, signific
 def refutes_curve(scores: np.ndarray, member: np.ndarray, least_fpr: LeastFpr, significance: float) -> bool:
     each = significance / len(_GUESSED_SHARES)
     return any(refutes(*test, least_fpr, each).any() for test in _tests(scores, member))
+
+
+def trials_refute_curve(scores: np.ndarray, member: np.ndarray, least_fpr: LeastFpr, significance: float) -> bool:
+    """The same for canaries that are independent trials, on which binomial bounds hold and see far smaller faults."""
+    tail = significance / len(_GUESSED_SHARES) / 2
+    inside, outside = scores[member], np.sort(scores[~member])[::-1]
+    for share in _GUESSED_SHARES:
+        alarms = int(share * len(outside))
+        tpr, _ = clopper_pearson((inside > outside[alarms]).sum(), len(inside), tail)
+        _, fpr = clopper_pearson(alarms, len(outside), tail)
+        if fpr < least_fpr(np.array([tpr])).item():
+            return True
+    return False

@@ -108,6 +108,11 @@ class Classification(Differentiable, Served, Boostable):
         # Every class moves at once, so each takes less than its own step (Friedman 2001).
         return pulls / np.sqrt(2), chances * (1 - chances) * self.outputs / (self.outputs - 1) / np.sqrt(2)
 
+    def longest_pull(self, scores: np.ndarray) -> np.ndarray:
+        if self.outputs == 2:
+            return expit(np.abs(scores[:, 1] - scores[:, 0]))
+        return np.linalg.norm(self.newton_terms(scores, scores.argmin(axis=1))[0], axis=1)
+
     def signal(self, scores: np.ndarray, labels: np.ndarray, directions: np.ndarray | None = None) -> np.ndarray:
         return log_odds(scores, labels)
 

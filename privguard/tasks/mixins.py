@@ -97,3 +97,7 @@ class Boostable(Task):
 
         The ratio of their sums is a step of Newton's method.
         """
+
+    def longest_pull(self, scores: np.ndarray) -> np.ndarray:
+        """[record]: the most that the length of its pull could be, with any label."""
+        return np.ones(len(scores))

@@ -147,6 +147,9 @@ class Multilabel(Differentiable, Boostable):
         length = np.sqrt(self.outputs)
         return (labels - chances) / length, chances * (1 - chances) / length
 
+    def longest_pull(self, scores: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(self.newton_terms(scores, scores < 0)[0], axis=1)
+
 
 def _macro(of_label: Callable[[Outcomes], np.ndarray]) -> Replicator:
     def replicate(outcomes: Outcomes) -> np.ndarray:

@@ -95,6 +95,9 @@ class Regression(Differentiable, Served, Boostable):
         residuals = ((labels[:, None] - scores) / self.spread).clip(-_HUBER, _HUBER)
         return residuals / 4, np.full_like(residuals, 1 / 4)
 
+    def longest_pull(self, scores: np.ndarray) -> np.ndarray:
+        return np.full(len(scores), _HUBER / 4)
+
     def directions(self, each: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
         return np.where(np.mean(each, axis=0)[:, 0] > labels, -1.0, 1.0)
 

@@ -54,6 +54,7 @@ class PrivacyPlan(BaseModel):
     accountant: Literal["prv", "rdp", "gaussian"]
     budget: float | None = Field(None, description="the epsilon that was asked for, if any")
     ceiling: Ceiling | None = Field(None, description="the one that was asked for, if any")
+    encoder_mu: float = Field(0, ge=0, description="of a bundle's encoder, if it reads all records; epsilon covers it")
 
 
 class Rounds(BaseModel):
@@ -66,16 +67,17 @@ class Rounds(BaseModel):
 
 
 class TreePlan(BaseModel):
-    """Boosting with random splits. Under DP, each tree is one step of the `PrivacyPlan`, and the rest find the bins."""
+    """With random splits, each tree is one step of the `PrivacyPlan`. With chosen ones, the trees share its steps."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     count: int = Field(300, gt=0)
     depth: int = Field(3, gt=0)
     lr: float = Field(0.3, gt=0)
+    splits: Literal["random", "chosen"] = "random"
 
     def is_covered_by(self, plan: PrivacyPlan) -> bool:
-        return plan.sample_rate == 1 and plan.steps > self.count and plan.clip == 1
+        return plan.sample_rate == 1 and plan.clip == 1 and (self.splits == "chosen" or plan.steps > self.count)
 
 
 class Recipe(BaseModel):
@@ -126,6 +128,7 @@ class EstimatorRecipe(Recipe):
 
 class TreesRecipe(Recipe):
     trees: TreePlan = TreePlan()
+    free_scores: int = Field(1, gt=0, description="numbers in each leaf")
 
     def check(self) -> None:
         if self.privacy and not self.trees.is_covered_by(self.privacy):

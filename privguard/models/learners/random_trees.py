@@ -14,12 +14,16 @@ from privguard.inspection.sums.forests import MOST_TERMS, TOO_MANY
 from privguard.models.base import Learner, Predictor, Rebuildable, Shape
 from privguard.queries import Arrays
 from privguard.tasks import Boostable, ScoreKind, Task
+from privguard.training.dp import chosen_trees, trees
+from privguard.training.dp.canaries import CanaryScores
 from privguard.training.dp.newton import NewtonSums
-from privguard.training.dp.trees import Trees, grow, ridge
+from privguard.training.dp.tree_canaries import Grower, run_tree_canaries
+from privguard.training.dp.trees import Releases, Trees, ridge
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.recipe import TreesRecipe
 
 NAME = "random-boosting"
+_GROWERS: dict[str, Grower] = {"random": trees.grow, "chosen": chosen_trees.grow}
 
 
 def _untrained(shape: Shape, outputs: int, hidden: int) -> Trees:
@@ -50,18 +54,27 @@ class TreesPredictor(Predictor):
         terms = SparseTerms(sparse.vstack(blocks, format="csr"))
         share = min(members / len(labels), 0.999)
         surprise = np.concatenate(stored) - terms.apply(np.full((len(labels), 1), share))[:, 0]
-        noise = (1 + self.model.settings[1] ** 2) / (share * (1 - share)) / terms.squared_norms().mean()
+        noise = 1 / (share * (1 - share)) / terms.squared_norms().mean()
         unread = TOO_MANY if size > MOST_TERMS else None
         return StoredSums([Equations(terms, surprise, "proportional", noise, share)], unread)
 
     def _balances(self, inputs: Features, labels: np.ndarray) -> Iterator[tuple[sparse.csr_array, np.ndarray]]:
-        rate, sigma = self.model.settings
+        """In deviations of their noise."""
         margins = np.zeros((len(labels), self.task.free_scores))
-        for values, leaves in zip(self.model.values, self.model.leaves(inputs), strict=True):
-            pulls, curvatures = NewtonSums(*self.task.newton_terms(self.task.from_margins(margins), labels)).bounded()
-            balances = pulls - values[leaves] / rate * curvatures
+        for tree, (values, leaves) in enumerate(zip(self.model.values, self.model.leaves(inputs), strict=True)):
+            if self.model.has_chosen_splits:
+                rate, sigma, caution = self.model.settings[tree]
+                pulls, curvatures = chosen_trees.stretched_terms(self.task, margins, labels)
+            else:
+                rate, sigma = self.model.settings
+                caution = ridge(sigma)
+                pulls, curvatures = NewtonSums(
+                    *self.task.newton_terms(self.task.from_margins(margins), labels)
+                ).bounded()
+            deviation = np.hypot(1, sigma)
+            balances = (pulls - values[leaves] / rate * curvatures) / deviation
             for balance, steps in zip(balances.T, values.T / rate, strict=True):
-                yield leaf_terms(leaves, balance, len(steps)), ridge(sigma) * steps
+                yield leaf_terms(leaves, balance, len(steps)), caution * steps / deviation
             margins += values[leaves]
 
 
@@ -70,7 +83,9 @@ class TreesLearner(Rebuildable[TreesRecipe]):
     family = "random trees"
     recipe_type = TreesRecipe
     bundle_file = "trees.safetensors"
-    built_in = {NAME: (_untrained, "Boosted trees with random splits, which dp-trees trains privately.")}
+    built_in = {
+        NAME: (_untrained, "The boosted trees that dp-trees trains privately. Without it, their splits are random.")
+    }
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
@@ -84,6 +99,9 @@ class TreesLearner(Rebuildable[TreesRecipe]):
     def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
         return TreesPredictor(model, task.require(Boostable))
 
+    def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> TreesRecipe:
+        return super().recipe(size, corpus, **chosen).but(free_scores=corpus.task.require(Boostable).free_scores)
+
     def rehearse(self, corpus: Corpus, recipe: TreesRecipe) -> None:
         if self.train_fn:
             raise InputError(f"{NAME} is privguard's own, so --train-fn does not apply.")
@@ -91,8 +109,15 @@ class TreesLearner(Rebuildable[TreesRecipe]):
     def fit(self, corpus: Corpus, recipe: TreesRecipe, job: Job, advance: Advance) -> Predictor:
         inputs, labels = corpus.features[job.members], corpus.labels[job.members]
         task = corpus.task.require(Boostable)
-        trees = grow(inputs, labels, task, recipe.trees, recipe.privacy, job.rng("trees"), advance)
-        return TreesPredictor(trees, task)
+        releases = Releases(recipe.privacy, job.rng("trees"))
+        return TreesPredictor(
+            _GROWERS[recipe.trees.splits](inputs, labels, task, recipe.trees, releases, advance), task
+        )
+
+    def gradient_canaries(self, corpus: Corpus, recipe: TreesRecipe, seed: int, released: bool) -> CanaryScores:
+        """For a private recipe. Sweeps and bundles have one trainer."""
+        assert recipe.privacy
+        return run_tree_canaries(recipe.trees, recipe.privacy, seed, _GROWERS[recipe.trees.splits])
 
     def weights(self, predictor: Predictor) -> Arrays | None:
         return dict(vars(predictor.model))

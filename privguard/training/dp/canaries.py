@@ -25,10 +25,11 @@ Trainer = Callable[[Corpus, NetworkRecipe, Sequence[Job]], list[nn.Module]]
 
 @dataclass(frozen=True, eq=False)
 class CanaryScores:
-    """Both are [canary]. Each canary has a fair coin of its own."""
+    """The arrays are [canary]. Each canary has a fair coin of its own."""
 
     scores: np.ndarray
     member: np.ndarray
+    are_independent: bool = False  # no canary bears on the score of another, even if the trainer is faulty
 
 
 def canary_network(canaries: int) -> nn.Module:

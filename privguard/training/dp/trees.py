@@ -1,16 +1,17 @@
-"""Boosted trees whose splits are drawn at random, and whose leaves hold noisy sums (Maddock et al. 2022).
+"""Private boosted trees, the mechanisms through which they read records, and how they grow with random splits.
 
-The records are read only by `noisy_histogram` and by `released`, once for each tree. One record moves each of those
-by at most 1, so together they are the plan's steps of one Gaussian mechanism.
+Random splits (Maddock et al. 2022) leave the whole budget to the leaves, which suits a small table.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from privguard.stats.f_dp import bounded_range
 from privguard.tasks import Boostable
-from privguard.training.dp.newton import NewtonSums, released
+from privguard.training.dp.newton import CURVATURE_WEIGHT, NewtonSums, released
 from privguard.training.job import Advance
 from privguard.training.recipe import PrivacyPlan, TreePlan
 
@@ -21,7 +22,7 @@ EDGES = np.r_[-_UPPER_EDGES[::-1], _UPPER_EDGES].astype(np.float32)
 _ZERO = len(_UPPER_EDGES)  # the cell that holds 0
 _CLEARLY = 3  # deviations of noise that are taken off each count
 _COMMON = 0.01  # of the records; a fuller cell is no likelier, so that a long tail gets its splits too
-_BLIND = 0.03  # the weight of edges that the noisy counts do not show
+BLIND = 0.03  # the weight of edges that the noisy counts do not show
 _CAUTION = 5  # deviations of noise that are added to a leaf's curvature
 
 
@@ -32,7 +33,11 @@ class Trees:
     columns: np.ndarray  # [tree, node]
     thresholds: np.ndarray  # [tree, node]
     values: np.ndarray  # [tree, leaf, free score], added to the margins
-    settings: np.ndarray  # the learning rate, and the noise's deviation
+    settings: np.ndarray  # the learning rate and the noise's deviation; with chosen splits, [tree] these and the ridge
+
+    @property
+    def has_chosen_splits(self) -> bool:
+        return self.settings.ndim == 2
 
     def leaves(self, inputs: np.ndarray) -> Iterator[np.ndarray]:
         """For each tree, the leaf that each record reaches."""
@@ -51,8 +56,8 @@ class Trees:
         return margins
 
 
-def ridge(sigma: float) -> float:
-    return 1 + _CAUTION * sigma
+def ridge(sigma: float, caution: float = _CAUTION) -> float:
+    return 1 + caution * sigma
 
 
 def noisy_histogram(inputs: np.ndarray, sigma: float, rng: np.random.Generator) -> np.ndarray:
@@ -67,7 +72,34 @@ def noisy_histogram(inputs: np.ndarray, sigma: float, rng: np.random.Generator) 
     return counts + rng.normal(0, sigma, counts.shape)
 
 
-def split_chances(histogram: np.ndarray, sigma: float) -> np.ndarray:
+class Releases:
+    """All that trees learn of the records. Each call is given a number of the plan's steps, which need not be whole.
+
+    A call with s steps is mu-GDP for mu squared = s / noise squared. So calls whose steps add up to the plan's are
+    together the plan's Gaussian mechanism, however each depends on earlier answers.
+    """
+
+    def __init__(self, privacy: PrivacyPlan | None, rng: np.random.Generator) -> None:
+        self._noise = privacy.noise_multiplier if privacy else 0
+        self.steps = privacy.steps if privacy else math.inf
+        self.rng = rng
+
+    def sigma(self, steps: float) -> float:
+        return self._noise / math.sqrt(steps)
+
+    def histogram(self, inputs: np.ndarray, steps: float) -> np.ndarray:
+        return noisy_histogram(inputs, self.sigma(steps), self.rng)
+
+    def sums(self, terms: NewtonSums, leaves: np.ndarray, count: int, steps: float, weight: float) -> NewtonSums:
+        return released(terms, leaves, count, self.sigma(steps), self.rng, weight)
+
+    def choice(self, scores: np.ndarray, chances: np.ndarray, steps: float) -> np.ndarray:
+        """The exponential mechanism, on scores [..., candidate] that one record moves by at most 1 either way."""
+        epsilon = bounded_range(1 / self.sigma(steps))
+        return np.argmax(np.log(chances) + epsilon / 2 * scores + self.rng.gumbel(size=scores.shape), axis=-1)
+
+
+def shown_chances(histogram: np.ndarray, sigma: float) -> np.ndarray:
     """[column, edge]. An edge is likely if it has records below it, and a cell of records just above."""
     counts = (histogram - _CLEARLY * sigma).clip(min=0)
     total = max(counts[-1].sum(), 1)
@@ -75,32 +107,30 @@ def split_chances(histogram: np.ndarray, sigma: float) -> np.ndarray:
     shares[:, _ZERO] = (1 - np.delete(shares, _ZERO, axis=1).sum(axis=1)).clip(min=0)
     shares /= shares.sum(axis=1, keepdims=True)
     parts_them = (shares.cumsum(axis=1)[:, :-1] > 0) & (shares[:, 1:] > 0)
-    chances = parts_them * np.minimum(shares[:, 1:], _COMMON) ** 0.3
-    chances += _BLIND * (np.abs(EDGES) < 1) * (chances.sum() or 1) / chances.size
+    return parts_them * np.minimum(shares[:, 1:], _COMMON) ** 0.3
+
+
+def split_chances(histogram: np.ndarray, sigma: float) -> np.ndarray:
+    chances = shown_chances(histogram, sigma)
+    chances += BLIND * (np.abs(EDGES) < 1) * (chances.sum() or 1) / chances.size
     return chances / chances.sum()
 
 
 def grow(
-    inputs: np.ndarray,
-    labels: np.ndarray,
-    task: Boostable,
-    plan: TreePlan,
-    privacy: PrivacyPlan | None,
-    rng: np.random.Generator,
-    advance: Advance,
+    inputs: np.ndarray, labels: np.ndarray, task: Boostable, plan: TreePlan, releases: Releases, advance: Advance
 ) -> Trees:
-    sigma = privacy.noise_multiplier if privacy else 0
-    sigma_of_bins = sigma / np.sqrt(privacy.steps - plan.count) if privacy else 0
-    chances = split_chances(noisy_histogram(inputs, sigma_of_bins, rng), sigma_of_bins)
+    """Each tree takes one step, and the bins take the rest."""
+    sigma, steps_of_bins = releases.sigma(1), releases.steps - plan.count
+    chances = split_chances(releases.histogram(inputs, steps_of_bins), releases.sigma(steps_of_bins))
     leaves_each = 2**plan.depth
-    drawn = rng.choice(chances.size, (plan.count, leaves_each - 1), p=chances.ravel())
+    drawn = releases.rng.choice(chances.size, (plan.count, leaves_each - 1), p=chances.ravel())
     columns, edges = np.divmod(drawn, len(EDGES))
     values = np.zeros((plan.count, leaves_each, task.free_scores))
     trees = Trees(columns, EDGES[edges], values, np.array([plan.lr, sigma]))
     margins = np.zeros((len(labels), task.free_scores))
     for own, leaves in zip(values, trees.leaves(inputs), strict=True):
         terms = NewtonSums(*task.newton_terms(task.from_margins(margins), labels))
-        own[:] = plan.lr * released(terms, leaves, leaves_each, sigma, rng).step(ridge(sigma))
+        own[:] = plan.lr * releases.sums(terms, leaves, leaves_each, 1, CURVATURE_WEIGHT).step(ridge(sigma))
         margins += own.take(leaves, axis=0)
         advance(1 / plan.count)
     return trees

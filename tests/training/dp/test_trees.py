@@ -10,7 +10,7 @@ from privguard.data.encoding.encoder import Encoder, Numeric
 from privguard.defenses import parse_defenses
 from privguard.errors import InputError
 from privguard.tasks import Regression
-from privguard.training.dp import newton, trees
+from privguard.training.dp import chosen_trees, newton, trees
 from privguard.training.dp.newton import NewtonSums, released
 from privguard.training.recipe import TreesRecipe
 from tests.training.helpers import classes, quiet
@@ -22,9 +22,14 @@ def recipe_for(spec, size):
     return parse_defenses([spec])[0].change_recipe(TreesRecipe(size=size))
 
 
+def grown(x, y, task, recipe):
+    grow = chosen_trees.grow if recipe.trees.splits == "chosen" else trees.grow
+    return grow(x, y, task, recipe.trees, trees.Releases(recipe.privacy, RNG(0)), quiet)
+
+
 def as_released(sums):
     """In the units that get noise of one deviation."""
-    return np.r_[sums.pulls.ravel(), newton._CURVATURE_WEIGHT * sums.curvatures.ravel()]
+    return np.r_[sums.pulls.ravel(), newton.CURVATURE_WEIGHT * sums.curvatures.ravel()]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -49,41 +54,51 @@ def test_the_noise_is_as_large_as_it_is_said_to_be():
     assert trees.noisy_histogram(np.zeros((0, 80), np.float32), 7, RNG(0)).std() == pytest.approx(7, rel=0.03)
 
 
-@pytest.mark.parametrize("epsilon", [0.5, 8])
-def test_what_training_releases_has_the_stated_epsilon_in_closed_form(epsilon, monkeypatch):
+@pytest.mark.parametrize("spec", ["epsilon=0.5", "epsilon=8", "epsilon=8:trees=17:depth=2"])
+@pytest.mark.parametrize("size", [500, 20_000])
+def test_what_training_releases_has_the_stated_epsilon_in_closed_form(spec, size, monkeypatch):
     """Gaussian mechanisms compose into one, whose curve is Balle and Wang's."""
     sigmas = []
-    leaf_sums, histogram = trees.released, trees.noisy_histogram
+    leaf_sums, histogram, bounded_range = trees.released, trees.noisy_histogram, trees.bounded_range
     monkeypatch.setattr(trees, "released", lambda *given: sigmas.append(given[3]) or leaf_sums(*given))
     monkeypatch.setattr(trees, "noisy_histogram", lambda *given: sigmas.append(given[1]) or histogram(*given))
-    recipe = recipe_for(f"dp-trees:epsilon={epsilon}", 500)
-    x = RNG(0).normal(size=(500, 3)).astype(np.float32)
-    trees.grow(x, (x[:, 0] > 0).astype(int), classes(2), recipe.trees, recipe.privacy, RNG(0), quiet)
+    monkeypatch.setattr(trees, "bounded_range", lambda mu: sigmas.append(1 / mu) or bounded_range(mu))
+    recipe = recipe_for(f"dp-trees:{spec}", size)
+    x = RNG(0).normal(size=(50, 3)).astype(np.float32)
+    grown(x, (x[:, 0] > 0).astype(int), classes(2), recipe)
     mu = np.sqrt(np.sum(1 / np.square(sigmas)))
     exact = brentq(lambda e: norm.cdf(mu / 2 - e / mu) - np.exp(e) * norm.cdf(-mu / 2 - e / mu) - 1e-5, 0, 50)
-    assert exact <= recipe.privacy.epsilon <= min(exact + 0.03, epsilon)
+    assert exact <= recipe.privacy.epsilon <= min(exact + 0.002, recipe.privacy.budget)
 
 
-def test_the_records_reach_the_trees_through_the_releases_alone(monkeypatch):
+@pytest.mark.parametrize("size", [500, 20_000])
+def test_the_records_reach_the_trees_through_the_releases_alone(size, monkeypatch):
     monkeypatch.setattr(trees, "released", lambda terms, leaves, count, *_: NewtonSums(*np.ones((2, count, 1))))
     monkeypatch.setattr(trees, "noisy_histogram", lambda *_: RNG(0).random((4, len(trees.EDGES) + 1)) * 1e3)
-    recipe = recipe_for("dp-trees:epsilon=1", 500)
+    choice = trees.Releases.choice
+    monkeypatch.setattr(trees.Releases, "choice", lambda self, scores, *rest: choice(self, 0 * scores, *rest))
     first, second = (
-        trees.grow(x, (x[:, 0] > 0).astype(int), classes(2), recipe.trees, recipe.privacy, RNG(0), quiet)
+        grown(x, (x[:, 0] > 0).astype(int), classes(2), recipe_for("dp-trees:epsilon=1:trees=16", size))
         for x in (RNG(1).normal(size=(500, 3)), RNG(2).normal(size=(90, 3)) * 9)
     )
+    assert first.has_chosen_splits == (size > 500)
     np.testing.assert_equal(vars(first), vars(second))
 
 
+@pytest.mark.parametrize("splits", ["random", "chosen"])
 @pytest.mark.parametrize("outputs", [1, 2, 4])
-def test_it_learns_classes_and_numbers(outputs):
+def test_it_learns_classes_and_numbers(outputs, splits):
     x = RNG(0).normal(size=(6000, 4)).astype(np.float32)
     signal = np.abs(x[:, 0]) + x[:, 1]
     task = classes(outputs) if outputs > 1 else Regression(100 + 20 * signal.mean(), 20 * signal.std())
     y = np.digitize(signal, np.quantile(signal, np.arange(1, outputs) / outputs)) if outputs > 1 else 100 + 20 * signal
-    recipe = recipe_for("dp-trees:epsilon=3", 5000)
-    grown = trees.grow(x[:5000], y[:5000], task, recipe.trees, recipe.privacy, RNG(0), quiet)
-    decisions = task.decide(task.from_margins(grown.margins(x[5000:])))
+    recipe = (
+        recipe_for("dp-trees:epsilon=3", 5000)
+        if splits == "chosen"
+        else recipe_for("dp-trees:epsilon=3:trees=200", 500)
+    )
+    assert recipe.trees.splits == splits
+    decisions = task.decide(task.from_margins(grown(x[:5000], y[:5000], task, recipe).margins(x[5000:])))
     assert (r2_score(y[5000:], decisions) if outputs == 1 else (decisions == y[5000:]).mean()) > 0.8
 
 
