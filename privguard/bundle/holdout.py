@@ -18,9 +18,15 @@ from privguard.data.identity import check_units
 from privguard.data.names import listed
 from privguard.data.readers.images import ImageForm, read_images
 from privguard.errors import InputError
+from privguard.settings.policy import Policy
 from privguard.settings.train import TrainSettings
+from privguard.stats.estimate import non_members_needed
+from privguard.training.recipe import PrivacyPlan
+from privguard.verdict.guarantee import ceiling_can_decide
 
 _THUMBNAIL = ImageForm((32, 32), colour=True)
+_ENOUGH_HELD_OUT = 1000  # records, to test a guarantee and to give a utility figure
+_LEAST_HOLDOUT = 0.01
 
 
 def public_view(dataset: Dataset, with_ids: bool) -> Dataset:
@@ -102,15 +108,33 @@ def _dropped_persons(dataset: Dataset) -> np.ndarray | None:
     return np.arange(len(dataset)) if dataset.groups is None else dataset.groups
 
 
-def assign_roles(
-    dataset: Dataset,
-    private: bool,
-    validates: bool,
-    settings: TrainSettings,
-    declared: Declared,
-    rng: np.random.Generator,
+def guarantee_may_decide(policy: Policy) -> bool:
+    """Whether every limit is one that a guarantee can meet with no measurement."""
+    return ceiling_can_decide(policy) and not (policy.max_gain or policy.min_accuracy or policy.min_utility is not None)
+
+
+def _guarantee_decides(plan: PrivacyPlan, policy: Policy | None) -> bool:
+    """With no limits given, a plan that was asked for a ceiling is taken to be judged by it."""
+    from privguard.training.dp.accountant import tpr_ceilings  # Opacus is slow to import
+
+    if policy is None:
+        return plan.ceiling is not None
+    [ceiling] = tpr_ceilings(plan, [policy.fpr])
+    return guarantee_may_decide(policy) and ceiling <= min(policy.max_tpr or 1, policy.max_exposed_tpr or 1)
+
+
+def private_holdout(plan: PrivacyPlan, records: float, settings: TrainSettings) -> float:
+    """The share to hold out. It is small if neither the encoder nor the gate needs more. `records` is a noisy count."""
+    if not plan.encoder_mu or "holdout" in settings.model_fields_set or not _guarantee_decides(plan, settings.limits()):
+        return settings.holdout
+    enough = max(_ENOUGH_HELD_OUT, 1.2 * non_members_needed(settings.headline_fpr))
+    return min(max(enough / max(records, 1), _LEAST_HOLDOUT), settings.holdout)
+
+
+def draw_coins(
+    dataset: Dataset, private: bool, settings: TrainSettings, declared: Declared, rng: np.random.Generator
 ) -> np.ndarray:
-    """member, non-member, validation or unused [record], by a coin for each unit."""
+    """[record]: one number from 0 to 1 for each unit, and infinity for a record that is not used."""
     if declared.distinct_people and drops_copies(settings):
         raise InputError("With distinct_people in the schema, --one-row-per-person needs --group to name the person.")
     if private:
@@ -128,9 +152,24 @@ def assign_roles(
         check_units(owners, dataset.group)
     draws = np.full(len(dataset), np.inf)
     draws[used] = rng.random(owners.max() + 1)[owners]
-    validation = VALIDATION_SHARE if validates else 0
-    edges = [settings.holdout, settings.holdout + validation, 1]
+    return draws
+
+
+def roles_of(draws: np.ndarray, holdout: float, validates: bool = False) -> np.ndarray:
+    """member, non-member, validation or unused [record]"""
+    edges = [holdout, holdout + (VALIDATION_SHARE if validates else 0), 1]
     roles = np.array(["non-member", "validation", "member", "unused"])[np.searchsorted(edges, draws)]
     if not (roles == "non-member").any():
         raise InputError("No record was held out for the audit. Raise --holdout.")
     return roles
+
+
+def assign_roles(
+    dataset: Dataset,
+    private: bool,
+    validates: bool,
+    settings: TrainSettings,
+    declared: Declared,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    return roles_of(draw_coins(dataset, private, settings, declared, rng), settings.holdout, validates)

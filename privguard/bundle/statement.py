@@ -8,6 +8,7 @@ from privguard.bundle.manifest import PrivacyStatement
 from privguard.bundle.statistics import Statistics
 from privguard.data.encoding.declared import Declared
 from privguard.defenses import Stack
+from privguard.errors import InputError
 from privguard.report.text import rate
 from privguard.settings.train import TrainSettings
 from privguard.stats.f_dp import gaussian_tpr
@@ -52,6 +53,10 @@ def privacy_statement(
         why = [_CHOSEN] if plan else []
         text = " ".join(["This model has no formal privacy guarantee.", *why, *served])
         return PrivacyStatement(epsilon=None, delta=None, unit=None, text=text)
+    if known.shared_mu > plan.encoder_mu:
+        raise InputError(
+            f"What {stack} leaves for the encoder depends on the data, so it cannot be stated in a bundle."
+        )
     epsilon = max(plan.epsilon, known.epsilon)
     delta = max(plan.delta, known.delta)
     per_person = settings.group is not None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from privguard.bundle.holdout import drops_copies, public_view
+from privguard.bundle.holdout import draw_coins, drops_copies, private_holdout, public_view, roles_of
 from privguard.data import Dataset, Date, Encoder, Numeric
 from privguard.data.dataset import CLASSIFICATION, MULTILABEL
 from privguard.data.encoding.declared import Declared
@@ -45,6 +45,8 @@ class Statistics:
     epsilon: float = 0.0
     delta: float = 0.0
     label: Numeric | Date | None = None  # in regression, its center and scale
+    holdout: float = 0.0  # under a guarantee, the share of the records that `size` leaves out
+    shared_mu: float = 0.0  # what was spent on the records that the model trains on
 
     def task(self, standardised: bool) -> Task:
         scale = (self.label.center, self.label.scale) if self.label else None
@@ -145,17 +147,24 @@ def _read_pixels(dataset: Dataset, held_out: np.ndarray, scales: bool, budget: "
     return replace(dataset, features=dataset.features.astype(np.float32))
 
 
-def _encoder_epsilon(plan: PrivacyPlan) -> float:
-    """Just under each limit that was asked for. Its delta is no larger than the plan's, so its ceiling is lower too."""
+def _encoder_epsilon(plan: PrivacyPlan, delta: float) -> float:
+    """Just under what the plan leaves for it, or else under each limit. At its smaller `delta`, so is its ceiling."""
+    if plan.encoder_mu:
+        return 0.999 * gaussian_epsilon(plan.encoder_mu, delta / 2)
     limits = [plan.budget] if plan.budget else []
     if plan.ceiling:
         limits.append(gaussian_epsilon(plan.ceiling.mu, plan.delta))
     return 0.99 * min(limits, default=_ENCODER_EPSILON)
 
 
+def _share_read(plan: PrivacyPlan, settings: TrainSettings) -> float:
+    """All the records if the plan pays for that, and else those that are held out."""
+    return 1 if plan.encoder_mu else settings.holdout
+
+
 def learn_privately(
     preprocessor: Preprocessor,
-    held_out: np.ndarray,
+    read: np.ndarray,
     plan: PrivacyPlan,
     declared: Declared,
     settings: TrainSettings,
@@ -163,7 +172,7 @@ def learn_privately(
     rng: np.random.Generator,
     files: ImageFiles | None = None,
 ) -> Statistics:
-    """For a bundle, `rng` must be seeded by the system. `files` are those of a folder of images."""
+    """From the records that `read` masks. `files` are those of a folder of images."""
     from privguard.training.dp.encoder import Budget, private_classes, private_statistics  # Opacus is slow to import
 
     dataset = replace(
@@ -171,20 +180,19 @@ def learn_privately(
     )
     _check_declared_classes(declared)
     _check_task(dataset, declared, settings)
-    epsilon = _encoder_epsilon(plan)
     delta = min(plan.delta, ENCODER_DELTA)
+    epsilon = _encoder_epsilon(plan, delta)
+    share = _share_read(plan, settings)
     budget = Budget(epsilon, delta, rng)
     if files:
-        dataset = _read_files(dataset, files, held_out, declared, budget, progress)
-    dataset = _read_pixels(
-        dataset, held_out, bool(preprocessor.encoded or preprocessor.front or settings.augment), budget
-    )
+        dataset = _read_files(dataset, files, read, declared, budget, progress)
+    dataset = _read_pixels(dataset, read, bool(preprocessor.encoded or preprocessor.front or settings.augment), budget)
     # Copies may differ in their ids. The model must not see those, or it would show which copy came first.
     public = public_view(dataset, with_ids=not drops_copies(settings))
-    sample = public.take(np.flatnonzero(held_out))
+    sample = public.take(np.flatnonzero(read))
     if preprocessor.encoded:
         text = None if settings.text is None else dataset.text
-        found = private_statistics(sample, declared, budget, settings.holdout, settings.decimal, text)
+        found = private_statistics(sample, declared, budget, share, settings.decimal, text)
     else:
         found = private_classes(sample, declared, budget, _CLASS_SHARE if preprocessor.centred else 1)
     if found.encoder and public.is_table and (unread := found.encoder.unread(public.features)):
@@ -205,14 +213,34 @@ def learn_privately(
     learned = found.encoder.columns if found.encoder else []
     if kept := [column.name for column in learned if column.name in dataset.left_out]:
         progress.note(f"Under dp-sgd noisy counts choose the columns, and they keep {listed(kept)}. --drop overrides.")
-    size = max(round(found.records * (1 - settings.holdout) / settings.holdout), 50)
+    holdout = private_holdout(plan, found.records / share, settings)
+    size = max(round(found.records / share * (1 - holdout)), 50)
     dataset = replace(dataset, labels=labels, classes=found.classes)
+    known = Statistics(dataset, found.encoder, size, epsilon, delta, found.label, holdout, plan.encoder_mu)
     if preprocessor.centred:
-        features = preprocessor.inputs(dataset.take(np.flatnonzero(held_out)))
+        features = preprocessor.inputs(dataset.take(np.flatnonzero(read)))
         center = noisy_center(features, max(found.records, 10), budget.spend(1, 1).sigma, rng)
-        return Statistics(dataset, center, size, epsilon, delta, found.label)
+        return replace(known, encoder=center)
     if not preprocessor.front:
         dataset = replace(dataset, left_out=public.left_out, text=found.encoder.text if found.encoder else None)
-    return Statistics(
-        as_read(dataset, found.encoder) if found.encoder else dataset, found.encoder, size, epsilon, delta, found.label
-    )
+    return replace(known, dataset=as_read(dataset, found.encoder) if found.encoder else dataset)
+
+
+def split_privately(
+    preprocessor: Preprocessor,
+    compared: Dataset,
+    plan: PrivacyPlan,
+    declared: Declared,
+    settings: TrainSettings,
+    progress: Progress,
+    rng: np.random.Generator,
+    files: ImageFiles | None = None,
+) -> tuple[Statistics, np.ndarray]:
+    """What the accounted mechanisms show of the records, and each record's role. Twins are found in `compared`.
+
+    For a bundle, `rng` must be seeded by the system.
+    """
+    draws = draw_coins(compared, True, settings, declared, rng)
+    read = roles_of(draws, _share_read(plan, settings)) == "non-member"
+    known = learn_privately(preprocessor, read, plan, declared, settings, progress, rng, files)
+    return known, roles_of(draws, known.holdout)

@@ -105,7 +105,7 @@ def reprice(plan: PrivacyPlan) -> PrivacyPlan:
         plan = PrivacyPlan.model_validate(dict(plan))  # an edited copy has not been validated
     except ValidationError as error:
         raise InputError(f"This DP-SGD plan has no epsilon: {explain(error)}") from error
-    if plan.accountant == "gaussian":
+    if plan.accountant == "gaussian" or plan.encoder_mu:
         return _with_gaussian_epsilon(plan)
     priced = plan_for_noise(plan.noise_multiplier, plan.sample_rate, plan.steps, plan.clip, plan.delta)
     return priced.model_copy(update={"budget": plan.budget, "ceiling": plan.ceiling})
@@ -123,7 +123,7 @@ def most_mu(epsilon: float | None, ceiling: Ceiling | None, delta: float) -> flo
 
 def _mu(plan: PrivacyPlan) -> float:
     """Gaussian mechanisms compose into one, whose mu squared is the sum of theirs (Dong, Roth and Su 2022)."""
-    return math.sqrt(plan.steps) / plan.noise_multiplier
+    return math.hypot(math.sqrt(plan.steps) / plan.noise_multiplier, plan.encoder_mu)
 
 
 def _noise_delta(delta: float) -> float:
@@ -132,22 +132,26 @@ def _noise_delta(delta: float) -> float:
 
 
 def _with_gaussian_epsilon(plan: PrivacyPlan) -> PrivacyPlan:
-    return plan.model_copy(update={"epsilon": gaussian_epsilon(_mu(plan), _noise_delta(plan.delta))})
+    epsilon = gaussian_epsilon(_mu(plan), _noise_delta(plan.delta))
+    return plan.model_copy(update={"epsilon": epsilon, "accountant": "gaussian"})
 
 
-def gaussian_plan(epsilon: float | None, ceiling: Ceiling | None, steps: int, delta: float) -> PrivacyPlan:
+def gaussian_plan(
+    epsilon: float | None, ceiling: Ceiling | None, steps: int, delta: float, encoder_mu: float = 0
+) -> PrivacyPlan:
     """For steps that each read every record: exactly the least noise that keeps within each limit that is given."""
     mu = (1 - _ROUNDING) * most_mu(epsilon, ceiling, _noise_delta(delta))
     plan = PrivacyPlan(
         sample_rate=1,
         steps=steps,
-        noise_multiplier=math.sqrt(steps) / mu,
+        noise_multiplier=math.sqrt(steps / (mu**2 - encoder_mu**2)),
         clip=1,
         delta=delta,
         epsilon=0,
         accountant="gaussian",
         budget=epsilon,
         ceiling=ceiling,
+        encoder_mu=encoder_mu,
     )
     return _with_gaussian_epsilon(plan)
 

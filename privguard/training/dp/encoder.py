@@ -1,7 +1,8 @@
 """An encoder, a class list and a record count, all learned under differential privacy.
 
-They are learned from held-out records. A coin sends each record either here or to DP-SGD, never to both, so
-each side may spend the whole budget (parallel composition).
+Under DP-SGD they are learned from held-out records. A coin sends each record either here or to the training, never to
+both, so each side may spend the whole budget (parallel composition). A plan may instead leave a part of its budget for
+this, which then reads all the records.
 
 Every cell is judged by itself. Noisy counts of what the cells look like choose each column's type, decimal mark
 and date order, and only then is the column measured.
