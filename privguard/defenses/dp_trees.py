@@ -40,13 +40,14 @@ class DpTrees(PrivateTraining):
 
         delta = checked_delta(self.delta, recipe.size)
         signal = recipe.size * accountant.most_mu(self.epsilon, self.ceiling, delta)
+        blind = min(max((_LEAST_TO_CHOOSE / signal) ** 2, 0.03), 10)
         if signal < _LEAST_TO_CHOOSE * math.sqrt(recipe.free_scores):
             count = self.trees or min(max(round(3.5 * math.sqrt(signal)), 10), 600)
-            trees = TreePlan(count=count, depth=self.depth or 3, lr=self.lr)
+            trees = TreePlan(count=count, depth=self.depth or 3, lr=self.lr, blind=blind)
             steps = count + math.ceil(_BINS_SHARE * count)
         else:
             count = self.trees or min(round(0.7 * math.sqrt(signal)), 200)
             depth = self.depth or min(max(round(math.log2(signal / 300)), 3), 5)
-            trees = TreePlan(count=count, depth=depth, lr=self.lr, splits="chosen")
+            trees = TreePlan(count=count, depth=depth, lr=self.lr, splits="chosen", blind=blind)
             steps = 1
         return recipe.but(privacy=accountant.gaussian_plan(self.epsilon, self.ceiling, steps, delta), trees=trees)

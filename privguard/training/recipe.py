@@ -75,6 +75,7 @@ class TreePlan(BaseModel):
     depth: int = Field(3, gt=0)
     lr: float = Field(0.3, gt=0)
     splits: Literal["random", "chosen"] = "random"
+    blind: float = Field(0.03, gt=0, description="the weight of splits where the noisy counts show no records")
 
     def is_covered_by(self, plan: PrivacyPlan) -> bool:
         return plan.sample_rate == 1 and plan.clip == 1 and (self.splits == "chosen" or plan.steps > self.count)

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from privguard.tasks import Boostable
 from privguard.training.dp.newton import NewtonSums
-from privguard.training.dp.trees import BLIND, EDGES, Releases, Trees, ridge, shown_chances
+from privguard.training.dp.trees import EDGES, Releases, Trees, blind_chances, ridge, shown_chances
 from privguard.training.job import Advance
 from privguard.training.recipe import TreePlan
 
@@ -43,12 +43,12 @@ class Candidates:
     chances: np.ndarray  # before any record has a say
 
     @classmethod
-    def of(cls, histogram: np.ndarray, sigma: float) -> Self:
-        """Where the noisy counts show records. Every column also gets a split just above 0."""
+    def of(cls, histogram: np.ndarray, sigma: float, blind: float) -> Self:
+        """Every column has some, and most are where the noisy counts show records."""
         shown = shown_chances(histogram, sigma)
-        shown[:, len(EDGES) // 2] += BLIND * (shown.sum() or 1) / len(shown)
         parts = np.where(np.count_nonzero(shown, axis=1) > _FEW_CELLS, _FINER, 1)[:, None, None]
         chances = shown[:, :, None] / parts * (np.arange(_FINER) < parts)
+        chances[:, :, 0] += blind_chances(shown, blind)
         columns, edges, finer = np.nonzero(chances)
         thresholds = np.interp(edges + finer / _FINER, np.arange(len(EDGES)), EDGES).astype(np.float32)
         return cls(columns, thresholds, chances[columns, edges, finer])
@@ -63,30 +63,36 @@ class Candidates:
 
 
 class Scorer:
-    """How well splits part the records' pulls. It sums them once for each bin between two candidates."""
+    """How well splits part the records' pulls, from one sum for each bin between two candidates.
+
+    A bin is named by the candidate that is next to it on the side of 0. The bin that holds 0 is not summed, so that
+    one-hot columns cost little.
+    """
 
     def __init__(self, inputs: np.ndarray, candidates: Candidates) -> None:
+        self._is_negative = candidates.thresholds < 0
+        self._outermost = np.zeros(len(candidates.columns), int)  # [candidate], where its side's bins end
         records, bins = [], []
-        self._last = np.zeros(len(candidates.columns), int)  # [candidate], the last one of its column
         for values, own in zip(inputs.T, candidates.by_column(), strict=True):
-            below = np.searchsorted(candidates.thresholds[own], values)
-            records.append(np.flatnonzero(below).astype(np.int32))
-            bins.append(own[below[records[-1]] - 1].astype(np.int32))
-            self._last[own] = own[-1]
+            places, zero = np.searchsorted(candidates.thresholds[own], values), self._is_negative[own].sum()
+            summed = np.flatnonzero(places != zero)
+            records.append(summed.astype(np.int32))
+            bins.append(own[places[summed] - (places[summed] > zero)].astype(np.int32))
+            self._outermost[own] = np.where(self._is_negative[own], own[0], own[-1] + 1)
         cells = np.concatenate(records), np.concatenate(bins)
-        self._bins = sparse.csr_array((np.ones(len(cells[0])), cells), shape=(len(inputs), len(self._last)))
+        self._bins = sparse.csr_array((np.ones(len(cells[0])), cells), shape=(len(inputs), len(self._outermost)))
 
     def _above(self, pulls: np.ndarray, nodes: np.ndarray, count: int) -> np.ndarray:
         """[node, candidate]: the sum of one free score's pulls, over the node's records that are above the split."""
         starts = np.arange(len(nodes) + 1, dtype=np.int32)
         by_node = sparse.csc_array((pulls, nodes.astype(np.int32), starts), shape=(count, len(nodes)))
-        in_bin = (by_node.tocsr() @ self._bins).toarray()
-        running = in_bin.cumsum(axis=1)
-        return running[:, self._last] - running + in_bin
+        before = np.pad((by_node.tocsr() @ self._bins).toarray().cumsum(axis=1), [(0, 0), (1, 0)])
+        from_negative = np.bincount(nodes, pulls, count)[:, None] - before[:, 1:]
+        return before[:, self._outermost] + np.where(self._is_negative, from_negative, -before[:, :-1])
 
     def of_level(self, pulls: np.ndarray, nodes: np.ndarray, count: int) -> np.ndarray:
         """[candidate]: the lengths of the leaves' sums, added up, if it splits each of `count` nodes."""
-        squares = np.zeros((2, count, len(self._last)))
+        squares = np.zeros((2, count, len(self._outermost)))
         for own in pulls.T:
             above = self._above(own, nodes, count)
             squares[0] += np.square(above)
@@ -121,7 +127,7 @@ def grow(
     inputs: np.ndarray, labels: np.ndarray, task: Boostable, plan: TreePlan, releases: Releases, advance: Advance
 ) -> Trees:
     steps = _BINS_SHARE * releases.steps
-    candidates = Candidates.of(releases.histogram(inputs, steps), releases.sigma(steps))
+    candidates = Candidates.of(releases.histogram(inputs, steps), releases.sigma(steps), plan.blind)
     scorer = Scorer(inputs, candidates)
     by_column = np.ascontiguousarray(inputs.T)
     places = np.linspace(*_ONE_COLUMN_SPAN, plan.count // _ONE_COLUMN_EVERY)

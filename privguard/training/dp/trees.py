@@ -22,7 +22,6 @@ EDGES = np.r_[-_UPPER_EDGES[::-1], _UPPER_EDGES].astype(np.float32)
 _ZERO = len(_UPPER_EDGES)  # the cell that holds 0
 _CLEARLY = 3  # deviations of noise that are taken off each count
 _COMMON = 0.01  # of the records; a fuller cell is no likelier, so that a long tail gets its splits too
-BLIND = 0.03  # the weight of edges that the noisy counts do not show
 _CAUTION = 5  # deviations of noise that are added to a leaf's curvature
 
 
@@ -110,10 +109,9 @@ def shown_chances(histogram: np.ndarray, sigma: float) -> np.ndarray:
     return parts_them * np.minimum(shares[:, 1:], _COMMON) ** 0.3
 
 
-def split_chances(histogram: np.ndarray, sigma: float) -> np.ndarray:
-    chances = shown_chances(histogram, sigma)
-    chances += BLIND * (np.abs(EDGES) < 1) * (chances.sum() or 1) / chances.size
-    return chances / chances.sum()
+def blind_chances(shown: np.ndarray, weight: float) -> np.ndarray:
+    """[edge], for every column: those near 0, where noise may have hidden its records."""
+    return weight * (np.abs(EDGES) < 1) * (shown.sum() or 1) / shown.size
 
 
 def grow(
@@ -121,7 +119,9 @@ def grow(
 ) -> Trees:
     """Each tree takes one step, and the bins take the rest."""
     sigma, steps_of_bins = releases.sigma(1), releases.steps - plan.count
-    chances = split_chances(releases.histogram(inputs, steps_of_bins), releases.sigma(steps_of_bins))
+    chances = shown_chances(releases.histogram(inputs, steps_of_bins), releases.sigma(steps_of_bins))
+    chances += blind_chances(chances, plan.blind)
+    chances /= chances.sum()
     leaves_each = 2**plan.depth
     drawn = releases.rng.choice(chances.size, (plan.count, leaves_each - 1), p=chances.ravel())
     columns, edges = np.divmod(drawn, len(EDGES))

@@ -31,7 +31,7 @@ def made_up(task, seed):
     inputs = (rng.standard_cauchy((40, 3)) * (rng.random((40, 3)) < 0.7)).astype(np.float32)
     margins = rng.normal(0, 10 ** rng.uniform(-1, 2), (40, task.free_scores))
     pulls = stretched_terms(task, margins, labels_for(task, 40, rng)).pulls
-    candidates = Candidates.of(noisy_histogram(inputs, 0, rng), 0)
+    candidates = Candidates.of(noisy_histogram(inputs, 0, rng), 0, 0.03)
     return inputs, pulls, rng.integers(4, size=40), candidates, candidates.drawn(7, rng)
 
 

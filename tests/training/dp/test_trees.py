@@ -127,6 +127,6 @@ def test_a_bundle_of_trees_opens_and_is_never_seeded(people, tmp_path):
 def test_a_column_whose_scale_the_noise_hid_can_still_be_split():
     amounts = RNG(0).choice([0, 2000, 9000], 6000)
     inputs = Encoder(columns=[Numeric(name="gain")]).transform(pd.DataFrame({"gain": amounts}))
-    chances = trees.split_chances(trees.noisy_histogram(inputs, 5, RNG(1)), 5)[0]
+    chances = trees.shown_chances(trees.noisy_histogram(inputs, 5, RNG(1)), 5)[0]
     _, small, large = np.unique(inputs)
-    assert chances[(small <= trees.EDGES) & (large > trees.EDGES)].sum() > 0.2
+    assert chances[(small <= trees.EDGES) & (large > trees.EDGES)].sum() > 0.2 * chances.sum()
