@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 
-from privguard.frameworks.ensembles.base import Boosting, Tree, TreeEnsemble, constrains, rounded
+from privguard.frameworks.ensembles.base import Boosting, Tree, TreeEnsemble, rounded
 from privguard.frameworks.ensembles.class_weights import with_shown_weights
+from privguard.frameworks.ensembles.constrained import ConstrainedBoosting, Monotone, monotone
 from privguard.frameworks.ensembles.decision_trees import READ_LOSSES
 
 
@@ -50,19 +51,28 @@ class HistogramTrees(TreeEnsemble):
         model = self.model
         if model.loss not in READ_LOSSES:
             return None
-        boosting = Boosting(
+        boosting = ConstrainedBoosting(
             self.trees,
             list(self.apply(inputs)),
             model._baseline_prediction.ravel(),
             rate=model.learning_rate,
             weights=weights,
             l2=model.l2_regularization,
-            follows_rule=not constrains(model.monotonic_cst),
+            monotone=self._monotone,
         )
         if getattr(model, "class_weight", None) != "balanced" or not self.has_exact_sums:
             return boosting
         firsts = self.trees[: self.outputs]
         return with_shown_weights(boosting, [_with_hessians(tree, boosting.rate, boosting.l2) for tree in firsts])
+
+    @property
+    def _monotone(self) -> Monotone | None:
+        """Its trees take the columns of categories first."""
+        model = self.model
+        found = monotone(model.monotonic_cst, getattr(model, "feature_names_in_", range(model.n_features_in_)))
+        if found is None or model.is_categorical_ is None:
+            return found
+        return Monotone(found.signs[np.argsort(~model.is_categorical_, kind="stable")])
 
     def encoded(self, inputs: Any) -> Any:
         return self.model._preprocess_X(inputs, reset=False)

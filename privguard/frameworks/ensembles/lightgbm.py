@@ -13,6 +13,7 @@ from privguard.errors import InputError
 from privguard.frameworks.boosters import LIGHTGBM, Block, lightgbm_blocks, numbers
 from privguard.frameworks.ensembles.base import SINGLE, Boosting, Tree, TreeEnsemble, constrains, rounded
 from privguard.frameworks.ensembles.class_weights import with_shown_weights
+from privguard.frameworks.ensembles.constrained import ConstrainedBoosting, Goss, monotone
 from privguard.frameworks.ensembles.lightgbm_start import (
     bagging,
     less_start,
@@ -23,7 +24,7 @@ from privguard.frameworks.ensembles.lightgbm_start import (
 )
 
 _READ_OBJECTIVES = ("binary", "multiclass", "regression")
-_CLAMPS = ("monotone_constraints", "max_delta_step", "path_smooth", "use_quantized_grad")
+_CLAMPS = ("max_delta_step", "path_smooth", "use_quantized_grad")
 
 
 class LightGbmTrees(TreeEnsemble):
@@ -53,10 +54,14 @@ class LightGbmTrees(TreeEnsemble):
         lines = self._text.partition("\nparameters:\n")[2].splitlines()
         return dict(line.strip("[]").split(": ", 1) for line in lines if line.startswith("["))
 
-    def _read_trees(self) -> list[Tree]:
+    @cached_property
+    def category_l2(self) -> np.ndarray:
+        """[column]: the further penalty on the leaves of a split on its categories, if it has many."""
         bins = np.array([info.count(":") + 1 for info in self._header["feature_infos"].split()])
-        has_many_categories = bins > int(self._parameters["max_cat_to_onehot"])
-        return [_tree(block, has_many_categories, float(self._parameters["cat_l2"])) for block in self._blocks]
+        return np.where(bins > int(self._parameters["max_cat_to_onehot"]), float(self._parameters["cat_l2"]), 0)
+
+    def _read_trees(self) -> list[Tree]:
+        return [with_category_l2(_tree(block), self.category_l2) for block in self._blocks]
 
     @property
     def outputs(self) -> int:
@@ -79,7 +84,7 @@ class LightGbmTrees(TreeEnsemble):
 
     def boosting(self, inputs: Any, weights: np.ndarray, members: np.ndarray) -> Boosting | None:
         parameters, outputs = self._parameters, self.outputs
-        is_plain = parameters["boosting"] == "gbdt" and parameters["data_sample_strategy"] == "bagging"
+        is_plain = parameters["boosting"] == "gbdt"
         is_known_loss = parameters["objective"] in _READ_OBJECTIVES and parameters["sigmoid"] == "1"
         if not (is_plain and is_known_loss) or parameters["reg_sqrt"] == "1" or parameters["linear_tree"] == "1":
             return None
@@ -91,7 +96,8 @@ class LightGbmTrees(TreeEnsemble):
         is_unbalance = is_binary and parameters["is_unbalance"] == "1"
         starts_at_zero = parameters["boost_from_average"] == "0"
         positive = float(parameters["scale_pos_weight"]) if is_binary else 1
-        chances = bagging(parameters, len(weights))
+        uses_goss = parameters["data_sample_strategy"] == "goss"
+        chances = np.ones(len(weights)) if uses_goss else bagging(parameters, len(weights))
         odds = members[-1] / members[0]  # until the file shows better
         if starts_at_zero:
             start = [0.0] * outputs
@@ -106,7 +112,7 @@ class LightGbmTrees(TreeEnsemble):
         if is_unbalance:  # the rarer class is raised to the other
             weights *= np.maximum([odds, 1 / odds], 1)
         trees[:outputs] = [less_start(tree, margin) for tree, margin in zip(trees, start, strict=False)]
-        boosting = Boosting(
+        boosting = ConstrainedBoosting(
             trees,
             list(self.apply(inputs)),
             np.array(start),
@@ -118,6 +124,12 @@ class LightGbmTrees(TreeEnsemble):
             subsample=chances,
             follows_rule=not any(constrains(parameters[name]) for name in _CLAMPS),
             precision=SINGLE,
+            monotone=monotone(
+                parameters["monotone_constraints"],
+                self._header["feature_names"].split(),
+                is_basic=parameters["monotone_constraints_method"] == "basic",
+            ),
+            goss=Goss(float(parameters["top_rate"]), float(parameters["other_rate"])) if uses_goss else None,
         )
         if is_exact and (is_balanced or (is_unbalance and starts_at_zero)):
             return with_shown_weights(boosting, trees[:outputs])
@@ -168,8 +180,14 @@ class LightGbmTrees(TreeEnsemble):
         self.model.booster_.model_from_string(re.sub(r"^tree_sizes=.*\n", "", text, flags=re.MULTILINE))
 
 
-def _tree(block: Block, has_many_categories: np.ndarray, category_l2: float) -> Tree:
-    """A leaf that hangs from a split of many categories is shrunk further."""
+def with_category_l2(tree: Tree, category_l2: np.ndarray) -> Tree:
+    splits = np.flatnonzero(~tree.is_leaf & np.isnan(tree.thresholds))
+    extra_l2 = np.zeros(len(tree))
+    extra_l2[tree.left[splits]] = extra_l2[tree.right[splits]] = category_l2[tree.features[splits]]
+    return replace(tree, extra_l2=extra_l2)
+
+
+def _tree(block: Block) -> Tree:
     leaves = int(block["num_leaves"])
     inner = leaves - 1
 
@@ -183,19 +201,15 @@ def _tree(block: Block, has_many_categories: np.ndarray, category_l2: float) -> 
     left, right = (np.where(side < 0, inner + ~side, side) for side in sides)
     features = numbers(block, "split_feature").astype(int)
     by_category = numbers(block, "decision_type") % 2 == 1
-    shrinks = by_category & has_many_categories[features]
-    extra_l2 = np.zeros(inner + leaves)
-    extra_l2[left[shrinks]] = extra_l2[right[shrinks]] = category_l2
     counts = at_leaves("leaf_count", numbers(block, "internal_count"))
     return Tree(
         at_splits(left, -1),
         at_splits(right, -1),
         at_splits(features, 0),
         at_splits(np.where(by_category, np.nan, numbers(block, "threshold")), np.nan),
-        at_leaves("leaf_value", 0),
+        at_leaves("leaf_value", numbers(block, "internal_value")),
         gains=at_splits(numbers(block, "split_gain"), 0),
         covers=counts,
         counts=counts,
         hessians=at_leaves("leaf_weight", np.nan) if inner else None,
-        extra_l2=extra_l2,
     )

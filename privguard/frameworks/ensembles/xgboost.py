@@ -16,10 +16,10 @@ from privguard.frameworks.ensembles.base import (
     Splitter,
     Tree,
     TreeEnsemble,
-    constrains,
     rounded,
     starting_margins,
 )
+from privguard.frameworks.ensembles.constrained import ConstrainedBoosting, monotone
 
 _READ_OBJECTIVES = ("binary:logistic", "multi:softprob", "multi:softmax", "reg:squarederror")
 _START_AT_A_LABEL = ("reg:absoluteerror", "reg:quantileerror")
@@ -84,7 +84,8 @@ class XgBoostTrees(TreeEnsemble):
         weights = np.ones(len(weights))
         if self._objective == "binary:logistic":
             weights[-1] = _setting(parameters, 1, "scale_pos_weight")
-        return Boosting(
+        names = model.get_booster().feature_names or range(model.n_features_in_)
+        return ConstrainedBoosting(
             self.trees,
             reached,
             starting_margins(margins, self.trees, reached),
@@ -94,8 +95,9 @@ class XgBoostTrees(TreeEnsemble):
             l2=_setting(parameters, 1, "reg_lambda", "lambda"),
             curvature=2 if self._objective.startswith("multi:") else 1,
             subsample=subsample,
-            follows_rule=not (constrains(parameters.get("monotone_constraints")) or parameters.get("max_delta_step")),
+            follows_rule=not parameters.get("max_delta_step"),
             precision=SINGLE,
+            monotone=monotone(parameters.get("monotone_constraints"), names),
         )
 
     @property

@@ -11,13 +11,17 @@ from scipy.special import expit
 from privguard.frameworks.covers import cover_noise
 from privguard.frameworks.ensembles import ensemble_of
 from privguard.frameworks.ensembles.base import Boosting, Tree, has_covers
+from privguard.frameworks.ensembles.constrained import ConstrainedBoosting, Goss
 from privguard.inspection.equations.systems import Equations, LeafSums, StoredSums, leaf_equations, leaf_terms
 from privguard.inspection.sums.forests import CLAMPED, MOST_TERMS, TOO_MANY
+from privguard.inspection.sums.goss import TreeSum, goss_equations, top_chances, whitened_sums
+from privguard.inspection.sums.monotone import clamped_leaves
 from privguard.inspection.sums.records import FittedCandidates
 from privguard.inspection.sums.stripped import rounding_error, stripped_equations
 from privguard.tasks.logits import softmax
 
 _ROUNDING = 1e-9
+_SIX_DIGITS = 1e-5  # all that LightGBM writes an inner node's value with
 _GUESSED = 0.1  # the noise from class weights that the file does not show
 ENOUGH_EQUATIONS = 3  # exact ones for each record, past which more tell nothing
 
@@ -38,12 +42,11 @@ def read_boosting(boosting: Boosting, records: FittedCandidates, more: Iterable[
     chances = np.asarray(boosting.subsample)
     if chances.ndim:
         chances = chances[records.one_hot.argmax(axis=1)]
-    is_exact = chances.min() == 1 and not (is_stripped or boosting.has_guessed_weights)
+    is_exact = chances.min() == 1 and not (is_stripped or boosting.has_guessed_weights or _goss(boosting))
     covers, others = [], []
     count = terms = 0
     unread = None if boosting.follows_rule else CLAMPED
     for tree_covers, balance in _leaf_sums(boosting, records, is_stripped):
-        balance = balance if boosting.follows_rule else []
         covers += tree_covers
         others += balance
         count += sum(len(part.reached) for part in tree_covers + balance)
@@ -60,10 +63,16 @@ def read_boosting(boosting: Boosting, records: FittedCandidates, more: Iterable[
     return StoredSums([_equations(boosting, covers, others, chances, records.share)], unread)
 
 
+def _goss(boosting: Boosting) -> Goss | None:
+    return boosting.goss if isinstance(boosting, ConstrainedBoosting) else None
+
+
 def _equations(
     boosting: Boosting, covers: list[LeafSums], others: list[LeafSums], chances: np.ndarray, share: float
 ) -> Equations:
     """`chances`, for all or [record], are those of being drawn by a tree."""
+    if _goss(boosting):
+        return goss_equations(others, share)
     sampling = 0.0
     if chances.min() < 1:
         covers, others = ([_drawn(part, chances) for part in parts] for parts in (covers, others))
@@ -73,7 +82,8 @@ def _equations(
         return stripped_equations(covers, others, boosting.cover_noise, sampling, share)
     if sampling or boosting.has_guessed_weights:
         return Equations(*leaf_equations(covers + others), "noisy", sampling or _GUESSED, share)
-    return _for_share(Equations(*leaf_equations(covers + others), "exact", _ROUNDING, share), covers[0])
+    equations = Equations(*leaf_equations(covers + others), "exact", _ROUNDING, share)
+    return _for_share(equations, covers[0]) if covers else equations
 
 
 def _drawn(part: LeafSums, chances: np.ndarray) -> LeafSums:
@@ -138,11 +148,40 @@ def _leaf_sums(
             sizes = error * (by_leaf(hessians) + boosting.l2 + tree.extra_l2) + least * _ROUNDING**0.5
         else:
             sizes = np.hypot(by_leaf(gradients**2) ** 0.5, least)
-        if np.ptp(leaves):
-            yield covers, [_balance(boosting, tree, leaves, gradients, hessians, rounding)._replace(least_size=sizes)]
-        elif index == 0:  # a tree of one leaf follows other rules, and a later one may store no sums
-            yield covers, [LeafSums(leaf_terms(leaves, 0, len(tree)), np.zeros(len(tree)))]
+        balance = []
+        if boosting.follows_rule:
+            is_free = ~_clamped(boosting, tree, by_leaf(hessians), rounding)[leaves]
+            is_free &= np.ptp(leaves) > 0  # a tree of one leaf follows other rules
+            terms, penalties, _ = _balance(boosting, tree, leaves, is_free * gradients, is_free * hessians, rounding)
+            balance = [LeafSums(terms, penalties, sizes)]
+        if goss := _goss(boosting):
+            tops = np.ones(len(records))
+            if index // outputs >= int(1 / boosting.rate):  # LightGBM draws every member until then
+                tops = top_chances(np.abs(by_output.prod(axis=0)).sum(axis=1), goss, records.members)
+            sums = _with_variances(boosting, tree, covers, balance, records.share)
+            covers, balance = [], whitened_sums(sums, leaves, tops, goss, records.members)
+        if np.ptp(leaves) or index == 0:  # a later tree of one leaf may store no sums
+            yield covers, balance
         margins[:, output] += tree.values[leaves]
+
+
+def _clamped(boosting: Boosting, tree: Tree, hessians: np.ndarray, rounding: float) -> np.ndarray:
+    """A mask [node] of the leaves that a constraint may have clamped. `hessians` [node] are those to be expected."""
+    if not (isinstance(boosting, ConstrainedBoosting) and boosting.monotone):
+        return np.zeros(len(tree), bool)
+    error = rounding + _SIX_DIGITS * (np.abs(tree.values).max() + np.abs(boosting.start).max())
+    has_inner_values = boosting.cover_noise is None and has_covers(tree.covers)
+    return clamped_leaves(tree, boosting.monotone, error, None if has_inner_values else hessians)
+
+
+def _with_variances(
+    boosting: Boosting, tree: Tree, covers: list[LeafSums], balance: list[LeafSums], share: float
+) -> list[TreeSum]:
+    """Those that rounding and stripping leave."""
+    noise = share * (boosting.cover_noise or 0)
+    sums = [TreeSum(part, noise * part.terms.sum(axis=1), is_count=part.stored is tree.counts) for part in covers]
+    unit = _ROUNDING if boosting.cover_noise is None else 1
+    return sums + [TreeSum(part, unit * np.square(part.least_size)) for part in balance]
 
 
 def _balance(

@@ -145,7 +145,7 @@ def test_a_model_with_other_sums_is_not_read(estimator):
     ("estimator", "said"),
     [
         (make_pipeline(QuantileTransformer(n_quantiles=50), GaussianNB()), "QuantileTransformer"),
-        (LGBMClassifier(monotone_constraints=[1] * 80, **LIGHT), "constraints"),
+        (LGBMClassifier(max_delta_step=0.5, **LIGHT), "constraints"),
     ],
     ids=["a step", "leaves"],
 )
