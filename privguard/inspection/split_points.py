@@ -84,7 +84,7 @@ def _within_nodes(table: NumericTable, tree: Tree, leaves: np.ndarray) -> SplitP
     return SplitPoints(nodes[known], rows[known], values[known], splits, tree.thresholds[splits], spacing, True)
 
 
-def _of_trees(ensemble: TreeEnsemble, table: NumericTable, members: int) -> Iterator[SplitPoints]:
+def tree_split_points(ensemble: TreeEnsemble, table: NumericTable, members: int) -> Iterator[SplitPoints]:
     if ensemble.splitter == "histogram":
         used = _thresholds(ensemble.trees)
         yield from _among_all(table, used, in_answers=True)
@@ -107,7 +107,7 @@ def _thresholds(trees: Iterable[Tree]) -> dict[int, set[float]]:
 
 def _booster(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
     if ensemble := ensemble_of(model):
-        yield from _of_trees(ensemble, NumericTable(ensemble.encoded(inputs), ensemble.dtype), members)
+        yield from tree_split_points(ensemble, NumericTable(ensemble.encoded(inputs), ensemble.dtype), members)
 
 
 def _catboost(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
@@ -182,11 +182,11 @@ def read_split_points(model: Any, inputs: Any, members: int) -> Iterator[SplitPo
     yield from (Unread(type(part).__name__) for part in unreached)
     for part, seen in fed:
         if _is_fitted_tree(part):
-            yield from _of_trees(DecisionTrees(part), table_of(seen), members)
+            yield from tree_split_points(DecisionTrees(part), table_of(seen), members)
         for tree, places in bagged_parts(part):
             if _is_fitted_tree(tree):
                 table = NumericTable(table_of(seen).matrix[:, places], np.float32)
-                yield from _of_trees(DecisionTrees(tree), table, members)
+                yield from tree_split_points(DecisionTrees(tree), table, members)
         for kind, reader in _READERS:
             if is_a(part, kind) and is_fitted(part):
                 yield from reader(part, seen, members)

@@ -77,10 +77,21 @@ class OnnxTrees(TreeEnsemble):
         return len(self._outputs)
 
     @property
+    def rounds(self) -> int:
+        """Of a booster. A round has one tree for each output, or one for all."""
+        serves_all = self.trees[0].values.any(axis=0).all()
+        return max(len(self.trees) // (1 if serves_all else self.outputs), 1)
+
+    @property
     def start(self) -> np.ndarray:
         """[output]. It is 0 where the first trees' values include it, as LightGBM's do."""
         stored = self.model.get("base_values", np.zeros(1)).astype(np.float64)
         return np.resize(stored if len(stored) <= self._outputs.max() else stored[self._outputs], self.outputs)
+
+    @property
+    def is_averaged(self) -> bool:
+        """Whether the node itself averages its trees. A forest's converter usually divides their values instead."""
+        return "AVERAGE" in self.model.get("aggregate_function", ())
 
     def apply(self, inputs: Any) -> Iterator[np.ndarray]:
         return (_reached(nodes, inputs) for nodes in self._nodes)

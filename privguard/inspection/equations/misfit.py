@@ -10,6 +10,9 @@ _TOLERANCE = (
     400  # times the noise that the sums claim. For a tree, a few times more costs the solver a part of its power
 )
 _UNCONVERGED = 0.01  # what an optimizer or a randomised solver may leave besides
+_AS_GOOD_AS_EXACT = 1e-3  # a residual, as a share of what random coins leave
+_MOST_SURPLUS = 0.4  # the logarithm of the ratio of two typical residuals
+_BY_CHANCE = 6  # what may be added to that, times the root of the number of equations
 
 
 def sketch(equations: Equations, members: int) -> np.ndarray | None:
@@ -33,3 +36,20 @@ def misfits(sketches: np.ndarray, member: np.ndarray) -> bool:
     """For any of the `sketches` [part, probe, record + 1]."""
     residuals = sketches @ np.append(member, -1.0)
     return bool(((residuals**2).mean(axis=1) > 1).any())
+
+
+def are_off_alike(first: Equations, second: Equations) -> bool:
+    """Whether two models' sums hold about equally well, where all the records are their members.
+
+    Unlike `misfits`, it also tests noisy sums, and finds sums that are more exact than they claim to be.
+    """
+    fewest = max(min(len(first.sums), len(second.sums)), 1)
+    surplus = np.log(_typical_residual(first) / _typical_residual(second))
+    return bool(abs(surplus) < _MOST_SURPLUS + _BY_CHANCE / np.sqrt(fewest))
+
+
+def _typical_residual(equations: Equations) -> float:
+    count, records = equations.terms.shape
+    residuals = equations.terms.apply(np.ones((records, 1)))[:, 0] - equations.sums
+    by_chance = equations.terms.apply(np.random.default_rng(0).normal(size=(records, _PROBES))).std(axis=1)
+    return _AS_GOOD_AS_EXACT + (float(np.median(np.abs(residuals) / by_chance)) if count else 0)

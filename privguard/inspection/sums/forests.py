@@ -1,6 +1,6 @@
 """A tree stores how many of its members reached each leaf, and their classes or their mean label."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,9 +27,22 @@ Reached = list[tuple[Tree, np.ndarray]]  # trees, each with the leaf [record] th
 
 def read_forest(model: Any, records: FittedCandidates) -> StoredSums:
     """For a forest or a single tree."""
+    return _read(model, records, _why_no_means(model))
+
+
+def read_means(
+    model: Any, trees: Sequence[Tree], reached: Iterable[np.ndarray], records: FittedCandidates
+) -> StoredSums:
+    """For `trees` that were grown as the model's were, and store only their leaves' values."""
+    by_tree = list(zip(trees[: max(MOST_TERMS // (records.labels.size), 1)], reached, strict=False))
+    unread = _why_no_means(model)
+    parts = _of_stripped(model, by_tree, records, follows_rule=unread is None)
+    return StoredSums(parts, TOO_MANY if len(by_tree) < len(trees) else unread)
+
+
+def _why_no_means(model: Any) -> str | None:
     is_mean = is_classifier(model) or model.criterion in _MEAN_CRITERIA
-    follows_rule = is_mean and not np.any(getattr(model, "monotonic_cst", None))
-    return _read(model, records, None if follows_rule else CLAMPED)
+    return None if is_mean and not np.any(getattr(model, "monotonic_cst", None)) else CLAMPED
 
 
 def read_multilabel_forest(model: Any, records: FittedCandidates) -> StoredSums:

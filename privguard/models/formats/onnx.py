@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from privguard.data import Dataset, Features
-from privguard.data.dataset import CLASSIFICATION
+from privguard.data import Dataset, Features, take_rows
+from privguard.data.dataset import CLASSIFICATION, MULTILABEL
 from privguard.data.encoding.preprocessor import Preprocessor, input_columns
 from privguard.errors import InputError, blame
-from privguard.frameworks.cloning import blank
+from privguard.frameworks.cloning import blank, boosters
+from privguard.frameworks.ensembles.onnx import OnnxTrees
 from privguard.models.adoption import (
     AuditedModel,
     as_trained_on,
@@ -23,8 +24,8 @@ from privguard.models.adoption import (
     no_recipe,
     own_inputs,
 )
-from privguard.models.base import Learner
 from privguard.models.formats.base import Format
+from privguard.models.formats.onnx_recipe import Members, with_trees_read
 from privguard.models.formats.onnx_runtime import OnnxModel, OnnxPredictor, kind_of, likely_codings
 from privguard.models.kinds import check_spare_outputs
 from privguard.models.learners.estimators import EstimatorLearner
@@ -33,6 +34,7 @@ from privguard.models.pretrained.features import Extraction
 from privguard.settings.audit import AuditSettings
 from privguard.tasks import task_of
 from privguard.training.job import Corpus, Job, choose_device
+from privguard.training.recipe import Rounds
 
 _SAME_ANSWERS = 2e-3  # the mean difference that float32 and an optimizer's tolerance leave
 
@@ -63,7 +65,9 @@ class Onnx(Format):
         task = predictor.task
         learner = model_spec.learner(inputs.shape[1:], task.outputs)
         learner = replace(learner, name=model.name, train_fn=train_fn).for_task(task)
-        if isinstance(learner, EstimatorLearner) and (given is None or learner.is_linear()):
+        if isinstance(learner, EstimatorLearner) and (
+            given is None or learner.is_linear() or _has_trees(learner, predictor)
+        ):
             corpus = Corpus(inputs, dataset.labels, task, np.zeros(0, int), choose_device("cpu"), groups=dataset.groups)
             learner, predictor = _with_twin(learner, predictor, corpus, member)
         columns = input_columns(inputs, preprocessor.layout)
@@ -96,15 +100,28 @@ def _predictor(
     return dataset, predictor
 
 
+def _has_trees(learner: EstimatorLearner, predictor: OnnxPredictor) -> bool:
+    """Whether the recipe and the file both do, in a form that can be read."""
+    return learner.has_trees() and predictor.task.name != MULTILABEL and bool(predictor.model.tree_attributes)
+
+
 def _with_twin(
-    learner: Learner, predictor: OnnxPredictor, corpus: Corpus, member: np.ndarray
-) -> tuple[Learner, OnnxPredictor]:
-    """Training once on the members shows what a function makes, and gives a linear model's weights again."""
-    recipe = learner.recipe(int(member.sum()), corpus)
-    twin = learner.fit(corpus, recipe, Job(np.flatnonzero(member), seed=0), lambda _: None)
+    learner: EstimatorLearner, predictor: OnnxPredictor, corpus: Corpus, member: np.ndarray
+) -> tuple[EstimatorLearner, OnnxPredictor]:
+    """Training once on the members shows what a function makes, a linear model's weights, and how trees are grown."""
+    rows = np.flatnonzero(member)
+    if _has_trees(learner, predictor) and any(kind.stops_early(part) for _, kind, part in boosters(learner.sample)):
+        rounds = OnnxTrees(predictor.model.tree_attributes).rounds
+        learner = replace(learner, rounds=Rounds(stored=rounds, used=rounds))
+    twin = learner.fit(corpus, learner.recipe(len(rows), corpus), Job(rows, seed=0), lambda _: None)
     if isinstance(twin.model, DummyClassifier | DummyRegressor):
         raise InputError("With no --model, --train-fn must make an estimator of its own, fit it, and return it.")
-    learner = replace(learner, sample=blank(twin.model))
+    if isinstance(learner.sample, DummyClassifier | DummyRegressor) or learner.is_linear():
+        learner = replace(learner, sample=blank(twin.model))
+    if _has_trees(learner, predictor):
+        persons = rows if corpus.groups is None else corpus.groups[rows]
+        members = Members(take_rows(corpus.features, rows), corpus.labels[rows], persons)
+        return with_trees_read(learner, predictor, twin, members)
     ours, theirs = (one.answers(corpus.features) for one in (twin, predictor))
     is_same = learner.is_linear() and np.abs(ours - theirs).mean() < _SAME_ANSWERS
     return learner, replace(predictor, twin=twin) if is_same else predictor

@@ -1,6 +1,8 @@
 """What an ONNX graph is made of, and the recipe that it suggests."""
 
+import re
 from collections.abc import Iterator
+from copy import deepcopy
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,6 +14,8 @@ from privguard.frameworks.ensembles.onnx import OnnxTrees
 
 _ENSEMBLES = ("TreeEnsembleClassifier", "TreeEnsembleRegressor")
 _LINEAR = {"LinearClassifier": linear_model.LogisticRegression, "LinearRegressor": linear_model.Ridge}
+_NUMBER = re.compile(r"\d{1,18}(?:\.\d+)?")
+_OPSET = 13
 _USUAL_RATE = 0.1
 _USUAL_ROUNDS = 100
 
@@ -20,6 +24,19 @@ def ensemble_node(model: Any) -> Any | None:
     """The node that holds its trees, if just one does."""
     nodes = [node for node in model.graph.node if node.op_type in _ENSEMBLES]
     return nodes[0] if len(nodes) == 1 else None
+
+
+def up_to(model: Any, node: Any) -> bytes:
+    """A model whose one output is the input of that `node`."""
+    onnx = require("onnx", "Reading an ONNX graph")
+    cut = deepcopy(model)
+    del cut.graph.node[list(model.graph.node).index(node) :], cut.graph.output[:]
+    output = f"{node.input[0]} as {node.op_type} takes it"
+    cut.graph.node.append(onnx.helper.make_node("Identity", node.input[:1], [output]))
+    cut.graph.output.add(name=output)
+    if not any(one.domain == "" for one in cut.opset_import):
+        cut.opset_import.add(domain="", version=_OPSET)
+    return bytes(cut.SerializeToString())
 
 
 def attributes(node: Any) -> dict[str, np.ndarray]:
@@ -41,6 +58,7 @@ def held(message: Any, place: str = "graph") -> Iterator[tuple[str, np.ndarray]]
     kind = message.DESCRIPTOR.name
     if notes := getattr(message, "doc_string", "") or (kind == "StringStringEntryProto" and message.value):
         yield f"{place}.notes", np.array(notes.split(), object)
+        yield f"{place}.notes", np.array(_NUMBER.findall(notes), np.float64)
     if kind == "TensorProto":
         yield f"{place}.tensors", np.atleast_1d(require("onnx", "Reading an ONNX graph").numpy_helper.to_array(message))
     elif kind == "AttributeProto" and (values := _values(message)) is not None:
@@ -66,8 +84,7 @@ def likely_estimator(model: Any) -> Any | None:
     if _are_averaged(stored, classifies):
         forest = ensemble.RandomForestClassifier if classifies else ensemble.RandomForestRegressor
         return forest(len(stored.trees), max_depth=depth, max_leaf_nodes=leaves)
-    serves_all_outputs = stored.trees[0].values.any(axis=0).all()
-    rounds = max(len(stored.trees) // (1 if serves_all_outputs else stored.outputs), 1)
+    rounds = stored.rounds
     rate = _USUAL_RATE * min(_USUAL_ROUNDS / rounds, 1)
     if find_spec("lightgbm"):
         lightgbm = require("lightgbm", "A LightGBM model")

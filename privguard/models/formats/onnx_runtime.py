@@ -19,7 +19,7 @@ from privguard.errors import InputError, blame
 from privguard.extras import require
 from privguard.inspection.equations.systems import StoredSums
 from privguard.models.base import Predictor
-from privguard.models.formats.onnx_graph import likely_estimator
+from privguard.models.formats.onnx_graph import attributes, ensemble_node, likely_estimator, up_to
 from privguard.models.kinds import check_shape
 from privguard.tasks import ScoreKind, Task
 
@@ -28,6 +28,10 @@ Codings = Mapping[Any, pd.Index]
 
 _TYPES = {"float": np.float32, "double": np.float64, "float16": np.float16, "string": object}
 _VALUES_AT_ONCE = 2**20
+_UNREAD = (
+    "no attack reads an ONNX file, unless --model fits the same linear model again, or it has one "
+    "TreeEnsembleClassifier or TreeEnsembleRegressor for one label and --model ends in such trees"
+)
 _LEAST_AGREEMENT = 0.95  # of a file's labels with its highest margins, which only ties should spoil
 
 
@@ -65,6 +69,22 @@ class OnnxModel:
         """An unfitted one, with as much of the recipe as its trees or its linear model show. It is only a guess."""
         return likely_estimator(self.graph)
 
+    @cached_property
+    def tree_attributes(self) -> dict[str, np.ndarray]:
+        """Those of its one ensemble of trees. They are empty if it has none, or several."""
+        node = ensemble_node(self.graph)
+        return {} if node is None else attributes(node)
+
+    @cached_property
+    def _up_to_trees(self) -> Any:
+        return _session(up_to(self.graph, ensemble_node(self.graph)))
+
+    def tree_inputs(self, inputs: Features, codings: Codings) -> np.ndarray:
+        """[record, column], as the graph hands them to that ensemble."""
+        session = self._up_to_trees
+        table = self._run(session, session.get_outputs()[0].name, inputs, codings)
+        return table.to_numpy(np.result_type(table.dtypes.iloc[0], np.float32), copy=True)
+
     def _check_kind(self, name: str, scores: Any) -> None:
         """skl2onnx names an output for the kind of estimator that gives it."""
         if self._session.get_modelmeta().producer_name == "skl2onnx":
@@ -76,11 +96,11 @@ class OnnxModel:
 
     def outputs(self, inputs: Features, codings: Codings) -> pd.DataFrame:
         """[record, output], under the classes' names if the file has those."""
-        return self._run(self._scores, inputs, codings)
+        return self._run(self._session, self._scores, inputs, codings)
 
     def labels(self, inputs: Features, codings: Codings) -> np.ndarray:
         """[record], of a file that `classifies`."""
-        labels = self._run(self._labels, inputs, codings)
+        labels = self._run(self._session, self._labels, inputs, codings)
         if labels.shape[1] > 1:
             raise InputError(
                 f"{self.name} gives several labels to each record. Give one --label for each of its outputs, in their "
@@ -88,7 +108,7 @@ class OnnxModel:
             )
         return labels[0].to_numpy()
 
-    def _run(self, output: str | None, inputs: Features, codings: Codings) -> pd.DataFrame:
+    def _run(self, session: Any, output: str | None, inputs: Features, codings: Codings) -> pd.DataFrame:
         feed = self._feed(inputs, codings)
         count = inputs.shape[0]
         fixed = self._session.get_inputs()[0].shape[0]
@@ -97,7 +117,7 @@ class OnnxModel:
         parts = []
         for start in range(0, count, step):
             rows = np.arange(start, start + step if is_fixed else min(start + step, count)) % count
-            [part] = self._session.run([output], {name: values[rows] for name, values in feed.items()})
+            [part] = session.run([output], {name: values[rows] for name, values in feed.items()})
             if self.classifies and np.ndim(part) == 3:  # [label, record, no or yes], as scikit-learn answers
                 part = np.asarray(part)[..., 1].T
             parts.append(part if isinstance(part, list) else part.reshape(len(rows), -1))
@@ -211,4 +231,4 @@ class OnnxPredictor(Predictor):
     def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
         if self.twin:
             return self.twin.sums(inputs, labels, members)
-        return StoredSums(unread="no attack reads an ONNX file, unless --model fits the same linear model again")
+        return StoredSums(unread=_UNREAD)

@@ -42,8 +42,8 @@ def test_a_booster_with_categories_has_the_same_figures_on_answers(people, tmp_p
     report = privguard.audit(file, *sides, label="income", model=design, **QUICK)
     assert report.point().typical.auc.value == pytest.approx(live.typical.auc.value, abs=0.002)
     assert report.point().utility["roc_auc"].value == pytest.approx(live.utility["roc_auc"].value, abs=0.002)
-    assert "ONNX" in report.point().unread
-    assert not report.searched
+    assert report.point().unread is None
+    assert report.searched
 
 
 def test_a_pipeline_takes_its_columns_by_name(people, tmp_path):
