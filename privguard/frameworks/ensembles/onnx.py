@@ -88,11 +88,6 @@ class OnnxTrees(TreeEnsemble):
         stored = self.model.get("base_values", np.zeros(1)).astype(np.float64)
         return np.resize(stored if len(stored) <= self._outputs.max() else stored[self._outputs], self.outputs)
 
-    @property
-    def is_averaged(self) -> bool:
-        """Whether the node itself averages its trees. A forest's converter usually divides their values instead."""
-        return "AVERAGE" in self.model.get("aggregate_function", ())
-
     def apply(self, inputs: Any) -> Iterator[np.ndarray]:
         return (_reached(nodes, inputs) for nodes in self._nodes)
 

@@ -66,9 +66,11 @@ def _bare(tree: Tree) -> Tree:
 
 
 def _of_averaged(stored: OnnxTrees, reached: list[np.ndarray], twin: Any, records: FittedCandidates) -> StoredSums:
-    """The converters divide each leaf by the number of trees, and of two classes may store only the second's share."""
-    scale = 1 if stored.is_averaged else len(stored.trees)
-    width = DecisionTrees(twin).trees[0].values.shape[-1]
+    """Some converters divide each leaf by the number of trees, and of two classes store only the second's share."""
+    own = DecisionTrees(twin).trees
+    width = own[0].values.shape[-1]
+    ours, theirs = (np.abs(tree.values[tree.is_leaf][..., -1]).mean() for tree in (own[0], stored.trees[0]))
+    scale = len(stored.trees) if ours > np.sqrt(len(stored.trees)) * theirs else 1
     if stored.outputs != width and (stored.outputs, width) != (1, 2):
         return StoredSums(unread=OTHER_RECIPE)
     shares = [scale * tree.values[:, None] for tree in stored.trees]

@@ -70,15 +70,12 @@ def held(message: Any, place: str = "graph") -> Iterator[tuple[str, np.ndarray]]
                 yield from held(part, inner)
 
 
-def likely_estimator(model: Any) -> Any | None:
+def likely_estimator(model: Any, classifies: bool) -> Any | None:
     node = ensemble_node(model)
     if node is None:
         linear = [_LINEAR[one.op_type] for one in model.graph.node if one.op_type in _LINEAR]
         return linear[0]() if len(linear) == 1 else None
     stored = OnnxTrees(attributes(node))
-    classifies = node.op_type.endswith("Classifier") or any(
-        one.op_type in ("Sigmoid", "Softmax") for one in model.graph.node
-    )
     depth = max(1, *(len(tree.splits) for tree in stored.trees))
     leaves = max(2, *(len(tree.leaves) for tree in stored.trees))
     if _are_averaged(stored, classifies):

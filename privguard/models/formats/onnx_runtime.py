@@ -67,7 +67,7 @@ class OnnxModel:
 
     def likely_estimator(self) -> Any | None:
         """An unfitted one, with as much of the recipe as its trees or its linear model show. It is only a guess."""
-        return likely_estimator(self.graph)
+        return likely_estimator(self.graph, self.classifies)
 
     @cached_property
     def tree_attributes(self) -> dict[str, np.ndarray]:
