@@ -80,7 +80,7 @@ def _exact_columns(read: OnnxTreesPredictor, inputs: Features) -> tuple[int, ...
     if ours.shape != theirs.shape:
         return None
     columns = np.flatnonzero(~np.isnan(ours).all(axis=0))
-    differ = ~np.isclose(ours, theirs, _SAME_FEATURE, _SAME_FEATURE, equal_nan=True)[:, columns]
+    differ = ~np.isclose(np.nan_to_num(ours), np.nan_to_num(theirs), _SAME_FEATURE, _SAME_FEATURE)[:, columns]
     return None if (differ.mean(axis=0) > _MOST_OTHER_FEATURES).any() else tuple(columns.tolist())
 
 

@@ -45,7 +45,8 @@ class OnnxTreesPredictor(OnnxPredictor):
         """
         features = self.model.tree_inputs(inputs, self.codings)
         if columns := list(self.exact_columns):
-            features[:, columns] = self.twins_features(inputs)[:, columns]
+            is_known = ~np.isnan(features[:, columns])  # XGBoost takes a sparse matrix's zeros for gaps
+            features[:, columns] = np.where(is_known, self.twins_features(inputs)[:, columns], np.nan)
         return features
 
     def twins_features(self, inputs: Features) -> np.ndarray:
