@@ -108,7 +108,8 @@ def _unlike(read: OnnxTreesPredictor, ensemble: TreeEnsemble, members: Members) 
     """Larger trees would leak more than the references do, and another rule for their values would blunt the attack."""
     inputs, labels, twin = members.inputs, members.labels, read.twin
     *_, (last, seen) = fed_steps(twin.model, inputs)
-    rounds, leaves, small = np.divide(_size(read.trees, read.features(inputs)), _size(ensemble, seen))
+    rounds = read.trees.rounds * ensemble.outputs / len(ensemble.trees)
+    leaves, small = np.divide(_size(read.trees, read.features(inputs)), _size(ensemble, seen))
     most_rounds = _MOST_LARGER_BY_CHANCE if held_out_share(last, len(labels)) else _MOST_LARGER
     if rounds > most_rounds or leaves > _MOST_LARGER or small < 1 / _MOST_SMALLER_LEAVES:
         return OTHER_RECIPE
@@ -118,8 +119,8 @@ def _unlike(read: OnnxTreesPredictor, ensemble: TreeEnsemble, members: Members) 
     return OTHER_RECIPE if ours and theirs and not are_off_alike(ours[0], theirs[0]) else None
 
 
-def _size(ensemble: TreeEnsemble, inputs: Any) -> tuple[float, float, float]:
-    """Its trees, the leaves that a tree's members reach, and the members in a small leaf."""
+def _size(ensemble: TreeEnsemble, inputs: Any) -> tuple[float, float]:
+    """The leaves that a tree's members reach, and the members in a small leaf."""
     counts = [np.unique(leaves, return_counts=True)[1] for leaves in ensemble.apply(inputs)]
     small = np.quantile(np.concatenate(counts), _SMALL_LEAVES)
-    return len(counts), float(np.mean(list(map(len, counts)))) + 1, float(small)
+    return float(np.mean(list(map(len, counts)))) + 1, float(small)
