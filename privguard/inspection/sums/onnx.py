@@ -8,6 +8,7 @@ import numpy as np
 from privguard.frameworks.covers import cover_noise
 from privguard.frameworks.ensembles import ensemble_of
 from privguard.frameworks.ensembles.base import SINGLE, Boosting, Tree
+from privguard.frameworks.ensembles.catboost import CatBoostTrees
 from privguard.frameworks.ensembles.decision_trees import DecisionTrees
 from privguard.frameworks.ensembles.lightgbm import LightGbmTrees, with_category_l2
 from privguard.frameworks.ensembles.lightgbm_start import less_start
@@ -16,6 +17,7 @@ from privguard.frameworks.stages import fed_steps
 from privguard.inspection.equations.systems import StoredSums
 from privguard.inspection.sums.boosting import boosting_of, read_boosting
 from privguard.inspection.sums.forests import read_means
+from privguard.inspection.sums.onnx_catboost import read_catboost_values
 from privguard.inspection.sums.records import FittedCandidates
 from privguard.inspection.sums.steps import read_steps
 
@@ -31,6 +33,9 @@ def read_as_exported(model: Any, records: FittedCandidates) -> StoredSums:
     seen = _as_trained(last, replace(records, inputs=inputs))
     if not ensemble.is_boosted:
         sums = read_means(last, [_bare(tree) for tree in ensemble.trees], ensemble.apply(inputs), seen)
+    elif isinstance(ensemble, CatBoostTrees):
+        reached = list(ensemble.apply(inputs))[:: ensemble.outputs]
+        sums = read_catboost_values(ensemble, ensemble.rounds, reached, ensemble.is_stripped, seen)
     elif boosting := boosting_of(last, seen):
         sums = read_boosting(replace(boosting, trees=[_bare(tree) for tree in boosting.trees], precision=SINGLE), seen)
     else:
@@ -45,8 +50,13 @@ def read_onnx(stored: OnnxTrees, features: np.ndarray, twin: Any, records: Fitte
     """
     *steps, (last, inputs) = fed_steps(twin, records.inputs)
     seen = _as_trained(last, replace(records, inputs=inputs))
-    read = _of_boosted if (ensemble := ensemble_of(last)) and ensemble.is_boosted else _of_averaged
-    return read(stored, list(stored.apply(features)), last, seen) + read_steps(steps, records)
+    ensemble, reached = ensemble_of(last), list(stored.apply(features))
+    assert ensemble
+    if isinstance(ensemble, CatBoostTrees):
+        sums = _of_catboost(stored, reached, ensemble, seen)
+    else:
+        sums = (_of_boosted if ensemble.is_boosted else _of_averaged)(stored, reached, last, seen)
+    return sums + read_steps(steps, records)
 
 
 def held_out_share(model: Any, members: float) -> float:
@@ -79,6 +89,16 @@ def _of_averaged(stored: OnnxTrees, reached: list[np.ndarray], twin: Any, record
         for tree, values in zip(stored.trees, shares, strict=True)
     ]
     return read_means(twin, trees, reached, records)
+
+
+def _of_catboost(
+    stored: OnnxTrees, reached: list[np.ndarray], own: CatBoostTrees, records: FittedCandidates
+) -> StoredSums:
+    """Of two classes, it stores the one margin for the second, and its negative for the first."""
+    if stored.outputs < own.outputs:
+        return StoredSums(unread=OTHER_RECIPE)
+    trees = [replace(tree, values=tree.values[:, -own.outputs :]) for tree in stored.trees]
+    return read_catboost_values(own, trees, reached, stored.is_stripped, records)
 
 
 def _of_boosted(stored: OnnxTrees, reached: list[np.ndarray], twin: Any, records: FittedCandidates) -> StoredSums:

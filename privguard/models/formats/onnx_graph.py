@@ -53,8 +53,8 @@ def _values(attribute: Any) -> np.ndarray | None:
     return array if array.dtype.kind != "O" or attribute.HasField("t") else None
 
 
-def held(message: Any, place: str = "graph") -> Iterator[tuple[str, np.ndarray]]:
-    """The tensors, attributes and notes in any part of a model, by place. The lists of trees' nodes are left out."""
+def held(message: Any, trees: Any, place: str = "graph") -> Iterator[tuple[str, np.ndarray]]:
+    """The tensors, attributes and notes in any part of a model, by place. Those of the node `trees` are left out."""
     kind = message.DESCRIPTOR.name
     if notes := getattr(message, "doc_string", "") or (kind == "StringStringEntryProto" and message.value):
         yield f"{place}.notes", np.array(notes.split(), object)
@@ -63,11 +63,11 @@ def held(message: Any, place: str = "graph") -> Iterator[tuple[str, np.ndarray]]
         yield f"{place}.tensors", np.atleast_1d(require("onnx", "Reading an ONNX graph").numpy_helper.to_array(message))
     elif kind == "AttributeProto" and (values := _values(message)) is not None:
         yield f"{place}.{message.name}", values
-    elif getattr(message, "op_type", None) not in _ENSEMBLES:
+    elif not (kind == "NodeProto" and message == trees):
         inner = f"{place}.{message.op_type}" if kind == "NodeProto" else place
         for field, value in message.ListFields():
             for part in ([value] if hasattr(value, "ListFields") else value) if field.message_type else ():
-                yield from held(part, inner)
+                yield from held(part, trees, inner)
 
 
 def likely_estimator(model: Any, classifies: bool) -> Any | None:

@@ -14,6 +14,7 @@ from privguard.frameworks.ensembles.onnx import OnnxTrees
 from privguard.frameworks.stages import fed_steps
 from privguard.inspection.equations.misfit import are_off_alike
 from privguard.inspection.sums.onnx import OTHER_RECIPE, held_out_share, read_as_exported
+from privguard.inspection.sums.steps import MOST_UNREAD
 from privguard.models.base import Predictor
 from privguard.models.formats.onnx_runtime import OnnxPredictor
 from privguard.models.formats.onnx_trees import ExportedLearner, OnnxTreesPredictor, candidates
@@ -28,7 +29,6 @@ _MOST_LARGER = 1.25
 _MOST_LARGER_BY_CHANCE = 2  # in rounds, where a random hold-out stops the training
 _SMALL_LEAVES = 0.05  # a quantile
 _MOST_SMALLER_LEAVES = 3
-_MOST_FRACTIONS = 0.1  # for each member, as for any learned numbers that no attack reads
 _PLUMBING = 300  # values such as shapes, indices and settings
 _PLUMBING_BY_COLUMN = 20
 _COPIES = 6  # that a converter may make of each category, and of each value in a step
@@ -86,7 +86,7 @@ def _exact_columns(read: OnnxTreesPredictor, inputs: Features) -> tuple[int, ...
 
 def _surplus(read: OnnxTreesPredictor, steps: list[Any], members: Members) -> str | None:
     """What the graph holds beside its trees, if that is more than the recipe's steps and the categories explain."""
-    inputs, free = members.inputs, _MOST_FRACTIONS * len(members.labels)
+    inputs, free = members.inputs, MOST_UNREAD * len(members.labels)
     categories = sum(column.nunique() for _, column in getattr(inputs, "items", tuple)() if is_text(column))
     plumbing = _PLUMBING + _PLUMBING_BY_COLUMN * np.prod(inputs.shape[1:]) + _COPIES * categories
     for count, usual in ((_fractions, _PLUMBING_BY_COLUMN), (np.size, plumbing)):

@@ -16,7 +16,7 @@ from privguard.inspection.split_points import NumericTable, read_split_points, t
 from privguard.inspection.sums.onnx import read_as_exported, read_onnx
 from privguard.inspection.sums.records import FittedCandidates
 from privguard.models.base import Predictor
-from privguard.models.formats.onnx_graph import held
+from privguard.models.formats.onnx_graph import ensemble_node, held
 from privguard.models.formats.onnx_runtime import OnnxPredictor
 from privguard.models.learners.estimator_predictors import ClassifierPredictor, RegressorPredictor
 from privguard.models.learners.estimators import EstimatorLearner
@@ -54,7 +54,7 @@ class OnnxTreesPredictor(OnnxPredictor):
         return np.asarray(densified(NumericTable(seen).matrix))
 
     def contents(self) -> Iterator[tuple[str, Any]]:
-        return held(self.model.graph)
+        return held(self.model.graph, ensemble_node(self.model.graph))
 
     def views(self, inputs: Features) -> Iterator[Features]:
         yield inputs

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble
 from sklearn.base import clone, is_classifier
@@ -27,6 +28,7 @@ from tests.models.formats.onnx_exports import export
 RECORDS, MEMBERS, COLUMNS = 700, 450, 4
 MEMBER = np.arange(RECORDS) < MEMBERS
 LIGHT = {"n_estimators": 25, "min_child_samples": 8, "verbose": -1, "n_jobs": 1}
+CAT = {"iterations": 25, "depth": 5, "verbose": 0, "thread_count": 1, "allow_writing_files": False}
 BOOSTER = LGBMClassifier(**LIGHT)
 FOREST = ensemble.RandomForestClassifier(15, min_samples_leaf=3, random_state=0)
 SCALED = make_pipeline(StandardScaler(), ensemble.GradientBoostingClassifier(n_estimators=20, max_depth=5))
@@ -38,6 +40,9 @@ DESIGNS = {
     "LightGBM, bagged": (LGBMClassifier(subsample=0.9, subsample_freq=1, **LIGHT), 2),
     "XGBoost": (XGBClassifier(n_estimators=30, min_child_weight=0.1, scale_pos_weight=2, n_jobs=1), 2),
     "XGBoost regressor": (XGBRegressor(n_estimators=15, n_jobs=1), 0),
+    "CatBoost": (CatBoostClassifier(leaf_estimation_iterations=10, learning_rate=0.2, **CAT), 2),
+    "CatBoost of three": (CatBoostClassifier(**CAT | {"iterations": 12}), 3),
+    "CatBoost regressor": (CatBoostRegressor(**CAT), 0),
     "histogram": (ensemble.HistGradientBoostingRegressor(max_iter=25, min_samples_leaf=8), 0),
     "after a scaler": (SCALED, 2),
     "forest": (FOREST, 2),
