@@ -129,7 +129,7 @@ def _part(attributes: Mapping[str, Any], prefix: str, tree: int) -> dict[str, np
 
 def _tree(nodes: _Nodes) -> Tree:
     """A split on a set of categories is stored as a chain of tests, one for each, which lead to the same child."""
-    below, at, above, _ = nodes.children.T
+    below, at, above = (nodes.children[:, side] for side in range(3))
     is_category = (below == above) & (below >= 0)
     left, right = np.where(is_category, at, below), above.copy()
     for node in np.flatnonzero(is_category):

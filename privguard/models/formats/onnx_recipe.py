@@ -59,7 +59,7 @@ def with_trees_read(
     if ensemble is None:
         return learner, predictor
     trees = OnnxTrees(predictor.model.tree_attributes, grown_like=ensemble)
-    read = OnnxTreesPredictor(**vars(predictor) | {"twin": twin}, trees=trees)
+    read = OnnxTreesPredictor(**vars(replace(predictor, twin=twin)), trees=trees)
     learner = replace(learner, strips=trees.is_stripped)
     if ensemble.is_boosted:  # a forest's shares are fractions that give its counts away, so references keep theirs
         learner = ExportedLearner(**vars(learner))
