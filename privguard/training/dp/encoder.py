@@ -188,16 +188,29 @@ def _readings(table: pd.DataFrame, from_text: bool, decimal: Mark | None, forms:
     }
 
 
+def _counted_as(spelled: str) -> str:
+    """As written, which an export must match. But one record can turn a list's 1.0 into "1.0", so both count as 1."""
+    key = name_key(spelled)
+    return key if key.removeprefix("-").isdecimal() else spelled
+
+
+def _one_spelling_each(commonest_first: list[str]) -> tuple[str, ...]:
+    first: dict[str, str] = {}
+    for spelled in commonest_first:
+        first.setdefault(name_key(spelled), spelled)
+    return tuple(first.values())
+
+
 def _measure(
     cells: pd.Series, reading: _Reading, records: float, histograms: Mechanism, moments: Mechanism
 ) -> ColumnEncoder | None:
     if reading.as_categories:
         codes, spellings = categories(cells)
-        shown = histograms.histogram(np.array([name_key(value) for value in spellings], dtype=object)[codes])
+        shown = histograms.histogram(np.array(list(map(_counted_as, spellings)), dtype=object)[codes])
         # Numbers among words are codes if most of them are common values, and measurements if not.
         unshown = records - sum(shown.values())
         if any(shown) and (reading.scaled is None or unshown < reading.numbers / 2):
-            return Categorical(name=str(cells.name), values=tuple(map(str, shown))[:MAX_CATEGORIES])
+            return Categorical(name=str(cells.name), values=_one_spelling_each(list(map(str, shown)))[:MAX_CATEGORIES])
     if reading.scaled is None:
         return None
     scaling = _scaling(reading.scaled.read(cells), histograms, moments)

@@ -77,6 +77,12 @@ def test_noisy_counts_find_what_each_column_is(varied):
     assert measured == pytest.approx((40, 12, 70, 3000), rel=0.25)
 
 
+def test_a_category_keeps_its_commonest_spelling(people):
+    written = np.random.default_rng(0).choice(["HS-grad", "hs-grad", "admin.", "on_call"], 3000, p=[0.4, 0.2, 0.2, 0.2])
+    [column] = learn(people(3000)[["income"]].assign(job=[*written[1:], "ADMIN"])).encoder.columns
+    assert sorted(column.values) == ["HS-grad", "admin.", "on_call"]
+
+
 def test_the_decimal_mark_is_learned_across_a_file_unless_it_is_given(people, tmp_path):
     table = people(3000).assign(dose=np.random.default_rng(0).uniform(1, 9, 3000))
     table["dose"] = table["dose"].map("{:.3f}".format).str.replace(".", ",")
