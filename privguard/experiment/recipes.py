@@ -17,7 +17,7 @@ from privguard.training.job import Corpus, Job
 from privguard.training.recipe import RECIPE_OPTIONS, Recipe
 
 _WATCHED_SHARE = 0.2
-_AROUND_A_FUNCTION = {"hyperparameters", "dropout", "coarsen", "strip"}  # what is done before or after training
+_AROUND_A_FUNCTION = {"hyperparameters", "dropout", "coarsen", "strip", "strip_factor"}  # before or after training
 
 
 def plain_recipe(settings: RecipeSettings, learner: Learner[R], corpus: Corpus, size: int) -> R:

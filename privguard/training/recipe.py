@@ -125,6 +125,7 @@ class EstimatorRecipe(Recipe):
     rounds: Rounds | None = None
     coarsen: bool = False  # train trees on rounded values
     strip: bool = False  # remove a tree model's training statistics
+    strip_factor: float = Field(1, ge=1)  # how many times as coarsely as usual that rounds the leaves
 
 
 class TreesRecipe(Recipe):

@@ -15,6 +15,7 @@ _MOST_EXACT_WORK = 2.5e11  # for leverages
 _PROBES = 256  # random vectors that estimate them otherwise
 _STEPS = {"exact": 200, "noisy": 25, "proportional": 25}
 _TOLERANCE = 1e-5
+_MOST_ROUNDING = 0.05  # as a share of the noise, for products to be taken in single floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +91,7 @@ class InEquationSpace(Solver):
     def __init__(self, equations: Equations) -> None:
         super().__init__(equations)
         count, records = equations.terms.shape
+        self._norms = equations.terms.squared_norms()
         self._is_exact = records * count**2 <= _MOST_EXACT_WORK
         self.most_rounds = 6 if self._is_exact else 2
 
@@ -99,13 +101,16 @@ class InEquationSpace(Solver):
         return self._terms.gram_work() + count**3 / 3 + count**2 * (records if self._is_exact else 2 * _PROBES)
 
     def posterior(self, precision: np.ndarray, mean: np.ndarray, noise: float) -> Posterior:
-        factor = _factor(self._terms.equation_gram(1 / precision), noise)
+        trace = (self._norms / precision).sum()
+        dtype = np.float32 if trace * np.finfo(np.float32).eps < _MOST_ROUNDING * noise else np.float64
+        factor = _factor(self._terms.equation_gram(1 / precision, dtype), noise)
         shift = self._terms.adjoint(_solve(factor, self._residual(mean)))[:, 0] / precision
-        leverage = self._leverage(factor, precision) if self._is_exact else self._sketch(factor, precision)
+        leverage = self._leverage(factor, precision, dtype) if self._is_exact else self._sketch(factor, precision)
         return Posterior(mean + shift, leverage)
 
-    def _leverage(self, factor: torch.Tensor, precision: np.ndarray) -> np.ndarray:
-        parts = (self._terms.of_records(rows).T for rows in chunks(*self._terms.shape[::-1]))
+    def _leverage(self, factor: torch.Tensor, precision: np.ndarray, dtype: type) -> np.ndarray:
+        factor = factor.float() if dtype is np.float32 else factor
+        parts = (self._terms.of_records(rows).astype(dtype).T for rows in chunks(*self._terms.shape[::-1]))
         return np.concatenate([_forward(factor, part).square_().sum(dim=0).numpy() for part in parts]) / precision
 
     def _sketch(self, factor: torch.Tensor, precision: np.ndarray) -> np.ndarray:

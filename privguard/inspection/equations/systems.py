@@ -53,13 +53,19 @@ class Terms(ABC):
     def record_gram(self) -> np.ndarray:
         """A'A"""
 
-    @abstractmethod
-    def equation_gram(self, weights: np.ndarray) -> np.ndarray:
-        """A diag(weights) A'"""
+    def equation_gram(self, weights: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        """A diag(weights) A'. Its products may be taken in `dtype`."""
+        equations, records = self.shape
+        gram = np.zeros((equations, equations))
+        for rows in chunks(records, equations // 4):
+            scaled = self.of_records(rows).astype(dtype)
+            scaled *= np.sqrt(weights[rows, None])
+            gram += scaled.T @ scaled
+        return gram
 
-    @abstractmethod
     def gram_work(self) -> float:
         """About what `equation_gram` costs, in dense floating-point operations."""
+        return self.shape[0] ** 2 * self.shape[1]
 
     @abstractmethod
     def product_work(self) -> float:
@@ -93,7 +99,9 @@ class SparseTerms(Terms):
         _add_lower_gram(gram, self._by_record)
         return gram
 
-    def equation_gram(self, weights: np.ndarray) -> np.ndarray:
+    def equation_gram(self, weights: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        if self.gram_work() == super().gram_work():  # shallow trees have so few leaves that the terms are dense
+            return super().equation_gram(weights, dtype)
         gram = np.zeros((self.shape[0], self.shape[0]))
         for rows in self._chunks():
             matrix = self._by_record[rows].T.tocsr()
@@ -102,7 +110,7 @@ class SparseTerms(Terms):
         return gram
 
     def gram_work(self) -> float:
-        return _SPARSE_SLOWDOWN * self._by_record.nnz**2 / self.shape[1]
+        return min(_SPARSE_SLOWDOWN * self._by_record.nnz**2 / self.shape[1], super().gram_work())
 
     def product_work(self) -> float:
         return _SPARSE_SLOWDOWN * self._by_record.nnz / 8
@@ -155,17 +163,6 @@ class OuterTerms(Terms):
                 below = slice(rows.start, None)
                 gram[below, rows] += _dense(inputs[below] @ inputs[rows].T) * (errors[below] @ errors[rows].T)
         return gram
-
-    def equation_gram(self, weights: np.ndarray) -> np.ndarray:
-        equations, records = self.shape
-        gram = np.zeros((equations, equations))
-        for rows in chunks(records, equations // 4):
-            scaled = self.of_records(rows) * np.sqrt(weights[rows, None])
-            gram += scaled.T @ scaled
-        return gram
-
-    def gram_work(self) -> float:
-        return self.shape[0] ** 2 * self.shape[1]
 
     def product_work(self) -> float:
         return sum(inputs.size * errors.shape[1] for inputs, errors in self._layers)

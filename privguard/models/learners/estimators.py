@@ -44,7 +44,7 @@ from privguard.models.trees.coarsen import (
     start_coarsening,
 )
 from privguard.models.trees.recognition import ignores_rounding, names_members
-from privguard.models.trees.strip import check_can_strip, is_stripped, stripped
+from privguard.models.trees.strip import check_can_strip, strip_factor, stripped
 from privguard.tasks import Task
 from privguard.tasks.class_order import are_numbered
 from privguard.training.job import Advance, Corpus, Job
@@ -93,7 +93,7 @@ class EstimatorLearner(Learner[EstimatorRecipe]):
     class_names: tuple[Any, ...] = ()
     coarsens: bool = False  # the audited model was coarsened, so its references are too
     holds_trees: bool = False  # the audited model does, though its parameters may not say so
-    strips: bool = False  # the audited model was stripped, so its references are too
+    strips: float = 0  # the factor with which the audited model was stripped, and so its references are
     rounds: Rounds | None = None  # where the audited model stopped early
     wrapper: Wrapper | None = None
     makes_references: bool = False  # and never a model that is released
@@ -142,7 +142,7 @@ class EstimatorLearner(Learner[EstimatorRecipe]):
             class_names=() if not names or are_numbered(names) else names,
             coarsens=is_coarsened(core),
             holds_trees=bool(fitted_tree_models(trained)),
-            strips=is_stripped(core),
+            strips=strip_factor(core),
             rounds=stopped_at(core),
             wrapper=None if found is None else Wrapper.of(trained, core),
             makes_references=True,
@@ -234,7 +234,7 @@ class EstimatorLearner(Learner[EstimatorRecipe]):
             for _, library, part in boosters(estimator):
                 library.use_rounds(part, recipe.rounds)
         if recipe.strip or self.strips:
-            estimator = stripped(estimator)
+            estimator = stripped(estimator, recipe.strip_factor if recipe.strip else self.strips)
         if self.wrapper and core_of(estimator) is None:
             estimator = self.wrapper.around(estimator)
         advance(1)

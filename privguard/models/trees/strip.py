@@ -23,7 +23,9 @@ from privguard.inspection.sums.estimators import last_step
 
 MOST_CHANGE = 0.005  # of a probability
 MOST_RELATIVE_CHANGE = 0.02  # of a regressor's prediction, in standard deviations of its predictions
+MOST_FACTOR = 100
 _DEVIATIONS = 6  # of the sum of many rounding errors, which those changes allow for
+_FEWEST_ON_GRID = 20  # leaves other than 0, which fewer could share a coarse grid by chance
 _BY_PRODUCTS = """
     oob_decision_function_ oob_prediction_ oob_improvement_ oob_score_ oob_scores_ train_score_ validation_score_
     evals_result_ _sample_weight
@@ -65,9 +67,9 @@ def _rounded_leaves(tree: Tree, step: float) -> np.ndarray:
     return values
 
 
-def _rounded_shares(tree: Tree) -> np.ndarray:
+def _rounded_shares(tree: Tree, factor: float) -> np.ndarray:
     """The classes' shares in each leaf, on a grid and still adding up to 1. The largest remainders are rounded up."""
-    units = math.floor(1 / MOST_CHANGE) + 1
+    units = math.floor(1 / MOST_CHANGE / factor) + 1
     leaves = tree.leaves
     whole, remainders = np.divmod(tree.values[leaves] * units, 1)
     rank = np.argsort(np.argsort(-remainders, kind="stable"))
@@ -76,15 +78,31 @@ def _rounded_shares(tree: Tree) -> np.ndarray:
     return shares
 
 
-def _strip(ensemble: TreeEnsemble) -> None:
-    stores_shares = is_classifier(ensemble.model) and not ensemble.is_boosted
-    step = 0 if stores_shares else _step(ensemble)
+def _stores_shares(ensemble: TreeEnsemble) -> bool:
+    return bool(is_classifier(ensemble.model)) and not ensemble.is_boosted
+
+
+def _strip(ensemble: TreeEnsemble, factor: float) -> None:
+    step = 0 if _stores_shares(ensemble) else factor * _step(ensemble)
     noised = noised_covers(ensemble.trees, ensemble.unit, ensemble.has_whole_covers)
-    trees = [
-        replace(tree, values=_rounded_shares(tree) if stores_shares else _rounded_leaves(tree, step), covers=covers)
-        for tree, covers in zip(ensemble.trees, noised, strict=True)
-    ]
+    trees = []
+    for tree, covers in zip(ensemble.trees, noised, strict=True):
+        values = _rounded_shares(tree, factor) if _stores_shares(ensemble) else _rounded_leaves(tree, step)
+        trees.append(replace(tree, values=values, covers=covers))
     ensemble.write(trees, step)
+
+
+def _factor_of(ensemble: TreeEnsemble) -> float:
+    """From the grid that its leaves lie on. If that is in doubt it is 1, with which a reference leaks most."""
+    values = np.concatenate([tree.values[tree.leaves].ravel() for tree in ensemble.trees])
+    gaps = np.diff(np.unique(values))
+    if not len(gaps) or np.count_nonzero(values) < _FEWEST_ON_GRID:
+        return 1
+    steps = values / gaps.min()
+    if np.abs(steps - steps.round()).max() > 0.01:
+        return 1
+    usual = MOST_CHANGE if _stores_shares(ensemble) else _step(ensemble)
+    return max(round(gaps.min() / usual), 1) if usual else 1
 
 
 def _predicting(model: Any) -> list[Any]:
@@ -113,15 +131,20 @@ def is_stripped(model: Any) -> bool:
     return all(ensemble and ensemble.is_stripped for ensemble in map(ensemble_of, _predicting(model)))
 
 
-def stripped(model: Any) -> Any:
-    """A copy of a fitted tree model, alone or as the last step of a Pipeline."""
+def strip_factor(model: Any) -> float:
+    """That with which it was stripped, or 0 if it was not."""
+    return min(map(_factor_of, filter(None, map(ensemble_of, _predicting(model))))) if is_stripped(model) else 0
+
+
+def stripped(model: Any, factor: float = 1) -> Any:
+    """A copy of a fitted tree model, alone or as the last step of a Pipeline. Its grid is `factor` times the usual."""
     check_can_strip(model)
     copy = deepcopy(model)
     for ensemble in filter(None, map(ensemble_of, _predicting(copy))):
         if not is_fitted(ensemble.model):
             raise InputError(f"This {type(ensemble.model).__name__} has not been fitted.")
         if not ensemble.is_stripped:
-            _strip(ensemble)
+            _strip(ensemble, factor)
         ensemble.drop_statistics()
         for name in _BY_PRODUCTS:
             vars(ensemble.model).pop(name, None)
