@@ -1,6 +1,7 @@
-"""XGBoost. Its files hold the trees and the objective, and no other parameter of the training."""
+"""XGBoost. Its files hold the trees and the objective. Only an exported one has the other parameters too."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,11 @@ _GIVE_NO_NUMBER = ("binary:logitraw", "multi:softprob", "multi:softmax")
 _KINDS = {"rank": RANKER, "survival": SURVIVAL_MODEL}
 _AS_JSON = str.maketrans("()", "[]")
 _SAMPLED = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
+_CHOICES = ("grow_policy", "tree_method", "multi_strategy", "monotone_constraints", "interaction_constraints")
+# Those that a file may state. One that came from elsewhere must not choose the machine, or name files.
+_STATED = {*_COUNTS, *_NUMBERS, *_SAMPLED, *_CHOICES, "random_state", "base_score", "scale_pos_weight"}
+_IDLE = ("missing", "n_jobs", "device", "verbosity", "eval_metric", "importance_type")  # they shape no tree
+_RECIPE = "recipe"  # the attribute that states them
 
 
 class XgBoost(Library):
@@ -75,7 +81,7 @@ class XgBoost(Library):
         estimator.load_model(booster.save_raw())
         has_categories = "c" in (booster.feature_types or ())
         estimator.set_params(n_estimators=booster.num_boosted_rounds(), enable_categorical=has_categories)
-        return estimator.set_params(**{"base_score": None} | _parameters(learner))
+        return estimator.set_params(**{"base_score": None} | _parameters(learner) | (_stated(booster) or {}))
 
     def check_kind(self, estimator: Estimator) -> None:
         classifies = hasattr(estimator, "predict_proba")
@@ -94,7 +100,8 @@ class XgBoost(Library):
     def lost_recipe(self, fitted: Estimator) -> str | None:
         learner = json.loads(fitted.get_booster().save_config())["learner"]
         was_told = any(fitted.get_params()[name] is not None for name in ("max_depth", "learning_rate"))
-        return None if was_told or _was_trained_here(learner) else "its parameters, such as learning_rate"
+        is_known = was_told or _was_trained_here(learner) or _stated(fitted.get_booster()) is not None
+        return None if is_known else "its parameters, such as learning_rate"
 
     def with_recipe(self, fitted: Estimator, fresh: Estimator) -> None:
         """The file knows its own objective, kind of booster, columns and number of trees."""
@@ -124,6 +131,30 @@ class XgBoost(Library):
 
     def use_rounds(self, fitted: Estimator, rounds: Rounds) -> None:
         fitted.get_booster().best_iteration = rounds.used - 1
+
+
+def state_recipe(booster: Any, estimator: Estimator) -> None:
+    """Store the estimator's parameters in the booster, so that its file can be audited alone."""
+    given = {name: value for name, value in estimator.get_params().items() if value is not None}
+    parameters = {name: value for name, value in given.items() if name not in (*_STORED, *_IDLE)}
+    if parameters.keys() <= _STATED:
+        recipe = {"rounds": booster.num_boosted_rounds(), "parameters": parameters}
+        booster.set_attr(**{_RECIPE: json.dumps(recipe, default=lambda array: array.tolist())})
+
+
+def _stated(booster: Any) -> dict[str, Any] | None:
+    """The parameters that it states. They are not its recipe if it has been trained further since."""
+    with suppress(ValueError, TypeError, KeyError):  # the attribute may be the user's own
+        recipe = json.loads(booster.attr(_RECIPE))
+        parameters = dict(recipe["parameters"])
+        if recipe["rounds"] == booster.num_boosted_rounds() and parameters.keys() <= _STATED:
+            return {name: _as_given(name, value) for name, value in parameters.items()}
+    return None
+
+
+def _as_given(name: str, value: Any) -> Any:
+    """JSON has no tuples."""
+    return tuple(value) if name == "monotone_constraints" and isinstance(value, list) else value
 
 
 def _outputs(estimator: Estimator) -> int:

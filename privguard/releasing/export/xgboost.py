@@ -14,7 +14,7 @@ from privguard.bundle.bundle import Bundle
 from privguard.data import Categorical, Dataset, Encoder, Features
 from privguard.extras import require
 from privguard.frameworks.boosters import xgboost_json
-from privguard.frameworks.libraries.xgboost import XgBoost
+from privguard.frameworks.libraries.xgboost import XgBoost, state_recipe
 from privguard.releasing.export.boosters import FoldingExporter
 from privguard.releasing.export.columns import RawColumn
 from privguard.releasing.export.folding import FoldedTrees, Node
@@ -37,6 +37,8 @@ class XgBoostExporter(FoldingExporter):
 
     def content(self, bundle: Bundle) -> bytes:
         used = _up_to_best_round(bundle.model)
+        if not bundle.manifest.train_fn:
+            state_recipe(used, bundle.model)
         return bytes(used.save_raw("json"))
 
     def columns(self, encoder: Encoder) -> list[RawColumn]:

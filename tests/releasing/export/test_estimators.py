@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -11,9 +12,10 @@ from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
-from xgboost import XGBClassifier, XGBRegressor
+from xgboost import Booster, XGBClassifier, XGBRegressor
 
 from privguard.errors import InputError
+from privguard.frameworks.libraries.xgboost import XgBoost
 from privguard.frameworks.random_maps import SameMap
 from privguard.models.formats import model_bytes, read_model
 from privguard.releasing.export import exported, exporter_named, output_names
@@ -126,3 +128,15 @@ def test_a_boosters_file_follows_from_the_bundles_own_file(table, tmp_path, name
     (tmp_path / "stored.skops").write_bytes(bundle.files()["estimator.skops"])
     stored = replace(bundle.predictor, model=read_model(tmp_path / "stored.skops", trusted=True))
     assert exporter_named(name).write(replace(bundle, predictor=stored)) == exporter_named(name).write(bundle)
+
+
+@pytest.mark.parametrize("given", [{}, {"max_depth": 2, "subsample": 0.7, "monotone_constraints": (1, 0, -1)}])
+def test_xgboosts_file_shows_the_recipe_that_trains_it_again(table, tmp_path, given):
+    inputs, labels = table[["age", "hours", "savings"]], table.income == "high"
+    bundle, held_out = trained(inputs, labels, model=XGBClassifier(n_estimators=3, **given))
+    opened = read_model(written(exporter_named("xgboost"), bundle, held_out, tmp_path), trusted=False)
+    assert XgBoost().lost_recipe(opened) is None
+    ours, theirs = (clone(model).fit(inputs, labels).predict_proba(inputs) for model in (opened, bundle.model))
+    np.testing.assert_array_equal(ours, theirs)
+    XGBClassifier(n_estimators=1).fit(inputs, labels, xgb_model=opened).save_model(tmp_path / "further.json")
+    assert XgBoost().lost_recipe(XgBoost().wrapped(Booster(model_file=tmp_path / "further.json")))
