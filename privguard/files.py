@@ -23,6 +23,7 @@ BUNDLE_MANIFEST = ".privguard-bundle"
 LOCK = ".privguard-lock"
 PRIVATE = "private"
 BUNDLE = "bundle"
+EXPORT = "export"
 _STAGING = ".privguard-staging"
 _LITTER = {".ds_store", "thumbs.db", "desktop.ini", ".directory"}
 _TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -34,7 +35,9 @@ _temporary: dict[Path, int] = {}  # with the process that made each, since a for
 def _ours(manifest: Path) -> set[str]:
     listed = manifest.read_text("utf-8").splitlines() if manifest.is_file() else []
     # A manifest can arrive with a downloaded report, so it may name nothing outside its folder.
-    return {name for name in listed if re.fullmatch(rf"({PRIVATE}/|{BUNDLE}/)?\w[\w.-]*", name)}
+    return {
+        name for name in listed if re.fullmatch(rf"({PRIVATE}/|{BUNDLE}/|{EXPORT}/|{EXPORT}/model/)?\w[\w.-]*", name)
+    }
 
 
 def check_folder(folder: Path, names: Collection[str], manifest: str = MANIFEST) -> None:
@@ -145,7 +148,7 @@ def make_private(folder: Path) -> Path:
 def write_files(
     folder: Path, files: Mapping[str, bytes], *, replace_all: bool = True, manifest: str = MANIFEST
 ) -> None:
-    """Put `files` in place in their order, once all are safely on disk. Names may start with `private/` or `bundle/`.
+    """Put `files` in place in their order, once all are safely on disk. Names may start with one of the folders here.
 
     With `replace_all`, what is left of an earlier run is removed.
     """
@@ -177,7 +180,7 @@ def _make_parent(folder: Path, name: str) -> None:
     if _is_private(name):
         make_private(folder / PRIVATE)
     else:
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
 
 
 def _stage(staging: Path, files: Mapping[str, bytes]) -> None:

@@ -66,7 +66,9 @@ def _gather(settings: AuditSettings, policy: Policy | None, candidate: int, prog
     fewest = non_members_needed(policy.fpr) if policy and policy.limits_membership else 0
     with choose_route(target, settings, fewest, progress) as route:
         if policy:
-            return SequentialAudit(route, target, settings, policy, progress, candidate).run()
-        evidence = route(Plan(settings.models))
-    progress.stage("Attacking")
-    return Audited.of(evidence, settings)
+            audited = SequentialAudit(route, target, settings, policy, progress, candidate).run()
+        else:
+            evidence = route(Plan(settings.models))
+            progress.stage("Attacking")
+            audited = Audited.of(evidence, settings)
+    return audited.but(export=target.bundle.manifest.export if target.bundle else None)

@@ -108,7 +108,7 @@ class HoldOutRoute(ExitStack):
     def _recipe(self) -> Recipe:
         """The references'."""
         target = self._target
-        recipe = target.bundle.manifest.recipe if target.bundle else target.recipe(self._settings, self._scoring)
+        recipe = target.recipe(self._settings, self._scoring)
         return recipe.for_references(round(reference_share(target.member) * (~self._validation).sum()))
 
     @cached_property

@@ -47,7 +47,9 @@ def choose_route(target: Target, settings: AuditSettings, fewest: int, progress:
     checks = [*target.model.checks, *_record_checks(target)]
     is_later = settings.later or _follow_in_time(target)
     differ = any(check.name == SAME_DISTRIBUTION and not check.passed for check in checks)
-    reason = None if target.bundle else _why_by_recipe(target.member, is_later, differ, fewest)
+    reason = (
+        None if target.bundle and not target.member.all() else _why_by_recipe(target.member, is_later, differ, fewest)
+    )
     route: HoldOutRoute | RecipeRoute
     if reason:
         progress.note(f"{reason}, so the recipe is audited: a stand-in trains on most of the members, and is attacked.")

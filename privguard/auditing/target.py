@@ -67,7 +67,8 @@ class Target:
         )
 
     def recipe(self, settings: AuditSettings, scoring: Scoring) -> Recipe:
-        """That of a model which is no bundle."""
+        if self.bundle:
+            return self.bundle.manifest.recipe
         learner, corpus = self.model.learner, self.corpus(settings)
         job = Job(np.flatnonzero(self.member), settings.seed)
         plain = plain_recipe(settings, learner, corpus, len(job.members))

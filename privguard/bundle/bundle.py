@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,7 @@ class Bundle:
     states: Mapping[str, State]
     verdict: Verdict | None = None  # the gate's, if `train` was given limits
     tuning: Tuning | None = None  # of its pretrained model
+    export: Mapping[str, bytes] = field(default_factory=dict)  # by path under export/, when it has just been trained
 
     @property
     def model(self) -> Any:

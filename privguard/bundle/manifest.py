@@ -12,7 +12,7 @@ from privguard.data.encoding.preprocessor import Layout
 from privguard.data.readers.images import ImageForm
 from privguard.errors import InputError, blame, explain
 from privguard.models.learners import LEARNERS, family_named
-from privguard.report.schema import Node, Origin
+from privguard.report.schema import Artifact, Node, Origin
 from privguard.training.recipe import Recipe
 from privguard.verdict.stated_epsilon import stated_epsilon
 
@@ -58,6 +58,7 @@ class Manifest(Node):
     defense: str
     privacy: PrivacyStatement
     versions: dict[str, str]
+    export: Artifact | None = None  # what was written from it under export/
     files: dict[str, str] = {}  # SHA-256 by name
 
     @property

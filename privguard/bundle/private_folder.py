@@ -37,7 +37,7 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
     if dataset.group and dataset.group not in records:  # the model did not take it
         records = with_columns(records, {dataset.group: dataset.groups})
     files = {}
-    for role in ("member", "non-member"):
+    for role in filter(set(roles).__contains__, ("member", "non-member")):
         features = take_rows(records, roles == role)
         with blame("Cannot store the rows for the audit"):
             if dataset.is_table:
@@ -71,12 +71,15 @@ def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
         sides = [folder / f"{side}.{index['suffix']}" for side in ("members", "non-members")]
         hashes = {bundle / MANIFEST: index["bundle"]}
         if "files" in index:
+            sides = [side for side in sides if side.name in index["files"]]
             hashes |= {side: index["files"][side.name] for side in sides}
     if any(content_hash(file) != sha256 for file, sha256 in hashes.items()):
         raise InputError(
             f"The records in {folder} belong to another bundle, or were changed. Train it again, or give --members "
             "and --non-members."
         )
-    dataset, member = load_split(*sides, label=index["label"], group=index["group"], task=task)
+    dataset, member = load_split(
+        sides[0], sides[1] if sides[1:] else None, label=index["label"], group=index["group"], task=task
+    )
     caveats = dict.fromkeys([*index.get("caveats", ()), *dataset.caveats])
     return replace(dataset, name=index["name"], caveats=tuple(caveats)), member

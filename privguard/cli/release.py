@@ -16,9 +16,10 @@ from privguard.verdict.formats import as_text
 def release(config: ConfigFile = None, **options: Any) -> int:
     """Find the most useful model that meets your limits, train it, audit it, and exit as gate does.
 
-    Example: privguard release people.csv --label income --max-tpr 10% --max-epsilon 8
+    Example: privguard release people.csv --label income --model model.txt --max-tpr 10%
     """
     from privguard.api.release import release
+    from privguard.cli.shipping import outputs_in_words, shipped_path
     from privguard.releasing.release import SEARCH
     from privguard.releasing.train import AUDIT
 
@@ -29,7 +30,8 @@ def release(config: ConfigFile = None, **options: Any) -> int:
     if found.bundle:
         echo(found.bundle.manifest.privacy.text)
         use = "Serve {}, and do not share it." if found.is_served_only else "Ship {}."
-        echo(f"{use.format(folder / 'bundle')} Keep {folder / 'private'} to yourself: it holds the records.")
+        echo(printable(use.format(shipped_path(found.bundle, folder)) + outputs_in_words(found.bundle)))
+        echo(f"Keep {folder / 'private'} to yourself: it holds the records.")
         echo(f"The record to sign is {folder / AUDIT / 'verdict.html'}.")
     else:
         earlier = " The one that is there, and its audit, are from an earlier run." * (folder / "bundle").exists()
@@ -37,4 +39,9 @@ def release(config: ConfigFile = None, **options: Any) -> int:
     tried = "The trade-off curve" if found.search.kind == "compare" else "What was tried"
     echo(f"{tried} is in {folder / SEARCH / 'report.html'}.")
     echo(printable(found.summary))
+    if found.comparison:
+        echo(printable(str(found.comparison)))
+    if found.refit_command:
+        echo("To train on the held-out records too, and gate that model by its recipe, run:")
+        echo(printable(f"  {found.refit_command}"))
     return found.verdict.exit_code

@@ -83,7 +83,7 @@ class Scoring:
     ) -> dict[str, Any]:
         """The fields of a point: each metric's mean over the models. `trained` and `unseen` are [model, record]."""
         ever_unseen = np.logical_or.reduce(unseen)
-        groups = list(self._groups(ever_unseen, units))
+        groups = list(self.groups(ever_unseen, units))
         masks = [np.ones(len(labels), bool), *(rows for _, _, rows in groups)]
         replicated: list[list[dict[str, np.ndarray]]] = [[] for _ in masks]
         right = []
@@ -109,7 +109,11 @@ class Scoring:
             fields["gap"] = difference(hits, trained, unseen, units)
         return fields
 
-    def _groups(self, held_out: np.ndarray, units: np.ndarray) -> Iterator[tuple[str, str, np.ndarray]]:
+    def replicated(self, outcomes: Outcomes) -> np.ndarray:
+        """The headline metric, for the jackknife."""
+        return self.task.metrics.get(self.metric, by_scorer(self.metric))(outcomes)
+
+    def groups(self, held_out: np.ndarray, units: np.ndarray) -> Iterator[tuple[str, str, np.ndarray]]:
         for strata in self.by:
             sizes = np.bincount(strata.codes[held_out], minlength=len(strata.names))
             for code in np.sort(np.argsort(-sizes, kind="stable")[:_MOST_GROUPS]):

@@ -10,6 +10,8 @@ from privguard.experiment.recipes import default_sweep, pinned_options
 from privguard.experiment.setup import (
     choose_model_spec,
     load_records,
+    original_of,
+    with_original,
 )
 from privguard.experiment.sweep import Sweep
 from privguard.experiment.workload import local_device, start_runner
@@ -41,8 +43,11 @@ def run_compare(settings: CompareSettings, y: Any) -> MembershipResult:
         check_folder(settings.out, REPORT_FILES)
 
     with Progress(settings.progress) as progress:
+        settings = with_original(settings, progress.note)
         model_spec = choose_model_spec(settings.model, settings, progress)
         dataset = load_records(settings, settings.data, y, model_spec, records=settings.records, seed=settings.seed)
+        if original := original_of(settings):
+            dataset = original.in_its_terms(dataset)
         experiment = Experiment.prepare(dataset, model_spec, settings, progress.note)
         if not settings.defense:
             stacks = parse_defenses(

@@ -2,30 +2,68 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
 
+from privguard.bundle.bundle import is_bundle, load
+from privguard.bundle.manifest import MANIFEST, read_manifest
 from privguard.data import Dataset, Encoder, Features, load_dataset
 from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.load import check_encodable
 from privguard.errors import InputError
 from privguard.experiment.size_limits import check_room_to_encode
 from privguard.experiment.workload import cache_of, local_device
-from privguard.models import Learner, ModelSpec
+from privguard.models import Learner, ModelSpec, built_in_models
 from privguard.models.factories import find_function
+from privguard.models.formats import read_original
+from privguard.models.learners.estimators import EstimatorLearner
 from privguard.models.model_spec import is_pretrained
+from privguard.models.original import Original, OriginalEstimator
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.tuning import PretrainedSpec, Tuning
 from privguard.progress import Progress
+from privguard.settings.gated import GatedSettings
 from privguard.settings.run import AttackSettings
 from privguard.tasks import Task, task_of
 from privguard.training.recipe import RECIPE_OPTIONS
+from privguard.verdict.artifact import bundle_folder
+
+Gated = TypeVar("Gated", bound=GatedSettings)
 
 
 def extraction_for(settings: AttackSettings, progress: Progress) -> Extraction:
     return Extraction(local_device(settings), cache_of(settings), progress, remembers=True)
 
 
+def with_original(settings: Gated, note: Callable[..., None]) -> Gated:
+    """If `--model` names a trained model's file, that is opened, and its options become the defaults."""
+    model = getattr(settings, "model", None)
+    is_name = isinstance(model, str) and (model.lower() in built_in_models() or not Path(model).exists())
+    if is_name or isinstance(model, Original) or not isinstance(model, str | PathLike):
+        return settings
+    path = Path(model)
+    original = _of_bundle(path, settings) if is_bundle(path) else read_original(path, settings.trust_pickle)
+    if original.lost and not settings.train_fn:
+        note(f"{original.name} does not show {original.lost}, so its recipe is guessed.")
+    implied = {name: value for name, value in original.options.items() if name not in settings.model_fields_set}
+    return settings.model_copy(update=implied | {"model": original})
+
+
+def _of_bundle(path: Path, settings: GatedSettings) -> Original:
+    """Its defense is not carried over, but for the settings that its estimator has."""
+    manifest = read_manifest(bundle_folder(path) / MANIFEST)
+    if origin := manifest.backbone:
+        return Original(path, origin.name, None, options={"tune": origin.tune, "max_tokens": origin.max_tokens})
+    if manifest.model in built_in_models():
+        return Original(path, manifest.model, None, options={"hidden": manifest.hidden})
+    if manifest.family != EstimatorLearner.family or manifest.encoder:
+        raise InputError(f"{path} was made by your own factory. Give that as --model: {manifest.model}.")
+    return OriginalEstimator.of(path, load(path, trust_pickle=settings.trust_pickle).model)
+
+
 def choose_model_spec(model: Any, settings: AttackSettings, progress: Progress) -> ModelSpec:
+    model = model.model if isinstance(model, Original) else model
     if not is_pretrained(model):
         settings.refuse(["tune", "max_tokens"], "The model is not a pretrained hf:NAME or timm:NAME")
         return ModelSpec.of(model, settings.hidden)
@@ -38,6 +76,12 @@ def choose_model_spec(model: Any, settings: AttackSettings, progress: Progress) 
 def load_records(settings: AttackSettings, data: Any, y: Any, model_spec: ModelSpec, **subset: Any) -> Dataset:
     reading: dict[str, Any] = settings.reading() | {"task": settings.task or model_spec.task_name()}
     return load_dataset(data, y, own_model=not model_spec.built_in, framing=model_spec.framing, **reading, **subset)
+
+
+def original_of(settings: AttackSettings) -> Original | None:
+    """After `with_original`."""
+    model = getattr(settings, "model", None)
+    return model if isinstance(model, Original) else None
 
 
 def with_user_function(learner: Learner, settings: AttackSettings) -> Learner:

@@ -39,6 +39,8 @@ class ModelSpec:
     @classmethod
     def of(cls, source: Any, hidden: int = 128) -> "ModelSpec":
         """`source` is a built-in name, `module:factory`, `file.py:factory`, a factory, or an untrained model."""
+        if isinstance(source, ModelSpec):
+            return source
         if isinstance(source, torch.nn.Module):
             raise InputError(
                 "Pass a function that builds the module, not the module: each model needs fresh weights. "
@@ -66,9 +68,7 @@ class ModelSpec:
     def _built_in(cls, name: str, hidden: int) -> "ModelSpec":
         models = built_in_models()
         if name.lower() not in models and Path(name).is_file():
-            raise InputError(
-                f"{name} is a file. Audit a trained model with privguard audit, or name a factory as file.py:name."
-            )
+            raise InputError(f"{name} is a file, and here --model must make untrained models. Give file.py:factory.")
         if name.lower() not in models:
             raise unknown("model", name, [*models, "hf:NAME", "timm:NAME", "file.py:factory"])
         builder, _ = models[name.lower()]

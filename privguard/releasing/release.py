@@ -12,23 +12,30 @@ from privguard.auditing.report import RISK_TABLE
 from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import first_rows
 from privguard.bundle.plain_statistics import check_class_names
-from privguard.data import Dataset
+from privguard.data import Dataset, units
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.experiment.compare import sweep_report
 from privguard.experiment.recipes import pinned_options
-from privguard.experiment.setup import choose_model_spec, load_records
+from privguard.experiment.setup import choose_model_spec, load_records, original_of, with_original
 from privguard.files import BUNDLE, PRIVATE, check_folder, claim, scratch_folder
 from privguard.game.game import check_models
+from privguard.models import Learner, ModelSpec
+from privguard.models.learners.estimators import EstimatorLearner
+from privguard.models.original import Original
 from privguard.paths import shareable
 from privguard.progress import Progress
+from privguard.releasing.comparison import Comparison, Split, changes, compare_with_original
+from privguard.releasing.fitting import fit_bundle
+from privguard.releasing.next_commands import proved_candidate, refit_command
+from privguard.releasing.preparation import format_for, prepare
 from privguard.releasing.search.candidates import Candidate
 from privguard.releasing.search.experiments import Experiments
 from privguard.releasing.search.fixed_rule import fixed_candidate, fixed_options
 from privguard.releasing.search.looks import MOST_LOOKS, Look, looks
 from privguard.releasing.search.prospects import holdout_for, leakage_findings
 from privguard.releasing.search.search import Search
-from privguard.releasing.train import AUDIT, audit_bundle, check_bundle_folder, gate_bundle, train_bundle, write_bundle
+from privguard.releasing.train import AUDIT, audit_bundle, check_bundle_folder, gate_bundle, shipped_files, write_bundle
 from privguard.rendering.folder import REPORT_FILES, write_report
 from privguard.rendering.results import MembershipResult
 from privguard.report.metrics import Metric
@@ -36,6 +43,7 @@ from privguard.report.schema import MembershipReport
 from privguard.settings.policy import Limits, Policy
 from privguard.settings.release import ReleaseSettings
 from privguard.settings.train import TrainSettings
+from privguard.tasks import task_of
 from privguard.verdict.artifact import check_no_strays, describe_artifact
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.formats import check_record_folder
@@ -44,6 +52,7 @@ from privguard.verdict.remedies import RunAgain
 
 SEARCH = "search"
 _MANY_RECORDS = 16_000  # with these, 8 models give the search enough trials
+_QUIET = Progress(shown=False)
 _TRY_A_GUARANTEE = "With --max-epsilon, a guarantee can decide what measurements cannot."
 
 
@@ -57,6 +66,8 @@ class Release:
     audit: MembershipReport | None
     bundle: Bundle | None
     is_served_only: bool = False  # its file is not cleared
+    comparison: Comparison | None = None  # of a search's winner with the original recipe, and with a guarantee
+    refit_command: str | None = None  # trains that winner on all the records
 
     def __bool__(self) -> bool:
         return self.verdict.passed
@@ -83,6 +94,7 @@ def run_release(settings: ReleaseSettings, y: Any) -> Release:
     if settings.out:
         _check_out(settings.out, policy)
     with claim(settings.out):
+        settings = with_original(settings, Progress(settings.progress).note)
         found, look = _by_rule(settings, y, policy) if policy.max_epsilon else _by_search(settings, y, policy)
         found = _concluded(found, look, policy)
         if settings.out:
@@ -112,7 +124,7 @@ def _by_rule(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Release
     candidate = fixed_candidate(settings, policy, model_spec, dataset)
     progress.note(f"The candidate is {candidate}. With --max-epsilon, it is not searched for on the records.")
     training = _settings_of(candidate, settings, 1, fixed_options(settings, model_spec, dataset))
-    trained, audited = _train_and_audit(candidate, training, y, policy, searched=None)
+    trained, audited = _train_and_audit(candidate, training, y, policy, None, original_of(settings))
     look = Look(trained, audited, judge(audited, policy))
     recorded = {"artifact": None, "config": settings.recorded(), "command": settings.command("release", "data")}
     return _from_looks([look], audited.model_copy(update=recorded)), look
@@ -122,24 +134,31 @@ def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Relea
     progress = Progress(settings.progress)
     model_spec = choose_model_spec(settings.model, settings, progress)
     dataset = load_records(settings, settings.data, y, model_spec)
+    original = original_of(settings)
+    dataset = original.in_its_terms(dataset) if original else dataset
     if not _schema_covers_all(settings):
         check_class_names(dataset, settings.public_classes)
     used = dataset.take(first_rows(dataset)) if settings.one_row_per_person else dataset
-    searching = settings.model_copy(update={"models": _search_models(settings, len(used))})
+    searching = settings.model_copy(update={"models": _search_models(settings, used, model_spec)})
+
+    def check_format(candidate: Candidate) -> None:
+        if settings.refit or format_for(settings, original):
+            prepare(_settings_of(candidate, settings, 1, {}), y, _QUIET, dataset, original)
+
     with Experiments(used, model_spec, searching, progress) as experiments:
         report_of = partial(sweep_report, experiments.first, used, settings=settings, command="release")
-        search = Search(experiments, searching, policy, report_of, progress)
+        search = Search(experiments, searching, policy, report_of, check_format, progress)
 
         def audit_next(look: int) -> tuple[_Trained, MembershipReport] | None:
             candidate = search.next(is_last=look == MOST_LOOKS)
             if candidate is None:
                 return None
             progress.note(f"Training {candidate} for release, and auditing it on a fresh split.")
-            measured = {"holdout": holdout_for(candidate.point, len(used), policy)}
+            measured = {"holdout": holdout_for(candidate.point, len(used), policy, experiments.first.scoring.metric)}
             if candidate.point and (candidate.model or not settings.train_fn):
                 measured |= pinned_options(candidate.point.recipe)
             quiet = _settings_of(candidate, settings, look, measured).model_copy(update={"progress": False})
-            return _train_and_audit(candidate, quiet, y, policy, searched=dataset, number=look)
+            return _train_and_audit(candidate, quiet, y, policy, dataset, original, look)
 
         taken = []
         for look in looks(audit_next, policy):
@@ -149,11 +168,40 @@ def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Relea
                 search.reject(look.subject.candidate, look.report)
         report = report_of(search.points())
         found = _from_looks(taken, report) if taken else _from_search(search, report, policy)
+    if found:
+        progress.note("Comparing it with the original recipe, and with a guarantee.")
+        comparison = _compared(taken[-1].subject, dataset, model_spec, experiments.first.learner, settings, policy)
+        refit = refit_command(taken[-1].subject.candidate, taken[-1].report, settings)
+        found = replace(found, comparison=comparison, refit_command=refit)
     if search.ran_out_of_time:
         found = replace(found, summary=f"{found.summary} The search ran out of time; run it again to go on.")
     if not taken or found.verdict.outcome == "undecided":
         found = replace(found, summary=f"{found.summary} {_TRY_A_GUARANTEE}")
     return found, taken[-1] if taken else None
+
+
+def _compared(
+    winner: _Trained, dataset: Dataset, model_spec: ModelSpec, own: Learner, settings: ReleaseSettings, policy: Policy
+) -> Comparison:
+    original = original_of(settings)
+
+    def train(candidate: Candidate, members: Dataset) -> Bundle:
+        training = _settings_of(candidate, settings, 1, {})
+        changes = {"format": None, "refit": not _is_private(candidate.stack), "secret": []}
+        if _is_private(candidate.stack) and original:
+            members = original.with_its_columns(members)
+            changes["by"] = []
+        return fit_bundle(prepare(training.model_copy(update=changes), None, _QUIET, members), _QUIET)
+
+    held_out = winner.roles == "non-member"
+    is_refit = not held_out.any()
+    if is_refit:
+        owners = units(dataset)
+        held_out = np.random.default_rng([settings.seed, 9]).random(owners.max() + 1)[owners] < settings.holdout
+    split = Split(dataset, held_out, settings, train)
+    served = split.outcomes(winner.candidate) if is_refit else split.served(winner.bundle)
+    proved = proved_candidate(settings, policy, model_spec, dataset, format_for(settings, original))
+    return compare_with_original(split, served, changes(winner.candidate, own), proved)
 
 
 def _is_private(stack: Stack) -> bool:
@@ -168,13 +216,15 @@ def _schema_covers_all(settings: ReleaseSettings) -> bool:
 def _concluded(found: Release, look: Look[_Trained] | None, policy: Policy) -> Release:
     chosen = str(look.subject.candidate.stack) if found and look else None
     recommended = chosen if any(point.defense == chosen for point in found.search.points) else None
-    search = found.search.model_copy(update={"summary": found.summary, "recommended": recommended})
+    summary = f"{found.summary}\n{found.comparison}" if found.comparison else found.summary
+    search = found.search.model_copy(update={"summary": summary, "recommended": recommended})
     return replace(found, search=search, is_served_only=policy.queries_only)
 
 
-def _search_models(settings: ReleaseSettings, records: int) -> int:
-    """With fewer than 8, the canaries cannot be measured."""
-    return 8 if records > _MANY_RECORDS else min(max(settings.models, 8), 16)
+def _search_models(settings: ReleaseSettings, dataset: Dataset, model_spec: ModelSpec) -> int:
+    """With fewer than 8, the canaries cannot be measured. Estimators are quick to train."""
+    is_quick = not model_spec.is_pretrained and model_spec.family(dataset, task_of(dataset)) is EstimatorLearner
+    return 8 if len(dataset) > _MANY_RECORDS and not is_quick else min(max(settings.models, 8), 16)
 
 
 def _settings_of(candidate: Candidate, settings: ReleaseSettings, look: int, chosen: dict[str, Any]) -> TrainSettings:
@@ -190,12 +240,19 @@ def _settings_of(candidate: Candidate, settings: ReleaseSettings, look: int, cho
 
 
 def _train_and_audit(
-    candidate: Candidate, settings: TrainSettings, y: Any, policy: Policy, searched: Dataset | None, number: int = 0
+    candidate: Candidate,
+    settings: TrainSettings,
+    y: Any,
+    policy: Policy,
+    searched: Dataset | None,
+    original: Original | None,
+    number: int = 0,
 ) -> tuple[_Trained, MembershipResult]:
     """Nothing is written under --out, where an earlier release may be. `number` counts a search's candidates."""
     with Progress(settings.progress) as progress:
-        bundle, records, roles = train_bundle(settings, y, progress, searched=searched)
-    files = bundle.files()
+        prepared = prepare(settings, y, progress, searched, original)
+        bundle = fit_bundle(prepared, progress)
+    files, records, roles = shipped_files(bundle), prepared.dataset, prepared.roles
     with scratch_folder() as folder:
         write_bundle(files, records, roles, folder)
         report = audit_bundle(folder, settings, policy, number)
@@ -216,7 +273,8 @@ def _from_looks(taken: list[Look[_Trained]], search: MembershipResult) -> Releas
         summary = f"No model passed. The nearest was {trained.candidate}, at {utility}. {_objection(look.verdict)}"
         return Release(look.verdict, summary, search, look.report, None)
     held_out = int((trained.roles == "non-member").sum())
-    summary = f"{trained.candidate.title} passed, at {utility} on {held_out:,} held-out records."
+    judged = f"at {utility} on {held_out:,} held-out records" if held_out else "trained on all the records"
+    summary = f"{trained.candidate.title} passed, {judged}."
     return Release(look.verdict, summary, search, look.report, trained.bundle)
 
 

@@ -206,7 +206,7 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         *(f"The {name} attack: {why}." for name, why in report.skipped.items()),
     ]
     if any(point.dropped for point in report.points):
-        untested.append("Points that the search dropped met only LiRA, on a few models. They may leak more.")
+        untested.append("In the search, some points met only quick attacks on their answers. They may leak more.")
     if origin := report.backbone:
         tested.append(f"Models that start from {origin.name} at {origin.revision}, with --tune {origin.tune}.")
         untested.append("What the pretrained model knows of the data that it was trained on itself.")

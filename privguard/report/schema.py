@@ -226,7 +226,7 @@ class Point(Node):
     secrets: list[Secret] = []
     recipe: dict[str, Any] = {}
     model: str | None = Field(None, description="in a search, if it is not the report's")
-    dropped: bool = Field(False, description="a search dropped it after LiRA on a few models, so it may leak more")
+    dropped: bool = Field(False, description="a search ran only quick attacks on it, so it may leak more")
 
     def exposures(self, from_file: bool = False) -> list[Exposure]:
         return [
@@ -354,6 +354,7 @@ class MembershipReport(Report):
     stopped_early: bool = Field(False, description="it ended at a clear failure, and `skipped` names what had not run")
     out_of_time: bool = Field(False, description="--time ended the gathering of evidence before it decided")
     stores_rows: bool = Field(False, description="whether the file was found to hold members' own rows")
+    export: Artifact | None = Field(None, description="the file for production that was made from the audited bundle")
     has_file: bool = Field(True, description="false for saved predictions that came without their model")
     searched: bool = Field(False, description="whether the file's contents were searched for stored records")
     beyond_queries: str | None = Field(None, description="what the audited files give away that no query shows")

@@ -51,7 +51,6 @@ class AuditSettings(GatheringSettings):
     predictions: Annotated[
         Path | None, Flag(Panel.DATA, "FILE", "Saved outputs from any framework, as .npz or CSV.", first=True)
     ] = None
-    trust_pickle: Annotated[bool, Flag(Panel.GENERAL, None, "Load a file that can run code.")] = False
     model: Annotated[
         Source,
         Flag(

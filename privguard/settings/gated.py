@@ -26,6 +26,7 @@ def _seconds(given: float | str) -> float:
 
 class GatedSettings(AboutSettings, Limits, AttackSettings):
     policy: PolicyFile = None
+    trust_pickle: Annotated[bool, Flag(Panel.GENERAL, None, "Load a model's file that can run code.")] = False
 
     def given_limits(self) -> dict[str, Any]:
         """Those of the flags, which win over the policy file even where they repeat their own default."""

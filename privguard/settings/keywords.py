@@ -78,6 +78,7 @@ class AttackKeywords(CachedKeywords, total=False):
 
 class GatedKeywords(AboutKeywords, LimitsKeywords, AttackKeywords, total=False):
     policy: str | PathLike[str] | None
+    trust_pickle: bool | None
 
 
 class GatheringKeywords(GatedKeywords, total=False):
@@ -86,7 +87,6 @@ class GatheringKeywords(GatedKeywords, total=False):
 
 class AuditKeywords(GatheringKeywords, total=False):
     predictions: str | PathLike[str] | None
-    trust_pickle: bool | None
     model: Any
     optimizer: Literal["adam", "adamw", "sgd"] | None
     schedule: Literal["constant", "linear"] | None
@@ -104,6 +104,8 @@ class CompareKeywords(GatedKeywords, total=False):
 class TrainKeywords(GatheringKeywords, total=False):
     model: Any
     defense: str | Sequence[str] | None
+    format: str | None
+    refit: bool | None
     holdout: float | str | None
     one_row_per_person: bool | None
     public_classes: bool | None

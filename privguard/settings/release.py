@@ -6,7 +6,7 @@ from privguard.settings.train import TrainSettings
 class ReleaseSettings(TrainSettings):
     default_out = "privguard-release"
     reworded = {
-        "model": "As in train. By default, mlp and, on tables, trees.",
+        "model": "Your trained model's file, or as in train. By default, mlp and, on tables, trees.",
         "defense": "Choose among these alone; one, with --max-epsilon. Repeatable.",
         "holdout": "The share kept back for the audit; 20% to 50% by default.",
         "models": "The audit's reference models; {default} by default.",

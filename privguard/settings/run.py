@@ -40,7 +40,7 @@ Model = Annotated[
         Panel.MODEL,
         "NAME",
         "logistic, mlp (the default), cnn, tanh-cnn, resnet, forest, boosting, a pretrained hf:NAME or timm:NAME, "
-        "module:factory or file.py:factory.",
+        "module:factory, file.py:factory, or a trained model's file for its recipe.",
         first=True,
     ),
 ]
@@ -176,7 +176,7 @@ def command_line(name: str, arguments: list[str], options: dict[str, Any]) -> st
             if item is True:
                 words.append(flag_name(option))
             elif item is not False and item is not None:
-                words += [flag_name(option), str(item)]
+                words += [flag_name(option), f"{100 * item:.10g}%" if option.endswith("_tpr") else str(item)]
     return shlex.join(words)
 
 

@@ -21,6 +21,16 @@ class TrainSettings(GatheringSettings):
     data: Data = "digits"
     model: Model = "mlp"
     defense: Defenses = []
+    format: Annotated[
+        str | None,
+        Flag(
+            Panel.MODEL,
+            "NAME",
+            "Also write export/ for production: lightgbm, xgboost, catboost, onnx, skops or huggingface. "
+            "By default, that of a --model file.",
+        ),
+    ] = None
+    refit: Annotated[bool, Flag(Panel.DATA, None, "Train on all the records, and audit the recipe.")] = False
     holdout: Annotated[
         Rate, Flag(Panel.DATA, "RATE", "The share kept back for the audit; {default:.0%} by default.")
     ] = 0.2

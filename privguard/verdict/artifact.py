@@ -1,13 +1,13 @@
 """Tying a report to the file that it was made for, and to a run that finished."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from privguard.errors import InputError
-from privguard.files import BUNDLE, LOCK, is_litter, write_files
+from privguard.files import BUNDLE, EXPORT, LOCK, is_litter, write_files
 from privguard.paths import shareable
-from privguard.report.schema import Artifact, Report
+from privguard.report.schema import Artifact, MembershipReport, Report
 from privguard.verdict.findings import FileCheck
 from privguard.verdict.formats import remove_record
 
@@ -27,12 +27,24 @@ def content_hash(path: Path, leave_out: Collection[Path] = ()) -> str:
     try:
         if path.is_dir():
             files = sorted(file for file in path.rglob("*") if _is_content(file) and file not in leave_out)
-            listing = "".join(f"{content_hash(file)}  {file.relative_to(path).as_posix()}\n" for file in files)
-            return hashlib.sha256(listing.encode()).hexdigest()
+            return _listing_hash({file.relative_to(path).as_posix(): content_hash(file) for file in files})
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"Cannot read {shareable(path)}: {error.strerror}.") from None
+
+
+def _listing_hash(hashes: Mapping[str, str]) -> str:
+    return hashlib.sha256("".join(f"{sha256}  {name}\n" for name, sha256 in hashes.items()).encode()).hexdigest()
+
+
+def export_of(files: Mapping[str, bytes]) -> Artifact:
+    """Of one file, or of the files of one folder, by their paths under export/."""
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
+    name = next(iter(files)).partition("/")[0]
+    if name in hashes:
+        return Artifact(path=name, sha256=hashes[name])
+    return Artifact(path=name, sha256=_listing_hash({one.partition("/")[2]: hashes[one] for one in hashes}))
 
 
 def _is_content(file: Path) -> bool:
@@ -70,6 +82,9 @@ def check_artifact(report: Report, released: Path | None) -> FileCheck:
         if released:
             raise InputError(f"The report names no model file, so it cannot vouch for {released}. Audit that file.")
         return FileCheck.skipped("the report names none, so this verdict vouches for no file.")
+    export = report.export if isinstance(report, MembershipReport) else None
+    if export and released and is_export(report, released):
+        return FileCheck(shareable(released), export.sha256, f"Checked {shareable(released)}: {_as_export(export)}")
     path = bundle_folder(released) if released else audited.place
     if not released and not path.exists():
         reason = (
@@ -86,7 +101,29 @@ def check_artifact(report: Report, released: Path | None) -> FileCheck:
     if unhashed:
         others = ", ".join(entry.relative_to(path).as_posix() for entry in unhashed)
         detail += f" The verdict does not cover these, so leave them out when you ship it: {others}."
-    return FileCheck(name, audited.sha256, detail)
+    beside = path.parent / EXPORT / export.path if export else None
+    if not (export and beside and beside.exists()):
+        return FileCheck(name, audited.sha256, detail)
+    if not is_export(report, beside):
+        raise InputError(f"{shareable(beside)} is not the file that was exported from this bundle. Train it again.")
+    detail += f" Checked {shareable(beside)}: {_as_export(export)}"
+    if released and released.resolve() == path.resolve():
+        return FileCheck(name, audited.sha256, detail)
+    return FileCheck(shareable(beside), export.sha256, detail)
+
+
+def is_export(report: Report, path: Path) -> bool:
+    """Whether it is the file that was made from the audited bundle, and so holds nothing that the bundle does not."""
+    export = report.export if isinstance(report, MembershipReport) else None
+    return export is not None and not _is_bundle(path) and content_hash(path, _unhashed(path)) == export.sha256
+
+
+def _is_bundle(path: Path) -> bool:
+    return (bundle_folder(path) / "bundle.json").is_file()
+
+
+def _as_export(export: Artifact) -> str:
+    return f"it is the export of the audited bundle, with SHA-256 {export.sha256}."
 
 
 def mark_unfinished(folder: Path) -> None:

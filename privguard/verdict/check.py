@@ -10,7 +10,7 @@ from privguard.errors import blame
 from privguard.report.reading import AnyReport, load_report, report_file
 from privguard.report.schema import MembershipReport, Report
 from privguard.settings.policy import Policy, StoredPolicy
-from privguard.verdict.artifact import UNFINISHED, bundle_folder, check_artifact, content_hash
+from privguard.verdict.artifact import UNFINISHED, bundle_folder, check_artifact, content_hash, is_export
 from privguard.verdict.baseline import check_is_earlier
 from privguard.verdict.findings import Finding, Record, Verdict
 from privguard.verdict.formats import check_record_folder, record_files, withdraw_verdicts, write_verdict
@@ -19,6 +19,7 @@ from privguard.verdict.record.caveats import caveats
 from privguard.verdict.record.contents import record_of
 from privguard.verdict.record.history import History, add_attempt, attempt_of, history_alerts
 from privguard.verdict.record.limits import override_alert
+from privguard.verdict.release_command import release_command
 from privguard.verdict.remedies import RunAgain
 from privguard.verdict.stated_epsilon import as_its_bundle_states
 
@@ -42,13 +43,14 @@ def run_gate(
     file = check_artifact(report, None if artifact is None else Path(artifact))
     statement = None
     if isinstance(report, MembershipReport) and report.artifact:
-        place = Path(artifact or report.artifact.place)
+        place = Path(artifact) if artifact and not is_export(report, Path(artifact)) else report.artifact.place
         report = as_its_bundle_states(report, place)
         statement = _statement(place, any(point.guarantee for point in report.points))
     verdict = replace(judge(report, rules), file=file)
     if stored and (stored.parent / UNFINISHED).exists():
         stale = Finding("report", "undecided", "a later run into this folder did not finish.", (RunAgain(),))
         verdict = replace(verdict, findings=(*verdict.findings, stale))
+    verdict = replace(verdict, command=release_command(verdict, report, rules, Path(policy) if policy else None))
     points = chosen_points(report, rules)
     record = record_of(report, points, rules, policy_file, content_hash(stored) if stored else None)
     record = replace(record, caveats=tuple(caveats(verdict, report, points, rules, statement)))

@@ -215,6 +215,7 @@ class Verdict:
     file: FileCheck = FileCheck.skipped("only the report's figures were judged.")  # noqa: RUF009
     record: Record | None = None
     alerts: tuple[str, ...] = ()  # on how it was reached: an overridden policy, or earlier attempts
+    command: str | None = None  # that searches for a model like it which passes
 
     @classmethod
     def not_reached(cls, subject: str, cause: str) -> Self:
@@ -265,5 +266,7 @@ class Verdict:
         lines += [f"{'NOTE':<10} {remark}" for remark in (*self.alerts, *self.remarks)]
         lines.append(f"{'COVERS':<10} {self.covers}")
         lines.append(f"{'FILE':<10} {self.file.detail}")
+        if self.command:
+            lines.append(f"{'NEXT':<10} To search for a model like it that passes, run: {self.command}")
         lines.append(self.conclusion)
         return "\n".join(lines)

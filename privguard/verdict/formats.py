@@ -39,7 +39,8 @@ def as_json(verdict: Verdict) -> str:
 def _notes(verdict: Verdict) -> list[str]:
     """What the page says besides the findings, the coverage and the file."""
     caveats = verdict.record.caveats if verdict.record else ()
-    return list(filter(None, [*verdict.alerts, basis_in_words(verdict), *verdict.remarks, *caveats]))
+    command = verdict.command and f"To search for a model like it that passes, run: {verdict.command}"
+    return list(filter(None, [*verdict.alerts, basis_in_words(verdict), *verdict.remarks, *caveats, command]))
 
 
 def _properties(verdict: Verdict) -> dict[str, str]:

@@ -10,6 +10,7 @@ Estimator = Any
 
 
 class Library(ABC):
+    name: ClassVar[str]  # as --format has it
     estimator_class: ClassVar[str]  # the full name of its estimators' base class
     booster_class: ClassVar[str | None] = None  # and of its models that are no estimators
 
@@ -41,6 +42,10 @@ class Library(ABC):
         """What its parameters do not say of how it was trained."""
         return None
 
+    def likely_recipe(self, fitted: Estimator) -> dict[str, Any]:
+        """Those of the lost parameters that its trees suggest. That will do for new models, but not for references."""
+        return {}
+
     def with_recipe(self, fitted: Estimator, fresh: Estimator) -> None:
         """Give it the parameters of the unfitted estimator that the user says it came from."""
         fitted.set_params(**fresh.get_params())
@@ -52,6 +57,10 @@ class Library(ABC):
         return int(fitted.n_features_in_)
 
     # Training it again. These change the unfitted copy in place.
+
+    def safer(self, estimator: Estimator) -> dict[str, Any]:
+        """Parameters without which its file would not pass, however much a search regularized it."""
+        return {}
 
     def inherit(self, copy: Estimator, fitted: Estimator) -> None:  # noqa: B027
         """Take over what `fit` was told or settled, apart from the parameters."""

@@ -58,6 +58,7 @@ def allow_cloning() -> None:
 
 
 class CatBoost(Library):
+    name = "catboost"
     estimator_class = booster_class = CATBOOST
 
     def wrote(self, head: bytes) -> bool:

@@ -63,6 +63,7 @@ _LOST = "lost_weights_"  # stands for weights that the file does not show, and i
 
 
 class LightGbm(Library):
+    name = "lightgbm"
     estimator_class = LIGHTGBM
     booster_class = "lightgbm.basic.Booster"
 

@@ -10,7 +10,7 @@ import numpy as np
 from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, RANKER, SURVIVAL_MODEL, KindError
 from privguard.errors import InputError
 from privguard.extras import require
-from privguard.frameworks.boosters import XGBOOST
+from privguard.frameworks.boosters import XGBOOST, xgboost_json
 from privguard.frameworks.damage import damaged_part
 from privguard.frameworks.ensembles import ensemble_of
 from privguard.frameworks.libraries.base import Estimator, Library
@@ -43,6 +43,7 @@ _RECIPE = "recipe"  # the attribute that states them
 
 
 class XgBoost(Library):
+    name = "xgboost"
     estimator_class = XGBOOST
     booster_class = "xgboost.core.Booster"
 
@@ -103,6 +104,13 @@ class XgBoost(Library):
         is_known = was_told or _was_trained_here(learner) or _stated(fitted.get_booster()) is not None
         return None if is_known else "its parameters, such as learning_rate"
 
+    def likely_recipe(self, fitted: Estimator) -> dict[str, Any]:
+        ensemble = ensemble_of(fitted)
+        if ensemble is None:
+            return {}
+        depth = max(1, *(len(tree.splits) for tree in ensemble.trees))
+        return {"max_depth": depth} | _rate_and_penalty(xgboost_json(fitted.get_booster())[1]["trees"])
+
     def with_recipe(self, fitted: Estimator, fresh: Estimator) -> None:
         """The file knows its own objective, kind of booster, columns and number of trees."""
         given = {name: value for name, value in fresh.get_params().items() if value is not None and name not in _STORED}
@@ -155,6 +163,27 @@ def _stated(booster: Any) -> dict[str, Any] | None:
 def _as_given(name: str, value: Any) -> Any:
     """JSON has no tuples."""
     return tuple(value) if name == "monotone_constraints" and isinstance(value, list) else value
+
+
+def _rate_and_penalty(trees: list[dict[str, Any]]) -> dict[str, float]:
+    """A node's gradients add up to its weight times (hessian + penalty), and two leaves' to their parent's.
+
+    A leaf stores its weight times the rate, so each such pair is linear in the rate, the penalty and their product.
+    """
+    rows = []
+    for tree in trees:
+        left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+        weights, hessians = np.array(tree["base_weights"]), np.array(tree["sum_hessian"])
+        values = np.array(tree["split_conditions"])
+        for node in np.flatnonzero((left >= 0) & (left[left] < 0) & (left[right] < 0)):
+            pair = [left[node], right[node]]
+            weight = weights[node]
+            rows.append([weight * hessians[node], weight, -values[pair].sum(), values[pair] @ hessians[pair]])
+    system = np.array(rows).reshape(-1, 4)
+    (rate, _, penalty), _, rank, _ = np.linalg.lstsq(system[:, :3], system[:, 3])
+    if rank < 3 or not 0 < rate <= 1:  # as in a stripped file
+        return {}
+    return {"learning_rate": float(f"{rate:.3g}"), "reg_lambda": max(round(float(penalty), 1), 0)}
 
 
 def _outputs(estimator: Estimator) -> int:

@@ -15,6 +15,7 @@ from privguard.models.formats.pickles import Pickle
 from privguard.models.formats.random_trees import TreesFile
 from privguard.models.formats.skops import Skops
 from privguard.models.formats.weights import Weights
+from privguard.models.original import Original
 from privguard.models.pretrained.features import Extraction
 from privguard.settings.audit import AuditSettings
 
@@ -36,10 +37,19 @@ _HEAD_BYTES = 64
 def read_model(path: Path, trusted: bool, by_name: bool = False) -> Any:
     """The trained model in a file or a folder. Unless it goes `by_name`, a file's first bytes may show its format."""
     with blame(f"Cannot open {path}"):
-        head = _head(path) if path.is_file() and not by_name else b""
-        found = next((one for one in FORMATS if path.exists() and one.opens(path, head)), None)
-        if found:
-            return found.read(path, trusted)
+        return _format_of(path, by_name).read(path, trusted)
+
+
+def read_original(path: Path, trusted: bool) -> Original:
+    with blame(f"Cannot open {path}"):
+        found = _format_of(path, by_name=False)
+        return found.original(path, found.read(path, trusted))
+
+
+def _format_of(path: Path, by_name: bool) -> Format:
+    head = _head(path) if path.is_file() and not by_name else b""
+    if found := next((one for one in FORMATS if path.exists() and one.opens(path, head)), None):
+        return found
     if not path.is_file():
         raise InputError(f"Cannot find the model {path}. Give a model file, or a folder that privguard train wrote.")
     raise InputError(

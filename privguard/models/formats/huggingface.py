@@ -12,8 +12,9 @@ from privguard.data.dataset import CLASSIFICATION, MULTILABEL
 from privguard.errors import InputError
 from privguard.models.adoption import AuditedModel, given_train_fn, in_its_terms, load_sides
 from privguard.models.formats.base import Format
+from privguard.models.original import Original
 from privguard.models.pretrained.features import Extraction
-from privguard.models.pretrained.fine_tuned import is_fine_tuned, open_fine_tuned
+from privguard.models.pretrained.fine_tuned import adapted_model, is_fine_tuned, open_fine_tuned
 from privguard.models.pretrained.folder import beside_the_weights
 from privguard.models.pretrained.references import references_of
 from privguard.settings.audit import AuditSettings
@@ -27,6 +28,16 @@ class HuggingFaceFolder(Format):
     def read(self, path: Path, trusted: bool) -> Path:
         """Its weights can be read only beside the public model's, which `adopt` is told of."""
         return path
+
+    def original(self, path: Path, trained: Path) -> Original:
+        """New models start from the public one, since the folder's own weights have seen the members."""
+        base = adapted_model(path)
+        if base is None:
+            raise InputError(
+                f"{path} does not name the public model that it started from. Give that, as --model hf:NAME, with "
+                "--tune all and --format huggingface."
+            )
+        return Original(path, base, "huggingface", options={"tune": "lora"}, lost="how it was trained")
 
     def owns(self, model: Any) -> bool:
         return isinstance(model, Path) or hasattr(model, "save_pretrained")

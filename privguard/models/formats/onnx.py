@@ -25,11 +25,13 @@ from privguard.models.adoption import (
     own_inputs,
 )
 from privguard.models.formats.base import Format
+from privguard.models.formats.onnx_original import OriginalOnnx
 from privguard.models.formats.onnx_recipe import Members, with_trees_read
 from privguard.models.formats.onnx_runtime import OnnxModel, OnnxPredictor, kind_of, likely_codings
 from privguard.models.kinds import check_spare_outputs
 from privguard.models.learners.estimators import EstimatorLearner
 from privguard.models.model_spec import ModelSpec
+from privguard.models.original import Original
 from privguard.models.pretrained.features import Extraction
 from privguard.settings.audit import AuditSettings
 from privguard.tasks import task_of
@@ -45,6 +47,10 @@ class Onnx(Format):
 
     def read(self, path: Path, trusted: bool) -> OnnxModel:
         return OnnxModel(path)
+
+    def original(self, path: Path, trained: OnnxModel) -> Original:
+        estimator = trained.likely_estimator()
+        return OriginalOnnx(path, "mlp" if estimator is None else estimator, "onnx", trained, lost="how it was trained")
 
     def owns(self, model: Any) -> bool:
         return isinstance(model, OnnxModel)

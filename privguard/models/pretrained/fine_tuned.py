@@ -105,8 +105,7 @@ def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int
     is_adapter = (folder / _ADAPTER).is_file()
     check_head(folder / (_ADAPTER if is_adapter else CONFIG))
     adapter = _adapter_config(folder) if is_adapter else None
-    if model is None and adapter and adapter.base_model_name_or_path:
-        model = f"hf:{adapter.base_model_name_or_path}"
+    model = adapted_model(folder) if model is None else model
     if not (isinstance(model, str) and model.lower().startswith("hf:")):
         raise InputError("The references must start from the public model that this one did. Name it: --model hf:NAME.")
     base = Checkpoint.find("hf", model[len("hf:") :], adapter.revision if adapter else None)
@@ -129,6 +128,12 @@ def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int
     tokenizer = None if own_tokenizer is None else fitted_tokenizer(own_tokenizer, trained, max_tokens)
     backbone = replace(backbone, network=Transformer(trained.eval(), transform), tokenizer=tokenizer)
     return replace(found, folder=folder, backbone=backbone)
+
+
+def adapted_model(folder: Path) -> str | None:
+    """The `hf:NAME` that an adapter names."""
+    name = _adapter_config(folder).base_model_name_or_path if (folder / _ADAPTER).is_file() else None
+    return f"hf:{name}" if name else None
 
 
 def _kind(config: Any) -> str:

@@ -20,6 +20,7 @@ class Candidate:
     model: str | None  # a built-in one, in place of the user's
     stack: Stack
     utility: Estimate | None = None  # on two models
+    gap: float = 0  # there, by how much it fits the hardest records better if it trains on them
     point: Point | None = None
     fate: str | None = None  # why it is no longer open
 
@@ -30,6 +31,10 @@ class Candidate:
 
     def __str__(self) -> str:
         return f"{self.model} with {self.stack}" if self.model and not self.stack.model else str(self.stack)
+
+    @property
+    def usefulness(self) -> float:
+        return self.utility.value if self.utility else -math.inf
 
     @property
     def title(self) -> str:

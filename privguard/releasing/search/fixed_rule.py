@@ -28,7 +28,7 @@ def fixed_candidate(settings: ReleaseSettings, policy: Policy, model_spec: Model
     if is_network and settings.train_fn:
         raise InputError("--max-epsilon needs training that can be accounted for. Leave --train-fn out.")
     keeps_network = is_network and settings.model_fields_set & {"model", "hidden", "epochs", "batch_size", "lr"}
-    if not keeps_network and _suits_trees(dataset, settings):
+    if not keeps_network and suits_trees(dataset, settings):
         return Candidate.of(_spec("dp-trees", policy))
     return Candidate.of(_spec("dp-sgd", policy), None if is_network else "mlp")
 
@@ -70,7 +70,7 @@ def _named(specs: list[str], fpr: float) -> Candidate:
     return Candidate(stacks[0].model, stacks[0])
 
 
-def _suits_trees(dataset: Dataset, settings: ReleaseSettings) -> bool:
+def suits_trees(dataset: Dataset, settings: ReleaseSettings) -> bool:
     """They classify tables as well as DP-SGD does or better, and are worse at regression. A lone column may be text."""
     if dataset.is_images or dataset.is_sparse or dataset.is_continuous or settings.text is not None:
         return False

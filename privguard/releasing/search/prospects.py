@@ -1,16 +1,24 @@
 """Whether an audit is likely to pass a point, and how many held-out records it takes to show that."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from privguard.attacks.membership.split_points import SplitPointAttack
+from privguard.game.game import Game
+from privguard.queries import Plain, Replies
 from privguard.report.schema import MembershipReport, Point, fpr_key, needs_file
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Finding, Limit
 from privguard.verdict.gate import judge
 
 _DEVIATIONS = 2.7  # of an interval's upper end, with the luck of the strongest of several attacks
+_UTILITY_ROOM = 1.5  # half-widths of an interval: one for it, and the rest for the luck of the split
 _HOPELESS = 0.4  # of the way from chance to the limit
+_HARDEST = 0.05  # of the records
+_FEWEST_HARDEST = 200
 _HOLDOUTS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
 
 
@@ -23,11 +31,47 @@ def leakage_findings(report: MembershipReport, point: Point, policy: Policy) -> 
 
     A model that a search picked has no guarantee, so none may speak for the point.
     """
-    ignored: dict[str, Any] = dict.fromkeys(["min_accuracy", "min_utility", "baseline"])
+    ignored: dict[str, Any] = dict.fromkeys(["min_accuracy", "min_utility"])
     if not point.secrets:
         ignored["max_gain"] = {}
     alone = report.model_copy(update={"points": [point.model_copy(update={"guarantee": None})]})
-    return list(judge(alone, policy.model_copy(update=ignored)).findings)
+    findings = judge(alone, policy.model_copy(update=ignored)).findings
+    return [finding for finding in findings if not _is_on_baseline(finding) or _is_over(finding)]
+
+
+def _is_on_baseline(finding: Finding) -> bool:
+    return finding.about == "baseline" or (isinstance(finding.about, Limit) and finding.about.option == "baseline")
+
+
+def _is_over(finding: Finding) -> bool:
+    """Only a clear rise fails against a baseline, so a figure within the earlier interval needs no room."""
+    return finding.figure is not None and finding.figure.value > finding.figure.limit
+
+
+def generalization_gap(game: Game, replies: Sequence[Replies]) -> float:
+    """Of a pair of models: how much higher a record's signal is in the one that has it, on the hardest records."""
+    first, second = (game.task.signal(reply[Plain()]["scores"], game.dataset.labels) for reply in replies)
+    rows = np.flatnonzero(game.typical & (game.member[0] != game.member[1]))
+    hardest = rows[np.argsort((first + second)[rows])[: max(round(_HARDEST * len(rows)), _FEWEST_HARDEST)]]
+    return float(np.where(game.member[0], first - second, second - first)[hardest].mean())
+
+
+def of_answers_and_file(report: MembershipReport, policy: Policy) -> tuple[float, float]:
+    """How far a report's one point is on the way from chance to its limits, for an attacker who holds each."""
+    findings = leakage_findings(report, report.point(), policy)
+    shares = [(one.about.access, _way_to_limit(one, policy)) for one in findings if isinstance(one.about, Limit)]
+    of_answers = max((share for access, share in shares if access != "file"), default=0)
+    return of_answers, max([of_answers, *(share for _, share in shares)])
+
+
+def _chance(finding: Finding, policy: Policy) -> float:
+    measure = finding.about.measure if isinstance(finding.about, Limit) else None
+    return 0.5 if measure == "auc" else policy.fpr if measure in ("tpr", "subgroup_tpr") else 0
+
+
+def _way_to_limit(finding: Finding, policy: Policy) -> float:
+    figure, chance = finding.figure, _chance(finding, policy)
+    return (figure.value - chance) / max(figure.limit - chance, 1e-9) if figure else 0
 
 
 def share_of_limit(findings: list[Finding]) -> float:
@@ -48,8 +92,7 @@ def is_hopeless(findings: list[Finding], policy: Policy) -> bool:
     """
     for finding in findings:
         if figure := finding.figure:
-            is_auc = isinstance(finding.about, Limit) and finding.about.measure == "auc"
-            chance = 0.5 if is_auc else policy.fpr
+            chance = _chance(finding, policy)
             is_clear = figure.low > chance and figure.value - chance > _HOPELESS * (figure.limit - chance)
             if is_clear or figure.value > figure.limit:
                 return True
@@ -74,12 +117,23 @@ def remedies(report: MembershipReport, policy: Policy, bar: float) -> list[str]:
     return [*found, "strip"] if of_answers <= bar and of_answers < of_file and needs_more else found
 
 
-def holdout_for(point: Point | None, records: int, policy: Policy) -> float:
-    """The least share at which the upper ends of the point's intervals should come within the limits.
+def holdout_for(point: Point | None, records: int, policy: Policy, metric: str) -> float:
+    """The least share at which the point's intervals should come within the limits, on utility too.
 
     A candidate with no point is taken to read chance.
     """
-    return next((share for share in _HOLDOUTS if _can_decide(point, share * records, records, policy)), _HOLDOUTS[-1])
+    enough = [share for share in _HOLDOUTS if _can_decide(point, share * records, records, policy)] or _HOLDOUTS[-1:]
+    return next((share for share in enough if _shows_utility(point, share, policy, metric)), enough[-1])
+
+
+def _shows_utility(point: Point | None, share: float, policy: Policy, metric: str) -> bool:
+    """The point was measured on all the records, so its interval widens by the root of the share."""
+    limits = [(metric, policy.min_utility), ("accuracy", policy.min_accuracy)]
+    return all(
+        utility.value - _UTILITY_ROOM * (utility.value - utility.low) / math.sqrt(share) >= limit
+        for name, limit in limits
+        if point and limit is not None and (utility := point.utility.get(name))
+    )
 
 
 def _can_decide(point: Point | None, outside: float, records: int, policy: Policy) -> bool:

@@ -173,7 +173,7 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
     broken = [point.defense for _, report in reports for point in report.points if point.broken]
     title = f"{subject}: {metric.words} against the strongest attack, with 95% intervals"
     if dropped := [point.defense for _, report in reports for point in report.points if point.dropped]:
-        title += f"\nAttacked only by LiRA on a few models, so they may leak more: {', '.join(dropped)}"
+        title += f"\nThese met only quick attacks, so they may leak more: {', '.join(dropped)}"
     set_title(figure, title, broken)
     add_legend(figure, legend)
     place_labels(figure, labelled)
