@@ -8,10 +8,10 @@ from privguard.bundle.bundle import is_bundle
 from privguard.errors import InputError, blame
 from privguard.frameworks.libraries import as_estimator
 from privguard.models.formats import model_bytes, read_model
-from privguard.models.trees.strip import stripped
+from privguard.models.trees.strip import MOST_FACTOR, stripped
 
 
-def strip(model: Any, *, out: str | PathLike[str] | None = None, trust_pickle: bool = False) -> Any:
+def strip(model: Any, *, out: str | PathLike[str] | None = None, factor: float = 1, trust_pickle: bool = False) -> Any:
     """Make a copy of a fitted tree model without its exact training statistics.
 
     Its counts and covers get noise and its leaves are rounded. Probabilities move by under 0.005, and a regressor's
@@ -21,6 +21,7 @@ def strip(model: Any, *, out: str | PathLike[str] | None = None, trust_pickle: b
         model: A fitted tree model, or the path of a file that holds one.
         out: A new file to save the copy in. Its suffix picks the format: .skops, a pickle such as .pkl, or the
             library's own. No file is replaced.
+        factor: Round the leaves this many times as coarsely, from 1 to 100. That hides more, and moves answers more.
         trust_pickle: Open a file that can run code.
 
     Returns:
@@ -29,13 +30,15 @@ def strip(model: Any, *, out: str | PathLike[str] | None = None, trust_pickle: b
     Example:
         >>> privguard.strip("model.txt", out="stripped.txt")
     """
+    if not 1 <= factor <= MOST_FACTOR:
+        raise InputError(f"--factor must lie between 1 and {MOST_FACTOR}.")
     if out is not None and Path(out).exists():
         raise InputError(f"{out} exists, and stripping cannot be undone. Name a new file.")
     if isinstance(model, str | PathLike):
         if is_bundle(Path(model)):
             raise InputError(f"{model} is a bundle. Train it again with --defense strip.")
         model = read_model(Path(model), trust_pickle)
-    copy = stripped(as_estimator(model))
+    copy = stripped(as_estimator(model), factor)
     if out is not None:
         file = Path(out)
         with blame(f"Cannot write {file}"):

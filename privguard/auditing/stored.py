@@ -16,6 +16,7 @@ _MOST_PLACES = 3
 _GROWTH = 2  # the model has up to half as many records again as its stand-in
 _MOST_SURPLUS = 200  # values in one place
 _LOGS = ("evals_result", "params", "_Booster.best_score")  # a booster's scores and settings
+_ONNX = "graph."  # a stand-in has no such places, and a graph is held against its recipe when it is opened
 
 
 class Held(NamedTuple):
@@ -37,6 +38,8 @@ def surplus(real: Predictor, stand_in: Predictor) -> str | None:
     """With no non-members, rows and words cannot be told from chance. What the recipe does not make is suspect."""
     made = _sizes(stand_in)
     for place, size in _sizes(real).most_common():
+        if place.startswith(_ONNX):
+            continue
         if size > _GROWTH * made[place] + _MOST_SURPLUS and not any(word in place for word in _LOGS):
             return f"the file holds {size:,} values (in {place}) that training it again does not put there"
     return None

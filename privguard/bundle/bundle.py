@@ -16,7 +16,7 @@ from privguard.bundle.rows import read_rows
 from privguard.data import Dataset, Features, match_names
 from privguard.data.dataset import MULTILABEL, REGRESSION
 from privguard.data.encoding.preprocessor import Preprocessor, input_columns
-from privguard.data.names import listed
+from privguard.data.names import listed, typed_names
 from privguard.data.readers.images import Sizing
 from privguard.data.texts import with_text
 from privguard.defenses import Stack, State, parse_defenses
@@ -60,9 +60,7 @@ class Bundle:
     @property
     def classes(self) -> np.ndarray:
         """In the order of `predict_proba`'s columns; integers if they all are."""
-        names = self.manifest.classes
-        whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
-        return np.array([int(name) for name in names] if whole else names)
+        return typed_names(self.manifest.classes)
 
     @property
     def stack(self) -> Stack:

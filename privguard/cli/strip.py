@@ -9,6 +9,7 @@ from typer import Argument, Option, echo
 def strip(
     model: Annotated[Path, Argument(metavar="MODEL", help="A fitted tree, forest or booster, alone or in a Pipeline.")],
     out: Annotated[Path, Option(metavar="FILE", help="A new file: .skops, .pkl, or a booster's own kind.")],
+    factor: Annotated[float, Option(metavar="N", help="Round the leaves N times as coarsely, up to 100.")] = 1,
     trust_pickle: Annotated[bool, Option("--trust-pickle", help="Open a file that can run code.")] = False,
 ) -> None:
     """Copy a tree model without its exact training statistics, which give its members away.
@@ -17,5 +18,5 @@ def strip(
     """
     from privguard.api.strip import strip
 
-    strip(model, out=out, trust_pickle=trust_pickle)
+    strip(model, out=out, factor=factor, trust_pickle=trust_pickle)
     echo(f"Wrote {out}. Its answers leak as before, so audit it before release.")

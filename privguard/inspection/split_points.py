@@ -111,7 +111,9 @@ def _booster(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
 
 
 def _catboost(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:
-    yield from _among_all(NumericTable(inputs, np.float32), model.get_borders(), in_answers=True)
+    """One that takes texts shows its borders, and not its trees."""
+    if ensemble_of(model) is None:
+        yield from _among_all(NumericTable(inputs, np.float32), model.get_borders(), in_answers=True)
 
 
 def _isotonic(model: Any, inputs: Any, members: int) -> Iterator[SplitPoints]:

@@ -83,7 +83,7 @@ def _equations(
     if sampling or boosting.has_guessed_weights:
         return Equations(*leaf_equations(covers + others), "noisy", sampling or _GUESSED, share)
     equations = Equations(*leaf_equations(covers + others), "exact", _ROUNDING, share)
-    return _for_share(equations, covers[0]) if covers else equations
+    return for_share(equations, covers[0]) if covers else equations
 
 
 def _drawn(part: LeafSums, chances: np.ndarray) -> LeafSums:
@@ -91,7 +91,7 @@ def _drawn(part: LeafSums, chances: np.ndarray) -> LeafSums:
     return LeafSums((part.terms * chances).tocsr(), part.stored, part.least_size * chances.mean())
 
 
-def _for_share(equations: Equations, first: LeafSums) -> Equations:
+def for_share(equations: Equations, first: LeafSums) -> Equations:
     """The `first` tree's counts or hessians show what share of the candidates it trained on.
 
     It is less where early stopping held members out. Where it is more, some members are not among the candidates,

@@ -12,14 +12,14 @@ from privguard.frameworks.ensembles.base import Tree, constrains, has_covers
 from privguard.frameworks.ensembles.catboost import CatBoostTrees
 from privguard.frameworks.ensembles.catboost_json import takes_texts
 from privguard.inspection.equations.systems import Equations, LeafSums, StoredSums, leaf_equations, leaf_terms
-from privguard.inspection.sums.boosting import ENOUGH_EQUATIONS, _for_share
+from privguard.inspection.sums.boosting import ENOUGH_EQUATIONS, for_share
 from privguard.inspection.sums.catboost_leaves import Leaves
 from privguard.inspection.sums.forests import MOST_TERMS, TOO_MANY
 from privguard.inspection.sums.records import FittedCandidates
 from privguard.inspection.sums.steps import MOST_UNREAD
 from privguard.inspection.sums.stripped import stripped_equations
 
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 _LOSSES = ("Logloss", "CrossEntropy", "MultiClass", "RMSE")
 _READ_SETTINGS = {"leaf_estimation_method": "Newton", "langevin": False, "model_shrink_rate": 0, "task_type": "CPU"}
 _TEXTS = "no attack can read what CatBoost keeps of texts and embeddings. Train it without those columns"
@@ -37,10 +37,12 @@ def read_catboost(model: Any, records: FittedCandidates) -> StoredSums:
         return StoredSums(unread=_TEXTS)
     ensemble = CatBoostTrees(model)
     is_stripped = ensemble.is_stripped
-    unread = _why_values_are_unread(ensemble, records)
-    covers, others, is_whole = _first(_leaf_sums(ensemble, records, not unread), records, is_exact=not is_stripped)
+    unread = why_values_are_unread(ensemble, records)
+    covers, others, is_whole = first_sums(
+        sums_by_round(ensemble, records, not unread), records, is_exact=not is_stripped
+    )
     if ensemble.has_tables and not is_stripped:
-        others += _first(_table_sums(ensemble, records), records, is_exact=True)[0]
+        others += first_sums(_table_sums(ensemble, records), records, is_exact=True)[0]
     if not (unread or is_whole):
         unread = TOO_MANY
     if not unread and ensemble.stored_scores > MOST_UNREAD * records.members:
@@ -50,18 +52,20 @@ def read_catboost(model: Any, records: FittedCandidates) -> StoredSums:
     if is_stripped:
         noise = cover_noise(ensemble.unit, len(ensemble.trees))
         return StoredSums([stripped_equations(covers, others, noise, 0, records.share)], unread)
-    equations = Equations(*leaf_equations(covers + others), "exact", _ROUNDING, records.share)
-    return StoredSums([_for_share(equations, covers[0]) if covers else equations], unread)
+    equations = Equations(*leaf_equations(covers + others), "exact", ROUNDING, records.share)
+    return StoredSums([for_share(equations, covers[0]) if covers else equations], unread)
 
 
-def _why_values_are_unread(ensemble: CatBoostTrees, records: FittedCandidates) -> str | None:
+def why_values_are_unread(ensemble: CatBoostTrees, records: FittedCandidates) -> str | None:
     settings = ensemble.model.get_all_params()
     if ensemble.has_tables:
         return _ORDERED
     if settings["loss_function"] not in _LOSSES or ensemble.outputs not in (1, records.one_hot.shape[1]):
         return f"its leaves' values can be read only with the losses {', '.join(_LOSSES)}"
     if constrains(settings.get("monotone_constraints")):
-        return "its monotone constraints keep its leaves' values from being read"
+        return (
+            "its monotone constraints keep its leaves' values from being read. Train it without them, or use LightGBM"
+        )
     if ensemble.model.get_scale_and_bias()[0] != 1 or not ensemble.rounds[0].covers.any():
         return "it was rescaled or lacks its leaves' weights, so their values cannot be read. Save it as it was trained"
     wanted = _READ_SETTINGS | ({"leaf_estimation_iterations": 1} if ensemble.outputs > 1 else {})
@@ -69,7 +73,7 @@ def _why_values_are_unread(ensemble: CatBoostTrees, records: FittedCandidates) -
     return f"its leaves' values can be read only if it is trained with {' and '.join(changes)}" if changes else None
 
 
-def _first(by_part: Iterator[Sums], records: FittedCandidates, is_exact: bool) -> tuple[*Sums, bool]:
+def first_sums(by_part: Iterator[Sums], records: FittedCandidates, is_exact: bool) -> tuple[*Sums, bool]:
     """As many as tell something and fit in memory, and whether those are all that tell something."""
     counts: list[LeafSums] = []
     balances: list[LeafSums] = []
@@ -86,7 +90,7 @@ def _first(by_part: Iterator[Sums], records: FittedCandidates, is_exact: bool) -
     return counts, balances, True
 
 
-def _leaf_sums(ensemble: CatBoostTrees, records: FittedCandidates, with_values: bool) -> Iterator[Sums]:
+def sums_by_round(ensemble: CatBoostTrees, records: FittedCandidates, with_values: bool) -> Iterator[Sums]:
     """For each round. Whatever target statistics a member had in training, it kept its cell of the other splits."""
     settings, outputs, is_stripped = ensemble.model.get_all_params(), ensemble.outputs, ensemble.is_stripped
     rate, steps = settings["learning_rate"], settings["leaf_estimation_iterations"]
@@ -105,13 +109,13 @@ def _leaf_sums(ensemble: CatBoostTrees, records: FittedCandidates, with_values: 
         if has_covers(tree.covers):
             counts.append(LeafSums(leaf_terms(cells[reached], weights, nodes), np.bincount(cells, covers, nodes)))
         if with_values:
-            shares = np.minimum(covers / np.bincount(reached, weights, nodes).clip(_ROUNDING), 1)
+            shares = np.minimum(covers / np.bincount(reached, weights, nodes).clip(ROUNDING), 1)
             leaves = Leaves(records, weights, margins, reached, tree.values / rate, shares, l2)
             for balance in leaves.after_one_step() if steps == 1 else leaves.after_steps(steps):
                 # Earlier leaves' rounding is in the margins, and overlaps a leaf's own in part.
                 error = rounding * np.hypot(balance.by_move / rate, balance.by_margin * np.sqrt(index / 4))
                 error = np.hypot(error, balance.error)
-                size = error if is_stripped else error / np.sqrt(_ROUNDING)
+                size = error if is_stripped else error / np.sqrt(ROUNDING)
                 balances.append(LeafSums(leaf_terms(reached, balance.terms, nodes), balance.stored, size))
             margins = margins + tree.values[reached]
         yield counts, balances

@@ -56,7 +56,7 @@ def read_catboost_values(
     records: FittedCandidates,
 ) -> StoredSums:
     """For `trees`, one for each round, that were grown as the model's `own` were."""
-    if unread := catboost._why_values_are_unread(own, records):
+    if unread := catboost.why_values_are_unread(own, records):
         return StoredSums(unread=unread)
     by_class = own.model.get_all_params().get("class_weights", ())
     weights = records.one_hot @ by_class if len(by_class) == records.one_hot.shape[1] else np.ones(len(records))
@@ -65,10 +65,10 @@ def read_catboost_values(
         replace(tree, covers=np.bincount(leaves, weights, len(tree)))
         for tree, leaves in zip(trees, reached, strict=True)
     ]
-    by_round = catboost._leaf_sums(_Exported(own.model, trees, reached, is_stripped), records, with_values=True)
-    _, balances, is_whole = catboost._first((([], its) for _, its in by_round), records, is_exact=not is_stripped)
+    by_round = catboost.sums_by_round(_Exported(own.model, trees, reached, is_stripped), records, with_values=True)
+    _, balances, is_whole = catboost.first_sums((([], its) for _, its in by_round), records, is_exact=not is_stripped)
     if is_stripped:
         equations = stripped_equations([], balances, 0, 0, records.share)
     else:
-        equations = Equations(*leaf_equations(balances), "exact", catboost._ROUNDING, records.share)
+        equations = Equations(*leaf_equations(balances), "exact", catboost.ROUNDING, records.share)
     return StoredSums([equations], None if is_whole else TOO_MANY)

@@ -20,7 +20,7 @@ from privguard.models.formats.onnx_runtime import OnnxPredictor
 from privguard.models.formats.onnx_trees import ExportedLearner, OnnxTreesPredictor, candidates
 from privguard.models.learners.estimators import EstimatorLearner
 from privguard.models.trees.recognition import ignores_rounding
-from privguard.models.trees.strip import stripped
+from privguard.models.trees.strip import grid_factor, stripped
 from privguard.tasks import ScoreKind
 
 _SAME_FEATURE = 1e-3  # what float32 may leave of a step's arithmetic
@@ -60,7 +60,8 @@ def with_trees_read(
         return learner, predictor
     trees = OnnxTrees(predictor.model.tree_attributes, grown_like=ensemble)
     read = OnnxTreesPredictor(**vars(replace(predictor, twin=twin)), trees=trees)
-    learner = replace(learner, strips=trees.is_stripped)
+    factor = grid_factor(ensemble, trees.trees[trees.outputs :] or trees.trees) if trees.is_stripped else 0
+    learner = replace(learner, strips=factor)
     if ensemble.is_boosted:  # a forest's shares are fractions that give its counts away, so references keep theirs
         learner = ExportedLearner(**vars(learner))
     if steps:
@@ -70,7 +71,8 @@ def with_trees_read(
         read = replace(read, exact_columns=columns)
         is_coarsened = ignores_rounding(_Leaves(trees, read.task), last, read.features(members.inputs), members.persons)
         learner = replace(learner, coarsens=is_coarsened)
-    unread = trees.unread or _surplus(read, [step for step, _ in steps], members) or _unlike(read, ensemble, members)
+    unread = trees.unread or _surplus(read, [step for step, _ in steps], members)
+    unread = unread or _unlike(read, ensemble, members, factor)
     return learner, replace(read, unread=unread)
 
 
@@ -104,7 +106,7 @@ def _fractions(values: Any) -> int:
     return int((abs(values - np.round(values)) > 0).sum()) if values.dtype.kind == "f" else 0
 
 
-def _unlike(read: OnnxTreesPredictor, ensemble: TreeEnsemble, members: Members) -> str | None:
+def _unlike(read: OnnxTreesPredictor, ensemble: TreeEnsemble, members: Members, factor: float) -> str | None:
     """Larger trees would leak more than the references do, and another rule for their values would blunt the attack."""
     inputs, labels, twin = members.inputs, members.labels, read.twin
     *_, (last, seen) = fed_steps(twin.model, inputs)
@@ -113,7 +115,7 @@ def _unlike(read: OnnxTreesPredictor, ensemble: TreeEnsemble, members: Members) 
     most_rounds = _MOST_LARGER_BY_CHANCE if held_out_share(last, len(labels)) else _MOST_LARGER
     if rounds > most_rounds or leaves > _MOST_LARGER or small < 1 / _MOST_SMALLER_LEAVES:
         return OTHER_RECIPE
-    alike = stripped(twin.model) if read.trees.is_stripped else twin.model
+    alike = stripped(twin.model, factor) if factor else twin.model
     ours = read_as_exported(alike, candidates(twin, inputs, labels, len(labels))).parts
     theirs = read.sums(inputs, labels, len(labels)).parts
     return OTHER_RECIPE if ours and theirs and not are_off_alike(ours[0], theirs[0]) else None

@@ -131,7 +131,8 @@ class OnnxModel:
             is_table = isinstance(inputs, pd.DataFrame) and "string" not in only.type
             return {only.name: _shaped(_coded(inputs, codings) if is_table else densified(inputs), only)}
         columns = inputs.columns if isinstance(inputs, pd.DataFrame) else []
-        places = match_names([one.name for one in wanted], [re.sub(r"\W", "_", str(name)) for name in columns])
+        names = [re.sub(r"\W", "_", one.name) for one in wanted]
+        places = match_names(names, [re.sub(r"\W", "_", str(name)) for name in columns])
         if lacking := [one.name for one, place in zip(wanted, places, strict=True) if place is None]:
             raise InputError(f"{self.name} takes columns that the data lacks: {listed(lacking)}.")
         return {one.name: _shaped(inputs.iloc[:, place], one) for one, place in zip(wanted, places, strict=True)}
@@ -145,6 +146,8 @@ def _coded(table: pd.DataFrame, codings: Codings) -> np.ndarray:
 def _shaped(values: Any, wanted: Any) -> np.ndarray:
     kind = wanted.type.removeprefix("tensor(").removesuffix(")")
     array = np.asarray(values).astype(str) if kind == "string" else np.asarray(values)
+    if kind == "uint8" and array.dtype.kind == "f" and array.ndim > 2:  # a network takes images from 0 to 1
+        array = (array * 255).round()
     array = array.astype(_TYPES.get(kind, kind))
     shape = wanted.shape[1:]
     if not all(isinstance(size, int) for size in shape):

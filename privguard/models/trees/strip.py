@@ -92,9 +92,9 @@ def _strip(ensemble: TreeEnsemble, factor: float) -> None:
     ensemble.write(trees, step)
 
 
-def _factor_of(ensemble: TreeEnsemble) -> float:
-    """From the grid that its leaves lie on. If that is in doubt it is 1, with which a reference leaks most."""
-    values = np.concatenate([tree.values[tree.leaves].ravel() for tree in ensemble.trees])
+def grid_factor(ensemble: TreeEnsemble, trees: Sequence[Tree] = ()) -> float:
+    """That which puts it on the grid of those `trees`, or of its own. If in doubt it is 1, which hides least."""
+    values = np.concatenate([tree.values[tree.leaves].ravel() for tree in trees or ensemble.trees])
     gaps = np.diff(np.unique(values))
     if not len(gaps) or np.count_nonzero(values) < _FEWEST_ON_GRID:
         return 1
@@ -133,7 +133,7 @@ def is_stripped(model: Any) -> bool:
 
 def strip_factor(model: Any) -> float:
     """That with which it was stripped, or 0 if it was not."""
-    return min(map(_factor_of, filter(None, map(ensemble_of, _predicting(model))))) if is_stripped(model) else 0
+    return min(map(grid_factor, filter(None, map(ensemble_of, _predicting(model))))) if is_stripped(model) else 0
 
 
 def stripped(model: Any, factor: float = 1) -> Any:

@@ -38,6 +38,7 @@ class Frontier(Ladder):
     _places: dict[Candidate, np.ndarray] = field(default_factory=dict)
     _leak_per_gap: list[float] = field(default_factory=list)
     _most_gap: float = math.inf
+    _has_looked_nearby: bool = False
 
     @classmethod
     def around(cls, settings: TreeSettings, model: str | None, is_shipped: bool, seconds: float) -> "Frontier":
@@ -76,19 +77,23 @@ class Frontier(Ladder):
             spread = qmc.Sobol(len(self.settings.ranges), seed=0).random(_SPREAD)
             self._explore(spread, measure, self.seconds)
             return False
-        if candidate.point:
+        if candidate.point and self._has_looked_nearby:
             return True
+        if candidate.point:
+            self._explore_near_the_best(measure)
+            return False
         leak = attack(candidate)
         self._leak_per_gap.append(leak / max(candidate.gap, 1e-9))
         if leak > 1:
             self.close_up_to(candidate, "leaks too much")
-        if len(self._leak_per_gap) == 2:
+        if len(self._leak_per_gap) > 1 and not self._has_looked_nearby:
             self._explore_near_the_best(measure)
         if len(self._leak_per_gap) >= _MOST_ATTACKED:
             self._most_gap = min(self._most_gap, candidate.gap)
         return False
 
     def _explore_near_the_best(self, measure: Callable[[Candidate], None]) -> None:
+        self._has_looked_nearby = True
         for _, best in self.hopes():
             if best in self._places:
                 steps = np.random.default_rng(0).normal(0, _NEAR, (_NEARBY, len(self.settings.ranges)))

@@ -25,11 +25,14 @@ from torch import nn
 
 import privguard
 from privguard import InputError
+from privguard.auditing.target import open_target
 from privguard.data import match_names
 from privguard.models.formats.onnx_runtime import OnnxModel
+from privguard.progress import Progress
 from privguard.releasing.export import exporter_named
 from privguard.releasing.export.onnx.graph import Graph, declared, session_of
 from privguard.releasing.export.onnx.spellings import patterns
+from privguard.settings.audit import AuditSettings
 from tests import production
 from tests.releasing.export.exporting import answers, check, trained, written
 
@@ -306,10 +309,22 @@ def test_what_onnx_cannot_hold_is_refused_before_training(options, reason, tmp_p
 
 
 def test_an_audit_opens_the_export(tmp_path):
-    data = table(800).rename(columns={"weekly hours": "hours"})
+    data = table(800).rename(columns={"weekly hours": "weekly-hours"})
     design = lightgbm.LGBMClassifier(**LIGHT)
     bundle, records = trained(data, label="y", model=design)
     file = written(exporter_named("onnx"), bundle, records, tmp_path)
     options = {"label": "y", "model": design, "models": 4, "attack": "lira", "progress": False}
     point = privguard.audit(file, data[:400], data[400:], **options).point()
     assert point.accuracy.value == pytest.approx(np.mean(bundle.predict(data[400:]) == data["y"][400:]))
+
+
+def test_an_audit_gives_raw_pixels_to_a_file_that_takes_them(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=240)
+    images = (rng.integers(128, size=(240, 8, 8, 3)) + 128 * y[:, None, None, None]).astype(np.uint8)
+    bundle, records = trained(images, y, model="cnn", epochs=5)
+    file = written(exporter_named("onnx"), bundle, records, tmp_path)
+    sides = {"members": (images[:120], y[:120]), "non_members": (images[120:], y[120:])}
+    target = open_target(AuditSettings.gather(None, {"target": file, "model": "cnn", **sides}), Progress(shown=False))
+    chances = target.model.predictor.answers(target.model.inputs)
+    np.testing.assert_allclose(chances, bundle.predict_proba(images), atol=1e-4)
