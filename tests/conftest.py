@@ -26,6 +26,7 @@ MARKED = {
         "tests/training/run/test_cluster.py",
         "tests/models/trees/test_strip.py::test_the_file_gives_members_away",
         "tests/models/formats/test_onnx.py::test_a_booster_with_categories",
+        "tests/models/formats/test_onnx_trees.py",
         "tests/evaluation/test_secrets.py::test_a_forest_gives_away",
         "tests/test_docs.py::test_a_pages_commands",
         "tests/test_docs.py::test_a_readmission_model",

@@ -11,6 +11,7 @@ from privguard.models.learners.random_trees import NAME, TreesLearner
 from privguard.training.recipe import TreePlan, TreesRecipe
 
 _BINS_SHARE = 0.06  # of the trees' budget
+_ENCODER_SHARE = 0.1  # of mu squared
 _LEAST_TO_CHOOSE = 1500  # records times mu; with less, choosing the splits costs more than it finds
 
 
@@ -50,4 +51,9 @@ class DpTrees(PrivateTraining):
             depth = self.depth or min(max(round(math.log2(signal / 300)), 3), 5)
             trees = TreePlan(count=count, depth=depth, lr=self.lr, splits="chosen", blind=blind)
             steps = 1
-        return recipe.but(privacy=accountant.gaussian_plan(self.epsilon, self.ceiling, steps, delta), trees=trees)
+        # The encoder is learned before the size is known, so its part must not follow the size through delta.
+        encoder_mu = math.sqrt(_ENCODER_SHARE) * accountant.most_mu(
+            self.epsilon, self.ceiling, checked_delta(self.delta, 1)
+        )
+        plan = accountant.gaussian_plan(self.epsilon, self.ceiling, steps, delta, encoder_mu)
+        return recipe.but(privacy=plan, trees=trees)

@@ -35,10 +35,10 @@ _NOT_PASSED_ON = {"data", "seed", "out", "progress", "models", "attack"}
 
 def run_compare(settings: CompareSettings, y: Any) -> MembershipResult:
     check_models(settings.models, least=4)
-    stacks = parse_defenses(["none", *settings.defense])
     policy = settings.limits()
     local_device(settings)
     settings = settings.measuring_for(policy)
+    stacks = parse_defenses(["none", *settings.defense], settings.headline_fpr)
     if settings.out:
         check_folder(settings.out, REPORT_FILES)
 

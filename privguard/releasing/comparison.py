@@ -22,6 +22,7 @@ from privguard.experiment.workload import ask
 from privguard.models import Learner
 from privguard.models.learners.estimators import EstimatorLearner
 from privguard.queries import Plain
+from privguard.releasing.next_commands import Offer
 from privguard.releasing.search.candidates import Candidate
 from privguard.report.metrics import Metric
 from privguard.settings.release import ReleaseSettings
@@ -30,7 +31,7 @@ from privguard.tasks import task_of
 from privguard.tasks.metrics import Outcomes
 from privguard.training.job import Corpus, choose_device
 
-Train = Callable[[Candidate, Dataset], Bundle]
+Train = Callable[[Candidate, Dataset, dict[str, Any]], Bundle]
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,8 @@ class Split:
         scoring = Scoring.choose(task_of(dataset), dataset.labels, settings.metric, by_columns(dataset, settings.by))
         self.scoring = scoring.take(np.flatnonzero(held_out))
 
-    def outcomes(self, candidate: Candidate) -> Outcomes:
-        return self.served(self._train(candidate, self._members))
+    def outcomes(self, candidate: Candidate, **options: Any) -> Outcomes:
+        return self.served(self._train(candidate, self._members, options))
 
     def served(self, bundle: Bundle) -> Outcomes:
         """With the classes in the records' order, which a private model's need not be."""
@@ -121,10 +122,7 @@ class Split:
         return Cost.of(self.scoring, before, after, self._units)
 
 
-def compare_with_original(
-    split: Split, winner: Outcomes, changed: list[str], proved: tuple[Candidate, str | None] | None
-) -> Comparison:
-    """`proved` is the candidate with a guarantee, and its command."""
+def compare_with_original(split: Split, winner: Outcomes, changed: list[str], proved: Offer | None) -> Comparison:
     comparison = Comparison(split.scoring.metric, len(split.held_out), changed, None, None)
     try:
         original = split.outcomes(Candidate(None, Stack()))
@@ -133,10 +131,9 @@ def compare_with_original(
     comparison = replace(comparison, cost=split.cost(original, winner))
     if proved is None:
         return comparison
-    candidate, command = proved
-    route = ProvedRoute(str(candidate), command)
+    route = ProvedRoute(str(proved.candidate), proved.command)
     try:
-        route = replace(route, cost=split.cost(original, split.outcomes(candidate)))
+        route = replace(route, cost=split.cost(original, split.outcomes(proved.candidate, **proved.options)))
     except InputError as error:
         route = replace(route, obstacle=str(error))
     return replace(comparison, proved=route)

@@ -10,7 +10,7 @@ from privguard.bundle.holdout import as_thumbnails, assign_roles, without_guesse
 from privguard.bundle.manifest import PrivacyStatement
 from privguard.bundle.plain_statistics import learn_plainly
 from privguard.bundle.statement import privacy_statement
-from privguard.bundle.statistics import ImageFiles, Statistics, learn_privately
+from privguard.bundle.statistics import ImageFiles, Statistics, split_privately
 from privguard.data import Dataset, match_names
 from privguard.data.encoding.declared import Declared
 from privguard.data.encoding.preprocessor import Preprocessor
@@ -141,7 +141,7 @@ def _read_privately(
     settings: TrainSettings,
     progress: Progress,
 ) -> tuple[Statistics, np.ndarray]:
-    """What the held-out records show through the accounted mechanisms, and each record's role."""
+    """What the records show through the accounted mechanisms, and each record's role."""
     if model_spec.is_pretrained:
         preprocessor = choose_preprocessor(model_spec, dataset, settings.augment, progress.note)
     else:
@@ -149,9 +149,7 @@ def _read_privately(
         progress.note(*preprocessor.notes())
     files = _image_files(dataset, model_spec, settings)
     compared = as_thumbnails(dataset, files.paths) if files else preprocessor.dataset
-    rng = np.random.default_rng()
-    roles = assign_roles(compared, True, False, settings, declared, rng)
-    return learn_privately(preprocessor, roles == "non-member", plan, declared, settings, progress, rng, files), roles
+    return split_privately(preprocessor, compared, plan, declared, settings, progress, np.random.default_rng(), files)
 
 
 def _image_files(dataset: Dataset, model_spec: ModelSpec, settings: TrainSettings) -> ImageFiles | None:
@@ -162,7 +160,7 @@ def _image_files(dataset: Dataset, model_spec: ModelSpec, settings: TrainSetting
 
 
 def _one_stack(settings: TrainSettings) -> Stack:
-    stacks = parse_defenses(settings.defense or ["none"])
+    stacks = parse_defenses(settings.defense or ["none"], settings.headline_fpr)
     if len(stacks) > 1:
         raise InputError(
             f"train makes one model, and --defense lists {len(stacks)}. Give one value each, and stack with +."

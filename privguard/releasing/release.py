@@ -27,7 +27,7 @@ from privguard.paths import shareable
 from privguard.progress import Progress
 from privguard.releasing.comparison import Comparison, Split, changes, compare_with_original
 from privguard.releasing.fitting import fit_bundle
-from privguard.releasing.next_commands import proved_candidate, refit_command
+from privguard.releasing.next_commands import proved_offer, refit_command
 from privguard.releasing.preparation import format_for, prepare
 from privguard.releasing.search.candidates import Candidate
 from privguard.releasing.search.experiments import Experiments
@@ -185,13 +185,13 @@ def _compared(
 ) -> Comparison:
     original = original_of(settings)
 
-    def train(candidate: Candidate, members: Dataset) -> Bundle:
+    def train(candidate: Candidate, members: Dataset, options: dict[str, Any]) -> Bundle:
         training = _settings_of(candidate, settings, 1, {})
-        changes = {"format": None, "refit": not _is_private(candidate.stack), "secret": []}
+        options |= {"format": None, "refit": not _is_private(candidate.stack), "secret": []}
         if _is_private(candidate.stack) and original:
             members = original.with_its_columns(members)
-            changes["by"] = []
-        return fit_bundle(prepare(training.model_copy(update=changes), None, _QUIET, members), _QUIET)
+            options["by"] = []
+        return fit_bundle(prepare(training.model_copy(update=options), None, _QUIET, members), _QUIET)
 
     held_out = winner.roles == "non-member"
     is_refit = not held_out.any()
@@ -200,7 +200,7 @@ def _compared(
         held_out = np.random.default_rng([settings.seed, 9]).random(owners.max() + 1)[owners] < settings.holdout
     split = Split(dataset, held_out, settings, train)
     served = split.outcomes(winner.candidate) if is_refit else split.served(winner.bundle)
-    proved = proved_candidate(settings, policy, model_spec, dataset, format_for(settings, original))
+    proved = proved_offer(settings, policy, model_spec, dataset)
     return compare_with_original(split, served, changes(winner.candidate, own), proved)
 
 

@@ -1,14 +1,13 @@
 """A private bundle depends on a record only through the accounted mechanisms.
 
-Each test trains with and without one odd record, under the same noise. If it is a member, no batch draws it. If it is
-held out, the mechanisms repeat the answers that they gave without it. Every byte of the two bundles must then agree,
-unless the second is refused.
+Each test trains with and without one odd record, under the same noise. If it is a member, no batch draws it. If the
+encoder may read it, the mechanisms repeat the answers that they gave without it. Every byte of the two bundles must
+then agree, unless the second is refused.
 """
 
 import shutil
 from copy import copy
 from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from PIL import Image
 from torch import nn
 
 import privguard
+from privguard.bundle import statistics
 from privguard.data.encoding.encoder import noisy_center
 from privguard.models.learners.networks import NetworkLearner
 from privguard.models.learners.random_trees import TreesLearner
@@ -33,21 +33,23 @@ ODD_LABELS = ["other", "YES", None, 0.5]
 class Replay:
     def __init__(self, patch):
         self.answers, self.replayed, self.odd_role = [], None, None
-        seeded, training = np.random.default_rng, import_module("privguard.releasing.train")
+        seeded = np.random.default_rng
         patch.setattr(np.random, "default_rng", lambda seed=None: seeded(0 if seed is None else seed))
         patch.setattr("privguard.bundle.statistics._ENCODER_EPSILON", 30)  # so that few records suffice
-        patch.setattr("privguard.releasing.train.why_broken", lambda *_: None)  # and few steps
+        patch.setattr("privguard.bundle.holdout._ENOUGH_HELD_OUT", 40)
+        patch.setattr("privguard.bundle.holdout.non_members_needed", lambda _: 0)
+        patch.setattr("privguard.releasing.fitting.why_broken", lambda *_: None)  # and few steps
         patch.setattr(Mechanism, "noisy", self.answered(Mechanism.noisy))
         patch.setattr(Mechanism, "histogram", self.answered(Mechanism.histogram))
         patch.setattr("privguard.bundle.statistics.noisy_center", self.answered(noisy_center))
-        patch.setattr(training, "assign_roles", self.dealt(training.assign_roles))
+        patch.setattr(statistics, "draw_coins", self.dealt(statistics.draw_coins))
         for learner in (NetworkLearner, TreesLearner):
             patch.setattr(learner, "fit", self.undrawn(learner.fit))
 
     def answered(self, mechanism):
         def answer(*given):
             asked = mechanism, getattr(given[0], "sigma", None)
-            if self.odd_role == "non-member":
+            if self.odd_role in self.read_roles:
                 earlier, found = self.replayed.pop(0)
                 assert asked == earlier
                 return copy(found)
@@ -58,15 +60,15 @@ class Replay:
 
         return answer
 
-    def dealt(self, assign_roles):
-        def roles(*given):
-            drawn = assign_roles(*given[:-1], np.random.default_rng(3))
+    def dealt(self, draw_coins):
+        def draws(*given):
+            drawn = draw_coins(*given[:-1], np.random.default_rng(3))
             if self.odd_role is None:
-                self.roles = drawn
-            self.has_odd = len(drawn) > len(self.roles)  # a row with no label is left out
-            return np.array([self.odd_role, *self.roles]) if self.has_odd else self.roles
+                self.draws = drawn
+            self.has_odd = len(drawn) > len(self.draws)  # a row with no label is left out
+            return np.r_[0.9 if self.odd_role == "member" else 0, self.draws] if self.has_odd else self.draws
 
-        return roles
+        return draws
 
     def undrawn(self, fit):
         def without_odd(learner, corpus, recipe, job, advance):
@@ -76,7 +78,10 @@ class Replay:
 
     def accepted(self, usual, neighbours, **options):
         """How many of the `neighbours`, which have their odd record first, were trained on."""
-        options = {"defense": SGD, "holdout": 0.5, "hidden": 8, "progress": False, "no_cache": True} | options
+        options = {"defense": SGD, "hidden": 8, "progress": False, "no_cache": True} | options
+        if "tpr" not in options["defense"]:  # else a noisy count chooses it
+            options["holdout"] = 0.5
+        self.read_roles = ["non-member", "member"] if "dp-trees" in options["defense"] else ["non-member"]
         expected = privguard.train(usual, **options).files()
         count = 0
         for neighbour in neighbours:
@@ -153,7 +158,7 @@ def test_tables(kind, source, replay, tmp_path):
         neighbours = as_files(neighbours, tmp_path)
     options = {
         "hamp": {"defense": f"{SGD}+hamp"},
-        "trees": {"defense": "dp-trees:epsilon=30:trees=5"},
+        "trees": {"defense": "dp-trees:tpr=99%:trees=5"},
         "module": {"model": Wards},
     }[kind]
     assert replay.accepted(usual, neighbours, label="y", **options) >= len(ODD_CELLS) - 1

@@ -8,7 +8,9 @@ import privguard
 from privguard.bundle.manifest import read_manifest
 from privguard.data import load_dataset
 from privguard.progress import Progress
-from privguard.releasing.train import train_bundle, write_bundle
+from privguard.releasing.fitting import fit_bundle
+from privguard.releasing.preparation import prepare
+from privguard.releasing.train import write_bundle
 from privguard.settings.train import TrainSettings
 from privguard.verdict.artifact import content_hash
 from tests.builders import objections
@@ -20,7 +22,8 @@ BACKBONE = {"name": "hf:any", "revision": "0", "tune": "head"}
 def test_a_model_that_a_search_picked_states_no_epsilon(people, tmp_path):
     settings = TrainSettings(defense=["dp-trees:epsilon=8"], public_classes=True)
     searched = load_dataset(people(1500), label="income")
-    bundle, dataset, roles = train_bundle(settings, None, Progress(False), searched)
+    prepared = prepare(settings, None, Progress(False), searched)
+    bundle, dataset, roles = fit_bundle(prepared, Progress(False)), prepared.dataset, prepared.roles
     stated = bundle.manifest.privacy
     assert bundle.manifest.recipe.privacy
     assert (stated.epsilon, stated.delta, stated.unit, bundle.manifest.stated_epsilon) == (None,) * 4

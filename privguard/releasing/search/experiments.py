@@ -4,8 +4,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from privguard.bundle.holdout import assign_roles
-from privguard.bundle.statistics import learn_privately
+from privguard.bundle.statistics import split_privately
 from privguard.data import Dataset, Encoder
 from privguard.data.encoding.declared import Declared
 from privguard.defenses import Stack
@@ -57,6 +56,5 @@ class Experiments(ExitStack):
         settings, preprocessor = self._settings, experiment.preprocessor
         declared = Declared.read(settings.schema_file)
         rng = np.random.default_rng([settings.seed, 6])
-        held_out = assign_roles(preprocessor.dataset, True, False, settings, declared, rng) == "non-member"
-        encoder = learn_privately(preprocessor, held_out, plan, declared, settings, Progress(shown=False), rng).encoder
-        return encoder if encoder and encoder.columns else None
+        known, _ = split_privately(preprocessor, preprocessor.dataset, plan, declared, settings, Progress(False), rng)
+        return known.encoder if known.encoder and known.encoder.columns else None

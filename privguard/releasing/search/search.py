@@ -74,7 +74,7 @@ class Search:
     def _plan(self) -> Iterator[Ladder]:
         settings, policy, first = self._settings, self._policy, self._experiments.first
         if settings.defense:
-            for stack in parse_defenses(settings.defense):
+            for stack in parse_defenses(settings.defense, policy.fpr):
                 yield Ladder.of([str(stack)]) if stack.defenses else Ladder([self.undefended])
             return
         dataset = first.preprocessor.dataset

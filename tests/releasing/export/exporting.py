@@ -8,7 +8,8 @@ from privguard.experiment.setup import choose_model_spec, choose_preprocessor, l
 from privguard.progress import Progress
 from privguard.releasing.design import Design
 from privguard.releasing.export import exported
-from privguard.releasing.train import train_bundle
+from privguard.releasing.fitting import fit_bundle
+from privguard.releasing.preparation import prepare
 from privguard.settings.train import TrainSettings
 
 
@@ -18,8 +19,10 @@ def _settings(data, options):
 
 def trained(data, y=None, **options):
     """The bundle, and its held-out records."""
-    bundle, records, roles = train_bundle(_settings(data, options), y, Progress(shown=False))
-    return bundle, records.take(np.flatnonzero(roles == "non-member"))
+    prepared = prepare(_settings(data, options), y, Progress(shown=False))
+    return fit_bundle(prepared, Progress(shown=False)), prepared.dataset.take(
+        np.flatnonzero(prepared.roles == "non-member")
+    )
 
 
 def check(exporter, data, defense="none", **options):

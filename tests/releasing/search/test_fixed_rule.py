@@ -29,7 +29,7 @@ def chosen(monkeypatch):
             privguard.release(*data, max_epsilon=8, progress=False, **options)
         return reached.value.args[0]
 
-    monkeypatch.setattr(api, "train_bundle", stop)
+    monkeypatch.setattr(api, "prepare", stop)
     return chosen
 
 
@@ -67,6 +67,13 @@ def test_the_candidate_follows_the_options_and_the_form_of_the_data(chosen, peop
     ]:
         assert candidate(*data, **options) == ("mlp", "dp-sgd:epsilon=8")
     assert chosen(table.assign(y=table.index % 3), label="y", model=DecisionTreeRegressor())["task"] == "regression"
+
+
+def test_trees_are_left_to_size_their_hold_out_unless_a_limit_needs_measuring(chosen, people):
+    table = people(200)
+    assert chosen(table, label="income", max_tpr="10%")["max_tpr"] == 0.1
+    for options in [{"min_utility": 0.8}, {"max_auc": 0.6}, {"model": "mlp"}]:
+        assert chosen(table, label="income", **options)["holdout"] == 0.4
 
 
 @pytest.mark.parametrize(("defense", "recipe"), [("dp-trees", TreesRecipe), ("dp-sgd", NetworkRecipe)])

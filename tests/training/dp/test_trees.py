@@ -66,7 +66,7 @@ def test_what_training_releases_has_the_stated_epsilon_in_closed_form(spec, size
     recipe = recipe_for(f"dp-trees:{spec}", size)
     x = RNG(0).normal(size=(50, 3)).astype(np.float32)
     grown(x, (x[:, 0] > 0).astype(int), classes(2), recipe)
-    mu = np.sqrt(np.sum(1 / np.square(sigmas)))
+    mu = np.sqrt(np.sum(1 / np.square(sigmas)) + recipe.privacy.encoder_mu**2)
     exact = brentq(lambda e: norm.cdf(mu / 2 - e / mu) - np.exp(e) * norm.cdf(-mu / 2 - e / mu) - 1e-5, 0, 50)
     assert exact <= recipe.privacy.epsilon <= min(exact + 0.002, recipe.privacy.budget)
 
