@@ -13,6 +13,7 @@ _LEAST_NOISE = 1e-9
 _LEAST_VARIANCE = 1e-6
 _DAMPING = 0.5
 _SETTLED = 0.01  # the mean change of the coins' probabilities at which rounds stop
+_LEAST_FREED = 0.02  # of the variance in the sums. A round that would remove less leaves the scores as they are.
 _RETRIES = 2
 _STRONGEST_PRIOR = 5  # in log-odds, so that the equations can still overrule it
 
@@ -88,7 +89,10 @@ def solve(equations: Equations, known: np.ndarray | None = None) -> Solution:
         previous, chance = chance, expit(best.log_ratio + logit(prior))
         if np.abs(chance - previous).mean() < _SETTLED:
             break
+        earlier = precision
         precision, mean = best.next_prior(chance, precision, mean)
+        if np.average(1 - earlier / precision, weights=posterior.leverage) < _LEAST_FREED:
+            break
         posterior = solver.posterior(precision, mean, measured)
         measured = _noise(equations, posterior, unit)
         rounds += 1

@@ -110,7 +110,7 @@ class InEquationSpace(Solver):
 
     def _leverage(self, factor: torch.Tensor, precision: np.ndarray, dtype: type) -> np.ndarray:
         factor = factor.float() if dtype is np.float32 else factor
-        parts = (self._terms.of_records(rows).astype(dtype).T for rows in chunks(*self._terms.shape[::-1]))
+        parts = (self._terms.of_records(rows, dtype).T for rows in chunks(*self._terms.shape[::-1]))
         return np.concatenate([_forward(factor, part).square_().sum(dim=0).numpy() for part in parts]) / precision
 
     def _sketch(self, factor: torch.Tensor, precision: np.ndarray) -> np.ndarray:

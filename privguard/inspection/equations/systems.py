@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -42,7 +43,7 @@ class Terms(ABC):
         """From [equation, k] to [record, k]."""
 
     @abstractmethod
-    def of_records(self, rows: slice) -> np.ndarray:
+    def of_records(self, rows: slice, dtype: type = np.float64) -> np.ndarray:
         """[record, equation]"""
 
     @abstractmethod
@@ -58,7 +59,7 @@ class Terms(ABC):
         equations, records = self.shape
         gram = np.zeros((equations, equations))
         for rows in chunks(records, equations // 4):
-            scaled = self.of_records(rows).astype(dtype)
+            scaled = self.of_records(rows, dtype)
             scaled *= np.sqrt(weights[rows, None])
             gram += scaled.T @ scaled
         return gram
@@ -88,10 +89,16 @@ class SparseTerms(Terms):
     def adjoint(self, sums: np.ndarray) -> np.ndarray:
         return self._by_record @ sums
 
-    def of_records(self, rows: slice) -> np.ndarray:
-        return self._by_record[rows].toarray()
+    def of_records(self, rows: slice, dtype: type = np.float64) -> np.ndarray:
+        part = self._by_record[rows]
+        part.data = part.data.astype(dtype)
+        return part.toarray()
 
     def squared_norms(self) -> np.ndarray:
+        return self._squared_norms
+
+    @cached_property
+    def _squared_norms(self) -> np.ndarray:
         return np.concatenate([self._by_record[rows].power(2).sum(axis=1) for rows in self._chunks()])
 
     def record_gram(self) -> np.ndarray:
@@ -148,9 +155,9 @@ class OuterTerms(Terms):
                 products[:, index] += np.einsum("ro,ro->r", inputs @ layer, errors)
         return products
 
-    def of_records(self, rows: slice) -> np.ndarray:
+    def of_records(self, rows: slice, dtype: type = np.float64) -> np.ndarray:
         outer = (_dense(inputs[rows])[:, :, None] * errors[rows, None] for inputs, errors in self._layers)
-        return np.hstack([part.reshape(len(part), -1) for part in outer])
+        return np.hstack([part.reshape(len(part), -1) for part in outer], dtype=dtype)
 
     def squared_norms(self) -> np.ndarray:
         return np.sum([(inputs**2).sum(axis=1) * (errors**2).sum(axis=1) for inputs, errors in self._layers], axis=0)

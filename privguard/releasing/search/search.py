@@ -247,7 +247,7 @@ class Search:
         game, recipe = experiment.game, experiment.settled(experiment.defended(stack))
         replies = self._experiments.runner(whole).replies(recipe, game.jobs(), defender_queries(stack), lambda _: None)
         if why_broken(game.task, [reply[Plain()] for reply in replies], game.dataset.labels):
-            return None, 0
+            return None, 0.0
         services = Observations(replies).services(game, stack)
         measured = experiment.scoring.measure(services, game.dataset.labels, game.trained, game.unseen, game.units)
         return measured["utility"].get(experiment.scoring.metric), prospects.generalization_gap(game, replies)

@@ -20,9 +20,9 @@ _NAMES = {
     "rounds": ("iterations", "num_iterations", "num_boost_round", "num_trees", "n_estimators", "max_iter"),
 }
 _CATBOOST = {"depth": "depth", "penalty": "l2_leaf_reg", "rate": "learning_rate", "rounds": "iterations"}
-_BOOSTED_DEPTHS = (1.7, 5.4)
+_BOOSTED_DEPTHS = (1, 5.4)
 _FOREST_DEPTHS = (3, 16)
-_RATES = (0.08, 0.7)
+_RATES = (0.15, 0.9)
 _LEAVES = 1000  # of all a booster's trees together, for up to _RECORDS records. Each is a sum that an audit must solve.
 _RECORDS = 40_000
 _HESSIAN = 0.1  # of a usual record, to a classifier
@@ -64,7 +64,7 @@ class TreeSettings:
         least_leaf = max(given.get("leaf", 0) / (_HESSIAN if weighs_leaves else 1), 10)
         least_penalty = max(given.get("penalty", 0), 10)
         ranges = {
-            "depth": (min(shallowest, deepest / 2.4), deepest) if deepest < 2.5 else (shallowest, deepest),
+            "depth": (min(shallowest, deepest / 2), deepest),
             "leaf": (least_leaf, max(records / (100 if "penalty" in names else 15), 5 * least_leaf)),
             "penalty": (least_penalty, max(records / 10, 30 * least_penalty)),
             "rate": _RATES,
