@@ -23,7 +23,7 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *DOCS.glob("*.md"), *ROOT.glob("reports/**/*.md")]
 TUTORIAL = DOCS / "tutorial.md"
 RUN_PAGES = ["README.md", "docs/choosing.md", "docs/auditing.md", "docs/models.md", "docs/utility.md"]
-RUN_PAGES += ["docs/gating.md", "docs/training.md", "docs/reference.md", "docs/releasing.md"]
+RUN_PAGES += ["docs/gating.md", "docs/training.md", "docs/reference.md", "docs/releasing.md", "docs/exporting.md"]
 SMALLER = {
     "compare": {"--models": 4, "--records": 400, "--attack": "rmia", "--defense": "none"},
     "audit": {"--models": 4},

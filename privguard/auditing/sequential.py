@@ -26,6 +26,7 @@ from privguard.verdict.indirect import FEWEST_REFERENCES
 from privguard.verdict.looks import at_look, is_clear_failure, trials_wanted
 
 FURTHER_TARGETS = (32, 96, 288, 864)  # in all, at each look after the first
+_MANY_RECORDS = 24_000  # with these, half as many targets give as many trials as an ordinary limit takes
 _WITHOUT_REFERENCES = ("loss", "split-points")
 _ON_ANSWERS = ("loss", "lira")
 _SCREEN_REFERENCES = 8  # whose split points are read
@@ -121,7 +122,9 @@ class SequentialAudit:
         audited, verdict = self._step(plan, self._candidate + 1)
         seconds_each = (time.monotonic() - started) / audited.report.references if audited.report.references else 0
         most = self._most_targets(audited)
-        for look, planned in enumerate(FURTHER_TARGETS, self._candidate + 2):
+        is_large = audited.evidence.game.typical.sum() >= _MANY_RECORDS
+        steps = [count // 2 if is_large else count for count in FURTHER_TARGETS]
+        for look, planned in enumerate(steps, self._candidate + 2):
             done = plan.further_targets
             growth = trials_wanted(verdict)
             if growth is None or done == most or (done and growth > _HOPELESS * most / done):

@@ -41,7 +41,7 @@ def test_wherever_a_write_stops_the_records_are_the_bundles_own_or_are_refused(
     has_hashes, new_manifest, people, tmp_path, monkeypatch
 ):
     old, new = (load_dataset(people(60, seed), label="income") for seed in (0, 1))
-    write_bundle({"weights": b"old", "bundle.json": b"old"}, old, ROLES, tmp_path / "first")
+    write_bundle({"bundle/weights": b"old", "bundle/bundle.json": b"old"}, old, ROLES, tmp_path / "first")
     if not has_hashes:
         index = tmp_path / "first/private/split.json"
         index.write_text(
@@ -53,7 +53,7 @@ def test_wherever_a_write_stops_the_records_are_the_bundles_own_or_are_refused(
         folder = shutil.copytree(tmp_path / "first", tmp_path / str(last))
         with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
             stop_at(last, patch)
-            write_bundle({"weights": new_manifest, "bundle.json": new_manifest}, new, ROLES, folder)
+            write_bundle({"bundle/weights": new_manifest, "bundle/bundle.json": new_manifest}, new, ROLES, folder)
         try:
             stored = stored_ages(folder)
         except InputError:

@@ -10,7 +10,7 @@ from privguard.data import load_dataset
 from privguard.progress import Progress
 from privguard.releasing.fitting import fit_bundle
 from privguard.releasing.preparation import prepare
-from privguard.releasing.train import write_bundle
+from privguard.releasing.train import shipped_files, write_bundle
 from privguard.settings.train import TrainSettings
 from privguard.verdict.artifact import content_hash
 from tests.builders import objections
@@ -29,7 +29,7 @@ def test_a_model_that_a_search_picked_states_no_epsilon(people, tmp_path):
     assert (stated.epsilon, stated.delta, stated.unit, bundle.manifest.stated_epsilon) == (None,) * 4
     assert "no formal privacy guarantee" in stated.text
 
-    write_bundle(bundle.files(), dataset, roles, tmp_path)
+    write_bundle(shipped_files(bundle), dataset, roles, tmp_path)
     report = privguard.audit(tmp_path, models=4, attack="loss", progress=False)
     assert "release --max-epsilon" in str(privguard.gate(report, max_epsilon=8))
 

@@ -19,9 +19,9 @@ from privguard.releasing.search.candidates import Candidate, Ladder
 from privguard.releasing.search.tree_settings import TreeSettings
 
 _SPREAD = 32  # settings that are spread over the whole space
-_NEARBY = 12  # and those around the best of them
-_FEWEST = 6  # of either, however long they take
-_NEAR = 0.15  # of each axis
+_NEARBY = 7  # and those around the best so far, at each of these distances
+_NEAR = (0.3, 0.2, 0.15)  # as shares of each axis
+_FEWEST = 4  # of each such batch, however long they take
 _AIM = 0.7  # of the way from chance to the limit, which leaves room for the audit's interval
 _POOLED = 3  # the latest attacks, over which the noise of one is averaged
 _MOST_ATTACKED = 5  # after these, the search only moves to safer settings
@@ -94,10 +94,12 @@ class Frontier(Ladder):
 
     def _explore_near_the_best(self, measure: Callable[[Candidate], None]) -> None:
         self._has_looked_nearby = True
-        for _, best in self.hopes():
+        rng = np.random.default_rng(0)
+        for distance in _NEAR:
+            _, best = next(self.hopes(), (0, None))
             if best in self._places:
-                steps = np.random.default_rng(0).normal(0, _NEAR, (_NEARBY, len(self.settings.ranges)))
-                self._explore(self._places[best] + steps, measure, self.seconds / 2)
+                steps = rng.normal(0, distance, (_NEARBY, len(self.settings.ranges)))
+                self._explore((self._places[best] + steps).clip(0, 1), measure, self.seconds / len(_NEAR))
 
     def _explore(self, places: np.ndarray, measure: Callable[[Candidate], None], seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -37,3 +37,16 @@ def test_each_solver_gives_the_textbook_posterior(form, solver, sketched, tolera
     posterior = solver(Equations(terms, sums, "exact", 0, 0.5)).posterior(precision, mean, 0.5)
     np.testing.assert_allclose(posterior.mean, covariance @ (matrix.T @ sums / 0.5 + precision * mean), atol=1e-3)
     np.testing.assert_allclose(posterior.leverage, 1 - covariance.diagonal() * precision, atol=tolerance)
+
+
+@pytest.mark.parametrize("form", ["sparse", "outer"])
+@pytest.mark.parametrize("noise", [1e-6, 1e-3, 1, 1e3])
+def test_single_floats_are_used_only_where_they_change_nothing(form, noise, monkeypatch):
+    rng = np.random.default_rng(0)
+    terms, matrix = system(form, rng)
+    equations = Equations(terms, matrix @ (rng.random(150) < 0.5), "exact", 0, 0.5)
+    prior = np.full(150, 4.0), np.full(150, 0.5)
+    chosen = gaussian.InEquationSpace(equations).posterior(*prior, noise)
+    monkeypatch.setattr(gaussian, "_MOST_ROUNDING", 0)
+    double = gaussian.InEquationSpace(equations).posterior(*prior, noise)
+    np.testing.assert_allclose([chosen.mean, chosen.leverage], [double.mean, double.leverage], atol=1e-4)

@@ -22,7 +22,7 @@ import privguard
 from privguard.inspection.equations.coins import solve
 from privguard.inspection.sums.estimators import read_estimator
 from privguard.inspection.sums.records import FittedCandidates
-from privguard.models.trees.strip import is_stripped
+from privguard.models.trees.strip import is_stripped, strip_factor
 from privguard.stats.roc import Roc
 
 MODELS = [
@@ -212,3 +212,13 @@ def test_as_a_defense_it_changes_the_file_and_not_the_answers():
     plain, stripped = report.points
     assert stripped.typical.auc.value == pytest.approx(plain.typical.auc.value, abs=0.01)
     assert stripped.file.auc.high < plain.file.auc.low
+
+
+@pytest.mark.parametrize("model", MODELS[3:], ids=lambda value: type(value).__name__)
+@pytest.mark.parametrize("factor", [1, 10, 40])
+def test_a_stripped_file_shows_its_factor_so_that_references_are_stripped_no_harder(model, factor):
+    x, y = data()
+    fitted = clone(model).fit(x[:700], y[:700])
+    coarse = privguard.strip(fitted, factor=factor)
+    assert strip_factor(pickle.loads(pickle.dumps(coarse))) == factor
+    assert np.abs(coarse.predict_proba(x) - fitted.predict_proba(x)).max() < 0.005 * factor

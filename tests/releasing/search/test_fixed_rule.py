@@ -20,7 +20,7 @@ class ReachedError(Exception):
 def chosen(monkeypatch):
     """All that `release` hands to `train`, but the data."""
 
-    def stop(settings, y, progress, searched):
+    def stop(settings, y, progress, searched, original):
         assert searched is None
         raise ReachedError({name: value for name, value in settings if name != "data"})
 
