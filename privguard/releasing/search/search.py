@@ -165,7 +165,7 @@ class Search:
         hopes = [(hope, ladder, rung) for ladder in self._ladders for hope, rung in ladder.hopes()]
         if self.ran_out_of_time:  # with no evidence, the strongest setting is the likeliest to pass
             safest = ((ladder, rung if isinstance(ladder, Frontier) else ladder.rungs[-1]) for _, ladder, rung in hopes)
-            hopes = [(0, ladder, rung) for ladder, rung in safest if not rung.fate][::-1]
+            hopes = [(0.0, ladder, rung) for ladder, rung in safest if not rung.fate][::-1]
         return max(hopes, key=lambda entry: entry[0])[1:] if hopes else None
 
     def _take_last_resort(self) -> Candidate | None:
