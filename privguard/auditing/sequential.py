@@ -122,7 +122,7 @@ class SequentialAudit:
         audited, verdict = self._step(plan, self._candidate + 1)
         seconds_each = (time.monotonic() - started) / audited.report.references if audited.report.references else 0
         most = self._most_targets(audited)
-        is_large = audited.evidence.game.typical.sum() >= _MANY_RECORDS
+        is_large = (audited.report.data.used or 0) >= _MANY_RECORDS
         steps = [count // 2 if is_large else count for count in FURTHER_TARGETS]
         for look, planned in enumerate(steps, self._candidate + 2):
             done = plan.further_targets

@@ -176,7 +176,8 @@ def command_line(name: str, arguments: list[str], options: dict[str, Any]) -> st
             if item is True:
                 words.append(flag_name(option))
             elif item is not False and item is not None:
-                words += [flag_name(option), f"{100 * item:.10g}%" if option.endswith("_tpr") else str(item)]
+                is_rate = option.endswith("_tpr") and isinstance(item, float)
+                words += [flag_name(option), f"{100 * item:.10g}%" if is_rate else str(item)]
     return shlex.join(words)
 
 

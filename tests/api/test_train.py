@@ -148,7 +148,7 @@ def test_loading_imports_no_factory_and_notices_damage(run, tmp_path):
     weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
     with pytest.raises(privguard.InputError, match="not the file"):
         privguard.load("m", model="net.py:make")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 4}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     with pytest.raises(privguard.InputError, match="newer format"):
         privguard.load("m")
 

@@ -81,6 +81,11 @@ def test_a_model_just_over_the_limit_passes_at_most_one_time_in_twenty(populatio
     assert (outcomes(population, 1.001 * LIMIT, audits) == "pass").mean() <= 0.05
 
 
+def test_it_passes_no_more_often_with_the_fewer_further_targets_of_large_data(monkeypatch):
+    monkeypatch.setattr("privguard.auditing.sequential._MANY_RECORDS", 0)
+    assert (outcomes("exposed", 1.001 * LIMIT, 100) == "pass").mean() <= 0.05
+
+
 @pytest.mark.parametrize(
     ("population", "tpr", "expected"), [("exposed", 0.06, "pass"), ("exposed", 0.16, "fail"), ("typical", 0.05, "pass")]
 )

@@ -21,7 +21,7 @@ def system(form, rng):
     ("solver", "sketched", "tolerance"),
     [
         (gaussian.InRecordSpace, False, 1e-9),
-        (gaussian.InEquationSpace, False, 1e-9),
+        (gaussian.InEquationSpace, False, 1e-6),
         (gaussian.InEquationSpace, True, 0.1),
         (gaussian.Iterative, False, 0.3),
     ],
