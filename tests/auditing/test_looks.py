@@ -37,10 +37,12 @@ def shifts(records, tpr):
 class Simulated(SequentialAudit):
     """One population has that true TPR. `typical` records have a hold-out of 400, which is too small to decide."""
 
+    exposed = 100
+
     def __init__(self, population, tpr, rng):
         super().__init__(None, None, AuditSettings(), POLICY, Progress(shown=False), candidate=0)
         self.population = population
-        records = 100 if population == "exposed" else 800
+        records = self.exposed if population == "exposed" else 800
         shape = 1 + REFERENCES + MOST_TARGETS, records
         self.member = rng.random(shape) < 0.5
         self.scores = rng.normal(size=shape) + rng.normal(0, DRIFT, (shape[0], 1)) + shifts(records, tpr) * self.member
@@ -83,6 +85,7 @@ def test_a_model_just_over_the_limit_passes_at_most_one_time_in_twenty(populatio
 
 def test_it_passes_no_more_often_with_the_fewer_further_targets_of_large_data(monkeypatch):
     monkeypatch.setattr("privguard.auditing.sequential._MANY_RECORDS", 0)
+    monkeypatch.setattr(Simulated, "exposed", 240)  # as in the smallest data that counts as large
     assert (outcomes("exposed", 1.001 * LIMIT, 100) == "pass").mean() <= 0.05
 
 
