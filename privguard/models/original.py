@@ -16,22 +16,25 @@ from scipy.stats import rankdata
 from sklearn.base import is_regressor
 
 from privguard.data import Dataset, Features, match_names
-from privguard.data.dataset import CLASSIFICATION
+from privguard.data.dataset import CLASSIFICATION, REGRESSION
 from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.names import listed
-from privguard.data.values import with_columns
+from privguard.data.values import MISSING, is_text, with_columns
 from privguard.errors import InputError
 from privguard.frameworks.cloning import boosters, clone
 from privguard.frameworks.libraries import as_estimator, library_of
 from privguard.models.base import Learner, Shape
-from privguard.models.learners.columns import fitted_columns, known_columns
+from privguard.models.learners.columns import category_columns, fitted_columns, known_columns
 from privguard.models.learners.estimator_inputs import estimator_preprocessor
 from privguard.models.learners.estimators import EstimatorLearner
 from privguard.models.model_spec import ModelSpec
+from privguard.models.trees.grid import FEWEST_PERSONS
 from privguard.paths import shareable
 from privguard.tasks import Task
 from privguard.tasks.class_order import are_numbered, in_model_order, relabel
 from privguard.training.recipe import Rounds
+
+_MOST_ERROR = 1.2  # times that of always predicting the mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +60,29 @@ class Original:
         return None
 
     def answers(self, dataset: Dataset) -> pd.DataFrame | None:
-        """[record, class], under its own names for the classes. None if it cannot be asked."""
+        """[record, class] under its own names for the classes, or with its predictions last. None if it cannot say."""
         return None
+
+    @property
+    def goes_by_position(self) -> bool:
+        """Whether nothing but their order says which column is which."""
+        return False
+
+    def category_columns(self) -> list[str]:
+        """Those that it takes with pandas' category type."""
+        return []
 
     def with_its_columns(self, dataset: Dataset) -> Dataset:
         """Without the others, but for the person's. No record has a say in this, so a guarantee allows it."""
         names = self.column_names()
         if names is None or not dataset.is_table or None in (places := match_names(names, dataset.features.columns)):
             return dataset
-        return self._with_only(dataset, list(dataset.features.columns[places]))
+        dataset = self._with_only(dataset, list(dataset.features.columns[places]))
+        types = dict.fromkeys(
+            dataset.features.columns[match_names(self.category_columns(), dataset.features)], "category"
+        )
+        cells = None if dataset.cells is None else dataset.cells.astype(types)
+        return replace(dataset, features=dataset.features.astype(types), cells=cells)
 
     def _with_only(self, dataset: Dataset, columns: list[str]) -> Dataset:
         kept = list(dict.fromkeys([*columns, *dataset.features.columns.intersection([dataset.group])]))
@@ -75,8 +92,11 @@ class Original:
 
     def in_its_terms(self, dataset: Dataset) -> Dataset:
         """With the classes in the order of its outputs, so that a new model's outputs mean the same."""
-        answers = self.answers(dataset) if dataset.task == CLASSIFICATION else None
+        answers = self.answers(dataset) if dataset.task in (CLASSIFICATION, REGRESSION) else None
         if answers is None:
+            return dataset
+        if dataset.is_continuous:
+            self._check_scale(answers.iloc[:, -1].to_numpy(), dataset.labels)
             return dataset
         names = answers.columns.tolist()
         if len(names) != len(dataset.classes):
@@ -91,6 +111,14 @@ class Original:
         note = f"By its answers on these records, the outputs of {self.name} are, in order: {listed(order)}."
         return replace(dataset, labels=relabel(dataset, order)[0], classes=tuple(order), notes=(*dataset.notes, note))
 
+    def _check_scale(self, predictions: np.ndarray, labels: np.ndarray) -> None:
+        if np.abs(predictions - labels).mean() > _MOST_ERROR * np.abs(labels - labels.mean()).mean():
+            raise InputError(
+                f"{self.name} predicts about {np.median(predictions):.4g}, and the label is about "
+                f"{np.median(labels):.4g}, so a new model's answers would not mean what its own do. Give the label as "
+                "it was for training, such as its logarithm, and the columns in their order."
+            )
+
 
 @dataclass(frozen=True, eq=False)
 class OriginalEstimator(Original):
@@ -98,6 +126,11 @@ class OriginalEstimator(Original):
     def of(cls, path: Path, stored: Any) -> "OriginalEstimator":
         trained = as_estimator(stored)
         learner, _ = EstimatorLearner.like(trained, None)
+        if learner.inherited:
+            raise InputError(
+                f"{shareable(path)} has a frozen step, {learner.inherited[0]}, which a new model would take over as it "
+                "is. If that step is public, build the model around it in --model file.py:factory."
+            )
         if learner.wrapper:
             raise InputError(
                 f"{shareable(path)} was calibrated on other records after its training, and that would not hold for a "
@@ -117,10 +150,17 @@ class OriginalEstimator(Original):
     def column_names(self) -> Sequence[Any] | None:
         return known_columns(self.trained)[0]
 
+    @property
+    def goes_by_position(self) -> bool:
+        return _trained_on_array(self.trained)
+
+    def category_columns(self) -> list[str]:
+        return category_columns(self.trained)
+
     def answers(self, dataset: Dataset) -> pd.DataFrame | None:
-        if is_regressor(self.trained):
-            return None
         preprocessor = estimator_preprocessor(self.trained, dataset, self.name)
+        if is_regressor(self.trained):
+            return pd.DataFrame(self.trained.predict(preprocessor.inputs(preprocessor.dataset)))
         score = getattr(self.trained, "predict_proba", None) or self.trained.decision_function
         scores = score(preprocessor.inputs(preprocessor.dataset))
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
@@ -144,16 +184,38 @@ class _LikeEstimator(ModelSpec):
         taken = own.dataset.features
         columns = list(dataset.features.columns[fitted_columns(self.trained, dataset.features)[0]])
         table = with_columns(dataset.features, dict(taken.set_axis(columns, axis=1).items()))
+        persons = np.arange(len(table)) if dataset.groups is None else dataset.groups
+        typed = [name for name in columns if table[name].dtype == "category"] if library_of(self.trained) else []
+        shared = {name: _shared_categories(table[name], dataset.features[name], persons) for name in typed}
+        if cut := [name for name in typed if not table[name].cat.categories.isin(shared[name].cat.categories).all()]:
+            note = f"Categories that under {FEWEST_PERSONS} persons have count as missing in the new model, in: "
+            dataset = replace(dataset, notes=(*dataset.notes, f"{note}{listed(cut)}."))
+        table = with_columns(table, shared)
         read = {column for column, name in zip(columns, taken, strict=True) if name not in own.dataset.left_out}
         left_out = tuple(column for column in table if column not in read)
-        names = None if self.trained_on_array else list(taken)
+        names = None if _trained_on_array(self.trained) else list(taken)
         front = partial(_renamed, columns, names)
         return Preprocessor(replace(dataset, features=table, cells=None, left_out=left_out), front=front)
 
-    @property
-    def trained_on_array(self) -> bool:
-        names = known_columns(self.trained)[0]
-        return names is None or names[0] == "Column_0"
+
+def _trained_on_array(trained: Any) -> bool:
+    names = known_columns(trained)[0]
+    return names is None or names[0] == "Column_0"
+
+
+def _shared_categories(known: pd.Series, given: pd.Series, persons: np.ndarray) -> pd.Series:
+    """A booster's file lists its categories, so it gets only those that many of these records have.
+
+    Those that the original has `known` keep their spelling and their order, and any others that are `given` follow.
+    """
+    own, is_ordered = known.cat.categories, known.cat.ordered
+    is_new = known.isna() & ~given.astype(str).str.lower().isin(MISSING) & (not is_ordered)
+    given = given.astype(str).where(given.notna()) if is_text(own.to_series()) else pd.to_numeric(given, "coerce")
+    cells = known.astype(object).mask(is_new, given.astype(object))
+    holders = pd.Series(persons, cells.index).groupby(cells, sort=False).nunique()
+    common = holders.index[holders >= FEWEST_PERSONS]
+    kept = [*own[own.isin(common)], *sorted(common[~common.isin(own)])] or ["" if is_text(given) else -1]
+    return cells.where(cells.isin(kept)).astype(pd.CategoricalDtype(pd.Index(kept, own.dtype), is_ordered))
 
 
 def _renamed(columns: list[str], names: list[Any] | None, table: pd.DataFrame) -> Features:

@@ -51,6 +51,7 @@ class Comparison:
     changes: list[str]
     cost: Cost | None  # None if the original recipe gives no model of any use
     proved: ProvedRoute | None
+    accuracy: Cost | None = None  # beside another metric, which may not show that decisions have moved
 
     def __str__(self) -> str:
         lines = [f"What changed: {'; '.join(self.changes) or 'nothing'}."]
@@ -58,6 +59,8 @@ class Comparison:
             lines.append(f"Against the original recipe, on {self.records:,} held-out records: {self._words(self.cost)}")
             groups = self.cost.by_group.items()
             lines += [f"  Where {column} is {name}, it loses {self._loss(loss)}." for (column, name), loss in groups]
+        if self.accuracy:
+            lines.append(f"  {replace(self, metric='accuracy')._words(self.accuracy)}")
         if proved := self.proved:
             found = self._words(proved.cost) if proved.cost else proved.obstacle
             lines.append(f"With a guarantee instead, by {proved.defense}: {found}")
@@ -118,8 +121,8 @@ class Split:
             answers, decisions = ordered, places[decisions]
         return self.scoring.outcomes(records.labels, answers, decisions, self._units)
 
-    def cost(self, before: Outcomes, after: Outcomes) -> Cost:
-        return Cost.of(self.scoring, before, after, self._units)
+    def cost(self, before: Outcomes, after: Outcomes, **changes: Any) -> Cost:
+        return Cost.of(replace(self.scoring, **changes), before, after, self._units)
 
 
 def compare_with_original(split: Split, winner: Outcomes, changed: list[str], proved: Offer | None) -> Comparison:
@@ -129,6 +132,8 @@ def compare_with_original(split: Split, winner: Outcomes, changed: list[str], pr
     except InputError:
         return comparison
     comparison = replace(comparison, cost=split.cost(original, winner))
+    if split.scoring.metric != "accuracy" and "accuracy" in split.scoring.task.metrics:
+        comparison = replace(comparison, accuracy=split.cost(original, winner, metric="accuracy", by=()))
     if proved is None:
         return comparison
     route = ProvedRoute(str(proved.candidate), proved.command)

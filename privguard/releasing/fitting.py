@@ -11,6 +11,7 @@ from privguard.data import units
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.evaluation.broken import why_broken
+from privguard.evaluation.cost import Cost
 from privguard.evaluation.serving import Service, States, defender_queries, fit_states
 from privguard.evaluation.utility import Scoring
 from privguard.experiment.recipes import pilot_within, sets_epochs
@@ -31,6 +32,8 @@ from privguard.tasks import Regression
 from privguard.training.job import Corpus, Job
 from privguard.training.recipe import Recipe
 from privguard.verdict.artifact import export_of
+
+_MOST_GAINED = 0.1  # of the gain over guessing
 
 
 def fit_bundle(prepared: Preparation, progress: Progress) -> Bundle:
@@ -62,6 +65,9 @@ def fit_bundle(prepared: Preparation, progress: Progress) -> Bundle:
             scoring.measure([service], corpus.labels, member[None], held_out[None], owners), scoring, progress
         )
 
+    if prepared.original_answers is not None and prepared.exporter:
+        _check_column_order(prepared, prepared.original_answers, answers[Plain()]["scores"], owners)
+
     manifest = _manifest(design, recipe, predictor, stack, prepared.statement, settings)
     tuning = (
         replace(model_spec.tuning, extraction=Extraction(corpus.device))
@@ -73,6 +79,26 @@ def fit_bundle(prepared: Preparation, progress: Progress) -> Bundle:
         files = exported(exporter, bundle, dataset.take(np.flatnonzero(held_out if held_out.any() else member)))
         bundle = replace(bundle, manifest=manifest.model_copy(update={"export": export_of(files)}), export=files)
     return bundle
+
+
+def _check_column_order(prepared: Preparation, theirs: np.ndarray, scores: np.ndarray, owners: np.ndarray) -> None:
+    """An original that is far worse on these records than a safer model is most likely given the wrong columns."""
+    task, labels = prepared.corpus.task, prepared.corpus.labels
+    if not (task.class_count or prepared.dataset.is_continuous):
+        return
+    rows = prepared.roles == ("member" if prepared.settings.refit else "non-member")
+    ranking = replace(prepared.scoring, metric=task.ranking_metric, by=())
+    ours = ranking.outcomes(labels, task.answers(scores), task.decide(scores), owners).take(rows)
+    decisions = theirs.argmax(axis=1) if task.class_count else theirs[:, -1]
+    cost = Cost.of(ranking, ours, ranking.outcomes(labels, theirs, decisions, owners).take(rows), owners[rows])
+    if cost.loss and cost.loss.low > _MOST_GAINED * (cost.before - ranking.guessing(labels)):
+        metric = Metric(ranking.metric)
+        raise InputError(
+            f"The original takes its columns by their order. On these records its {metric.words} is only "
+            f"{metric.value(cost.after)}, and the new model's is {metric.value(cost.before)}, so production may be "
+            "giving it others. Put the columns in its order, and prepare them as they were for it. If it really is "
+            "that much worse, give its recipe as --model file.py:factory, with --format."
+        )
 
 
 def _fit_defenses(predictor: Predictor, stack: Stack, corpus: Corpus, members: np.ndarray) -> States:

@@ -50,6 +50,7 @@ class Preparation:
     statement: PrivacyStatement
     exporter: Exporter | None
     seed: int | None  # None under a guarantee
+    original_answers: np.ndarray | None  # [record, output], if the original may be reading other columns than is meant
 
 
 def prepare(
@@ -78,7 +79,8 @@ def prepare(
     model_spec = choose_model_spec(settings.model, settings, progress)
     dataset = searched or load_records(settings, settings.data, y, model_spec)
     if original and not searched:
-        dataset = _private_terms(original, dataset) if plan else original.in_its_terms(dataset)
+        dataset = private_terms(original, dataset) if plan else original.in_its_terms(dataset)
+    theirs = original.answers(dataset) if original and original.goes_by_position else None
     by = by_columns(dataset, settings.by)
     rng = np.random.default_rng(None if plan else [settings.seed, 3])
     if plan:
@@ -104,9 +106,8 @@ def prepare(
         exporter.check(design, stack)
     statement = privacy_statement(recipe.privacy, design.known, stack, settings, declared, searched is not None)
     seed = None if plan else int(rng.integers(2**63))
-    return Preparation(
-        settings, stack, model_spec, known.dataset, roles, design, corpus, recipe, scoring, statement, exporter, seed
-    )
+    parts = settings, stack, model_spec, known.dataset, roles, design, corpus, recipe, scoring, statement, exporter
+    return Preparation(*parts, seed, None if theirs is None else theirs.to_numpy(np.float64))
 
 
 def format_for(settings: TrainSettings, original: Original | None) -> str | None:
@@ -122,7 +123,7 @@ def _expressible(known: Statistics, exporter: Exporter | None) -> Statistics:
     return replace(known, encoder=exporter.expressible(known.encoder)) if exporter and known.encoder else known
 
 
-def _private_terms(original: Original, dataset: Dataset) -> Dataset:
+def private_terms(original: Original, dataset: Dataset) -> Dataset:
     """The original has seen the records, so it may only refuse them, and may not order a private model's classes."""
     ordered = original.in_its_terms(dataset).classes
     if match_names(ordered, dataset.classes) != list(range(len(dataset.classes))):

@@ -28,7 +28,7 @@ from privguard.progress import Progress
 from privguard.releasing.comparison import Comparison, Split, changes, compare_with_original
 from privguard.releasing.fitting import fit_bundle
 from privguard.releasing.next_commands import proved_offer, refit_command
-from privguard.releasing.preparation import format_for, prepare
+from privguard.releasing.preparation import format_for, prepare, private_terms
 from privguard.releasing.search.candidates import Candidate
 from privguard.releasing.search.experiments import Experiments
 from privguard.releasing.search.fixed_rule import fixed_candidate, fixed_options
@@ -133,9 +133,9 @@ def _by_rule(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Release
 def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Release, Look[_Trained] | None]:
     progress = Progress(settings.progress)
     model_spec = choose_model_spec(settings.model, settings, progress)
-    dataset = load_records(settings, settings.data, y, model_spec)
+    loaded = load_records(settings, settings.data, y, model_spec)
     original = original_of(settings)
-    dataset = original.in_its_terms(dataset) if original else dataset
+    dataset = original.in_its_terms(loaded) if original else loaded
     if not _schema_covers_all(settings):
         check_class_names(dataset, settings.public_classes)
     used = dataset.take(first_rows(dataset)) if settings.one_row_per_person else dataset
@@ -170,7 +170,7 @@ def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Relea
         found = _from_looks(taken, report) if taken else _from_search(search, report, policy)
     if found:
         progress.note("Comparing it with the original recipe, and with a guarantee.")
-        comparison = _compared(taken[-1].subject, dataset, model_spec, experiments.first.learner, settings, policy)
+        comparison = _compared(taken[-1].subject, loaded, model_spec, experiments.first.learner, settings, policy)
         refit = refit_command(taken[-1].subject.candidate, taken[-1].report, settings)
         found = replace(found, comparison=comparison, refit_command=refit)
     if search.ran_out_of_time:
@@ -181,14 +181,16 @@ def _by_search(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Relea
 
 
 def _compared(
-    winner: _Trained, dataset: Dataset, model_spec: ModelSpec, own: Learner, settings: ReleaseSettings, policy: Policy
+    winner: _Trained, loaded: Dataset, model_spec: ModelSpec, own: Learner, settings: ReleaseSettings, policy: Policy
 ) -> Comparison:
     original = original_of(settings)
+    dataset = original.in_its_terms(loaded) if original else loaded
 
     def train(candidate: Candidate, members: Dataset, options: dict[str, Any]) -> Bundle:
         training = _settings_of(candidate, settings, 1, {})
         options |= {"format": None, "refit": not _is_private(candidate.stack), "secret": []}
         if _is_private(candidate.stack) and original:
+            private_terms(original, loaded)  # it refuses what the printed command would
             members = original.with_its_columns(members)
             options["by"] = []
         return fit_bundle(prepare(training.model_copy(update=options), None, _QUIET, members), _QUIET)

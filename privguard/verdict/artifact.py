@@ -83,6 +83,8 @@ def check_artifact(report: Report, released: Path | None) -> FileCheck:
             raise InputError(f"The report names no model file, so it cannot vouch for {released}. Audit that file.")
         return FileCheck.skipped("the report names none, so this verdict vouches for no file.")
     export = report.export if isinstance(report, MembershipReport) else None
+    if export and released and released.name == EXPORT and (released / export.path).exists():
+        released /= export.path
     if export and released and is_export(report, released):
         return FileCheck(shareable(released), export.sha256, f"Checked {shareable(released)}: {_as_export(export)}")
     path = bundle_folder(released) if released else audited.place

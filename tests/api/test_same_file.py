@@ -16,7 +16,7 @@ from privguard.errors import InputError
 from privguard.releasing.search import frontier, tree_settings
 from privguard.training.run.runner import Runner
 from tests.models.formats.onnx_exports import export
-from tests.production import predict
+from tests.production import predict, predict_each
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -85,7 +85,7 @@ def test_the_command_that_a_failed_gate_prints_gives_a_file_that_passes(save, ru
     answers = predict(shipped, inputs)
     np.testing.assert_allclose(answers, privguard.load("out").predict_proba(inputs), atol=1e-5)
     assert roc_auc_score(others["default"], answers[:, 1]) > 0.85
-    assert run("gate", "out/audit", *LIMITS, "--artifact", shipped)[0] == 0
+    assert [run("gate", "out/audit", *LIMITS, "--artifact", path)[0] for path in (shipped, shipped.parent)] == [0, 0]
     assert run("gate", "out/audit", *LIMITS, "--artifact", file)[0] == 2
     shipped.write_bytes(Path(file).read_bytes())
     assert run("gate", "out/audit", *LIMITS, "--artifact", "out")[0] == 2
@@ -115,15 +115,60 @@ def test_a_leaky_refit_does_not_pass():
     assert bundle.verdict.outcome == "fail"
 
 
-@pytest.mark.parametrize("named", [True, False])
-def test_the_exports_outputs_mean_what_the_originals_did(named, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("save", "named"), [(save_lightgbm, True), (save_lightgbm, False), (save_onnx, True)])
+def test_the_exports_outputs_mean_what_the_originals_did(save, named, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table = loans(600).drop(columns="region")
     inputs = table.drop(columns="default") if named else table.drop(columns="default").to_numpy()
-    before = predict(save_lightgbm(inputs, table["default"]), inputs)
+    file = save(inputs, table["default"])
     table["default"] = table["default"].map({1: "defaulted", 0: "repaid"})  # sorted, they are the other way round
-    privguard.train(table, model="model.txt", out="out", **QUICK)
-    assert np.corrcoef(before[:, 1], predict("out/export/model.txt", inputs)[:, 1])[0, 1] > 0.8
+    privguard.train(table, model=file, out="out", **QUICK)
+    before, after = predict_each([(file, inputs), (f"out/export/{file}", inputs)])
+    assert np.corrcoef(before[:, 1], after[:, 1])[0, 1] > 0.8
+
+
+@pytest.mark.parametrize("defense", ["none", "dp-trees:epsilon=8"])
+@pytest.mark.parametrize("save", [save_lightgbm, save_xgboost])
+def test_the_export_takes_the_originals_categories_and_lists_none_that_few_have(save, defense, run):
+    def with_categories(table, names):
+        branch = np.resize([10, 20, 30], len(table))
+        table = table.assign(employer=names, branch=branch, default=table["default"] | (branch == 20))
+        return table.astype({"employer": "category", "branch": "category", "default": int})
+
+    old = with_categories(loans(600), [f"Old trader {row}" for row in range(600)])
+    new = with_categories(loans(3000, 1), [f"New trader {row}" if row % 2 else "Newcorp" for row in range(3000)])
+    file = save(old.drop(columns="default"), old["default"])
+    new.to_csv("new.csv", index=False)
+    bundle = privguard.train("new.csv", model=file, defense=defense, out="out", **QUICK)
+    assert "Newcorp" in bundle.encode(new)["employer"].cat.categories if defense == "none" else bundle.manifest.encoder
+    stored = Path("out/export", file).read_text()
+    assert "trader" not in stored and ",".join(map(str, b"trader")) not in stored
+    answers = predict(Path("out/export", file), new.drop(columns="default"))
+    assert answers[new["branch"] == 20, 1].mean() > 0.85
+
+
+def test_an_original_that_is_not_a_model_of_these_records_is_refused(run):
+    table = loans(3000).drop(columns="region")
+    inputs = table.drop(columns="default")
+    save_lightgbm(inputs.to_numpy(), table["default"])
+    with pytest.raises(InputError, match="by their order"):
+        privguard.train(table[["debt", "income", "savings", "default"]], model="model.txt", **QUICK)
+
+    price = np.exp(10 + table["debt"])
+    lightgbm.LGBMRegressor(n_estimators=20, verbose=-1).fit(inputs, np.log(price)).booster_.save_model("price.txt")
+    with pytest.raises(InputError, match="such as its logarithm"):
+        privguard.train(inputs.assign(default=price), model="price.txt", **QUICK)
+
+
+def test_a_monotone_xgboost_file_gives_a_monotone_export_that_can_be_audited(run):
+    table = loans(1000).drop(columns="region")
+    inputs = table.drop(columns="default")
+    model = xgboost.XGBClassifier(n_estimators=30, monotone_constraints={"debt": 1, "income": -1})
+    model.fit(inputs, table["default"]).save_model("model.json")
+    assert privguard.train(table, model="model.json", **QUICK).model.monotone_constraints == (-1, 1, 0)
+
+    privguard.train(table, model=model, format="xgboost", refit=True, out="out", **QUICK)
+    assert privguard.audit("out/export/model.json", table, models=0, attack="loss", **QUICK).point().typical.auc
 
 
 def test_the_rate_and_penalty_are_read_from_an_xgboost_file(tmp_path):

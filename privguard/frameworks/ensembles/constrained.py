@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from privguard.frameworks.ensembles.base import Boosting
+from privguard.frameworks.ensembles.base import Boosting, Tree
+
+_ROUNDING = 1e-6
+_FEWEST_SPLITS = 3
 
 
 class Monotone(NamedTuple):
@@ -29,6 +32,22 @@ class ConstrainedBoosting(Boosting):
 
     monotone: Monotone | None = None
     goss: Goss | None = None
+
+
+def kept_signs(trees: Sequence[Tree], columns: int) -> tuple[int, ...]:
+    """For each column, 1 if every split on it leaves no leaf on its right below one on its left, -1 for the reverse."""
+    splits, rising, falling = np.zeros((3, columns), int)
+    for tree in trees:
+        low, high = tree.values.copy(), tree.values.copy()
+        for level in reversed(tree.splits):
+            left, right = tree.left[level], tree.right[level]
+            low[level], high[level] = np.minimum(low[left], low[right]), np.maximum(high[left], high[right])
+            is_ordered = ~np.isnan(tree.thresholds[level])
+            np.add.at(splits, tree.features[level], 1)
+            np.add.at(rising, tree.features[level], is_ordered & (high[left] <= low[right] + _ROUNDING))
+            np.add.at(falling, tree.features[level], is_ordered & (high[right] <= low[left] + _ROUNDING))
+    signs = (rising == splits).astype(int) - (falling == splits)
+    return tuple((signs * (splits >= _FEWEST_SPLITS)).tolist())
 
 
 def monotone(setting: Any, names: Sequence[Any], is_basic: bool = True) -> Monotone | None:

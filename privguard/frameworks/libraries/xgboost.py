@@ -13,6 +13,7 @@ from privguard.extras import require
 from privguard.frameworks.boosters import XGBOOST, xgboost_json
 from privguard.frameworks.damage import damaged_part
 from privguard.frameworks.ensembles import ensemble_of
+from privguard.frameworks.ensembles.constrained import kept_signs
 from privguard.frameworks.libraries.base import Estimator, Library
 from privguard.frameworks.libraries.trial import damaged, try_loading
 from privguard.training.recipe import Rounds
@@ -82,7 +83,8 @@ class XgBoost(Library):
         estimator.load_model(booster.save_raw())
         has_categories = "c" in (booster.feature_types or ())
         estimator.set_params(n_estimators=booster.num_boosted_rounds(), enable_categorical=has_categories)
-        return estimator.set_params(**{"base_score": None} | _parameters(learner) | (_stated(booster) or {}))
+        stated = _by_position(_stated(booster) or {}, estimator)
+        return estimator.set_params(**{"base_score": None} | _parameters(learner) | stated)
 
     def check_kind(self, estimator: Estimator) -> None:
         classifies = hasattr(estimator, "predict_proba")
@@ -109,12 +111,14 @@ class XgBoost(Library):
         if ensemble is None:
             return {}
         depth = max(1, *(len(tree.splits) for tree in ensemble.trees))
-        return {"max_depth": depth} | _rate_and_penalty(xgboost_json(fitted.get_booster())[1]["trees"])
+        signs = kept_signs(ensemble.trees, fitted.n_features_in_)
+        constraints = {"monotone_constraints": signs} if any(signs) else {}
+        return {"max_depth": depth} | constraints | _rate_and_penalty(xgboost_json(fitted.get_booster())[1]["trees"])
 
     def with_recipe(self, fitted: Estimator, fresh: Estimator) -> None:
         """The file knows its own objective, kind of booster, columns and number of trees."""
         given = {name: value for name, value in fresh.get_params().items() if value is not None and name not in _STORED}
-        fitted.set_params(**given)
+        fitted.set_params(**_by_position(given, fitted))
         if (ensemble := ensemble_of(fitted)) is None:
             return
         depth = max((len(tree.splits) for tree in ensemble.trees), default=0)
@@ -158,6 +162,15 @@ def _stated(booster: Any) -> dict[str, Any] | None:
         if recipe["rounds"] == booster.num_boosted_rounds() and parameters.keys() <= _STATED:
             return {name: _as_given(name, value) for name, value in parameters.items()}
     return None
+
+
+def _by_position(parameters: dict[str, Any], fitted: Estimator) -> dict[str, Any]:
+    """A booster that is already fitted takes no constraints by their columns' names."""
+    constraints = parameters.get("monotone_constraints")
+    if not isinstance(constraints, dict):
+        return parameters
+    names = fitted.get_booster().feature_names or ()
+    return parameters | {"monotone_constraints": tuple(constraints.get(name, 0) for name in names)}
 
 
 def _as_given(name: str, value: Any) -> Any:

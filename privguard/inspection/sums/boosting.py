@@ -15,7 +15,7 @@ from privguard.frameworks.ensembles.constrained import ConstrainedBoosting, Goss
 from privguard.inspection.equations.systems import Equations, LeafSums, StoredSums, leaf_equations, leaf_terms
 from privguard.inspection.sums.forests import CLAMPED, MOST_TERMS, TOO_MANY
 from privguard.inspection.sums.goss import TreeSum, goss_equations, top_chances, whitened_sums
-from privguard.inspection.sums.monotone import clamped_leaves
+from privguard.inspection.sums.monotone import clamped_leaves, near_bounds
 from privguard.inspection.sums.records import FittedCandidates
 from privguard.inspection.sums.stripped import rounding_error, stripped_equations
 from privguard.tasks.logits import softmax
@@ -23,6 +23,7 @@ from privguard.tasks.logits import softmax
 _ROUNDING = 1e-9
 _SIX_DIGITS = 1e-5  # all that LightGBM writes an inner node's value with
 _GUESSED = 0.1  # the noise from class weights that the file does not show
+_DOUBT = 0.2  # the error of a sum that may have been clamped a little, as a share of the length of its terms
 ENOUGH_EQUATIONS = 3  # exact ones for each record, past which more tell nothing
 
 
@@ -150,7 +151,12 @@ def _leaf_sums(
             sizes = np.hypot(by_leaf(gradients**2) ** 0.5, least)
         balance = []
         if boosting.follows_rule:
-            is_free = ~_clamped(boosting, tree, by_leaf(hessians), rounding)[leaves]
+            is_clamped = _clamped(boosting, tree, by_leaf(hessians), rounding)
+            if is_stripped and is_clamped.any():
+                is_doubtful = is_clamped & _seem_free(boosting, tree, by_leaf(hessians))
+                sizes = np.hypot(sizes, is_doubtful * _DOUBT * by_leaf(gradients**2) ** 0.5)
+                is_clamped &= ~is_doubtful
+            is_free = ~is_clamped[leaves]
             is_free &= np.ptp(leaves) > 0  # a tree of one leaf follows other rules
             terms, penalties, _ = _balance(boosting, tree, leaves, is_free * gradients, is_free * hessians, rounding)
             balance = [LeafSums(terms, penalties, sizes)]
@@ -172,6 +178,12 @@ def _clamped(boosting: Boosting, tree: Tree, hessians: np.ndarray, rounding: flo
     error = rounding + _SIX_DIGITS * (np.abs(tree.values).max() + np.abs(boosting.start).max())
     has_inner_values = boosting.cover_noise is None and has_covers(tree.covers)
     return clamped_leaves(tree, boosting.monotone, error, None if has_inner_values else hessians)
+
+
+def _seem_free(boosting: Boosting, tree: Tree, hessians: np.ndarray) -> np.ndarray:
+    """A mask [node]. With no exact counts beside them, leaving out all that may be clamped would halve the attack."""
+    assert isinstance(boosting, ConstrainedBoosting) and boosting.monotone
+    return ~near_bounds(tree, boosting.monotone, hessians) & boosting.monotone.is_basic
 
 
 def _with_variances(

@@ -6,6 +6,7 @@ from privguard.frameworks.ensembles.base import Tree
 from privguard.frameworks.ensembles.constrained import Monotone
 
 _TINY = 1e-12
+_NEAR = 0.3  # of the way from one side of a split to the other. The bound lay halfway.
 
 
 def clamped_leaves(tree: Tree, monotone: Monotone, error: float, hessians: np.ndarray | None) -> np.ndarray:
@@ -31,6 +32,19 @@ def clamped_leaves(tree: Tree, monotone: Monotone, error: float, hessians: np.nd
                     axis=1
                 )
     return is_clamped
+
+
+def near_bounds(tree: Tree, monotone: Monotone, hessians: np.ndarray) -> np.ndarray:
+    """A mask [node] of the leaves that lie near a bound of the basic method, as the leaves' means now show it."""
+    below = _below(tree)
+    means, _ = _means_of_leaves(tree, below, hessians)
+    is_near = np.zeros(len(tree), bool)
+    for split in np.flatnonzero(~tree.is_leaf & (monotone.signs[tree.features] != 0)):
+        sign, left, right = monotone.signs[tree.features[split]], tree.left[split], tree.right[split]
+        for own, other, toward in ((left, right, sign), (right, left, -sign)):
+            nodes = below[own][1:]
+            is_near[nodes] |= toward * (tree.values[nodes] - means[own] - _NEAR * (means[other] - means[own])) >= 0
+    return is_near
 
 
 def _means_of_leaves(tree: Tree, below: list[np.ndarray], hessians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -50,7 +50,8 @@ class Onnx(Format):
 
     def original(self, path: Path, trained: OnnxModel) -> Original:
         estimator = trained.likely_estimator()
-        return OriginalOnnx(path, "mlp" if estimator is None else estimator, "onnx", trained, lost="how it was trained")
+        lost = "how it was trained, nor any monotone constraints or class weights"
+        return OriginalOnnx(path, "mlp" if estimator is None else estimator, "onnx", trained, lost=lost)
 
     def owns(self, model: Any) -> bool:
         return isinstance(model, OnnxModel)

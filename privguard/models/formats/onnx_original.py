@@ -26,6 +26,10 @@ class OriginalOnnx(Original):
         weights = {one.name for one in graph.initializer}
         return [one for one in graph.input if one.name not in weights]
 
+    @property
+    def goes_by_position(self) -> bool:
+        return len(self._inputs) == 1
+
     def _columns(self, table: pd.DataFrame) -> list[str]:
         places = match_names([one.name for one in self._inputs], [re.sub(r"\W", "_", str(name)) for name in table])
         if None in places:

@@ -90,6 +90,18 @@ def _xgboost_categories(step: Any) -> dict[int, pd.CategoricalDtype]:
     return {}
 
 
+def category_columns(estimator: Estimator) -> list[str]:
+    """Those that a booster's own settings show it to take with pandas' unordered category type."""
+    names = known_columns(estimator)[0]
+    if hasattr(estimator, "booster_"):
+        booster = estimator.booster_
+        told = booster.params.get("categorical_column") or booster.params.get("categorical_feature") or ()
+        places = list(told) if len(told) <= len(booster.pandas_categorical or ()) else []
+    else:
+        places = list(_xgboost_categories(estimator))
+    return [names[place] for place in places]
+
+
 def _has_unstored_categories(step: Any) -> bool:
     is_categorical = getattr(step, "enable_categorical", False) and "c" in (step.get_booster().feature_types or ())
     return is_categorical and not _xgboost_categories(step)

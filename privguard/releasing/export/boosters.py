@@ -19,7 +19,7 @@ from privguard.releasing.design import Design
 from privguard.releasing.export.base import Exporter, as_answers
 from privguard.releasing.export.columns import RawColumn, raw_columns, raw_table, without_missing_category
 from privguard.releasing.export.folding import FoldedTrees, can_fold, folded
-from privguard.releasing.export.interface import changed_interface
+from privguard.releasing.export.interface import changed_interface, changed_types
 
 
 class BoosterExporter(Exporter):
@@ -98,8 +98,11 @@ class FoldingExporter(BoosterExporter):
                 f"the library reads neither dates nor free text, as in {listed(unread)}. Turn such a column into "
                 "numbers, or leave it out with --drop"
             )
+        columns = self.columns(encoder)
+        if change := changed_types(self.original, columns):
+            raise self.refusal(change)
         with blame(f"--format {self.name} cannot take these columns"):
-            self.folded_content(FoldedTrees(self.columns(encoder), [], 1, "identity"))
+            self.folded_content(FoldedTrees(columns, [], 1, "identity"))
 
     def write(self, bundle: Bundle) -> dict[str, bytes]:
         encoder = bundle.manifest.encoder

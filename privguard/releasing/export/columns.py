@@ -11,7 +11,7 @@ from privguard.data import Categorical, Dataset, Encoder, Numeric, match_names
 from privguard.data.encoding.encoder import as_table
 from privguard.data.values import is_text, typed
 from privguard.errors import InputError
-from privguard.models.learners.columns import known_columns
+from privguard.models.learners.columns import category_columns, known_columns
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,11 @@ def raw_columns(encoder: Encoder, original: Any) -> list[RawColumn]:
         names = [column.name for column in read]
     by_place = dict(zip(match_names([column.name for column in read], names), read, strict=True))
     pairs = [(str(name), by_place.get(place)) for place, name in enumerate(names)]
-    return [RawColumn(name, one, _ways_to_write(one) if isinstance(one, Categorical) else ()) for name, one in pairs]
+    unread = dict.fromkeys([] if original is None else category_columns(original), ("",))
+    return [
+        RawColumn(name, one, _ways_to_write(one) if isinstance(one, Categorical) else unread.get(name, ()))
+        for name, one in pairs
+    ]
 
 
 def raw_table(columns: Sequence[RawColumn], records: Dataset) -> pd.DataFrame:
@@ -70,6 +74,8 @@ def raw_table(columns: Sequence[RawColumn], records: Dataset) -> pd.DataFrame:
             given[column.name] = (cells if records.cells is None else typed(cells)).astype("category")
         elif column.encoder:
             given[column.name] = column.encoder.read(cells)
+        elif column.categories:
+            given[column.name] = cells.astype("category")
         elif is_text(typed(cells)):
             raise InputError(
                 f"The original model takes the text in '{column.name}', and the bundle knows no categories of it, so "

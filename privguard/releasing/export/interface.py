@@ -8,7 +8,8 @@ from privguard.data import Features, match_names
 from privguard.data.names import listed
 from privguard.data.values import is_text
 from privguard.frameworks.libraries import library_of
-from privguard.models.learners.columns import as_fitted, known_columns
+from privguard.models.learners.columns import as_fitted, category_columns, known_columns
+from privguard.releasing.export.columns import RawColumn
 
 
 def changed_interface(original: Any, inputs: Features) -> str | None:
@@ -30,3 +31,18 @@ def changed_interface(original: Any, inputs: Features) -> str | None:
                 f"{ours[differs].iloc[0]!r}. Give the table as the original got it, as Parquet or a DataFrame"
             )
     return None
+
+
+def changed_types(original: Any, columns: list[RawColumn]) -> str | None:
+    """How a booster's file with these columns would refuse that table."""
+    if original is None:
+        return None
+    theirs, ours = category_columns(original), [column.name for column in columns if column.categories]
+    stored = getattr(getattr(original, "booster_", None), "pandas_categorical", None) or theirs
+    if len(ours) == len(stored) and set(theirs) <= set(ours):
+        return None
+    return (
+        f"the original takes {len(stored)} columns as categories, and the new model would take "
+        f"{listed(ours) or 'none'}. Give the table as the original got it, as Parquet or a DataFrame, or declare the "
+        "columns in a --schema-file"
+    )

@@ -10,6 +10,7 @@ from xgboost import XGBClassifier
 
 import privguard
 from privguard.inspection.equations.coins import solve
+from privguard.inspection.sums.boosting import boosting_of, residuals
 from privguard.inspection.sums.estimators import read_estimator
 from privguard.inspection.sums.records import FittedCandidates
 from privguard.stats.roc import Roc
@@ -69,3 +70,17 @@ def test_a_model_of_other_records_shows_nothing_and_does_not_fit(name):
     sums = read_estimator(*fitted(MODELS[name], on_others=True))
     assert abs(Roc.of(solve(sums.parts[0]).refined, MEMBER).auc - 0.5) < 0.07
     assert alarms(sums, MEMBER)
+
+
+def test_a_stripped_file_keeps_the_sums_of_most_leaves_that_were_not_clamped():
+    model, records = fitted(LGBMClassifier(monotone_constraints=[1, -1, 0, 0, 0], max_depth=3, **LIGHT))
+    boosting = boosting_of(model, records)
+    margins = np.tile(boosting.start, (RECORDS, 1))
+    free = 0
+    for tree, leaves in zip(boosting.trees, boosting.reached, strict=True):
+        sums = [np.bincount(leaves, MEMBER * one[:, 0], len(tree)) for one in residuals(margins, records)]
+        free += (np.abs(sums[0] - tree.values / boosting.rate * sums[1]) < 0.1)[tree.leaves].sum()
+        margins[:, 0] += tree.values[leaves]
+    [part] = read_estimator(privguard.strip(model), records).parts
+    covers = sum(len(tree.leaves) for tree in boosting.trees)
+    assert len(part.sums) - covers > 0.8 * free

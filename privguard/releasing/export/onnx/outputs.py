@@ -63,12 +63,12 @@ def class_labels(original: onnx.GraphProto | None, classes: Sequence[str]) -> tu
     if stored:
         labels = [one.decode() if isinstance(one, bytes) else one for one in helper.get_attribute_value(stored[-1])]
     elif any(_is_label(output) and dtype_of(output).kind == "O" for output in original.output):
-        labels = sorted(classes)
+        labels = list(classes)
     else:
-        labels = sorted(own) if isinstance(own[0], int) else list(range(len(classes)))
+        labels = own if isinstance(own[0], int) else list(range(len(classes)))
     places = match_names(labels, classes)
-    if None in places and are_numbered(labels):  # as an audit takes them
-        places = sorted(range(len(classes)), key=own.__getitem__)
+    if None in places and are_numbered(labels):  # the classes are in the order of the original's outputs
+        places = list(range(len(classes)))
     if len(labels) != len(classes) or None in places:
         raise refusal(f"the original's classes are {listed(labels)}, and those of the records are {listed(classes)}")
     return labels, [place for place in places if place is not None]
