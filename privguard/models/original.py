@@ -21,7 +21,9 @@ from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.names import listed
 from privguard.data.values import MISSING, is_text, with_columns
 from privguard.errors import InputError
+from privguard.frameworks.boosters import XGBOOST
 from privguard.frameworks.cloning import boosters, clone
+from privguard.frameworks.contents import is_a
 from privguard.frameworks.libraries import as_estimator, library_of
 from privguard.models.base import Learner, Shape
 from privguard.models.learners.columns import category_columns, fitted_columns, known_columns
@@ -34,6 +36,7 @@ from privguard.tasks import Task
 from privguard.tasks.class_order import are_numbered, in_model_order, relabel
 from privguard.training.recipe import Rounds
 
+_UNUSED = -(10**9)  # a number that is no category
 _MOST_ERROR = 1.2  # times that of always predicting the mean
 
 
@@ -150,6 +153,14 @@ class OriginalEstimator(Original):
     def column_names(self) -> Sequence[Any] | None:
         return known_columns(self.trained)[0]
 
+    def _check_scale(self, predictions: np.ndarray, labels: np.ndarray) -> None:
+        """A quantile is meant to lie off the mean."""
+        if not any(
+            str(value).lower().removeprefix("reg:").startswith("quantile")
+            for value in self.trained.get_params().values()
+        ):
+            super()._check_scale(predictions, labels)
+
     @property
     def goes_by_position(self) -> bool:
         return _trained_on_array(self.trained)
@@ -188,8 +199,10 @@ class _LikeEstimator(ModelSpec):
         typed = [name for name in columns if table[name].dtype == "category"] if library_of(self.trained) else []
         shared = {name: _shared_categories(table[name], dataset.features[name], persons) for name in typed}
         if cut := [name for name in typed if not table[name].cat.categories.isin(shared[name].cat.categories).all()]:
-            note = f"Categories that under {FEWEST_PERSONS} persons have count as missing in the new model, in: "
-            dataset = replace(dataset, notes=(*dataset.notes, f"{note}{listed(cut)}."))
+            note = f"Categories of {listed(cut)} that under {FEWEST_PERSONS} persons have are missing to the new model."
+            if is_a(self.trained, XGBOOST):
+                note += " XGBoost raises an error on those, so production must set them to missing first."
+            dataset = replace(dataset, notes=(*dataset.notes, note))
         table = with_columns(table, shared)
         read = {column for column, name in zip(columns, taken, strict=True) if name not in own.dataset.left_out}
         left_out = tuple(column for column in table if column not in read)
@@ -206,7 +219,7 @@ def _trained_on_array(trained: Any) -> bool:
 def _shared_categories(known: pd.Series, given: pd.Series, persons: np.ndarray) -> pd.Series:
     """A booster's file lists its categories, so it gets only those that many of these records have.
 
-    Those that the original has `known` keep their spelling and their order, and any others that are `given` follow.
+    Those that the original has `known` keep their spelling and their codes, and any others that are `given` follow.
     """
     own, is_ordered = known.cat.categories, known.cat.ordered
     is_new = known.isna() & ~given.astype(str).str.lower().isin(MISSING) & (not is_ordered)
@@ -214,8 +227,9 @@ def _shared_categories(known: pd.Series, given: pd.Series, persons: np.ndarray) 
     cells = known.astype(object).mask(is_new, given.astype(object))
     holders = pd.Series(persons, cells.index).groupby(cells, sort=False).nunique()
     common = holders.index[holders >= FEWEST_PERSONS]
-    kept = [*own[own.isin(common)], *sorted(common[~common.isin(own)])] or ["" if is_text(given) else -1]
-    return cells.where(cells.isin(kept)).astype(pd.CategoricalDtype(pd.Index(kept, own.dtype), is_ordered))
+    blanks = [f"rare{code}" if is_text(own.to_series()) else _UNUSED - code for code in range(len(own))]
+    kept = [*own.where(own.isin(common), blanks), *sorted(common[~common.isin(own)])]
+    return cells.where(cells.isin(common)).astype(pd.CategoricalDtype(pd.Index(kept, own.dtype), is_ordered))
 
 
 def _renamed(columns: list[str], names: list[Any] | None, table: pd.DataFrame) -> Features:

@@ -66,7 +66,7 @@ def fit_bundle(prepared: Preparation, progress: Progress) -> Bundle:
         )
 
     if prepared.original_answers is not None and prepared.exporter:
-        _check_column_order(prepared, prepared.original_answers, answers[Plain()]["scores"], owners)
+        _check_column_order(prepared, recipe, prepared.original_answers, answers[Plain()]["scores"])
 
     manifest = _manifest(design, recipe, predictor, stack, prepared.statement, settings)
     tuning = (
@@ -81,12 +81,15 @@ def fit_bundle(prepared: Preparation, progress: Progress) -> Bundle:
     return bundle
 
 
-def _check_column_order(prepared: Preparation, theirs: np.ndarray, scores: np.ndarray, owners: np.ndarray) -> None:
+def _check_column_order(prepared: Preparation, recipe: Recipe, theirs: np.ndarray, scores: np.ndarray) -> None:
     """An original that is far worse on these records than a safer model is most likely given the wrong columns."""
-    task, labels = prepared.corpus.task, prepared.corpus.labels
-    if not (task.class_count or prepared.dataset.is_continuous):
-        return
-    rows = prepared.roles == ("member" if prepared.settings.refit else "non-member")
+    task, labels, owners = prepared.corpus.task, prepared.corpus.labels, units(prepared.dataset)
+    rows = prepared.roles == "non-member"
+    if not rows.any():
+        pilot = pilot_within(prepared.scoring, prepared.corpus, Job(np.arange(len(labels)), 0), owners)
+        rows[pilot.held_out] = True
+        trial = prepared.design.learner.fit(prepared.corpus, recipe, pilot.job, lambda _: None)
+        scores = trial.scores(prepared.corpus.features)
     ranking = replace(prepared.scoring, metric=task.ranking_metric, by=())
     ours = ranking.outcomes(labels, task.answers(scores), task.decide(scores), owners).take(rows)
     decisions = theirs.argmax(axis=1) if task.class_count else theirs[:, -1]

@@ -1,5 +1,6 @@
 """All that comes before one model's training: its records, their roles, its recipe, and every refusal."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from privguard.bundle.plain_statistics import learn_plainly
 from privguard.bundle.statement import privacy_statement
 from privguard.bundle.statistics import ImageFiles, Statistics, split_privately
 from privguard.data import Dataset, match_names
+from privguard.data.dataset import CLASSIFICATION, REGRESSION
 from privguard.data.encoding.declared import Declared
 from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.names import listed
@@ -80,12 +82,18 @@ def prepare(
     dataset = searched or load_records(settings, settings.data, y, model_spec)
     if original and not searched:
         dataset = private_terms(original, dataset) if plan else original.in_its_terms(dataset)
-    theirs = original.answers(dataset) if original and original.goes_by_position else None
+    theirs = None
+    if original and original.goes_by_position and dataset.task in (CLASSIFICATION, REGRESSION):
+        theirs = original.answers(dataset)
+        if dataset.is_table:
+            progress.note(f"{original.name} takes its columns by their order, as: {listed(dataset.visible, 40)}")
     by = by_columns(dataset, settings.by)
     rng = np.random.default_rng(None if plan else [settings.seed, 3])
     if plan:
         dataset = without_guessed_persons(dataset, settings)
         known, roles = _read_privately(dataset, model_spec, plan, declared, settings, progress)
+        if original and exporter:
+            _check_order(original, dataset.classes, known.dataset.classes)
         known = _expressible(known, exporter)
         design = private_design(known.without_records(), model_spec, settings, progress.note)
         corpus = design.corpus_of(known.dataset)
@@ -125,13 +133,16 @@ def _expressible(known: Statistics, exporter: Exporter | None) -> Statistics:
 
 def private_terms(original: Original, dataset: Dataset) -> Dataset:
     """The original has seen the records, so it may only refuse them, and may not order a private model's classes."""
-    ordered = original.in_its_terms(dataset).classes
-    if match_names(ordered, dataset.classes) != list(range(len(dataset.classes))):
-        raise InputError(
-            f"The outputs of {original.name} are {listed(ordered)}, and a private model's would be "
-            f"{listed(dataset.classes)}. Number the labels in the first order, from 0."
-        )
+    _check_order(original, original.in_its_terms(dataset).classes, dataset.classes)
     return original.with_its_columns(dataset)
+
+
+def _check_order(original: Original, theirs: Sequence[str], ours: Sequence[str]) -> None:
+    if match_names(theirs, ours) != list(range(len(ours))):
+        raise InputError(
+            f"The outputs of {original.name} are {listed(theirs)}, and a private model's would be {listed(ours)}. "
+            "Number the labels in the first order from 0, and list any classes of a --schema-file in that order."
+        )
 
 
 def _read_privately(

@@ -153,11 +153,20 @@ def test_an_original_that_is_not_a_model_of_these_records_is_refused(run):
     save_lightgbm(inputs.to_numpy(), table["default"])
     with pytest.raises(InputError, match="by their order"):
         privguard.train(table[["debt", "income", "savings", "default"]], model="model.txt", **QUICK)
+    privguard.train(loans(3000, 1).drop(columns="region"), model="model.txt", refit=True, **QUICK)
 
     price = np.exp(10 + table["debt"])
     lightgbm.LGBMRegressor(n_estimators=20, verbose=-1).fit(inputs, np.log(price)).booster_.save_model("price.txt")
     with pytest.raises(InputError, match="such as its logarithm"):
         privguard.train(inputs.assign(default=price), model="price.txt", **QUICK)
+
+
+def test_declared_classes_cannot_turn_an_export_round(run):
+    table = loans(3000)
+    save_lightgbm(table.drop(columns="default"), table["default"])
+    Path("schema.toml").write_text("classes = [1, 0]")
+    with pytest.raises(InputError, match=r"outputs of model\.txt are 0, 1"):
+        privguard.train(table, model="model.txt", defense="dp-trees:epsilon=8", schema_file="schema.toml", **QUICK)
 
 
 def test_a_monotone_xgboost_file_gives_a_monotone_export_that_can_be_audited(run):

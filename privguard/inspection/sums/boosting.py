@@ -152,9 +152,10 @@ def _leaf_sums(
         balance = []
         if boosting.follows_rule:
             is_clamped = _clamped(boosting, tree, by_leaf(hessians), rounding)
-            if is_stripped and is_clamped.any():
+            if (is_stripped or not covers) and is_clamped.any():
                 is_doubtful = is_clamped & _seem_free(boosting, tree, by_leaf(hessians))
-                sizes = np.hypot(sizes, is_doubtful * _DOUBT * by_leaf(gradients**2) ** 0.5)
+                errors = is_doubtful * _DOUBT * by_leaf(gradients**2) ** 0.5
+                sizes = np.hypot(sizes, errors if is_stripped else errors / _ROUNDING**0.5)
                 is_clamped &= ~is_doubtful
             is_free = ~is_clamped[leaves]
             is_free &= np.ptp(leaves) > 0  # a tree of one leaf follows other rules

@@ -72,7 +72,7 @@ def test_a_model_of_other_records_shows_nothing_and_does_not_fit(name):
     assert alarms(sums, MEMBER)
 
 
-def test_a_stripped_file_keeps_the_sums_of_most_leaves_that_were_not_clamped():
+def test_a_stripped_file_keeps_the_sums_of_most_leaves_that_were_not_clamped(monkeypatch):
     model, records = fitted(LGBMClassifier(monotone_constraints=[1, -1, 0, 0, 0], max_depth=3, **LIGHT))
     boosting = boosting_of(model, records)
     margins = np.tile(boosting.start, (RECORDS, 1))
@@ -81,6 +81,11 @@ def test_a_stripped_file_keeps_the_sums_of_most_leaves_that_were_not_clamped():
         sums = [np.bincount(leaves, MEMBER * one[:, 0], len(tree)) for one in residuals(margins, records)]
         free += (np.abs(sums[0] - tree.values / boosting.rate * sums[1]) < 0.1)[tree.leaves].sum()
         margins[:, 0] += tree.values[leaves]
-    [part] = read_estimator(privguard.strip(model), records).parts
-    covers = sum(len(tree.leaves) for tree in boosting.trees)
-    assert len(part.sums) - covers > 0.8 * free
+
+    def kept():
+        [part] = read_estimator(privguard.strip(model), records).parts
+        return len(part.sums) - sum(len(tree.leaves) for tree in boosting.trees)
+
+    with_doubtful = kept()
+    monkeypatch.setattr("privguard.inspection.sums.monotone._NEAR", -100)
+    assert kept() < 2 / 3 * free < with_doubtful
