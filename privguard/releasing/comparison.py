@@ -74,7 +74,7 @@ class Comparison:
 
     def _loss(self, loss: Estimate) -> str:
         scale, digits, unit = (100, 2, " points") if Metric(self.metric).in_percent else (1, 4, "")
-        value, low, high = (f"{scale * one:.{digits}f}" for one in (loss.value, loss.low, loss.high))
+        value, low, high = (f"{scale * one:z.{digits}f}" for one in (loss.value, loss.low, loss.high))
         return f"{value}{unit} ({low} to {high})"
 
 

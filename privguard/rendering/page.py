@@ -123,4 +123,6 @@ def render_page(report: AnyReport, charts: Mapping[str, Chart]) -> str:
     doubts = prose.doubts(report)
     faults = [f"Failed check, {check.name}: {check.detail}" for check in content.checks if not check.passed]
     faults += [f"{doubt.name}: {doubt.detail}" for doubt in doubts if not isinstance(doubt.about, Check)]
+    if isinstance(report, MembershipReport) and all(point.dropped for point in report.points):
+        faults = ["The search screened these settings with quick attacks. Only its winner's audit can clear a model."]
     return render_template("report.html", report=report, charts=charts, doubts=doubts, faults=faults, **vars(content))

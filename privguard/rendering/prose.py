@@ -163,7 +163,7 @@ def answer(report: MembershipReport) -> list[str]:
         return _audit_findings(report)
     defenses = dict.fromkeys(["none", report.recommended or "none"])
     paragraphs = [words for defense in defenses for words in _point_in_words(report, report.point(defense))]
-    return [*paragraphs, report.summary]
+    return [*paragraphs, *report.summary.splitlines()]
 
 
 def doubts(report: AnyReport) -> list[Finding]:

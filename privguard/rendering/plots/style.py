@@ -29,6 +29,7 @@ MARKERS = "osD^vPXph<>"
 DASHES = ["-", "--", ":", "-."]
 GREY = "#777777"
 PANEL_WIDTH = 4.7  # in inches. The page shows panels one by one, and a wider one cannot be read on a phone.
+_LONGEST_LABEL = 36  # letters; the tables have the whole setting
 _LETTERS_PER_INCH = 10.5  # of a title
 _LEGEND_LETTERS = 66  # that fit in a panel's width
 _HANDLE_LETTERS = 8  # the room that an entry's mark takes
@@ -92,7 +93,8 @@ def add_legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
 def short_label(defense: str) -> str:
     """Just the parameters, to write beside a point whose colour already names the defense."""
     fields = [_SHORT.get(key, f"{key}=") + value for layer in layers(defense) for key, value in layer.parameters]
-    return printable(", ".join(fields) or defense)
+    label = printable(", ".join(fields) or defense)
+    return label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL].rsplit(', ', 1)[0]}, ..."
 
 
 def legend_name(defense: str) -> str:

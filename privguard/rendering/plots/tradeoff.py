@@ -45,6 +45,7 @@ from privguard.stats.estimate import Estimate
 from privguard.verdict.tradeoff import pareto_front
 
 _AUDITED = "audited model"
+_LONGEST_LIST = 120  # letters, in the title
 _FRONT: dict[str, Any] = {"color": "#F0E442", "lw": 7, "alpha": 0.55, "solid_capstyle": "round", "zorder": 1}
 _CHANCE: dict[str, Any] = {"color": GREY, "lw": 1, "ls": "--", "zorder": 1}
 
@@ -173,7 +174,9 @@ def tradeoff_figure(reports: Sequence[tuple[str, MembershipReport]]) -> Figure:
     broken = [point.defense for _, report in reports for point in report.points if point.broken]
     title = f"{subject}: {metric.words} against the strongest attack, with 95% intervals"
     if dropped := [point.defense for _, report in reports for point in report.points if point.dropped]:
-        title += f"\nThese met only quick attacks, so they may leak more: {', '.join(dropped)}"
+        names = ", ".join(dropped)
+        named = names if len(names) <= _LONGEST_LIST else f"{len(dropped)} of the {len(views[TYPICAL])} points"
+        title += f"\nThese met only quick attacks, so they may leak more: {named}"
     set_title(figure, title, broken)
     add_legend(figure, legend)
     place_labels(figure, labelled)

@@ -31,3 +31,11 @@ def test_a_point_that_a_search_dropped_is_not_shown_as_fully_attacked(stored):
     searched = report.model_copy(update={"points": points})
     assert tradeoff_figure([("", searched)]).get_suptitle().endswith("may leak more: none")
     assert [answer(one)[0].startswith("With no defense") for one in (report, searched)] == [True, False]
+
+
+def test_long_settings_stay_inside_their_panel():
+    setting = "hyperparameter:max_depth=1:min_child_samples={}:reg_lambda=10:learning_rate=0.67:n_estimators=500"
+    points = [point(setting.format(size), accuracy=0.8 + size / 1000) for size in (10, 50, 100)]
+    with styled():
+        for axes in tradeoff_figure([("", compare_report(*points))]).axes:
+            assert max(text.get_window_extent().width for text in axes.texts) < axes.get_window_extent().width
