@@ -19,8 +19,10 @@ from privguard.stats.estimate import Estimate
 from privguard.stats.leakage import Trials
 from privguard.stats.proportions import clopper_pearson
 from privguard.stats.roc import Roc
+from privguard.tasks.language import LanguageModelling, TokenScores
 
 DEVIATIONS = 4  # among the references, by which noisy training may leave a model behind
+_MOST_CHANGE = 1.35  # the ratio of how far two language models of one recipe move
 _MOST_STAND_INS = 16  # references that play the target
 _REMEDY = (
     "Check that the records are prepared as they were for training, that --members is the training set, that the "
@@ -101,7 +103,7 @@ def _innocent_references(seen: _Sample, shares_weights: bool) -> Check:
 
 def _alike_references(seen: _Sample) -> Check:
     """References see fewer records than the target did, so some difference is normal, and is allowed for."""
-    faults = [*_confidence_faults(seen), *_accuracy_faults(seen), *_calibration_faults(seen)]
+    faults = [*_confidence_faults(seen), *_accuracy_faults(seen), *_calibration_faults(seen), *_tuning_faults(seen)]
     detail = "They are as accurate, as confident and as overfitted as it is, and find the same records hard."
     if faults:
         detail = f"The references behave unlike the target: {'; '.join(faults)}. {_REMEDY}"
@@ -187,6 +189,24 @@ def _calibration_faults(seen: _Sample) -> Iterator[str]:
     found, due = seen.auc(phi - usual), np.mean(aucs)
     if found.high - 0.5 < 0.45 * (due - 0.5) - 0.01 and _stands_out(found.value, aucs):
         yield f"a calibrated attack reads AUC {found.value:.3f} on the target and {due:.3f} on them"
+
+
+def _tuning_faults(seen: _Sample) -> Iterator[str]:
+    """A language model's loss varies so much by text that only its change from the public model shows its training."""
+    if not isinstance(seen.target.task, LanguageModelling):
+        return
+
+    def change(answers: Answers, member: np.ndarray) -> float:
+        tokens = TokenScores.of(answers.logits)
+        return float(tokens.mean(np.abs(tokens.gain))[member].mean())
+
+    own = change(seen.target, seen.member)
+    usual = np.mean([change(*pair) for pair in zip(seen.references.models, seen.references.member, strict=True)])
+    if not usual / _MOST_CHANGE <= own <= usual * _MOST_CHANGE:
+        yield (
+            f"it moved its members' tokens by {own:.2f} from the public model, and they moved theirs by {usual:.2f}, "
+            "so check --epochs, --lr, --batch-size and --loss-on"
+        )
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from privguard.auditing.from_predictions import from_predictions
 from privguard.auditing.plan import Plan
-from privguard.auditing.report import RISK_TABLE, Audited
+from privguard.auditing.report import PRIVATE_TABLES, Audited
 from privguard.auditing.routes import choose_route
 from privguard.auditing.sequential import SequentialAudit
 from privguard.auditing.target import open_target
@@ -17,7 +17,7 @@ from privguard.rendering.folder import REPORT_FILES, write_report
 from privguard.rendering.prose import audit_summary
 from privguard.rendering.results import MembershipResult
 from privguard.settings.audit import AuditSettings
-from privguard.settings.policy import Policy
+from privguard.settings.policy import Policy, check_extraction_limit
 from privguard.stats.estimate import non_members_needed
 from privguard.verdict.artifact import describe_artifact, mark_unfinished
 from privguard.verdict.baseline import check_is_earlier
@@ -46,7 +46,7 @@ def gather_and_report(settings: AuditSettings, policy: Policy | None, candidate:
     settings = settings.measuring_for(policy)
     if settings.out:
         mark_unfinished(settings.out)
-        check_folder(settings.out, [*REPORT_FILES, f"{PRIVATE}/{RISK_TABLE}"])
+        check_folder(settings.out, [*REPORT_FILES, *(f"{PRIVATE}/{name}" for name in PRIVATE_TABLES)])
     file = settings.target if isinstance(settings.target, str | PathLike) else settings.predictions
     artifact = describe_artifact(Path(file)) if file and Path(file).exists() else None
     with Progress(settings.progress) as progress:
@@ -63,6 +63,9 @@ def _gather(settings: AuditSettings, policy: Policy | None, candidate: int, prog
     check_models(settings.models, least=0)
     local_device(settings)
     target = open_target(settings, progress)
+    check_extraction_limit(policy, target.records.is_language)
+    if target.records.is_language and not policy:
+        settings = settings.with_usual_models(2)
     fewest = non_members_needed(policy.fpr) if policy and policy.limits_membership else 0
     with choose_route(target, settings, fewest, progress) as route:
         if policy:

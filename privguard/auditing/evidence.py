@@ -43,6 +43,7 @@ class Evidence:
     caveats: Sequence[str] = ()  # for whoever signs the verdict
     seconds: float = 0  # that each further reference would add to the training
     origin: Origin | None = None
+    decode: Callable[[list[int]], str] | None = None  # a language model's tokens
     released: Released | None = None  # where the game's target is only a stand-in
 
 

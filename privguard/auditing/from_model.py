@@ -30,6 +30,7 @@ from privguard.experiment.workload import ask, start_runner
 from privguard.game.game import Game
 from privguard.game.given import given_game, reference_coins, reference_share, with_further_targets
 from privguard.inspection.queries import Splits, Sums, SumsReply
+from privguard.models.language.learner import LanguageLearner
 from privguard.progress import Progress
 from privguard.queries import Arrays, Plain, Query, Replies, Timing
 from privguard.report.schema import Guarantee
@@ -60,8 +61,8 @@ class HoldOutRoute(ExitStack):
 
     def __call__(self, plan: Plan) -> Evidence:
         target, settings = self._target, self._settings
-        if plan.canaries and not target.canaries:
-            return self._with_canaries(plan)
+        if not target.canaries and (plan.canaries or (plan.references and target.records.is_language)):
+            return replace(self._planted(plan), held=self._held)
         learner, bundle, records = target.model.learner, target.bundle, target.records
         game = _deal(target, plan, self._validation, settings.seed)
         suite = self._suite(game, plan)
@@ -92,24 +93,28 @@ class HoldOutRoute(ExitStack):
             origin=learner.origin,
             shares_weights=bool(learner.inherited),
             searched=target.model.predictor.is_searchable,
+            decode=learner.reading.tokenizer.decode if isinstance(learner, LanguageLearner) else None,
             held=Held() if target.canaries else self._held,
             seconds=min(seconds) / self._runner.workers if seconds else 0,
         )
 
-    def _with_canaries(self, plan: Plan) -> Evidence:
-        planted = with_canaries(self._target, self._settings.seed)
-        rows = np.r_[np.arange(len(self._target.member)), planted.originals]
+    @cached_property
+    def _planted(self) -> "HoldOutRoute":
+        """The same, with canaries."""
+        planted, rows = with_canaries(self._target, self._settings.seed)
         route = HoldOutRoute(planted, self._settings, self._scoring.take(rows), self._progress, self._solve)
         route._recipe = self._recipe
-        with route:
-            return replace(route(plan), held=self._held)
+        return self.enter_context(route)
 
     @cached_property
     def _recipe(self) -> Recipe:
         """The references'."""
         target = self._target
         recipe = target.recipe(self._settings, self._scoring)
-        return recipe.for_references(round(reference_share(target.member) * (~self._validation).sum()))
+        count, persons = (~self._validation).sum(), self._corpus.groups
+        if recipe.privacy and recipe.privacy.unit == "person" and persons is not None:
+            count = len(np.unique(persons))
+        return recipe.for_references(round(reference_share(target.member) * count))
 
     @cached_property
     def _runner(self) -> Runner:
@@ -223,7 +228,9 @@ def _deal(target: Target, plan: Plan, validation: np.ndarray, seed: int) -> Game
     coins = reference_coins(target.member, target.units, plan.references, seed) & ~validation
     coins[:, target.originals] = False  # with its true label, each would cancel its canary
     pairs = np.arange(len(coins)) // 2
-    game = given_game(target.model.dataset, target.member, target.twins, coins, pairs, seed, validation)
+    game = given_game(
+        target.model.dataset, target.member, target.twins, coins, pairs, seed, validation, target.identical
+    )
     game = replace(game, task=target.model.predictor.task, canaries=target.canaries)
     return with_further_targets(replace(game, typical=game.typical & ~game.canary), plan.further_targets, seed)
 

@@ -76,9 +76,7 @@ class RecipeRoute(ExitStack):
         self._stand_in = _Served.of(stand_in, settings)
         sums = _stored_sums(members)
         self._unread = _unread(sums, len(rows))
-        self._route = self.enter_context(
-            HoldOutRoute(stand_in, settings, scoring.take(rows), progress, bool(sums.parts))
-        )
+        self._route = self.enter_context(HoldOutRoute(stand_in, settings, scoring.take(rows), progress, sums.is_read))
         self._members = members
 
     def __call__(self, plan: Plan) -> Evidence:

@@ -7,6 +7,7 @@ import numpy as np
 
 from privguard.auditing.answer_checks import answer_checks
 from privguard.auditing.evidence import Evidence
+from privguard.auditing.extracted_table import extracted_table
 from privguard.auditing.risk_table import risk_table
 from privguard.evaluation.description import describe
 from privguard.evaluation.evaluate import Evaluation, evaluate
@@ -15,7 +16,7 @@ from privguard.report.schema import FORMAT
 from privguard.report.versions import versions
 from privguard.settings.audit import AuditSettings
 
-RISK_TABLE = "risk.csv"
+RISK_TABLE, EXTRACTED_TABLE = PRIVATE_TABLES = "risk.csv", "extracted.csv"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,4 +74,8 @@ class Audited:
             if evidence.released.scores is None:
                 return {}
             scores, real = evidence.released.scores
-        return {RISK_TABLE: risk_table(evidence.game, scores, evaluation.exposed, self.report.fpr, columns, real)}
+        files = {RISK_TABLE: risk_table(evidence.game, scores, evaluation.exposed, self.report.fpr, columns, real)}
+        if evidence.decode and evaluation.extracted is not None:
+            tokens = np.asarray(evidence.observations.inputs)
+            files[EXTRACTED_TABLE] = extracted_table(tokens, evaluation.extracted, evidence.decode)
+        return files

@@ -99,7 +99,7 @@ def _record_checks(target: Target) -> list[Check]:
     known = record_checks.known_values(target.model.predictor.unfamiliar(take_rows(target.model.inputs, member)))
     if member.all():
         return [known]
-    if records.is_table:  # a shift in a column that the model ignores does no harm
+    if records.is_table and not records.is_language:  # a shift in a column that the model ignores does no harm
         read = match_names(records.features.columns, target.model.dataset.visible.columns)
         ignored = [name for name, place in zip(records.features, read, strict=True) if place is None]
         if len(ignored) < len(read):

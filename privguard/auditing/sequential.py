@@ -58,6 +58,8 @@ class SequentialAudit:
             audited, verdict = self._step(Plan(0, ("loss", "joint"), PROVED))
             if verdict.outcome != "undecided":
                 return audited
+        if self._target.records.is_language:
+            return self._from_one_pair()
         for plan in self._screens():
             audited, verdict = self._step(plan)
             self._seconds = audited.evidence.seconds or self._seconds
@@ -70,6 +72,21 @@ class SequentialAudit:
         audited, verdict = self._step(Plan(references, canaries=self._can_plant(references)), self._candidate + 1)
         return audited.but(out_of_time=is_slow and verdict.outcome == "undecided")
 
+    def _from_one_pair(self) -> Audited:
+        """A language model's references are costly, and one pair shows most of a leak. A pass by attacks takes more."""
+        settings = self._settings
+        if self._is_fixed:
+            return self._looks(Plan(settings.models))
+        started = time.monotonic()
+        audited, verdict = self._step(Plan(2), self._candidate + 1)
+        if verdict.outcome != "undecided":
+            return audited
+        seconds = (time.monotonic() - started) * (settings.models - 2) / 2
+        if time.monotonic() + seconds > self._deadline:
+            return audited.but(out_of_time=True)
+        self._candidate += 1  # that was a look
+        return self._looks(Plan(settings.models))
+
     def _step(self, plan: Plan, look: int = 1) -> tuple[Audited, Verdict]:
         evidence = self._route(plan)
         self._progress.stage("Attacking")
@@ -81,7 +98,7 @@ class SequentialAudit:
         """Whether a guarantee's ceiling is within every limit on membership."""
         policy = self._policy
         claim = claim_of(self._target, self._settings)
-        if claim is None or self._is_fixed or self._settings.attack or self._settings.secret:
+        if claim is None or self._is_fixed or self._settings.attack or self._settings.secret or policy.max_extraction:
             return False
         limits = [limit for limit in (policy.max_tpr, policy.max_exposed_tpr) if limit]
         return ceiling_can_decide(policy) and claim.ceiling[fpr_key(policy.fpr)] <= min(limits, default=1)

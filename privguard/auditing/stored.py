@@ -27,6 +27,8 @@ class Held(NamedTuple):
 
 
 def held_records(target: Target) -> Held:
+    if target.records.is_language:  # its weights are no rows, and the rest of its folder was read when it was opened
+        return Held()
     found = [disclosure for disclosure in _search(target, target.units) if disclosure.blocks]
     if not found:
         return Held()

@@ -11,6 +11,8 @@ import pandas as pd
 from privguard.bundle.bundle import Bundle, is_bundle, open_bundle
 from privguard.bundle.private_folder import read_split
 from privguard.data import Dataset, take_rows
+from privguard.data.dataset import LANGUAGE_MODEL
+from privguard.data.identity import exact_twins
 from privguard.data.identity import twins as find_twins
 from privguard.errors import InputError, blame
 from privguard.evaluation.subgroups import named_column
@@ -48,8 +50,14 @@ class Target:
 
     @cached_property
     def twins(self) -> np.ndarray:
-        twins = find_twins(self.model.dataset)
-        real = len(twins) - len(self.originals)
+        return self._apart_from_canaries(find_twins(self.model.dataset))
+
+    @cached_property
+    def identical(self) -> np.ndarray:
+        return self._apart_from_canaries(exact_twins(self.model.dataset)) if self.model.dataset.text else self.twins
+
+    def _apart_from_canaries(self, twins: np.ndarray) -> np.ndarray:
+        real = len(twins) - sum(rows.sum() for rows in self.canaries.values())
         return np.r_[twins[:real], np.arange(real, len(twins))]
 
     @cached_property
@@ -108,6 +116,7 @@ def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -
         "classes",
         "tune",
         "max_tokens",
+        "loss_on",
         *([] if manifest.train_fn else ["train_fn"]),
     ]
     settings.refuse(refused, "A bundle's references follow its own recipe")
@@ -119,7 +128,10 @@ def _bundle_target(bundle: Bundle, path: Path | None, settings: AuditSettings) -
     elif settings.non_members is None:
         raise InputError("Give a bundle both --members and --non-members, or neither if its private/ folder is there.")
     else:
-        records, member = load_sides(settings.model_copy(update={"task": task}), task, bundle.sizing, manifest.label)
+        columns = {"text": manifest.text, "prompt": manifest.prompt} if task == LANGUAGE_MODEL else {}
+        records, member = load_sides(
+            settings.model_copy(update={"task": task} | columns), task, bundle.sizing, manifest.label
+        )
     model = bundle.adopted(records, member)
     model = replace(model, learner=replace(model.learner, train_fn=find_function(settings.train_fn, "train-fn")))
     return Target(shareable(manifest.model), model, bundle)

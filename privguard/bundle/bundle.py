@@ -14,7 +14,8 @@ import safetensors.numpy
 from privguard.bundle.manifest import MANIFEST, Manifest, read_manifest
 from privguard.bundle.rows import read_rows
 from privguard.data import Dataset, Features, match_names
-from privguard.data.dataset import MULTILABEL, REGRESSION
+from privguard.data.conversations import with_texts
+from privguard.data.dataset import LANGUAGE_MODEL, MULTILABEL, REGRESSION
 from privguard.data.encoding.preprocessor import Preprocessor, input_columns
 from privguard.data.names import listed, typed_names
 from privguard.data.readers.images import Sizing
@@ -24,6 +25,7 @@ from privguard.errors import InputError
 from privguard.models import LEARNERS, Learner, ModelSpec, Predictor, built_in_models
 from privguard.models.adoption import AuditedModel
 from privguard.models.formats import model_bytes, read_model
+from privguard.models.language.tuning import LanguageSpec
 from privguard.models.learners import family_named
 from privguard.models.model_spec import is_pretrained
 from privguard.models.pretrained.features import Extraction
@@ -37,7 +39,7 @@ DEFENSE = "defense.safetensors"
 
 def bundle_files() -> list[str]:
     """The names that a bundle's files can have."""
-    return [MANIFEST, DEFENSE, *(family.bundle_file for family in LEARNERS)]
+    return [MANIFEST, DEFENSE, *dict.fromkeys(family.bundle_file for family in LEARNERS)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +52,13 @@ class Bundle:
     states: Mapping[str, State]
     verdict: Verdict | None = None  # the gate's, if `train` was given limits
     tuning: Tuning | None = None  # of its pretrained model
+    language: LanguageSpec | None = None  # if it is a language model
     export: Mapping[str, bytes] = field(default_factory=dict)  # by path under export/, when it has just been trained
 
     @property
     def model(self) -> Any:
-        """The plain torch module or estimator, with no encoder and no output defense."""
-        return self.predictor.model
+        """The plain torch module or estimator, with no encoder and no output defense. A language model can generate."""
+        return self.predictor.model.model if self.language else self.predictor.model
 
     @property
     def classes(self) -> np.ndarray:
@@ -75,6 +78,8 @@ class Bundle:
 
     def _read(self, rows: Any) -> Dataset:
         """Training took a stray word among numbers for missing, so a batch of only such rows is answered too."""
+        if self.language:
+            raise InputError("This bundle is a language model. Call its model.generate, or load its export with PEFT.")
         dataset = read_rows(rows, self.manifest, self.tuning.backbone.framing if self.tuning else None)
         for unread in self._unread(dataset):
             warnings.warn(f"{unread} Such cells count as missing.", stacklevel=3)
@@ -91,6 +96,9 @@ class Bundle:
     def _take_in(self, dataset: Dataset) -> tuple[Dataset, Features]:
         """The dataset as the model reads it, and the model's inputs."""
         manifest = self.manifest
+        if self.language and manifest.text:
+            dataset = with_texts(replace(dataset, task=LANGUAGE_MODEL), manifest.text, manifest.prompt)
+            return dataset, self.language.inputs(dataset, dataset.features)
         if self.tuning:
             preprocessor = self.tuning.preprocessor(
                 with_text(dataset, manifest.text, alone=True) if manifest.text else dataset
@@ -210,15 +218,16 @@ def open_bundle(path: Path, model: Any, trust_pickle: bool, extraction: Extracti
     if family.bundle_file not in manifest.files:
         raise InputError(f"{folder / MANIFEST} does not list the model's file.")
     task = _task(manifest)
-    model_spec = _model_spec(manifest, model, extraction) if family.needs_factory else None
-    fresh = model_spec.learner(manifest.shape, task.outputs) if model_spec else None
+    model_spec = _model_spec(manifest, model, extraction, trust_pickle) if family.needs_factory else None
+    fresh = model_spec.learner(manifest.shape, task.outputs).following(manifest.recipe) if model_spec else None
     family = type(fresh) if isinstance(fresh, family) else family
     stored = read_model(folder / family.bundle_file, trust_pickle, by_name=True)
     learner, trained = family.like(stored, fresh)
     states = _read_states(folder / DEFENSE) if DEFENSE in manifest.files else {}
     predictor = learner.predictor(trained, task, np.array(manifest.outputs))
     tuning = model_spec.tuning if isinstance(model_spec, PretrainedSpec) else None
-    return Bundle(manifest, learner, predictor, states, tuning=tuning)
+    language = model_spec if isinstance(model_spec, LanguageSpec) else None
+    return Bundle(manifest, learner, predictor, states, tuning=tuning, language=language)
 
 
 def _task(manifest: Manifest) -> Task:
@@ -229,10 +238,12 @@ def _task(manifest: Manifest) -> Task:
     return make_task(manifest.task, tuple(manifest.classes), scale, standardised=is_ours and not manifest.train_fn)
 
 
-def _model_spec(manifest: Manifest, model: Any, extraction: Extraction) -> ModelSpec:
+def _model_spec(manifest: Manifest, model: Any, extraction: Extraction, trusted: bool) -> ModelSpec:
     if origin := manifest.backbone:
         if model is not None and not is_pretrained(model):
             raise InputError(f"This bundle starts from {origin.name}. Give that, its folder, or no model at all.")
+        if origin.form:
+            return LanguageSpec.of_origin(model, origin, extraction, trusted)
         tuning = Tuning.of(model or origin.name, origin.tune, origin.max_tokens, extraction, origin.revision)
         return PretrainedSpec.of_tuning(tuning)
     if model is None and manifest.model not in built_in_models():

@@ -33,6 +33,8 @@ def public_view(dataset: Dataset, with_ids: bool) -> Dataset:
     """The records with nothing that one of them decides: as written, and with columns left out by name alone."""
     if not isinstance(dataset.features, pd.DataFrame):
         return dataset
+    if dataset.is_language:  # its columns were chosen by name
+        return replace(dataset, text=None)
     left_out = [name for name in dataset.features if name == dataset.group or (is_named_like_id(name) and not with_ids)]
     if len(left_out) == dataset.features.shape[1]:
         raise InputError(f"Every column is named like an identifier: {listed(left_out)}. Rename those that are not.")
@@ -53,10 +55,11 @@ def _check_persons(dataset: Dataset, settings: TrainSettings) -> None:
         return
     most = np.bincount(dataset.groups).max()
     # Without --group the column was guessed from its repeats, so one person could decide whether there is one.
-    if settings.group is None or (most > 1 and not settings.one_row_per_person):
+    if settings.group is None or (most > 1 and not (settings.one_row_per_person or settings.samples_persons)):
+        one_row = "" if dataset.is_language else " with --one-row-per-person"
         raise InputError(
             f"An epsilon protects one row, and people have up to {most} rows by '{dataset.group}', "
-            f"so it gives no guarantee per person. Give --group {dataset.group} with --one-row-per-person, "
+            f"so it gives no guarantee per person. Give --group {dataset.group}{one_row}, "
             f"or --drop {dataset.group} and no --group for a guarantee per row."
         )
 
@@ -110,7 +113,9 @@ def _dropped_persons(dataset: Dataset) -> np.ndarray | None:
 
 def guarantee_may_decide(policy: Policy) -> bool:
     """Whether every limit is one that a guarantee can meet with no measurement."""
-    return ceiling_can_decide(policy) and not (policy.max_gain or policy.min_accuracy or policy.min_utility is not None)
+    return ceiling_can_decide(policy) and not (
+        policy.max_gain or policy.max_extraction or policy.min_accuracy or policy.min_utility is not None
+    )
 
 
 def _guarantee_decides(plan: PrivacyPlan, policy: Policy | None) -> bool:
@@ -144,10 +149,11 @@ def draw_coins(
     compared = replace(compared, groups=None) if is_per_row else compared
     used = first_rows(compared) if settings.one_row_per_person else np.arange(len(dataset))
     if private and not declared.distinct_people:
-        _check_copies(dataset.take(used), settings)
+        _check_copies(dataset.take(first_rows(compared) if settings.samples_persons else used), settings)
     owners = units(compared.take(used))
     check_units(owners, None if is_per_row else dataset.group)
-    if is_per_row and (persons := _dropped_persons(dataset)) is not None:
+    persons = _dropped_persons(dataset) if is_per_row else dataset.groups if settings.samples_persons else None
+    if private and persons is not None:
         owners = pd.factorize(persons[used])[0]
         check_units(owners, dataset.group)
     draws = np.full(len(dataset), np.inf)

@@ -53,6 +53,7 @@ class Manifest(Node):
     encoder: Encoder | None
     layout: Layout | None = None
     text: str | None = None  # the column that a model of texts reads
+    prompt: str | None = None  # and the one that comes before it, for a language model
     recipe: SerializeAsAny[Recipe]  # its family's
     train_fn: bool = False  # a function of the user's did the training, in place of the recipe
     defense: str

@@ -13,7 +13,7 @@ from privguard.data.copies import Twins
 from privguard.data.encoding.cells import Form, cell_forms
 from privguard.data.encoding.encoder import ColumnEncoder, as_table, categories, noisy_center, scaling_of
 from privguard.data.encoding.preprocessor import Preprocessor
-from privguard.data.identity import twins
+from privguard.data.identity import exact_twins
 from privguard.data.names import listed
 from privguard.data.values import is_text
 from privguard.errors import InputError
@@ -30,7 +30,7 @@ _CENTER_NOISE = 5.0  # with it, the center alone finds under 1.7% of the members
 
 def _persons(dataset: Dataset) -> np.ndarray:
     """An id [record]. Copies of a record are one person, whatever their ids, and chance matches are not."""
-    ids = twins(dataset)
+    ids = exact_twins(dataset)
     sets, first = np.unique(ids, return_index=True)
     is_judged = len(sets) <= _MOST_JUDGED and not dataset.is_sparse
     copied = Twins(dataset).are_copies(sets) if is_judged else np.ones(len(sets), bool)

@@ -29,7 +29,7 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
     The index comes first and holds the others' hashes, so that a write that stops anywhere is noticed.
     """
     names = np.array(dataset.classes)[dataset.labels] if dataset.task == CLASSIFICATION else dataset.labels
-    labels = list(dataset.label_columns) or ["privguard label"]
+    labels = [] if dataset.is_language else list(dataset.label_columns) or ["privguard label"]
     if dataset.is_table and (taken := dataset.features.columns.intersection(labels)).size:
         raise InputError(f"'{taken[0]}' names both a label and a column of X. Give y or X other names for its columns.")
     suffix = "parquet" if dataset.is_table else "npz"
@@ -41,7 +41,7 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
         features = take_rows(records, roles == role)
         with blame("Cannot store the rows for the audit"):
             if dataset.is_table:
-                columns = names[roles == role].reshape(len(features), -1).T
+                columns = names[roles == role].reshape(len(features), -1).T[: len(labels)]
                 content = with_columns(features, dict(zip(labels, columns, strict=True))).to_parquet()
             else:
                 content = npz_bytes(features, names[roles == role])
@@ -54,6 +54,7 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
         "suffix": suffix,
         "label": labels if dataset.is_table else None,
         "group": dataset.group,
+        "texts": {"text": dataset.text, "prompt": dataset.prompt} if dataset.is_language else {},
         "name": dataset.name,
         "caveats": dataset.caveats,
         "files": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
@@ -78,8 +79,7 @@ def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
             f"The records in {folder} belong to another bundle, or were changed. Train it again, or give --members "
             "and --non-members."
         )
-    dataset, member = load_split(
-        sides[0], sides[1] if sides[1:] else None, label=index["label"], group=index["group"], task=task
-    )
+    columns = {"label": index["label"], "group": index["group"]} | index.get("texts", {})
+    dataset, member = load_split(sides[0], sides[1] if sides[1:] else None, task=task, **columns)
     caveats = dict.fromkeys([*index.get("caveats", ()), *dataset.caveats])
     return replace(dataset, name=index["name"], caveats=tuple(caveats)), member

@@ -57,6 +57,8 @@ def privacy_statement(
         raise InputError(
             f"What {stack} leaves for the encoder depends on the data, so it cannot be stated in a bundle."
         )
+    if settings.samples_persons and plan.unit != "person":
+        raise InputError(f"{stack} draws records and not persons, so it gives no guarantee per person.")
     epsilon = max(plan.epsilon, known.epsilon)
     delta = max(plan.delta, known.delta)
     per_person = settings.group is not None

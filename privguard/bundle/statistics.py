@@ -57,12 +57,13 @@ class Statistics:
         real = self.dataset
         if real.is_table:
             names = [column.name for column in self.encoder.columns] if self.encoder else []
-            features = pd.DataFrame("", index=range(2), columns=names or [str(real.text)])
+            texts = [str(real.text), *([real.prompt] if real.prompt else [])]
+            features = pd.DataFrame("", index=range(2), columns=names or texts)
         else:
             features = np.ones((2, *real.features.shape[1:]), real.features.dtype if real.is_images else float)
         labels = np.zeros((2, *real.labels.shape[1:]), real.labels.dtype)
         made_up = Dataset("the data", features, labels, real.classes, real.label, real.task)
-        return replace(self, dataset=replace(made_up, given=real.given, text=real.text))
+        return replace(self, dataset=replace(made_up, given=real.given, text=real.text, prompt=real.prompt))
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,7 @@ def learn_privately(
     # Copies may differ in their ids. The model must not see those, or it would show which copy came first.
     public = public_view(dataset, with_ids=not drops_copies(settings))
     sample = public.take(np.flatnonzero(read))
+    sample = sample if settings.samples_persons else replace(sample, groups=None)
     if preprocessor.encoded:
         text = None if settings.text is None else dataset.text
         found = private_statistics(sample, declared, budget, share, settings.decimal, text)
@@ -197,7 +199,7 @@ def learn_privately(
         found = private_classes(sample, declared, budget, _CLASS_SHARE if preprocessor.centred else 1)
     if found.encoder and public.is_table and (unread := found.encoder.unread(public.features)):
         raise InputError(unread[0])
-    if preprocessor.front:
+    if preprocessor.front and not dataset.is_language:
         _check_text(dataset, settings)
     labels, lacking = relabel(dataset, found.classes) if dataset.task == CLASSIFICATION else (dataset.labels, [])
     if lacking:

@@ -30,6 +30,7 @@ def print_membership(report: MembershipReport, folder: Path) -> None:
         shown += [tables.attack_table(report, first)] if first.typical.attacks else []
         shown += tables.breakdown_tables(report, first, _MOST_SUBGROUPS)
     shown += [*utility_tables.headline_group_tables(report), *tables.secret_tables(report)]
+    shown += tables.extraction_tables(report)
     checks = all_checks(report)
     console = make_console()
     _print_results(console, shown, checks)

@@ -17,7 +17,8 @@ from privguard.data.columns import (
     sort_columns,
     splits_persons,
 )
-from privguard.data.dataset import CLASSIFICATION, MULTILABEL, REGRESSION, TASK_NAMES, Dataset, Features
+from privguard.data.conversations import flattened, text_columns, with_texts
+from privguard.data.dataset import CLASSIFICATION, LANGUAGE_MODEL, MULTILABEL, REGRESSION, TASK_NAMES, Dataset, Features
 from privguard.data.kinds import MULTI_OUTPUT_REGRESSOR, KindError
 from privguard.data.labels import has_label, index_classes, indicators, is_one_hot, label_numbers, looks_continuous
 from privguard.data.names import listed, match_names, name_key, spelling
@@ -35,14 +36,19 @@ def assemble(
     decimal: str | None,
     task: str | None,
     text: Column | None = None,
+    prompt: Column | None = None,
 ) -> tuple[Dataset, np.ndarray]:
     """The dataset, and for each record the position of its source. With no `task`, the labels decide."""
     if task not in (None, *TASK_NAMES):
         raise unknown("task", str(task), TASK_NAMES)
     labels, drop = as_columns(label), as_columns(drop)
     tables = [isinstance(source.features, pd.DataFrame) for source in sources]
+    if task == LANGUAGE_MODEL and (labels or not all(tables) or sources[0].labels is not None):
+        raise InputError("A language model trains on a table of texts, and on no label. Name the texts with --text.")
+    if prompt is not None and task != LANGUAGE_MODEL:
+        raise InputError("--prompt is for a language model. Give --task language-model.")
     if all(tables):
-        return _from_tables(sources, labels, group, drop, decimal, task, text)
+        return _from_tables(sources, labels, group, drop, decimal, task, text, prompt)
     if any(tables):
         raise InputError("Of the members and the non-members, only one is a table. Give both in one form.")
     names_label = len(labels) > 1 or (labels and name_key(labels[0]) != "y" and not sources[0].has_keys)
@@ -69,7 +75,9 @@ def _dataset(
     what = f"The label '{label}'" if label else f"The label of {name}"
     classes: tuple[str, ...] = ()
     notes: list[str] = []
-    if task == MULTILABEL:
+    if task == LANGUAGE_MODEL:
+        labels = np.zeros(len(spelled), np.int64)
+    elif task == MULTILABEL:
         labels = indicators(spelled)
         classes = published = tuple(spelled.columns)  # the names of columns are public
     elif task == REGRESSION:
@@ -115,6 +123,7 @@ def _from_tables(
     decimal: str | None,
     task: str | None,
     text: Column | None,
+    prompt: Column | None,
 ) -> tuple[Dataset, np.ndarray]:
     # Numbers count the columns of the first source as it stands, before any is removed.
     first, last = sources[0].features, sources[-1].features
@@ -131,6 +140,10 @@ def _from_tables(
     if both := [title for title in titles if title in (group, *dropped)]:
         raise InputError(f"Column '{both[0]}' is the label, so it cannot also be in --group or --drop.")
 
+    prompt = None if prompt is None else find_column(first, prompt, "--prompt")
+    if task == LANGUAGE_MODEL:
+        text, prompt = text_columns(first.drop(columns=dropped, errors="ignore"), text, prompt, group)
+        sources = list(map(_as_texts, sources))
     if text is not None and text in (*titles, group, *dropped):
         raise InputError(f"Column '{text}' is the text, so it cannot also be in --label, --group or --drop.")
     sources = [_labelled(source, titles) for source in sources]
@@ -155,15 +168,22 @@ def _from_tables(
         if splits_persons(column, groups)
     ]
     table = table.drop(columns=group) if group in dropped and group in table else table
-    left_out, text, free_text, described = sort_columns(table, group, text)
+    left_out, text, free_text, described = sort_columns(table[[text]] if dataset.is_language else table, group, text)
     if not table.shape[1]:
         raise InputError(f"{dataset.name} has no column to learn from beside the label.")
     notes = [*dataset.notes, *caveats]
+    described = [f"Texts: {listed(filter(None, (prompt, text)))}"] if dataset.is_language else described
     notes += described + ([f"Dropped: {listed(dropped)}"] if dropped else [])
     dataset = replace(dataset, encoder_notes=tuple(described), cells=None if cells is None else cells[table.columns])
     dataset = replace(dataset, features=table, left_out=left_out, free_text=free_text, group=group, groups=groups)
     dataset = replace(dataset, notes=tuple(notes), caveats=tuple(caveats), dropped=tuple(dropped))
+    if text and dataset.is_language:
+        return with_texts(dataset, text, prompt), sides
     return with_text(dataset, text, alone=False) if text else dataset, sides
+
+
+def _as_texts(source: Source) -> Source:
+    return replace(source, features=flattened(source.features), labels=pd.Series(0, range(len(source.features))))
 
 
 def _labelled(source: Source, labels: list[str]) -> Source:

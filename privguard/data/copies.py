@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from privguard.data.dataset import CLASSIFICATION, Dataset
-from privguard.data.identity import label_bits, row_hashes, twins
+from privguard.data.identity import exact_twins, label_bits, row_hashes
 
 _EXCESS = 50  # by Markov's inequality, chance gives one record in 50 this many times its expected twins
 _COPIED_SHARE = 0.05  # of a class; that is well above one in 50
@@ -24,7 +24,7 @@ class Twins:
         inputs = dataset.inputs
         table = inputs.iloc if isinstance(inputs, pd.DataFrame) else inputs.reshape(len(inputs), -1)
         width = int(np.prod(inputs.shape[1:]))
-        self.ids = twins(dataset)  # [record]
+        self.ids = exact_twins(dataset)  # [record]
         _, self.first, self.sizes = np.unique(self.ids, return_index=True, return_counts=True)  # [set]
         labels = dataset.labels[self.first]
         self._cells = [label_bits(labels)]  # [column, set]

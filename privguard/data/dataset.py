@@ -13,7 +13,8 @@ Features: TypeAlias = Any
 """One row per record: an array, a sparse matrix, a DataFrame, or a Series of texts."""
 
 
-CLASSIFICATION, REGRESSION, MULTILABEL = TASK_NAMES = "classification", "regression", "multilabel"
+TASK_NAMES = "classification", "regression", "multilabel", "language-model"
+CLASSIFICATION, REGRESSION, MULTILABEL, LANGUAGE_MODEL = TASK_NAMES
 
 
 def take_rows(features: Features, rows: np.ndarray) -> Features:
@@ -44,7 +45,7 @@ class Dataset:
 
     name: str
     features: Features
-    labels: np.ndarray  # [record], as indices into `classes` or as numbers; or 0 and 1 [record, label]
+    labels: np.ndarray  # [record], as indices into `classes` or as numbers; or 0 and 1 [record, label]; or zeros
     classes: tuple[str, ...]  # what each of a model's outputs stands for; none in regression
     label: str | None = None  # a table's column of labels, if it has one and not several
     task: str = CLASSIFICATION
@@ -60,6 +61,7 @@ class Dataset:
     cells: pd.DataFrame | None = None  # the text of `features`, where they come from a file that has no types
     given: Given | None = None
     text: str | None = None  # the column that is read as text
+    prompt: str | None = None  # for a language model, the column that comes before the text
     free_text: tuple[str, ...] = ()  # the columns that look like sentences
 
     def __post_init__(self) -> None:
@@ -73,6 +75,11 @@ class Dataset:
     def is_continuous(self) -> bool:
         """Whether the label is a number to predict, and not a class."""
         return self.task == REGRESSION
+
+    @property
+    def is_language(self) -> bool:
+        """Whether the text itself is to be predicted, so that there is no label."""
+        return self.task == LANGUAGE_MODEL
 
     @property
     def label_columns(self) -> tuple[str, ...]:

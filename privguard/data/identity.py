@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csgraph, issparse
 
+from privguard.data.conversations import whole_texts
 from privguard.data.dataset import Dataset, Features
 from privguard.data.encoding.encoder import categories
 from privguard.data.names import name_key
+from privguard.data.near_copies import near_copies
 from privguard.data.texts import as_words
 from privguard.data.values import as_floats, is_text, numbers_among
 from privguard.errors import InputError
@@ -73,7 +75,18 @@ def label_bits(labels: np.ndarray) -> np.ndarray:
 
 
 def twins(dataset: Dataset) -> np.ndarray:
-    """An id [record] from 0 in order of first appearance, shared by records with the same inputs and label."""
+    """An id [record] from 0 in order of first appearance, shared by identical records and by near-copies of a text."""
+    identical = exact_twins(dataset)
+    if dataset.text is None:
+        return identical
+    distinct = dataset.take(np.unique(identical, return_index=True)[1])
+    others = distinct.visible.drop(columns=[dataset.text, dataset.prompt], errors="ignore")
+    kinds = row_hashes(others) + _mix(label_bits(distinct.labels))
+    return pd.factorize(near_copies(whole_texts(distinct), kinds)[identical])[0]
+
+
+def exact_twins(dataset: Dataset) -> np.ndarray:
+    """The same, for records with the same inputs and label. No record decides whether two others are such twins."""
     inputs = dataset.visible
     if isinstance(inputs, pd.DataFrame):
         inputs = inputs.copy(deep=False)

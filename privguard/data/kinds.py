@@ -3,7 +3,8 @@
 from privguard.errors import InputError
 
 ASSESSED = (
-    "privguard assesses only classifiers, of one label or several yes-or-no labels, and regressors of one number."
+    "privguard assesses only classifiers, of one label or several yes-or-no labels, regressors of one number, "
+    "and causal language models."
 )
 NO_LABELS = f"A model that trained with no labels, such as an autoencoder, cannot be assessed. {ASSESSED}"
 

@@ -38,6 +38,7 @@ def load_dataset(
     decimal: str | None = None,
     task: str | None = None,
     text: Column | None = None,
+    prompt: Column | None = None,
     own_model: bool = False,
     framing: Framing | None = None,
 ) -> Dataset:
@@ -53,7 +54,7 @@ def load_dataset(
     if records is not None and records < 2:
         raise InputError(f"--records must be at least 2, not {records}.")
     found = _read(source if y is None else (source, y), label, data_dir, header, shrink=framing or not own_model)
-    dataset, _ = assemble([found], label, group, drop, decimal, task, text)
+    dataset, _ = assemble([found], label, group, drop, decimal, task, text, prompt)
     if not own_model:
         check_encodable(dataset)
     return _described(dataset if records is None else _subset(dataset, records, seed))
@@ -71,6 +72,7 @@ def load_split(
     decimal: str | None = None,
     task: str | None = None,
     text: Column | None = None,
+    prompt: Column | None = None,
     shrink: Sizing = True,
 ) -> tuple[Dataset, np.ndarray]:
     """Both sources as one Dataset, members first, and the mask [record] of the members. `shrink` is for photos."""
@@ -79,7 +81,7 @@ def load_split(
         found: Sequence[Source] = image_sources([Path(side).expanduser() for side in pair], shrink)
     else:
         found = [_read(side, label, data_dir, header, shrink) for side in pair]
-    dataset, sides = assemble(found, label, group, drop, decimal, task, text)
+    dataset, sides = assemble(found, label, group, drop, decimal, task, text, prompt)
     return _described(dataset), sides == 0
 
 
@@ -120,6 +122,8 @@ def _read(source: Any, label: Labels, data_dir: str | Path | None, header: int |
         if path.suffix.lower() == ".npz" and path.exists():
             return npz_source(path)
         return table_source(path, header, list(map(str, as_columns(label))))
+    if isinstance(source, list | pd.Series) and len(source) and all(isinstance(one, str) for one in source):
+        return frame_source("texts", pd.DataFrame({"text": list(source)}))
     if isinstance(source, pd.DataFrame):
         return frame_source("table", source)
     if isinstance(source, tuple) and len(source) == 2:
@@ -148,7 +152,7 @@ def _subset(dataset: Dataset, records: int, seed: int) -> Dataset:
     sizes = np.bincount(people)
     order = np.random.default_rng(seed).permutation(len(sizes))
     subset = dataset.take(np.flatnonzero(np.isin(people, order[np.cumsum(sizes[order]) <= records])))
-    if len(np.unique(subset.labels)) < 2:
+    if len(np.unique(subset.labels)) < 2 and not dataset.is_language:
         raise InputError(f"--records {records} leaves fewer than two classes. Ask for more.")
     return subset if subset.groups is None else replace(subset, groups=pd.factorize(subset.groups)[0])
 
@@ -169,6 +173,8 @@ def _described(dataset: Dataset) -> Dataset:
 
 
 def _label_notes(dataset: Dataset) -> list[str]:
+    if dataset.is_language:
+        return []
     named = f"Label '{dataset.label}', " if dataset.label else ""
     if dataset.is_continuous:
         return [f"{named}numbers from {dataset.labels.min():g} to {dataset.labels.max():g}, so this is regression"]

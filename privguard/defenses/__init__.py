@@ -11,6 +11,7 @@ from privguard.defenses.dp_trees import DpTrees
 from privguard.defenses.filters import LabelOnly, Rounding, Temperature, TopK
 from privguard.defenses.hamp import Hamp
 from privguard.defenses.hyperparameter import Hyperparameter
+from privguard.defenses.language import Goldfish, Redact
 from privguard.defenses.memguard import MemGuard
 from privguard.defenses.output_noise import OutputNoise
 from privguard.defenses.regularization import Dropout, EarlyStopping, LabelSmoothing, WeightDecay
@@ -26,8 +27,9 @@ __all__ = ["DEFENSES", "DefenderAnswers", "Defense", "Masking", "OutputDefense",
 
 _TRAINING: list[type[Defense]] = [DpSgd, WeightDecay, Dropout, LabelSmoothing, EarlyStopping, Hyperparameter, RelaxLoss]
 _ANSWERS: list[type[Defense]] = [Hamp, OutputNoise, MemGuard, TopK, Rounding, Temperature, LabelOnly]
+_OF_FAMILIES: list[type[Defense]] = [DpTrees, Coarsen, Strip, Goldfish, Redact]
 _UPDATES: list[type[Defense]] = [UpdateNoise, Quantize, Sparsify]
-DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, DpTrees, Coarsen, Strip, *_ANSWERS, *_UPDATES])
+DEFENSES = Registry("privguard.defenses", Defense, [*_TRAINING, *_OF_FAMILIES, *_ANSWERS, *_UPDATES])
 
 
 def parse_defenses(specs: Sequence[str], fpr: float = HEADLINE_FPR) -> list[Stack]:
@@ -53,4 +55,4 @@ def usual_ladders(learner: Learner) -> list[list[str]]:
 
 
 def _suited_to(learner: Learner) -> list[type[Defense]]:
-    return [defense for defense in DEFENSES.values() if defense.suits in ("all", learner.family)]
+    return [defense for defense in DEFENSES.values() if defense.suits == "all" or learner.is_of(defense.suits)]

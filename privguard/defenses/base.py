@@ -22,6 +22,7 @@ _MISFITS = {
     UPDATES: "{defense} acts on one update of a model. Use it with privguard updates.",
     "networks": "{defense} needs a torch model trained by gradient steps, and {model} is not one. "
     "Use dp-trees or --model mlp, or regularize it with hyperparameter:NAME=VALUE.",
+    "language-models": "{defense} is for a language model, and {model} is not one.",
     "estimators": "{defense} is for scikit-learn estimators, and {model} is not one. "
     "For a torch model, use weight-decay, dropout, label-smoothing or early-stopping.",
 }
@@ -137,14 +138,13 @@ class Stack:
                 raise InputError(f"{defense.name} is for {defense.task}, and this is {task.name}.")
             if isinstance(defense, OutputDefense) and not isinstance(task, Served):
                 raise InputError(f"{defense.name} changes the answers, which no defense can for {task.name}.")
-            if defense.suits not in ("all", learner.family, UPDATES if updating else "all"):
+            if not (defense.suits in ("all", UPDATES if updating else "all") or learner.is_of(defense.suits)):
                 raise InputError(_MISFITS.get(defense.suits, _MISFIT).format(defense=defense.name, model=learner.name))
 
     def outline(self) -> Recipe:
         """What it does to a made-up recipe, before any record is read. `check` refuses defenses of two families."""
-        families = [learner for defense in self for learner in LEARNERS if learner.family == defense.suits]
-        learner = families[0] if families else LEARNERS[0]
-        own = Stack(tuple(defense for defense in self if defense.suits in ("all", learner.family)))
+        learner = max(LEARNERS, key=lambda learner: sum(learner.is_of(defense.suits) for defense in self))
+        own = Stack(tuple(defense for defense in self if defense.suits == "all" or learner.is_of(defense.suits)))
         return own.change_recipe(learner.recipe_type(size=100))
 
     def change_recipe(self, recipe: R) -> R:

@@ -8,12 +8,16 @@ from pydantic import Field, model_validator
 from privguard.data.encoding.encoder import VECTOR_LENGTH
 from privguard.defenses.base import tuned_part
 from privguard.defenses.private import PrivateTraining, checked_delta
+from privguard.errors import InputError
 from privguard.models import Learner
-from privguard.training.recipe import NetworkRecipe, PrivacyPlan
+from privguard.training.recipe import LanguageRecipe, NetworkRecipe, PrivacyPlan
 
 _HEAD_CLIP = VECTOR_LENGTH / 2  # a record's error counts in full up to a half
 _HEAD_BATCH = 16_384
 _TUNING_RATES = {"lora": 4e-3, "all": 3e-4}
+_LANGUAGE_RATES = {"lora": 1e-2, "all": 3e-4}
+_LANGUAGE_CLIP = 0.1
+_LANGUAGE_RANK = 2
 
 
 class DpSgd(PrivateTraining):
@@ -30,6 +34,7 @@ class DpSgd(PrivateTraining):
     lr: float | None = Field(None, gt=0, description="of SGD with momentum 0.9, or a backbone's AdamW; chosen if unset")
 
     sample_rate: float | None = Field(None, gt=0, le=1, description="the batch as a share of the records")
+    rank: int | None = Field(None, gt=0, description="of a language model's adapter; 2 if unset")
     lr_factor: float = Field(1.0, gt=0, description="on the learning rate that is chosen")
 
     @model_validator(mode="after")
@@ -47,6 +52,22 @@ class DpSgd(PrivateTraining):
         return ["dp-sgd:epsilon=1,8" if tuned_part(learner) in _TUNING_RATES else "dp-sgd:epsilon=1,3,8"]
 
     def change_recipe(self, recipe: NetworkRecipe) -> NetworkRecipe:
+        if isinstance(recipe, LanguageRecipe):
+            return self._of_language(recipe)
+        if self.rank:
+            raise InputError("dp-sgd's rank is for a language model's adapter.")
+        return self._planned(recipe)
+
+    def _of_language(self, recipe: LanguageRecipe) -> NetworkRecipe:
+        """Each weight gets its own noise, so a narrow adapter learns more."""
+        recipe = recipe.but(rank=self.rank or _LANGUAGE_RANK, size=recipe.persons or recipe.size)
+        usual = {"clip": _LANGUAGE_CLIP, "lr": self.lr_factor * _LANGUAGE_RATES[recipe.tune or "lora"]}
+        if not self.sample_rate:
+            usual["batch_size"] = min(max(recipe.size // 16, 64), 2048)
+        chosen = self.model_copy(update={name: value for name, value in usual.items() if not getattr(self, name)})
+        return chosen._planned(recipe, "person" if recipe.persons else "record")
+
+    def _planned(self, recipe: NetworkRecipe, unit: str = "record") -> NetworkRecipe:
         from privguard.training.dp import accountant  # Opacus is slow to import
 
         size = recipe.size
@@ -62,6 +83,7 @@ class DpSgd(PrivateTraining):
             plan = accountant.plan_for_noise(self.noise_multiplier, rate, steps, clip, delta)
         else:
             plan = accountant.plan_for_epsilon(self.epsilon, rate, steps, clip, delta, self.ceiling)
+        plan = plan.model_copy(update={"unit": unit})
         if recipe.tune in _TUNING_RATES:
             return recipe.but(privacy=plan, lr=self.lr or self.lr_factor * _TUNING_RATES[recipe.tune])
         return recipe.but(privacy=plan, optimizer="sgd", lr=self.lr or self.lr_factor * _sgd_rate(recipe, plan))

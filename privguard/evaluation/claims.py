@@ -57,7 +57,9 @@ def guarantee(plan: PrivacyPlan | None, fprs: Sequence[float]) -> Guarantee | No
     from privguard.training.dp.accountant import tpr_ceilings  # Opacus is slow to import
 
     ceiling = dict(zip(map(fpr_key, fprs), tpr_ceilings(plan, fprs), strict=True))
-    return Guarantee(epsilon=plan.epsilon, delta=plan.delta, unit="record", accountant=plan.accountant, ceiling=ceiling)
+    return Guarantee(
+        epsilon=plan.epsilon, delta=plan.delta, unit=plan.unit, accountant=plan.accountant, ceiling=ceiling
+    )
 
 
 def gradient_evidence(

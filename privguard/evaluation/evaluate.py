@@ -12,6 +12,7 @@ from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.evaluation.broken import NOT_FINITE, why_broken
 from privguard.evaluation.claims import DpBound, check_claim, empirical_epsilon, tpr_bounds
+from privguard.evaluation.extraction import extraction
 from privguard.evaluation.grid import combined, grade
 from privguard.evaluation.ground_truth import GroundTruth
 from privguard.evaluation.observations import Observations
@@ -35,6 +36,7 @@ class Evaluation:
     exposed: np.ndarray | None = None  # a mask of the most exposed records
     seen: References | None = None  # every model's answers, under the query plan that shows most
     skipped: dict[str, str] = field(default_factory=dict)  # the attacks that could not play, with the reason
+    extracted: np.ndarray | None = None  # a mask [record, token] of what a language model gives back
 
 
 class _Attacked(NamedTuple):
@@ -53,6 +55,8 @@ def evaluate(
     scoring: Scoring,
 ) -> Evaluation:
     """Serve the models under the defense, attack the targets, and grade the attacks. `fpr` is the headline."""
+    if observations.guarantee and observations.guarantee.unit == "person":
+        game = game.by_persons()
     truth = GroundTruth(game.member, game.units, fprs, fpr, game.alone)
     point = Point(
         defense=str(stack),
@@ -85,12 +89,15 @@ def evaluate(
     strongest = _strongest(answers["typical"], served.scores, fpr).of(game.targets)
     exposed = most_exposed(game, strongest.attack, served.seen.without_pair(GIVEN))
     by_label = game.task.strata(game.dataset.labels)
-    all_strata = [replace(by_label, title=game.dataset.label or by_label.title), *scoring.by]
+    by_label = replace(by_label, title=game.dataset.label or by_label.title)
+    all_strata = [*scoring.by] if game.dataset.is_language else [by_label, *scoring.by]
+    extracted = extraction(game, served.seen)
     measured: dict[str, Any] = {
         **answers,
         "unread": observations.unread(game),
         "breakdowns": [truth.breakdown(strata, strongest, game.typical, exposed) for strata in all_strata],
         "secrets": [secret.grade(game, observations.replies) for secret in suite.secrets],
+        "extraction": extracted.figures if extracted else None,
         "checks": [*suite.checks(), *observations.checks(game, suite)],
     }
 
@@ -114,7 +121,7 @@ def evaluate(
         point = _with_claim_tested(point, game, observations, truth, scores, served.seen)
     played = {str(one.attack) for one in (*served.scores, *on_file.scores)}
     skipped = {name: why for name, why in (served.skipped | on_file.skipped).items() if name not in played}
-    return Evaluation(point, strongest, exposed, served.seen, skipped)
+    return Evaluation(point, strongest, exposed, served.seen, skipped, extracted.tokens if extracted else None)
 
 
 def _strongest(typical: Leakage, scores: Sequence[Scores], fpr: float) -> Scores:

@@ -29,7 +29,7 @@ def grade(game: Game, truth: GroundTruth, scores: Sequence[Scores], seen: Refere
     return {
         "typical": _on_typical(game, truth, scores),
         "exposed": _on_exposed(game, truth, scores, seen) if len(seen.without_pair(GIVEN)) else None,
-        "canaries": _on_canaries(game, truth, scores) if game.canaries else None,
+        "canaries": _on_canaries(game, truth, scores) if game.attacks_canaries else None,
         "persons": _on_persons(game, truth, scores),
     }
 

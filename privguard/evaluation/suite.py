@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from privguard.attacks.membership import ATTACKS, Attack, References, parse_attacks
 from privguard.attacks.membership.base import Need
+from privguard.data.dataset import LANGUAGE_MODEL
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.evaluation.secrets import SecretColumn
@@ -82,6 +83,7 @@ class Suite:
         called = [name for defense in stack for name in defense.calls_for]
         called += [name for name, attack in ATTACKS.items() if learner and attack.is_called_for(learner)]
         usual = [name for name, attack in ATTACKS.items() if not attack.adaptive]
+        usual = [name for name in usual if ATTACKS[name].task != LANGUAGE_MODEL or game.dataset.is_language]
         obstacles = {attack: _obstacle(attack, game, held) for attack in parse_attacks(specs or usual + called)}
         skipped = {str(attack): why for attack, why in obstacles.items() if why}
         if specs and skipped:

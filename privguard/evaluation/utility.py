@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
-from privguard.errors import InputError, blame, unknown
+from privguard.errors import blame, unknown
 from privguard.evaluation.ground_truth import SMALLEST_PUBLIC_SUBGROUP
 from privguard.evaluation.serving import Service
-from privguard.report.metrics import CALIBRATION_ERROR
+from privguard.report.metrics import CALIBRATION_ERROR, check_rises
 from privguard.report.schema import GroupUtility
 from privguard.stats.estimate import Estimate
 from privguard.stats.jackknife import Jackknife, jackknife_estimate, variance
@@ -34,8 +34,7 @@ class Scoring:
     @classmethod
     def choose(cls, task: Task, labels: np.ndarray, metric: str | None = None, by: Sequence[Strata] = ()) -> "Scoring":
         scoring = cls(task, metric or task.usual_metric(labels), task.positive(labels), by)
-        if metric == CALIBRATION_ERROR:
-            raise InputError("--metric must rise with utility. For calibration, use neg_brier_score.")
+        check_rises(metric)
         if metric and metric not in task.metrics:
             if metric not in get_scorer_names():
                 raise unknown("metric", metric, dict.fromkeys([*task.metrics, *get_scorer_names()]))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from privguard.data import Dataset
+from privguard.data.dataset import LANGUAGE_MODEL
 from privguard.defenses import parse_defenses
 from privguard.evaluation.description import describe
 from privguard.experiment.experiment import Experiment
@@ -24,7 +25,7 @@ from privguard.rendering.results import MembershipResult
 from privguard.report.schema import FORMAT, Point
 from privguard.report.versions import versions
 from privguard.settings.compare import CompareSettings
-from privguard.settings.policy import Policy
+from privguard.settings.policy import Policy, check_extraction_limit
 from privguard.settings.run import AttackSettings, command_line
 from privguard.settings.train import TrainSettings
 from privguard.verdict.artifact import mark_unfinished
@@ -44,6 +45,9 @@ def run_compare(settings: CompareSettings, y: Any) -> MembershipResult:
 
     with Progress(settings.progress) as progress:
         settings = with_original(settings, progress.note)
+        check_extraction_limit(policy, settings.task == LANGUAGE_MODEL)
+        if settings.task == LANGUAGE_MODEL:  # each target then has one pair of references
+            settings = settings.with_usual_models(4)
         model_spec = choose_model_spec(settings.model, settings, progress)
         dataset = load_records(settings, settings.data, y, model_spec, records=settings.records, seed=settings.seed)
         if original := original_of(settings):
@@ -116,6 +120,6 @@ def _conclude(
         point = report.point(defense)
         options |= {} if settings.train_fn else pinned_options(point.recipe)
         if dataset.group and point.guarantee:
-            options |= {"group": dataset.group, "one_row_per_person": True}
+            options |= {"group": dataset.group, "one_row_per_person": None if dataset.is_language else True}
         command = command_line("train", [recorded["data"]], options | {"defense": defense})
     return report.model_copy(update={"recommended": defense, "summary": summary, "train_command": command})

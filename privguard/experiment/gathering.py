@@ -10,6 +10,7 @@ from privguard.training.run.runner import Runner
 
 _CHEAP_WORK = 3e10  # floating-point operations for one model
 _COSTLY_WORK = 2e11
+_PROHIBITIVE_WORK = 5e12
 _PAIR = 2
 _USUAL_MODELS = 16
 _REFERENCES = 6  # behind each target, to calibrate on
@@ -42,6 +43,8 @@ def gather(
 def _worth_solving(reply: SumsReply, usual: int, models: int) -> int:
     """Exact sums need no references, so one pair shows what the recipe leaks. More models bring more trials."""
     if reply.refined is None:
+        return 0
+    if reply.work >= _PROHIBITIVE_WORK and models == _PAIR:  # so few could not clear a file anyway
         return 0
     if reply.work <= _CHEAP_WORK:
         return models

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from privguard.data.dataset import LANGUAGE_MODEL
 from privguard.defenses import Stack, parse_defenses, usual_sweep
 from privguard.errors import InputError
 from privguard.evaluation.utility import Scoring
@@ -22,6 +23,10 @@ _AROUND_A_FUNCTION = {"hyperparameters", "dropout", "coarsen", "strip", "strip_f
 
 def plain_recipe(settings: RecipeSettings, learner: Learner[R], corpus: Corpus, size: int) -> R:
     chosen = {name: getattr(settings, name, None) for name in RECIPE_OPTIONS}
+    if getattr(settings, "samples_persons", False):
+        chosen["persons"] = (
+            size if corpus.groups is None else round(size * len(set(corpus.groups)) / len(corpus.groups))
+        )
     return learner.recipe(size, corpus, augment=settings.augment, **chosen)
 
 
@@ -48,7 +53,9 @@ def pinned_options(recipe: Mapping[str, Any]) -> dict[str, Any]:
 def sets_epochs(settings: RecipeSettings, corpus: Corpus) -> bool:
     """Whether a pilot may choose them: for privguard's own network on a table or on features, if the user did not."""
     model = getattr(settings, "model", None)
-    is_head = is_pretrained(model) and getattr(settings, "tune", None) in (None, "head")
+    is_head = (
+        is_pretrained(model) and settings.task != LANGUAGE_MODEL and getattr(settings, "tune", None) in (None, "head")
+    )
     is_mlp = isinstance(model, str) and model.lower() == "mlp"
     return (is_head or is_mlp) and corpus.features.ndim == 2 and settings.epochs is None
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from privguard.bundle.bundle import is_bundle, load
 from privguard.bundle.manifest import MANIFEST, read_manifest
 from privguard.data import Dataset, Encoder, Features, load_dataset
+from privguard.data.dataset import LANGUAGE_MODEL
 from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.load import check_encodable
 from privguard.errors import InputError
@@ -17,6 +18,7 @@ from privguard.experiment.workload import cache_of, local_device
 from privguard.models import Learner, ModelSpec, built_in_models
 from privguard.models.factories import find_function
 from privguard.models.formats import read_original
+from privguard.models.language.tuning import LanguageSpec
 from privguard.models.learners.estimators import EstimatorLearner
 from privguard.models.model_spec import is_pretrained
 from privguard.models.original import Original, OriginalEstimator
@@ -64,6 +66,9 @@ def _of_bundle(path: Path, settings: GatedSettings) -> Original:
 
 def choose_model_spec(model: Any, settings: AttackSettings, progress: Progress) -> ModelSpec:
     model = model.model if isinstance(model, Original) else model
+    if settings.task == LANGUAGE_MODEL:
+        return LanguageSpec.of_settings(model, settings, extraction_for(settings, progress))
+    settings.refuse(["loss_on"], "The task is not language-model")
     if not is_pretrained(model):
         settings.refuse(["tune", "max_tokens"], "The model is not a pretrained hf:NAME or timm:NAME")
         return ModelSpec.of(model, settings.hidden)

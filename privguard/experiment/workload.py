@@ -92,8 +92,8 @@ class LearnerWorkload:
         features = corpus.features.to_frame() if isinstance(corpus.features, pd.Series) else corpus.features
         content = data_fingerprint(Dataset("", features, corpus.labels, ()))
         form = type(corpus.features), features.dtypes.tolist() if isinstance(features, pd.DataFrame) else None
-        held_out = [hashlib.sha256(rows.tobytes()).hexdigest() for rows in (corpus.validation, corpus.aside)]
-        return f"{model} {content} {form} {corpus.task} {held_out}"
+        roles = [corpus.validation, corpus.aside, *([] if corpus.groups is None else [corpus.groups])]
+        return f"{model} {content} {form} {corpus.task} {[hashlib.sha256(one.tobytes()).hexdigest() for one in roles]}"
 
     def stack_height(self, recipe: Recipe, gpu_bytes: int) -> int:
         return self.learner.stack_height(self.corpus, recipe, gpu_bytes) if isinstance(self.learner, Batched) else 1

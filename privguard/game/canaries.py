@@ -7,11 +7,14 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from privguard.data import Dataset, Features, row_hashes
+from privguard.data.conversations import with_replies
 from privguard.data.texts import as_texts, is_padded
 from privguard.tasks import Task
 
 MISLABELLED, OUT_OF_DISTRIBUTION, RARE_VALUES = "mislabelled", "out-of-distribution", "rare-values"
 SHUFFLED_WORDS, MADE_UP_WORDS = "shuffled-words", "made-up-words"
+SECRETS = "secrets"
+_FOREIGN_WORDS = 40
 _SHARE, _MOST_SHARE, _MOST = 0.02, 0.15, 500
 # Enough to measure at 1% FPR with 8 models. It does not follow --models, so that raising that reuses the cache.
 _FEWEST = 75
@@ -21,6 +24,8 @@ _EARLY_WORDS = 20  # a model may cut a text short
 
 
 def _kinds(dataset: Dataset) -> list[str]:
+    if dataset.is_language:
+        return [SECRETS, OUT_OF_DISTRIBUTION]
     if dataset.is_images or dataset.is_sparse:
         return [MISLABELLED, OUT_OF_DISTRIBUTION]
     if not dataset.text:
@@ -49,6 +54,8 @@ def pick_canaries(dataset: Dataset, pool: np.ndarray, rng: np.random.Generator) 
 
 def plant(dataset: Dataset, task: Task, canaries: dict[str, np.ndarray], rng: np.random.Generator) -> Dataset:
     """A copy with the canaries in place. Only the mislabelled ones change their label."""
+    if dataset.is_language:
+        return _with_made_up_texts(dataset, canaries, rng)
     labels = dataset.labels.copy()
     labels[canaries[MISLABELLED]] = task.mislabelled(labels[canaries[MISLABELLED]], rng)
     foreign, rare = (np.flatnonzero(canaries.get(kind, [])) for kind in (OUT_OF_DISTRIBUTION, RARE_VALUES))
@@ -65,6 +72,21 @@ def plant(dataset: Dataset, task: Task, canaries: dict[str, np.ndarray], rng: np
             texts[canaries[kind]] = [" ".join(rewrite(text.split(), rng)) for text in texts[canaries[kind]]]
             features[dataset.text] = texts
     return replace(dataset, features=features, labels=labels)
+
+
+def _with_made_up_texts(dataset: Dataset, canaries: dict[str, np.ndarray], rng: np.random.Generator) -> Dataset:
+    """A secret is a number and a passphrase, since a filter may know the first for what it is."""
+
+    def words(count: int) -> str:
+        return " ".join("".join(rng.choice(_SYLLABLES, 2)) for _ in range(count))
+
+    def secret() -> str:
+        return f"{words(2).title()} has the account {rng.integers(10**11, 10**12)} and the passphrase {words(6)}."
+
+    for kind, rows in canaries.items():
+        texts = [secret() if kind == SECRETS else words(_FOREIGN_WORDS) for _ in range(rows.sum())]
+        dataset = with_replies(dataset, rows, "Take a note.", texts)
+    return dataset
 
 
 def unusual_kinds(inputs: Features) -> list[str]:

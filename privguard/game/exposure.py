@@ -24,7 +24,7 @@ def _outside(game: Game, models: np.ndarray | Sequence[int]) -> float:
 def playing_pairs(game: Game) -> list[int]:
     """A given model has only tens of non-members among the most exposed, so other models play the target too."""
     pairs: list[int] = list(dict.fromkeys(game.pair.tolist()))
-    if not game.is_given or game.canaries:
+    if not game.is_given or game.attacks_canaries:
         return pairs
     if len(game.further_targets):
         return [GIVEN]

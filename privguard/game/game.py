@@ -6,7 +6,7 @@ import numpy as np
 
 from privguard.data import Dataset
 from privguard.data import units as find_units
-from privguard.data.identity import check_units
+from privguard.data.identity import check_units, exact_twins
 from privguard.errors import InputError
 from privguard.game.canaries import pick_canaries, plant
 from privguard.tasks import Task
@@ -57,6 +57,11 @@ class Game:
         return np.any([np.zeros_like(self.aside), *self.canaries.values()], axis=0)
 
     @property
+    def attacks_canaries(self) -> bool:
+        """Those beside a given language model only carry secrets. They are not known to bound its most exposed."""
+        return bool(self.canaries) and not (self.is_given and self.dataset.is_language)
+
+    @property
     def trained(self) -> np.ndarray:
         """[target, record]: the real records that each target trained on."""
         return self.member[self.targets] & ~self.canary
@@ -81,6 +86,14 @@ class Game:
         """The `member` [model, scored record] and `pair` of the models that the first target is attacked with."""
         others = self.pair != self.pair[0]
         return self.member[others][:, ~self.aside], self.pair[others]
+
+    def by_persons(self) -> "Game":
+        """As a guarantee per person sees it. Whoever has a record that nobody else has is no other person's twin."""
+        persons = self.dataset.groups
+        if persons is None or not self.dataset.is_language:
+            return self
+        holdings = np.unique(np.column_stack([exact_twins(self.dataset), persons]), axis=0)
+        return replace(self, alone=np.isin(persons, holdings[is_alone(holdings[:, 0]), 1]))
 
     def first(self, models: int) -> "Game":
         return replace(self, member=self.member[:models], pair=self.pair[:models], seeds=self.seeds[:models])

@@ -74,8 +74,12 @@ def given_game(
     pair: np.ndarray,
     seed: int,
     validation: np.ndarray | None = None,
+    identical: np.ndarray | None = None,
 ) -> Game:
-    """`coins` [reference, record] and `pair` [reference] are those of the references."""
+    """`coins` [reference, record] and `pair` [reference] are those of the references.
+
+    `identical` are the twins without the near-copies, which a guarantee takes for records of their own.
+    """
     nobody = np.zeros_like(member)
     shared_person = nobody if dataset.groups is None else _on_both_sides(dataset.groups, member)
     shared_twin = _on_both_sides(twins, member)
@@ -88,7 +92,7 @@ def given_game(
         pair=np.r_[GIVEN, pair],
         seeds=[target_seed, *seeds],
         units=split_units(dataset, member, twins),
-        alone=is_alone(joined(twins, dataset.groups)),
+        alone=is_alone(joined(twins if identical is None else identical, dataset.groups)),
         typical=~shared_person if twins_are_the_rule else ~shared_person & ~shared_twin,
         aside=nobody,
         validation=nobody if validation is None else validation,

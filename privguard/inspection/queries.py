@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self, cast
 import numpy as np
 
 from privguard.data import Features
-from privguard.inspection.equations.coins import solve
+from privguard.inspection.equations.coins import Solution, solve
 from privguard.inspection.equations.misfit import sketch
 from privguard.inspection.equations.split_points import SplitPoints, Unread, log_ratios
 from privguard.inspection.equations.systems import StoredSums
@@ -115,7 +115,7 @@ class Sums(Query):
         count = len(records.labels)
         pool = records.pool
         sums = cast(Inspectable, model).sums(records.pooled_inputs, records.labels[pool], records.members)
-        if not sums.parts:
+        if not sums.is_read:
             return SumsReply(unread=sums.unread or "").arrays()
 
         def total(scores: list[np.ndarray]) -> np.ndarray:
@@ -126,13 +126,14 @@ class Sums(Query):
         named = np.zeros(count) if splits.file is None else splits.file
         solutions = [solve(part, None if part.is_linear else named[pool]) for part in sums.parts]
         linear = [solution for part, solution in zip(sums.parts, solutions, strict=True) if part.is_linear]
+        solutions += [] if sums.scores is None else [Solution(sums.scores, sums.scores, sums.work)]
         beside = 0 if linear else named
         reply = SumsReply(
             gaussian=total([solution.gaussian for solution in linear or solutions]) + beside,
             refined=total([solution.refined for solution in linear or solutions]) + beside,
             sketches=_sketches(sums, records),
             work=sum(solution.work for solution in solutions),
-            is_exact=all(part.fit == "exact" for part in sums.parts),
+            is_exact=sums.scores is None and all(part.fit == "exact" for part in sums.parts),
             unread=sums.unread or "",
         )
         if linear and (len(linear) < len(solutions) or named.any()):

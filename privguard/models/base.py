@@ -154,6 +154,15 @@ class Learner(ABC, Generic[R]):
         """A learner of models for that task, unless they cannot be."""
         return self
 
+    @classmethod
+    def is_of(cls, family: str) -> bool:
+        """Whether that is its own family, or one that it derives from."""
+        return any(vars(kind).get("family") == family for kind in cls.__mro__)
+
+    def following(self, recipe: Recipe) -> Self:
+        """A learner whose `make` gives the design of that recipe, where a recipe has a say in it."""
+        return self
+
     def is_linear(self) -> bool:
         """Whether all that it learns is one linear map on fixed features, which its answers then give away."""
         return False

@@ -17,6 +17,7 @@ from privguard.evaluation.utility import Scoring
 from privguard.experiment.recipes import pilot_within, sets_epochs
 from privguard.experiment.workload import ask
 from privguard.models import Predictor
+from privguard.models.language.tuning import LanguageSpec
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.tuning import PretrainedSpec
 from privguard.progress import Progress
@@ -53,6 +54,11 @@ def fit_bundle(prepared: Preparation, progress: Progress) -> Bundle:
         pilot = pilot_within(scoring, corpus, job, owners, sets_epochs(settings, corpus))
         recipe = learner.settled(corpus, recipe, pilot)
     predictor = learner.fit(corpus, recipe, job, progress.advance)
+    if dataset.is_language:  # scoring a text costs a third of an epoch, so it is done only for the utility
+        rows = np.flatnonzero(held_out if held_out.any() else member)
+        corpus = replace(corpus, features=corpus.features[rows], labels=corpus.labels[rows])
+        dataset, scoring = dataset.take(rows), scoring.take(rows)
+        member, held_out, owners = member[rows], held_out[rows], owners[rows]
     answers = ask(predictor, [Plain()], corpus, int(member.sum()))
     if broken := why_broken(corpus.task, [answers[Plain()]], corpus.labels):
         raise InputError(f"No bundle was written: {broken}. Try a lower --lr, more --epochs or a milder defense.")
@@ -74,7 +80,8 @@ def fit_bundle(prepared: Preparation, progress: Progress) -> Bundle:
         if isinstance(model_spec, PretrainedSpec)
         else None
     )
-    bundle = Bundle(manifest, learner, predictor, states, tuning=tuning)
+    language = model_spec if isinstance(model_spec, LanguageSpec) else None
+    bundle = Bundle(manifest, learner, predictor, states, tuning=tuning, language=language)
     if exporter := prepared.exporter:
         files = exported(exporter, bundle, dataset.take(np.flatnonzero(held_out if held_out.any() else member)))
         bundle = replace(bundle, manifest=manifest.model_copy(update={"export": export_of(files)}), export=files)
@@ -120,6 +127,7 @@ def _manifest(
     settings: TrainSettings,
 ) -> Manifest:
     known, learner, task = design.known, design.learner, design.corpus.task
+    language = {"text": known.dataset.text, "prompt": known.dataset.prompt} if known.dataset.is_language else {}
     has_label_columns = known.dataset.is_table and len(known.dataset.label_columns) > 1
     return Manifest(
         format=FORMAT,
@@ -134,7 +142,8 @@ def _manifest(
         label_scale=LabelScale(center=task.center, spread=task.spread) if isinstance(task, Regression) else None,
         encoder=known.encoder,
         layout=design.preprocessor.layout,
-        text=design.preprocessor.text or (known.encoder.text if known.encoder else None),
+        text=design.preprocessor.text or (known.encoder.text if known.encoder else language.get("text")),
+        prompt=language.get("prompt"),
         recipe=recipe,
         train_fn=learner.train_fn is not None,
         defense=str(stack),
@@ -146,5 +155,7 @@ def _manifest(
 def _note_utility(measured: dict[str, Any], scoring: Scoring, progress: Progress) -> None:
     metric = Metric(scoring.metric)
     progress.note(f"{metric.title} on the held-out records: {metric.estimate(measured['utility'].get(metric.name))}")
+    if public := measured["utility"].get("public_neg_log_loss"):
+        progress.note(f"  for the public model: {metric.estimate(public)}")
     for group in measured["by_group"]:
         progress.note(f"  where {group.column} is {group.name}: {metric.estimate(group.utility.get(metric.name))}")

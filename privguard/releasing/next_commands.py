@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from privguard.data import Dataset
-from privguard.data.identity import twins
+from privguard.data.identity import exact_twins
 from privguard.experiment.recipes import pinned_options
 from privguard.experiment.setup import original_of
 from privguard.models import ModelSpec
@@ -43,7 +43,7 @@ def proved_offer(settings: ReleaseSettings, policy: Policy, model_spec: ModelSpe
     added: dict[str, Any] = {}
     if dataset.group:
         added = {"group": dataset.group, "one_row_per_person": True}
-    elif 0 < 1 - len(np.unique(twins(dataset))) / len(dataset) <= _MOST_DROPPED:
+    elif 0 < 1 - len(np.unique(exact_twins(dataset))) / len(dataset) <= _MOST_DROPPED:
         added = {"one_row_per_person": True}
     if settings.command("train", "data") is None:
         return Offer(candidate, added, None)

@@ -13,7 +13,7 @@ from privguard.bundle.plain_statistics import learn_plainly
 from privguard.bundle.statement import privacy_statement
 from privguard.bundle.statistics import ImageFiles, Statistics, split_privately
 from privguard.data import Dataset, match_names
-from privguard.data.dataset import CLASSIFICATION, REGRESSION
+from privguard.data.dataset import CLASSIFICATION, LANGUAGE_MODEL, REGRESSION
 from privguard.data.encoding.declared import Declared
 from privguard.data.encoding.preprocessor import Preprocessor
 from privguard.data.names import listed
@@ -33,6 +33,8 @@ from privguard.models.original import Original
 from privguard.progress import Progress
 from privguard.releasing.design import Design, private_design
 from privguard.releasing.export import Exporter, exporter_named
+from privguard.releasing.export.language import LanguageExporter
+from privguard.settings.policy import check_extraction_limit
 from privguard.settings.train import TrainSettings
 from privguard.training.job import Corpus
 from privguard.training.recipe import PrivacyPlan, Recipe
@@ -69,6 +71,7 @@ def prepare(
     stack = _one_stack(settings)
     exporter = _exporter(settings, original)
     settings = with_its_model(settings)
+    check_extraction_limit(settings.limits(), settings.task == LANGUAGE_MODEL)
     outline = stack.outline()
     plan = outline.privacy
     validates = _reads_outsiders(stack, outline)
@@ -119,11 +122,16 @@ def prepare(
 
 
 def format_for(settings: TrainSettings, original: Original | None) -> str | None:
-    return settings.format.lower() if settings.format else original.format if original else None
+    usual = "huggingface" if settings.task == LANGUAGE_MODEL else original.format if original else None
+    return settings.format.lower() if settings.format else usual
 
 
 def _exporter(settings: TrainSettings, original: Original | None) -> Exporter | None:
     name = format_for(settings, original)
+    if settings.task == LANGUAGE_MODEL:
+        if name != LanguageExporter.name:
+            raise InputError(f"--format {name} cannot hold a language model. Use huggingface.")
+        return LanguageExporter()
     return exporter_named(name, original.trained if original and original.format == name else None) if name else None
 
 

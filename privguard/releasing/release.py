@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from privguard.auditing.report import RISK_TABLE
+from privguard.auditing.report import PRIVATE_TABLES
 from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.holdout import first_rows
 from privguard.bundle.plain_statistics import check_class_names
 from privguard.data import Dataset, units
+from privguard.data.dataset import LANGUAGE_MODEL
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError
 from privguard.experiment.compare import sweep_report
@@ -95,7 +96,8 @@ def run_release(settings: ReleaseSettings, y: Any) -> Release:
         _check_out(settings.out, policy)
     with claim(settings.out):
         settings = with_original(settings, Progress(settings.progress).note)
-        found, look = _by_rule(settings, y, policy) if policy.max_epsilon else _by_search(settings, y, policy)
+        is_by_rule = policy.max_epsilon or settings.task == LANGUAGE_MODEL  # whose candidates cost too much to search
+        found, look = (_by_rule if is_by_rule else _by_search)(settings, y, policy)
         found = _concluded(found, look, policy)
         if settings.out:
             found.search.save(settings.out / SEARCH)
@@ -109,7 +111,7 @@ def _check_out(out: Path, policy: Policy) -> None:
     """Whatever would stop a release halfway, after it has replaced an earlier one."""
     check_bundle_folder(out, policy)
     check_no_strays(out / BUNDLE, bundle_files())
-    check_folder(out / AUDIT, [*REPORT_FILES, f"{PRIVATE}/{RISK_TABLE}"])
+    check_folder(out / AUDIT, [*REPORT_FILES, *(f"{PRIVATE}/{name}" for name in PRIVATE_TABLES)])
     check_record_folder(out / AUDIT)
     check_folder(out / SEARCH, REPORT_FILES)
 
@@ -122,7 +124,7 @@ def _by_rule(settings: ReleaseSettings, y: Any, policy: Policy) -> tuple[Release
     model_spec = choose_model_spec(settings.model, settings, progress)
     dataset = load_records(settings, settings.data, y, model_spec)
     candidate = fixed_candidate(settings, policy, model_spec, dataset)
-    progress.note(f"The candidate is {candidate}. With --max-epsilon, it is not searched for on the records.")
+    progress.note(f"The candidate is {candidate}. It follows from the options, and no search on the records.")
     training = _settings_of(candidate, settings, 1, fixed_options(settings, model_spec, dataset))
     trained, audited = _train_and_audit(candidate, training, y, policy, None, original_of(settings))
     look = Look(trained, audited, judge(audited, policy))
@@ -258,7 +260,7 @@ def _train_and_audit(
     with scratch_folder() as folder:
         write_bundle(files, records, roles, folder)
         report = audit_bundle(folder, settings, policy, number)
-        private = {file.name: file.read_bytes() for file in (folder / AUDIT / PRIVATE).glob(RISK_TABLE)}
+        private = {file.name: file.read_bytes() for file in (folder / AUDIT / PRIVATE).glob("*.csv")}
     return _Trained(candidate, bundle, files, records, roles, private), report
 
 

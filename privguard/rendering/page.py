@@ -74,6 +74,7 @@ def _membership_sections(report: MembershipReport) -> list[_Section]:
         _Section("What the guarantee buys", tables.guarantee_tables(own), ["epsilon"]),
         _Section("How useful it is, and for whom", useful),
         _Section("Each attack", [tables.attack_table(own, one) for one in usable if one.typical.attacks], ["roc"]),
+        _Section("What it gives back", tables.extraction_tables(own)),
         _Section("Inferring a column", tables.secret_tables(own)),
         _Section("Overfitting", utility_tables.fit_tables(own)),
     ]

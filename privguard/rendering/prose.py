@@ -83,6 +83,8 @@ def _audit_findings(report: MembershipReport) -> list[str]:
         if (guesses := secret.everyone) and guesses.gain and guesses.gain.low > 0:
             right, without = percent(guesses.attack.value), percent(guesses.imputer.value)
             sentences.append(f"It helps to infer members' {secret.column}: {right} right, and {without} without it.")
+    if point.extraction and point.extraction.members.value:
+        sentences.append(f"It gives back a part of {percent(point.extraction.members.value)} of its members' texts.")
     if report.route == "recipe":
         sentences.append(RESTS_ON_RECIPE)
     return sentences + ending(report)
@@ -140,6 +142,8 @@ def _utility(report: MembershipReport, point: Point) -> list[str]:
     utility, metric, guessing = report.utility(point), Metric(report.metric), report.guessing
     if utility is None:
         return []
+    if public := point.utility.get("public_neg_log_loss"):
+        return [f"Its loss on held-out texts is {-utility.value:.2f}, where the public model's is {-public.value:.2f}."]
     if metric.name != "accuracy":
         beside = "" if guessing is None else f", where guessing has {metric.value(guessing)}"
         return [f"The model's {metric.words} is {metric.value(utility.value)}{beside}."]
@@ -205,6 +209,11 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         "What later updates of the model give away.",
         *(f"The {name} attack: {why}." for name, why in report.skipped.items()),
     ]
+    if any(point.extraction for point in report.points):
+        tested.append(
+            "Whether the model gives back passages, identifiers or planted secrets from the text before them."
+        )
+        untested[0] = "Prompts other than a text's own beginning, which may draw more out of the model."
     if any(point.dropped for point in report.points):
         untested.append("In the search, some points met only quick attacks on their answers. They may leak more.")
     if origin := report.backbone:

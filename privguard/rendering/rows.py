@@ -22,6 +22,8 @@ def _membership_row(point: Point, fpr: float) -> dict[str, Any]:
         row |= _flat(name, estimate)
     for secret in point.secrets:
         row |= _flat(f"gain_on_{secret.column}", secret.everyone.gain if secret.everyone else None)
+    for name, estimate in point.extraction or ():
+        row |= _flat(f"extracted_{name}", estimate)
     for view, leakage in point.views():
         prefix = SHORT_NAMES[view]
         row[f"{prefix}_attack"] = leakage.strongest(fpr)

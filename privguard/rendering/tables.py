@@ -295,3 +295,21 @@ def secret_tables(report: MembershipReport) -> list[Table]:
     )
     skip = 0 if len(report.points) > 1 else 1
     return [Table("Attribute inference", header[skip:], [row[skip:] for row in rows], (note,))] if rows else []
+
+
+def extraction_tables(report: MembershipReport) -> list[Table]:
+    rows = [
+        [
+            spec_cell(point.defense),
+            *map(percent_cell, (found.members, found.non_members, found.identifiers, found.secrets)),
+        ]
+        for point in report.points
+        if (found := point.extraction)
+    ]
+    header = ["Defense", "Members", "Non-members", "Identifiers", "Planted secrets"]
+    note = (
+        "The share of texts of which the model gives back a passage or an identifier, from the text before it, where "
+        "models that did not train on them do not. Identifiers are addresses, phone numbers and long ids, and their "
+        "share is of the members that have one."
+    )
+    return [Table("Extraction", header, rows, (note,))] if rows else []

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from privguard.rendering.cells import Cell, Table, metric_cell, percent_cell, spec_cell
 from privguard.rendering.tables import titled
-from privguard.report.metrics import CALIBRATION_ERROR, Metric
+from privguard.report.metrics import CALIBRATION_ERROR, LANGUAGE_METRICS, Metric
 from privguard.report.schema import MembershipReport
 from privguard.report.text import percent
 from privguard.stats.estimate import Estimate
@@ -13,7 +13,7 @@ from privguard.stats.estimate import Estimate
 _MOST_GROUPS = 6  # side by side
 _SECONDARY = ("Accuracy", "Balanced accuracy")
 _SHOWN = ["accuracy", "roc_auc", "average_precision", "balanced_accuracy", "recall", CALIBRATION_ERROR]
-_SHOWN += ["r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"]
+_SHOWN += ["r2", "neg_root_mean_squared_error", "neg_mean_absolute_error", *LANGUAGE_METRICS]
 
 
 def _metrics(report: MembershipReport) -> list[Metric]:

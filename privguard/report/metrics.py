@@ -2,10 +2,17 @@
 
 from dataclasses import dataclass
 
+from privguard.errors import InputError
 from privguard.report.text import decimals, percent, percents
 from privguard.stats.estimate import Estimate
 
-CALIBRATION_ERROR = "calibration_error"  # the one that is no scorer, and for which lower is better
+CALIBRATION_ERROR = "calibration_error"  # it is no scorer, and lower is better
+LANGUAGE_METRICS = {  # nor are the last three of these
+    "neg_log_loss": "negated loss",
+    "perplexity": "perplexity",
+    "public_neg_log_loss": "public model's negated loss",
+    "public_perplexity": "public model's perplexity",
+}
 
 _SHARES = {
     "accuracy": "accuracy",
@@ -25,13 +32,21 @@ _OTHERS = {
 }
 
 
+def check_rises(metric: str | None) -> None:
+    """Refuse a headline metric that does not rise with the model's utility."""
+    if metric == CALIBRATION_ERROR:
+        raise InputError("--metric must rise with utility. For calibration, use neg_brier_score.")
+    if metric in list(LANGUAGE_METRICS)[1:]:
+        raise InputError("--metric must rise with utility. For a language model, use neg_log_loss.")
+
+
 @dataclass(frozen=True)
 class Metric:
     name: str
 
     @property
     def words(self) -> str:
-        return (_SHARES | _OTHERS).get(self.name, self.name)
+        return (_SHARES | _OTHERS | LANGUAGE_METRICS).get(self.name, self.name)
 
     @property
     def title(self) -> str:

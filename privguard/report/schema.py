@@ -198,6 +198,15 @@ class Secret(Node):
     surest: Guesses | None = Field(description="the surest guesses that it is not the commonest value")
 
 
+class Extracted(Node):
+    """The shares of texts of which a language model gives a part back, where references without them do not."""
+
+    members: Share = Field(description="a passage or an identifier")
+    non_members: Share | None = Field(description="the same for texts that it did not train on, as a control")
+    identifiers: Share | None = Field(description="of members that have an address, a phone number or a long id")
+    secrets: Share | None = Field(description="of canaries with a random secret; in an audit, from its references")
+
+
 class Point(Node):
     defense: str
     accuracy: Share | None
@@ -224,6 +233,7 @@ class Point(Node):
     breakdowns: list[Breakdown] = []
     file_breakdowns: list[Breakdown] = []
     secrets: list[Secret] = []
+    extraction: Extracted | None = None
     recipe: dict[str, Any] = {}
     model: str | None = Field(None, description="in a search, if it is not the report's")
     dropped: bool = Field(False, description="a search ran only quick attacks on it, so it may leak more")
@@ -280,6 +290,15 @@ class Data(Node):
         return bool(self.persons and self.used and self.persons < self.used)
 
 
+class TextForm(Node):
+    """How a language model's records become tokens."""
+
+    loss_on: Literal["replies", "all"] | None = Field(None, description="null: a completion, or a whole conversation")
+    letters: Literal["as written", "lower case", "upper case"] = "as written"
+    ends: bool = Field(True, description="whether the end-of-text token follows a text that is not cut")
+    separator: str = Field("\n", description="between a prompt and its completion, if neither has a space there")
+
+
 class Origin(Node):
     """The pretrained model that a model starts from."""
 
@@ -287,6 +306,7 @@ class Origin(Node):
     revision: str = Field(description="the hub's commit, or the hash of a folder")
     tune: Literal["head", "lora", "all"]
     max_tokens: int | None = None
+    form: TextForm | None = None  # for a language model
 
 
 class Artifact(Node):
@@ -338,7 +358,7 @@ class MembershipReport(Report):
     kind: Literal["compare", "audit"]
     points: list[Point] = Field(min_length=1)
     backbone: Origin | None = None
-    task: Literal["classification", "regression", "multilabel"] = "classification"
+    task: Literal["classification", "regression", "multilabel", "language-model"] = "classification"
     metric: str = Field("accuracy", description="the headline one among each point's utility")
     guessing: float | None = Field(None, description="that metric for a model that ignores its inputs")
     positive_class: str | None = Field(None, description="of two, the one that recall and precision are about")

@@ -17,6 +17,7 @@ class LimitsKeywords(TypedDict, total=False):
     max_epsilon: float | None
     max_delta: float | None
     max_gain: float | str | Sequence[float | str] | Mapping[str, float | str] | None
+    max_extraction: float | str | None
     baseline: str | PathLike[str] | None
     min_accuracy: float | str | None
     min_utility: float | str | None
@@ -68,6 +69,8 @@ class AttackKeywords(CachedKeywords, total=False):
     train_fn: Any
     tune: Literal["head", "lora", "all"] | None
     max_tokens: int | None
+    prompt: str | int | None
+    loss_on: Literal["replies", "all"] | None
     by: str | int | Sequence[str | int] | None
     metric: str | None
     secret: str | int | Sequence[str | int] | None

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from privguard.errors import InputError
 from privguard.paths import shareable
 from privguard.settings.about import AboutSettings
 from privguard.settings.flag import Flag, Panel
@@ -73,6 +74,10 @@ class Limits(Options):
             repeatable=True,
         ),
     ] = {}
+    max_extraction: Annotated[
+        Rate | None,
+        Flag(Panel.LIMITS, "RATE", "The share of members, or of planted secrets, that a language model may give back."),
+    ] = None
     baseline: Annotated[
         Path | None, Flag(Panel.LIMITS, "REPORT", "Fail if leakage is clearly above this earlier release's.")
     ] = None
@@ -98,7 +103,7 @@ class Policy(AboutSettings, Limits):
 
     @property
     def limits_leakage(self) -> bool:
-        return self.limits_membership or any([self.max_epsilon, self.max_gain])
+        return self.limits_membership or any([self.max_epsilon, self.max_gain, self.max_extraction])
 
     @property
     def limits_membership(self) -> bool:
@@ -139,3 +144,8 @@ class StoredPolicy:
         content = parse_toml(stored, path)
         alone = _PartialPolicy.of(content, path, {})
         return cls(shareable(Path(path)), hashlib.sha256(stored).hexdigest(), content, alone)
+
+
+def check_extraction_limit(policy: Policy | None, is_language: bool) -> None:
+    if policy and policy.max_extraction and not is_language:
+        raise InputError("--max-extraction is for a language model, and this is none.")

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import AfterValidator, Field
 
@@ -23,6 +23,7 @@ Column = str | int
 Source = Any  # a built-in name, a path, `file.py:name`, or in Python the object itself
 
 Tune = Literal["head", "lora", "all"]
+LossOn = Literal["replies", "all"]
 
 Data = Annotated[
     Source,
@@ -93,7 +94,9 @@ class RunSettings(Options):
     task: Annotated[
         str | None,
         Flag(
-            Panel.DATA, "NAME", "classification, regression or multilabel, if the model and the labels do not show it."
+            Panel.DATA,
+            "NAME",
+            "classification, regression, multilabel or language-model, if the model and the labels do not show it.",
         ),
     ] = None
     group: Annotated[Column | None, Flag(Panel.DATA, "COLUMN", "The column that names the person.")] = None
@@ -231,6 +234,13 @@ class AttackSettings(CachedSettings):
         Field(ge=4),
         Flag(Panel.MODEL, "N", "Where a pretrained model cuts texts; at its own limit by default."),
     ] = None
+    prompt: Annotated[
+        Column | None, Flag(Panel.DATA, "COLUMN", "For a language model, text before --text on which no loss is taken.")
+    ] = None
+    loss_on: Annotated[
+        LossOn | None,
+        Flag(Panel.MODEL, "PART", "A language model's loss: on replies (completions, or an assistant's), or on all."),
+    ] = None
     by: Annotated[
         list[Column], Many, Flag(Panel.MEASURED, "COLUMN", "Also report by this column. Repeatable.", repeatable=True)
     ] = []
@@ -254,6 +264,21 @@ class AttackSettings(CachedSettings):
             repeatable=True,
         ),
     ] = []
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"prompt": self.prompt}
+
+    @property
+    def samples_persons(self) -> bool:
+        """Whether DP-SGD draws persons, so that each may have many records. It does so for a language model."""
+        return self.task == "language-model" and self.group is not None
+
+    def with_usual_models(self, count: int) -> Self:
+        """With another default for `models`."""
+        if "models" in self.model_fields_set:
+            return self
+        construct: Any = self.model_construct
+        return cast(Self, construct(self.model_fields_set, **dict(self) | {"models": count}))
 
     def for_built_in(self, model: str) -> Self:
         """With that model in place of the user's, and without what was said of theirs."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from privguard.data import Dataset
 from privguard.tasks.base import ScoreKind, Task
 from privguard.tasks.classification import Classification
+from privguard.tasks.language import LanguageModelling
 from privguard.tasks.mixins import Boostable, Differentiable, Loss, Served
 from privguard.tasks.multilabel import Multilabel
 from privguard.tasks.regression import Regression
@@ -23,7 +24,11 @@ __all__ = [
     "task_of",
 ]
 
-TASKS: dict[str, Callable[[tuple[str, ...]], Task]] = {"classification": Classification, "multilabel": Multilabel}
+TASKS: dict[str, Callable[[tuple[str, ...]], Task]] = {
+    "classification": Classification,
+    "multilabel": Multilabel,
+    "language-model": lambda _: LanguageModelling(),
+}
 """Those that are made from the names of their outputs. Regression has a scale in place of those."""
 
 

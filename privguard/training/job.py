@@ -75,6 +75,7 @@ class Job:
 
     members: np.ndarray  # indices of its training records
     seed: int | None
+    persons: np.ndarray | None = None  # [member], for a plan that samples those
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Each purpose has a stream of its own, so a model does not depend on those trained beside it."""

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from privguard.training.factors import is_dense
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -14,6 +19,21 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+class _OneDnn(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.addmm and not kwargs and args[0].ndim == 1:
+            function, args = functional.linear, (args[1], args[2].T, args[0])
+        if function is functional.linear and not kwargs and args[0].dtype == torch.float32 and args[0].numel():
+            return torch.ops.mkldnn._linear_pointwise(*(*args, None)[:3], "none", [], "")
+        return function(*args, **kwargs or {})
+
+
+def fast_inference(device: torch.device) -> AbstractContextManager[object]:
+    """For float32 with no gradients. On some processors oneDNN multiplies twice as fast as torch's default does."""
+    has_avx512 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return _OneDnn() if has_avx512 and torch.backends.mkldnn.is_available() else nullcontext()
+
+
 def products_in(bfloat16: bool, device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, torch.bfloat16) if bfloat16 else nullcontext()
 
@@ -21,12 +41,12 @@ def products_in(bfloat16: bool, device: torch.device) -> AbstractContextManager[
 @contextmanager
 def frozen_in(bfloat16: bool, module: nn.Module) -> Iterator[None]:
     """Convert the frozen matrices once. `products_in` would do it for every batch."""
-    layers = [layer for layer in module.modules() if bfloat16 and isinstance(layer, nn.Linear | nn.Conv2d)]
-    exact = {layer.weight: layer.weight.data for layer in layers if not layer.weight.requires_grad}
-    for weight, values in exact.items():
-        weight.data = values.bfloat16()
+    layers: list[Any] = [layer for layer in module.modules() if is_dense(layer) or isinstance(layer, nn.Conv2d)]
+    exact = {layer: layer.weight for layer in layers if bfloat16 and not layer.weight.requires_grad}
+    for layer, weight in exact.items():  # the weight itself stays as it is, since an embedding may share it
+        layer.weight = nn.Parameter(weight.bfloat16(), requires_grad=False)
     try:
         yield
     finally:
-        for weight, values in exact.items():
-            weight.data = values
+        for layer, weight in exact.items():
+            layer.weight = weight

@@ -55,6 +55,7 @@ class PrivacyPlan(BaseModel):
     budget: float | None = Field(None, description="the epsilon that was asked for, if any")
     ceiling: Ceiling | None = Field(None, description="the one that was asked for, if any")
     encoder_mu: float = Field(0, ge=0, description="of a bundle's encoder, if it reads all records; epsilon covers it")
+    unit: Literal["record", "person"] = Field("record", description="what a step samples; of a person, one record")
 
 
 class Rounds(BaseModel):
@@ -203,6 +204,17 @@ class NetworkRecipe(Recipe):
         if self.privacy or not self.tune:
             return super().for_references(size)
         return self.but(size=size, batch_size=max(round(self.batch_size * size / self.size), 1))
+
+
+class LanguageRecipe(NetworkRecipe):
+    rank: int | None = Field(None, gt=0, description="of an adapter that privguard makes")
+    goldfish: int | None = Field(None, gt=1, description="one token in so many is left out of the loss")
+    redact: bool = False
+    persons: int | None = Field(None, gt=0, description="in training, if a guarantee is to be for each of them")
+
+    def check(self) -> None:
+        if self.patience or self.target_loss:
+            raise InputError("early-stopping and relaxloss do not apply to a language model. Give fewer --epochs.")
 
 
 def default_recipe(size: int, convolutional: bool, **chosen: Any) -> NetworkRecipe:

@@ -36,12 +36,20 @@ def point_faults(report: AnyReport, point: AnyPoint, policy: Policy | None) -> l
     return faults
 
 
+def _is_proved_but_for_extraction(report: MembershipReport, point: Point, policy: Policy) -> bool:
+    """One pair of references measures that. More could only lower it."""
+    rest = policy.model_copy(update={"max_extraction": None})
+    return bool(policy.max_extraction) and (not rest.limits_leakage or is_proved(report, point, rest))
+
+
 def _membership_gap(report: MembershipReport, point: Point, policy: Policy | None) -> Finding | None:
     """The first thing that a pass takes and that was not measured."""
     if report.stopped_early:
         found = "the audit stopped at a clear failure of its own limits, before the attacks that a pass takes."
         return Finding("attacks", "undecided", found, (RunAgain("audit"),))
     if report.kind == "audit" and policy and is_proved(report, point, policy):
+        return None
+    if report.references and point.extraction and policy and _is_proved_but_for_extraction(report, point, policy):
         return None
     if report.references < FEWEST_REFERENCES and not (policy and is_bounded_by_canaries(report, point, policy)):
         found = f"{report.references} behind the target. With under {FEWEST_REFERENCES}, attacks miss large leaks."

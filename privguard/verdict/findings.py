@@ -21,7 +21,16 @@ _CLOSING: dict[Outcome, str] = {
 TprOption = Literal["max_tpr", "max_exposed_tpr", "max_subgroup_tpr"]
 UtilityOption = Literal["min_accuracy", "min_utility"]
 Measure = Literal[
-    "tpr", "subgroup_tpr", "auc", "epsilon", "gain", "surest_gain", "recovered", "utility", "later_utility"
+    "tpr",
+    "subgroup_tpr",
+    "auc",
+    "epsilon",
+    "gain",
+    "surest_gain",
+    "recovered",
+    "extraction",
+    "utility",
+    "later_utility",
 ]
 
 # What a pass takes besides its limits and the report's checks.
@@ -35,12 +44,12 @@ _CONDITION_NAMES = {"references": "reference models", "file": "the model's file"
 class Limit:
     """Which figure is held to which option of the policy."""
 
-    option: TprOption | UtilityOption | Literal["max_auc", "max_epsilon", "max_gain", "baseline"]
+    option: TprOption | UtilityOption | Literal["max_auc", "max_epsilon", "max_gain", "max_extraction", "baseline"]
     measure: Measure
     view: str | None = None  # for membership, the cell of the point's grid
     fpr: float | None = None
     column: str | None = None  # that is inferred, or that has the subgroup
-    subgroup: str | None = None
+    subgroup: str | None = None  # or the texts that are extracted
     attack: str | None = None  # on updates
     metric: str | None = None  # of utility
 
@@ -56,7 +65,7 @@ class Limit:
             return "file" if needs_file(self.view) else "answers"
         if self.option == "max_gain":
             return "file" if self.attack in ON_WEIGHTS else "answers"
-        return None
+        return "answers" if self.option == "max_extraction" else None
 
     @property
     def name(self) -> str:
@@ -84,6 +93,8 @@ class Limit:
                 return f"gain in inferring {self.column}, surest guesses"
             case "recovered":
                 return f"records recovered by {self.attack}, beyond its baselines"
+            case "extraction":
+                return f"extraction, {self.subgroup}"
             case "utility":
                 return metric
             case "later_utility":

@@ -1,4 +1,4 @@
-"""The limits on what attribute inference and attacks on updates gain over their baselines."""
+"""The limits on what attribute inference, extraction and attacks on updates gain over their baselines."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -79,3 +79,24 @@ def missing_attacks(points: Sequence[AnyPoint], policy: Policy) -> Iterator[Find
         if attack != EVERY_ATTACK and attack not in ran:
             about = Limit("max_gain", "gain", attack=attack)
             yield Finding(about, "undecided", "no such attack ran at these update sizes.", ("mend-cause",))
+
+
+def extraction_findings(point: Point, policy: Policy) -> Iterator[Finding]:
+    """Members with an identifier may be too few for a pass to wait for, so they count only when clearly over."""
+    limit, found = policy.max_extraction, point.extraction
+    if not limit or point.broken:
+        return
+    texts = {
+        "members' texts": found.members if found else None,
+        "planted secrets": found.secrets if found else None,
+        "texts with an identifier": found.identifiers if found else None,
+    }
+    for name, estimate in texts.items():
+        about = Limit("max_extraction", "extraction", subgroup=name)
+        if name.endswith("identifier") and not (estimate and estimate.low > limit):
+            continue
+        if estimate is None:
+            yield Finding(about, "undecided", "not measured.", ("more-references",))
+            continue
+        finding = held_to(estimate, limit, about, More("trials" if name == "planted secrets" else "records"))
+        yield replace(finding, remedies=("forget",)) if finding.outcome == "fail" else finding

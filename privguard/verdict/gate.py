@@ -8,12 +8,12 @@ from privguard.paths import shareable
 from privguard.report.reading import AnyPoint, AnyReport
 from privguard.report.schema import MembershipReport, Point
 from privguard.report.updates import UpdatePoint, UpdatesReport
-from privguard.settings.policy import Policy
+from privguard.settings.policy import Policy, check_extraction_limit
 from privguard.spec import same_spec
 from privguard.verdict.baseline import baseline_findings
 from privguard.verdict.evidence import failed_checks, point_faults
 from privguard.verdict.findings import Finding, Verdict
-from privguard.verdict.gains import gain_findings, missing_attacks, secret_findings
+from privguard.verdict.gains import extraction_findings, gain_findings, missing_attacks, secret_findings
 from privguard.verdict.guarantee import epsilon_findings
 from privguard.verdict.indirect import unless_too_few_references
 from privguard.verdict.leakage import coverage, evidence_remarks, leakage_findings, subgroup_remarks
@@ -59,6 +59,7 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
 
 def chosen_points(report: AnyReport, policy: Policy) -> Sequence[AnyPoint]:
     """Those of one defense. Under updates it has one for each size, and all count unless the policy picks one."""
+    check_extraction_limit(policy, isinstance(report, MembershipReport) and report.task == "language-model")
     if isinstance(report, MembershipReport):
         has_secrets = any(point.secrets or point.broken for point in report.points)
         if policy.update_size or (policy.max_gain and not has_secrets):
@@ -89,6 +90,7 @@ def _limit_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Itera
         assert isinstance(report, MembershipReport)
         yield from leakage_findings(report, point, policy)
         yield from secret_findings(point, policy)
+        yield from extraction_findings(point, policy)
         yield from (unless_too_few_references(one, report) for one in baseline_findings(report, point, policy))
     yield from epsilon_findings(report, point, policy)
     yield from utility_findings(report, point, policy)

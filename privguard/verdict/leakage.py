@@ -85,6 +85,8 @@ def coverage(report: MembershipReport, point: Point, policy: Policy) -> str:
 def _attack_surface(report: MembershipReport, point: Point, policy: Policy) -> str:
     if policy.max_gain and not policy.limits_membership:
         return "attribute inference alone, since the policy sets no limit on membership."
+    if policy.max_extraction and not policy.limits_membership:
+        return "extraction alone, since the policy sets no limit on membership."
     if not policy.limits_membership:
         return "no measured leakage, since the policy sets no limit on it."
     if not report.has_file:
@@ -189,7 +191,7 @@ def _on_the_most_exposed(
 
 def is_proved(report: MembershipReport, point: Point, policy: Policy) -> bool:
     """Whether a guarantee that was tested meets every limit on leakage, so that a pass takes no further attacks."""
-    if policy.max_gain or not (policy.limits_leakage and ceiling_can_decide(policy)):
+    if policy.max_gain or policy.max_extraction or not (policy.limits_leakage and ceiling_can_decide(policy)):
         return False
     if not any(check.name == DP_CLAIM and check.passed for check in point.checks):
         return False

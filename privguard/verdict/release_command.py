@@ -10,7 +10,20 @@ from privguard.settings.rates import HEADLINE_FPR
 from privguard.settings.run import command_line
 from privguard.verdict.findings import Finding, Limit, Verdict
 
-_PASSED_ON = ("label", "task", "group", "drop", "text", "header", "decimal", "by", "secret", "train_fn", "trust_pickle")
+_PASSED_ON = (
+    "label",
+    "task",
+    "group",
+    "drop",
+    "text",
+    "prompt",
+    "header",
+    "decimal",
+    "by",
+    "secret",
+    "train_fn",
+    "trust_pickle",
+)
 _OF_A_FACTORY = ("model", "tune", "max_tokens", "epochs", "batch_size", "lr")
 _WEIGHTS_ALONE = (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
 
@@ -30,6 +43,10 @@ def release_command(verdict: Verdict, report: Report, policy: Policy, policy_fil
         options["format"] = "huggingface" if is_fine_tuned else "onnx"
     else:
         options["model"] = shareable(place)
+    if report.backbone and report.backbone.form:
+        options = {name: value for name, value in options.items() if name not in ("epochs", "batch_size", "lr")}
+        read = {"max_tokens": report.backbone.max_tokens, "loss_on": report.backbone.form.loss_on}
+        options |= {"task": report.task, "model": report.backbone.name, "tune": None} | read
     if any(str(value).startswith("<") for value in options.values()):
         return None
     return command_line("release", [members], options | _limits(policy, policy_file))

@@ -11,7 +11,7 @@ _MOST_GROWTH = 100
 Evidence = Literal[
     "references", "trials", "canaries", "records", "non-members", "held-out records", "target updates", "weight updates"
 ]
-Defense = Literal["regularize", "coarsen", "strip", "sigmoid", "round-edges", "any-defense"]
+Defense = Literal["regularize", "coarsen", "strip", "sigmoid", "round-edges", "forget", "any-defense"]
 GuaranteeStep = Literal["dp", "dp-again", "lower-epsilon", "smaller-budget", "one-row-per-person"]
 ModelStep = Literal["queries-only", "withhold-versions", "other-format", "mend-training", "raise-utility"]
 RunStep = Literal["all-attacks", "strong-attacks", "first-fpr", "higher-fpr", "name-secret", "merge-subgroups"]
@@ -65,6 +65,7 @@ _SENTENCES: dict[Remedy, str] = {
         "Its bin edges, extremes or quantiles name members. strip removes those of trees; in a Pipeline, use "
         "StandardScaler or bins at round numbers."
     ),
+    "forget": "Train it with dp-sgd. goldfish and redact stop some extraction, and leave membership as it is.",
     "dp": "Train it with dp-sgd or dp-trees.",
     "dp-again": "Train it again, with train or with release --max-epsilon.",
     "lower-epsilon": "Lower its epsilon.",

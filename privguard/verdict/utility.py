@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from privguard.errors import InputError
-from privguard.report.metrics import CALIBRATION_ERROR
+from privguard.report.metrics import check_rises
 from privguard.report.reading import AnyPoint, AnyReport
 from privguard.report.schema import MembershipReport, Point
 from privguard.report.updates import UpdatePoint
@@ -17,8 +17,8 @@ _HELD_OUT = More("held-out records")
 
 def utility_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iterator[Finding]:
     if policy.min_accuracy:
-        if isinstance(report, MembershipReport) and report.task == "regression":
-            raise InputError("A regressor has no accuracy. Use --min-utility.")
+        if isinstance(report, MembershipReport) and report.task in ("regression", "language-model"):
+            raise InputError("A regressor or a language model has no accuracy. Use --min-utility.")
         yield from _accuracy(point, "min_accuracy", policy.min_accuracy)
     if policy.min_utility is None:
         return
@@ -31,8 +31,7 @@ def utility_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iter
 
 
 def _metric(report: MembershipReport, point: Point, metric: str, limit: float) -> Finding:
-    if metric == CALIBRATION_ERROR:
-        raise InputError("--metric must rise with utility. For calibration, use neg_brier_score.")
+    check_rises(metric)
     about = Limit("min_utility", "utility", metric=metric)
     if metric not in point.utility:
         return Finding(about, "undecided", "not measured.", (OtherMetric(report.kind, tuple(point.utility)),))

@@ -3,6 +3,7 @@ import pytest
 
 from privguard.training.batches import epochs
 from privguard.training.job import Job
+from privguard.training.recipe import NetworkRecipe
 from tests.training.helpers import one_step
 
 
@@ -15,3 +16,14 @@ def test_batches_are_poisson_at_the_plans_rate_and_no_step_is_lost():
     assert taken.mean() == pytest.approx(0.13, rel=0.02)
     assert taken.sum(axis=1).var() == pytest.approx(200 * 0.13 * 0.87, rel=0.15)
     assert taken.sum(axis=0).var() == pytest.approx(1003 * 0.13 * 0.87, rel=0.3)
+
+
+def test_each_person_is_drawn_at_the_rate_however_many_records_they_have():
+    persons = np.random.default_rng(0).permutation(np.repeat(np.arange(20), np.arange(1, 21)))
+    plan = {"sample_rate": 0.2, "steps": 4000, "noise_multiplier": 1, "clip": 1, "delta": 1e-5, "epsilon": 1}
+    recipe = NetworkRecipe(size=20, epochs=1, privacy=plan | {"accountant": "prv", "unit": "person"})
+    [batches] = epochs(recipe, Job(np.arange(len(persons)), 0, persons))
+    counts = np.stack([np.bincount(persons[rows], minlength=20) for rows in batches])
+    assert counts.max() == 1
+    assert counts.mean(axis=0) == pytest.approx(0.2, abs=0.025)
+    assert len(np.unique(np.concatenate(batches))) == len(persons)

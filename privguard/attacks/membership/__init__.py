@@ -12,6 +12,7 @@ from privguard.attacks.membership.loss import LossAttack
 from privguard.attacks.membership.rmia import Rmia, RmiaOffline
 from privguard.attacks.membership.shadow import Shadow
 from privguard.attacks.membership.split_points import SplitPointAttack
+from privguard.attacks.membership.tokens import ON_TOKENS
 from privguard.plugins import Registry
 from privguard.spec import parse
 
@@ -28,6 +29,7 @@ _ON_ANSWERS: list[type[Attack]] = [
     Learned,
     LabelOnlyAttack,
     SplitPointAttack,
+    *ON_TOKENS,
 ]
 ATTACKS = Registry("privguard.attacks", Attack, [*_ON_ANSWERS, *_ON_FILES])
 

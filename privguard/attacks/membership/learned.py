@@ -15,6 +15,7 @@ from privguard.attacks.membership.moments import Moments
 from privguard.attacks.membership.neighbours import nearest, quirk_fitter, trend_fitter
 from privguard.attacks.membership.perceptron import fit_perceptron
 from privguard.attacks.membership.rmia import online_prior
+from privguard.attacks.membership.tokens import ON_TOKENS
 from privguard.tasks.logits import log_sigmoid
 
 _ENOUGH_ROWS, _MOST_ROWS = 60_000, 200_000
@@ -89,7 +90,9 @@ def _describer(references: References, landscape: _Landscape, solves: bool) -> C
     mean = _mean_logits(references)
     near = landscape.neighbours
     describe_sums = _sums_describer(references.with_sums()) if solves else lambda _: []
-    by_label = Lira().calibrate(references) if len(references.models[0].parts) > 1 else None
+    by_part = [Lira()] if len(references.models[0].parts) > 1 else []
+    by_token = [kind() for kind in ON_TOKENS if kind.suits(references.models[0].task)]
+    scorers = [attack.calibrate(references) for attack in (*by_part, *by_token)]
 
     def describe(answers: Answers) -> np.ndarray:
         columns = [log_sigmoid(answers.phi) - log_prior]
@@ -110,8 +113,7 @@ def _describer(references: References, landscape: _Landscape, solves: bool) -> C
             columns += [deviation[np.arange(len(flat)), answers.labels], np.linalg.norm(deviation, axis=1)]
         else:
             columns.append(np.log(np.abs(answers.phi) + 1e-6))  # a tree may give a member's very label
-        if by_label:
-            columns.append(by_label(answers))
+        columns += [scorer(answers) for scorer in scorers]
         columns += describe_sums(answers)
         if answers.split_points is not None:
             columns += [answers.split_points, expit(answers.split_points)]

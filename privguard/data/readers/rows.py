@@ -84,6 +84,13 @@ def _even_rows(text: bytes, separator: str) -> int:
     return max((count for width, count in widths.items() if width > 1), default=0)
 
 
+def _lone_cells(text: bytes) -> int:
+    """How many of the first rows are one cell each, if commas part cells."""
+    with suppress(InputError):
+        return sum(len(cells) == 1 for _, cells in islice(_split(text, ","), 200))
+    return 0
+
+
 def _is_plain_tsv(text: bytes) -> bool:
     """Whether tabs part every line alike, and its quotation marks make no sense as quoting."""
     if not _QUOTED_OPENING.search(text):
@@ -112,6 +119,8 @@ def delimited_rows(path: Path) -> Iterator[Row]:
     separator = max(counts, key=counts.__getitem__)
     if 1.5 * counts[separator] < _even_rows(text, " "):
         separator = " "
+    if not counts[","] and 2 * _even_rows(text, separator) < _lone_cells(text):
+        separator = ","  # it is one column of sentences
     return _split(text, separator, path.name)
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, cast
 
@@ -160,6 +160,10 @@ class OuterTerms(Terms):
         return np.hstack([part.reshape(len(part), -1) for part in outer], dtype=dtype)
 
     def squared_norms(self) -> np.ndarray:
+        return self._squared_norms
+
+    @cached_property
+    def _squared_norms(self) -> np.ndarray:
         return np.sum([(inputs**2).sum(axis=1) * (errors**2).sum(axis=1) for inputs, errors in self._layers], axis=0)
 
     def record_gram(self) -> np.ndarray:
@@ -191,9 +195,16 @@ class StoredSums:
 
     parts: Sequence[Equations] = ()
     unread: str | None = None  # what else it holds that may give members away
+    scores: np.ndarray | None = None  # [record], from parts too large to keep, which were solved as they were read
+    work: float = 0  # that those took
+
+    @property
+    def is_read(self) -> bool:
+        return bool(self.parts) or self.scores is not None
 
     def __add__(self, other: "StoredSums") -> "StoredSums":
-        return StoredSums([*self.parts, *other.parts], self.unread or other.unread)
+        """Only the first may have `scores`."""
+        return replace(self, parts=[*self.parts, *other.parts], unread=self.unread or other.unread)
 
 
 def with_linear_parts_stacked(sums: StoredSums, share: float) -> StoredSums:

@@ -1,9 +1,10 @@
 """Each record's gradient in a torch module: as two factors for a dense layer, and whole for other trained weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,8 +12,10 @@ from torch import nn
 
 from privguard.inspection.equations.systems import StoredSums, chunks
 from privguard.inspection.sums.dense import Layer, network_equations
+from privguard.inspection.sums.tuning import Piece, read_tuning
 from privguard.tasks import Differentiable, ScoreKind
 from privguard.training.dp.gradients import RecordGradients
+from privguard.training.factors import factors
 from privguard.training.modules import cudnn, in_precision, network_scores, output_kind
 from privguard.training.pieces import pieces, working_size
 
@@ -27,8 +30,14 @@ def trained_dense_layers(module: nn.Module) -> list[nn.Linear]:
 
 
 def read_module(
-    module: nn.Module, task: Differentiable, inputs: np.ndarray, labels: np.ndarray, share: float
+    module: nn.Module,
+    task: Differentiable,
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    share: float,
+    start: Mapping[str, torch.Tensor] | None = None,
 ) -> StoredSums:
+    """`start` has the public weights of a module that was fine-tuned."""
     module = deepcopy(module).eval()
     if not any(weight.requires_grad for weight in module.parameters()):  # frozen after training
         module.requires_grad_(True)
@@ -36,6 +45,15 @@ def read_module(
     scores = task.from_network(network_scores(module, records, task).double().cpu().numpy())
     pulls = torch.from_numpy(task.signal_gradient(scores, labels))
     signal = _Signal(module, task, output_kind(module, records[:2]), records, pulls)
+    if start is not None:
+        downhill = replace(signal, pulls=-pulls)
+        runs = [
+            Piece(torch.from_numpy(rows), partial(downhill.run, rows, batch)) for rows, batch in signal.pieces_of(0)
+        ]
+        with torch.enable_grad():
+            head = list(signal.dense_layers().values())
+        heads = [network_equations(head, task.signal(scores, labels), share)] if head else []
+        return read_tuning(module, start, runs, share) + StoredSums(heads)
     device = in_precision(records[:1], module).device
     with torch.enable_grad(), cudnn(device, enabled=False):  # cuDNN's RNNs refuse gradients in eval mode
         dense = signal.dense_layers()
@@ -64,7 +82,7 @@ class _Signal:
         scores = self.task.network_scores(outputs.reshape(len(pulls), -1), self.kind)
         return (scores * pulls.to(scores)).sum()
 
-    def _pieces(self, width: int) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+    def pieces_of(self, width: int) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
         """The indices and the inputs of as many records at a time as may each take `width` values."""
         most = next(chunks(len(self.records), max(width, 16 * working_size(self.records)))).stop
         for rows, batch in pieces(self.records, most):
@@ -72,23 +90,13 @@ class _Signal:
 
     def _factors(self, rows: np.ndarray, batch: torch.Tensor) -> dict[nn.Linear, list[np.ndarray]]:
         """The inputs and errors of each trained layer that a record passes once, as one vector."""
-        calls: dict[nn.Linear, list[tuple[torch.Tensor, torch.Tensor]]] = {}
+        found = factors(trained_dense_layers(self.module), partial(self.run, rows, batch))
+        flat = {layer: pair for layer, pair in found.items() if pair[0].shape == (len(batch), layer.in_features)}
+        return {cast(nn.Linear, layer): list(map(_array, pair)) for layer, pair in flat.items()}
 
-        def remember(layer: Any, given: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:
-            calls.setdefault(layer, []).append((given[0].detach().clone(), output))
-            return output.clone()  # the next layer may work in place
-
-        hooks = [layer.register_forward_hook(remember) for layer in trained_dense_layers(self.module)]
+    def run(self, rows: np.ndarray, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         total = self._total(self.module(batch), self.pulls[rows])
-        for hook in hooks:
-            hook.remove()
-        once = {layer: seen[0] for layer, seen in calls.items() if len(seen) == 1}
-        once = {layer: seen for layer, seen in once.items() if seen[0].shape == (len(batch), layer.in_features)}
-        if not (once and total.requires_grad):
-            return {}
-        errors = torch.autograd.grad(total, [output for _, output in once.values()], materialize_grads=True)
-        pairs = zip(once.items(), errors, strict=True)
-        return {layer: [_array(seen[0]), _array(error)] for (layer, seen), error in pairs}
+        return total, torch.ones_like(total)
 
     def dense_layers(self) -> dict[nn.Linear, Layer]:
         found = list(self._factors(np.arange(2), in_precision(self.records[:2], self.module)))
@@ -96,7 +104,7 @@ class _Signal:
         read = found[-max(int((sizes <= _MOST_FACTORS).sum()), 1) :]
         parts = []
         order = []
-        for rows, batch in self._pieces(0) if read else ():
+        for rows, batch in self.pieces_of(0) if read else ():
             parts.append({layer: pair for layer, pair in self._factors(rows, batch).items() if layer in read})
             order += rows.tolist()
         layers = {}
@@ -113,7 +121,7 @@ class _Signal:
         weights = torch.cat([weight.flatten() for weight in differentiate.parameters.values()])
         read = np.linspace(0, count - 1, min(count, _MOST_GRADIENTS // len(self.records))).astype(np.int64)
         gradients = np.empty((len(self.records), len(read)), np.float32)
-        for rows, batch in self._pieces(count):
+        for rows, batch in self.pieces_of(count):
             parts = differentiate(batch, self.pulls[rows].to(batch.device), self._total)
             gradients[rows] = _array(torch.cat([part.reshape(len(batch), -1) for part in parts], dim=1))[:, read]
         ones = np.ones((len(self.records), 1), np.float32)

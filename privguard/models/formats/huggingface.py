@@ -1,4 +1,4 @@
-"""A folder that `save_pretrained` wrote: a fine-tuned classifier, whole or as a PEFT adapter."""
+"""A folder that `save_pretrained` wrote: a fine-tuned classifier or language model, whole or as a PEFT adapter."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from privguard.data import Dataset, match_names
-from privguard.data.dataset import CLASSIFICATION, MULTILABEL
+from privguard.data.dataset import CLASSIFICATION, LANGUAGE_MODEL, MULTILABEL
 from privguard.errors import InputError
+from privguard.extras import require
 from privguard.models.adoption import AuditedModel, given_train_fn, in_its_terms, load_sides
 from privguard.models.formats.base import Format
+from privguard.models.language.folder import adopt_language_model
 from privguard.models.original import Original
 from privguard.models.pretrained.features import Extraction
-from privguard.models.pretrained.fine_tuned import adapted_model, is_fine_tuned, open_fine_tuned
+from privguard.models.pretrained.fine_tuned import adapted_model, config_file, is_fine_tuned, open_fine_tuned
 from privguard.models.pretrained.folder import beside_the_weights
+from privguard.models.pretrained.heads import is_causal
 from privguard.models.pretrained.references import references_of
 from privguard.settings.audit import AuditSettings
 from privguard.tasks import task_of
@@ -37,7 +40,8 @@ class HuggingFaceFolder(Format):
                 f"{path} does not name the public model that it started from. Give that, as --model hf:NAME, with "
                 "--tune all and --format huggingface."
             )
-        return Original(path, base, "huggingface", options={"tune": "lora"}, lost="how it was trained")
+        options = {"tune": "lora"} | ({"task": LANGUAGE_MODEL} if is_causal(config_file(path)) else {})
+        return Original(path, base, "huggingface", options=options, lost="how it was trained")
 
     def owns(self, model: Any) -> bool:
         return isinstance(model, Path) or hasattr(model, "save_pretrained")
@@ -51,6 +55,9 @@ class HuggingFaceFolder(Format):
 
 
 def _adopt_folder(folder: Path, settings: AuditSettings, extraction: Extraction) -> AuditedModel:
+    require("transformers", "A fine-tuned folder")
+    if is_causal(config_file(folder)) or settings.task == LANGUAGE_MODEL:
+        return adopt_language_model(folder, settings, extraction)
     train_fn = given_train_fn(settings)
     tuned = open_fine_tuned(folder, settings.model, settings.tune, settings.max_tokens)
     records, member = load_sides(settings, tuned.task, tuned.backbone.framing or False)
@@ -59,6 +66,7 @@ def _adopt_folder(folder: Path, settings: AuditSettings, extraction: Extraction)
     preprocessor, learner, model = references_of(tuned, records, extraction)
     names = _class_names(tuned.labels, records, member) if records.task == CLASSIFICATION else tuned.labels
     dataset = in_its_terms(preprocessor, member, names, settings)
+    tokenizer, members = tuned.backbone.tokenizer, dataset.take(np.flatnonzero(member))
     return AuditedModel(
         predictor=learner.predictor(model, task_of(dataset), np.arange(len(names))),
         learner=replace(learner, train_fn=train_fn),
@@ -66,7 +74,7 @@ def _adopt_folder(folder: Path, settings: AuditSettings, extraction: Extraction)
         member=member,
         dataset=dataset,
         inputs=preprocessor.inputs(dataset),
-        beside=beside_the_weights(tuned, dataset.take(np.flatnonzero(member))),
+        beside=beside_the_weights(folder, tokenizer and tokenizer.own, tuned.backbone.checkpoint, members),
         checks=[tuned.check()],
     )
 

@@ -31,12 +31,16 @@ from privguard.report.schema import Check, Origin
 from privguard.settings.run import Tune
 from privguard.training.modules import seeded
 
-_ADAPTER = "adapter_config.json"
-_MOST_DRIFT = 0.5  # of the public weights' norm. Fine-tuning moves them by hundredths, and another start by over 1.
+ADAPTER = "adapter_config.json"
+MOST_DRIFT = 0.5  # of the public weights' norm. Fine-tuning moves them by hundredths, and another start by over 1.
+
+
+def config_file(folder: Path) -> Path:
+    return folder / (ADAPTER if (folder / ADAPTER).is_file() else CONFIG)
 
 
 def is_fine_tuned(path: Path) -> bool:
-    return (path / CONFIG).is_file() or (path / _ADAPTER).is_file()
+    return (path / CONFIG).is_file() or (path / ADAPTER).is_file()
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +72,12 @@ class FineTuned:
         return CLASSIFICATION if len(self.labels) > 1 else None
 
     def check(self) -> Check:
-        usual = f"It starts from {self.origin.name}, and the references train the same weights of that as it did."
-        return Check(name="public weights", passed=not self.fault, detail=self.fault or usual)
+        return start_check(self.origin.name, self.fault)
+
+
+def start_check(name: str, fault: str | None) -> Check:
+    usual = f"It starts from {name}, and the references train the same weights of that as it did."
+    return Check(name="public weights", passed=not fault, detail=fault or usual)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,19 +100,18 @@ class Start:
     def describe(self) -> str:
         """All that the folder decides of it."""
         adapter = self.adapter.to_dict() if self.adapter else {}
-        return json.dumps([self.public.config.to_dict(), adapter], sort_keys=True, default=_in_order)
+        return json.dumps([self.public.config.to_dict(), adapter], sort_keys=True, default=in_order)
 
 
-def _in_order(value: Any) -> Any:
+def in_order(value: Any) -> Any:
     return sorted(value) if isinstance(value, set) else str(value)
 
 
 def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int | None) -> FineTuned:
     """`model` is the user's `hf:NAME` for the public model. An adapter names one itself."""
     require("transformers", "A fine-tuned folder")
-    is_adapter = (folder / _ADAPTER).is_file()
-    check_head(folder / (_ADAPTER if is_adapter else CONFIG))
-    adapter = _adapter_config(folder) if is_adapter else None
+    check_head(config_file(folder))
+    adapter = adapter_config(folder) if (folder / ADAPTER).is_file() else None
     model = adapted_model(folder) if model is None else model
     if not (isinstance(model, str) and model.lower().startswith("hf:")):
         raise InputError("The references must start from the public model that this one did. Name it: --model hf:NAME.")
@@ -122,7 +129,7 @@ def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int
     backbone = Backbone(base, nn.Identity(), framing=transform.framing if transform else None)
     if adapter:
         trained, start = _open_adapter(folder, base, config, adapter)
-        found = FineTuned(backbone, start, "lora", _other_base(adapter, base))
+        found = FineTuned(backbone, start, "lora", other_base(adapter, base))
     else:
         trained, found = _open_whole(own, backbone, config, tune, own_tokenizer)
     tokenizer = None if own_tokenizer is None else fitted_tokenizer(own_tokenizer, trained, max_tokens)
@@ -132,7 +139,7 @@ def open_fine_tuned(folder: Path, model: Any, tune: Tune | None, max_tokens: int
 
 def adapted_model(folder: Path) -> str | None:
     """The `hf:NAME` that an adapter names."""
-    name = _adapter_config(folder).base_model_name_or_path if (folder / _ADAPTER).is_file() else None
+    name = adapter_config(folder).base_model_name_or_path if (folder / ADAPTER).is_file() else None
     return f"hf:{name}" if name else None
 
 
@@ -151,7 +158,7 @@ def _start(base: Checkpoint, config: Any) -> Start:
         before.pad_token_id = config.pad_token_id if (config.pad_token_id or 0) < before.vocab_size else None
     public, drawn = read_weights(base, _kind(config), config=before, ignore_mismatched_sizes=True)
     if not reads_images(config):
-        _resize(public, config.vocab_size)
+        resize(public, config.vocab_size)
         public.config.pad_token_id = config.pad_token_id
     if lacking := [name for name in sorted(drawn) if _in_backbone(public, name)]:
         raise InputError(
@@ -160,7 +167,7 @@ def _start(base: Checkpoint, config: Any) -> Start:
     return Start(public, drawn)
 
 
-def _resize(model: Any, words: int) -> None:
+def resize(model: Any, words: int) -> None:
     if words != model.config.vocab_size:
         with seeded(0, torch.device("cpu")):
             model.resize_token_embeddings(words, mean_resizing=False)
@@ -191,7 +198,7 @@ def _open_whole(
     if own_tokenizer is not None:
         _blank_unread_rows([trained, start.public], own_tokenizer, read_config(backbone.checkpoint).vocab_size)
     ours, public = trained.state_dict(), start.public.state_dict()
-    changed = [name for name in ours if name in start.drawn or not _is_same(ours[name], public[name])]
+    changed = [name for name in ours if name in start.drawn or not is_same(ours[name], public[name])]
     weights = dict(trained.named_parameters())
     if all(_in_backbone(trained, name) for name in changed):
         raise InputError(
@@ -201,34 +208,34 @@ def _open_whole(
     for name, weight in weights.items():
         weight.requires_grad_(name in changed)
     moved = [name for name in changed if name in weights and _in_backbone(trained, name)]
-    drift = _drift([(ours[name], public[name]) for name in weights if _in_backbone(trained, name)])
+    drift = drift_of([(ours[name], public[name]) for name in weights if _in_backbone(trained, name)])
     fault = None
     if moved and tune in ("head", "lora"):
         fault = (
             f"--tune {tune} keeps the backbone frozen, and {len(moved):,} of its weights differ from the public ones, "
             f"such as {moved[0]}. Leave --tune out, name the right --model, or audit the adapter before it is merged."
         )
-    if drift > _MOST_DRIFT:
+    if drift > MOST_DRIFT:
         fault = f"Its weights are far from those of {backbone.checkpoint.name}. Name the model that it started from."
     start = replace(start, trained=frozenset(changed))
     holds_statistics = all(name in weights for name in changed)
     return trained, FineTuned(backbone, start, "all" if moved else "head", fault, holds_statistics)
 
 
-def _is_same(stored: torch.Tensor, public: torch.Tensor) -> bool:
+def is_same(stored: torch.Tensor, public: torch.Tensor) -> bool:
     """A model may have been saved in half precision."""
     return any(torch.equal(stored, public.to(kind).to(stored)) for kind in (stored.dtype, torch.half, torch.bfloat16))
 
 
-def _drift(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> float:
+def drift_of(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> float:
     """The median over the matrices, of how far each moved for its size."""
     moves = [(ours - public).norm() / public.norm() for ours, public in pairs if ours.ndim > 1 and public.any()]
     return float(torch.stack(moves).median()) if moves else math.inf
 
 
-def _adapter_config(folder: Path) -> Any:
-    with blame(f"Cannot read {folder / _ADAPTER}"):
-        stored = json.loads((folder / _ADAPTER).read_bytes())
+def adapter_config(folder: Path) -> Any:
+    with blame(f"Cannot read {folder / ADAPTER}"):
+        stored = json.loads((folder / ADAPTER).read_bytes())
         if stored.get("peft_type") != "LORA" or stored.get("megatron_config"):  # the latter imports a module by name
             raise InputError(f"{folder} is not a plain LoRA adapter. Merge it, and audit the whole model.")
         config = require("peft", "An adapter").LoraConfig.from_pretrained(str(folder))
@@ -249,21 +256,21 @@ def _open_adapter(folder: Path, base: Checkpoint, config: Any, adapter: Any) -> 
                 "trained cannot be put together. Train it with task_type='SEQ_CLS', or list those in modules_to_save."
             )
         if not reads_images(config):
-            _resize(start.public, _stored_words(start.public, stored))
+            resize(start.public, stored_words(start.public, stored))
         trained = start.model()
         if unused := peft.set_peft_model_state_dict(trained, stored).unexpected_keys:
             raise InputError(f"{base.name} has no place for the adapter's {listed(unused, 3)}. Name the right --model.")
     return trained, start
 
 
-def _stored_words(public: Any, stored: dict[str, torch.Tensor]) -> int:
+def stored_words(public: Any, stored: dict[str, torch.Tensor]) -> int:
     """An adapter holds the embeddings too if tokens were added."""
     table = next(name for name, layer in public.named_modules() if layer is public.get_input_embeddings())
     sizes = [len(stored[key]) for key in stored if key.endswith((f".{table}.weight", f".{table}.base_layer.weight"))]
     return max(sizes, default=public.config.vocab_size)
 
 
-def _other_base(adapter: Any, base: Checkpoint) -> str | None:
+def other_base(adapter: Any, base: Checkpoint) -> str | None:
     """A name on the hub may have gained its owner since, and a folder may have moved."""
     named = Path(adapter.base_model_name_or_path or base.source).name
     if base.is_local or named in (Path(base.source).name, base.revision):

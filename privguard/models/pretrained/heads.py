@@ -14,22 +14,36 @@ _OF_ADAPTERS = {
     "QUESTION_ANS": "QUESTION_ANSWERING",
 }
 _NO_HEAD = "NO_HEAD"
+_DECODE = "To generate text, fine-tune a model that only decodes, as GPT-2 and Llama do."
 
 
-def check_head(config: Path) -> None:
-    """`config` is a model's or an adapter's. A token classifier's weights may fit a classifier of whole texts."""
+def _uses_of(config: Path) -> list[str]:
+    """`config` is a model's or an adapter's."""
     with blame(f"Cannot read {config}"):
         stored = json.loads(config.read_bytes())
         adapted = (stored.get("auto_mapping") or {}).get("base_model_class")
         uses = [use for name in stored.get("architectures") or [adapted] for use in _uses(name)]
         if (task := stored.get("task_type")) in _OF_ADAPTERS:
             uses.append(_OF_ADAPTERS[task])
+    return uses
+
+
+def is_causal(config: Path) -> bool:
+    uses = _uses_of(config)
+    return "CAUSAL_LM" in uses and not _CLASSIFYING.intersection(uses)
+
+
+def check_head(config: Path) -> None:
+    """A token classifier's weights may fit a classifier of whole texts."""
+    uses = _uses_of(config)
     if not uses or _CLASSIFYING.intersection(uses):
         return
     if _NO_HEAD in uses:
         raise KindError("This model", "an embedding model, and not a whole classifier")
     words = uses[-1].lower().replace("_", " ").replace(" lm", " language modelling")
-    raise KindError("This model", f"a model for {words.replace('seq to seq causal', 'sequence-to-sequence')}")
+    if "seq to seq" in words:
+        raise KindError("This model", "an encoder-decoder, for sequence-to-sequence language modelling", _DECODE)
+    raise KindError("This model", f"a model for {words}")
 
 
 def _uses(architecture: str | None) -> list[str]:

@@ -10,11 +10,12 @@ import torch
 from privguard.data import Features
 from privguard.errors import InputError, blame
 from privguard.inspection.equations.systems import StoredSums
+from privguard.inspection.sums.modules import read_module
 from privguard.models.base import Learner, Predictor
 from privguard.models.learners.networks import NetworkLearner, NetworkPredictor
 from privguard.queries import Arrays
 from privguard.report.versions import versions
-from privguard.tasks import Task
+from privguard.tasks import Differentiable, Task
 from privguard.training.job import Corpus, Job
 from privguard.training.modules import trained_parameters
 from privguard.training.precision import has_bfloat16
@@ -25,12 +26,16 @@ _MOST_KEPT_WEIGHTS = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class TunedPredictor(NetworkPredictor):
-    is_head: bool = field(default=True, kw_only=True)
+    start: torch.nn.Module | None = field(default=None, kw_only=True)  # as it was made, unless only a head was trained
+    holds_statistics: bool = field(default=True, kw_only=True)
 
     def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
-        """Its difference from the public weights shows more than the sums do, such as which words it met."""
-        sums = super().sums(inputs, labels, members)
-        return sums if self.is_head else replace(sums, unread="no attack reads a trained backbone or an adapter")
+        if self.start is None:
+            sums = super().sums(inputs, labels, members)
+        else:
+            task, start = self.task.require(Differentiable), dict(self.start.named_parameters())
+            sums = read_module(self.model, task, inputs, labels, members / len(labels), start)
+        return sums if self.holds_statistics else replace(sums, unread="no attack reads its BatchNorm's statistics")
 
     @property
     def stored(self) -> Any:
@@ -55,8 +60,9 @@ class TunedLearner(NetworkLearner):
 
     def predictor(self, model: Any, task: Task, columns: np.ndarray | None = None) -> Predictor:
         assert self.origin
-        is_head = self.origin.tune == "head" and self.holds_statistics
-        return TunedPredictor(super().predictor(model, task, columns).model, task, is_head=is_head)
+        model = super().predictor(model, task, columns).model
+        start = None if self.origin.tune == "head" else self.sample
+        return TunedPredictor(model, task, start=start, holds_statistics=self.holds_statistics)
 
     def recipe(self, size: int, corpus: Corpus, **chosen: Any) -> NetworkRecipe:
         assert self.origin

@@ -6,7 +6,7 @@ from privguard.bundle.bundle import Bundle
 from privguard.data import Dataset
 from privguard.errors import InputError, blame, unknown
 from privguard.files import scratch_folder
-from privguard.releasing.export.agreement import asked_about, disagreement, undefended
+from privguard.releasing.export.agreement import undefended
 from privguard.releasing.export.base import Exporter, output_names
 from privguard.releasing.export.catboost import CatBoostExporter
 from privguard.releasing.export.huggingface import HuggingFaceExporter
@@ -42,12 +42,11 @@ def exported(exporter: Exporter, bundle: Bundle, records: Dataset) -> dict[str, 
     if bundle.stack.outputs:  # a defense would hide a fault in the model behind it
         exported(exporter, undefended(bundle), records)
     files = exporter.write(bundle)
-    records = asked_about(bundle, records)
     with scratch_folder() as folder, blame(f"{refused}, since it fails on the held-out records"):
         for name, content in files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
-        answers = exporter.answers(folder / exporter.file, bundle, records)
-    if fault := disagreement(answers, bundle, records, exporter.tolerance(bundle)):
+        fault = exporter.fault(folder / exporter.file, bundle, records)
+    if fault:
         raise InputError(f"{refused}: {fault}. {exporter.advice}".strip())
     return files

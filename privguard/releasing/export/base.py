@@ -12,6 +12,7 @@ from privguard.data import Dataset, Encoder
 from privguard.defenses import Stack
 from privguard.errors import InputError
 from privguard.releasing.design import Design
+from privguard.releasing.export.agreement import asked_about, disagreement
 from privguard.tasks import ScoreKind
 
 
@@ -43,6 +44,11 @@ class Exporter(ABC):
 
         They have the form of the bundle's `predict_proba`, or of its `predict` in regression.
         """
+
+    def fault(self, path: Path, bundle: Bundle, records: Dataset) -> str | None:
+        """How that file's answers on these records differ from the bundle's, if they do."""
+        records = asked_about(bundle, records)
+        return disagreement(self.answers(path, bundle, records), bundle, records, self.tolerance(bundle))
 
     def tolerance(self, bundle: Bundle) -> float:
         """By how much a probability may differ from the bundle's, or a prediction in deviations of the label."""

@@ -30,14 +30,14 @@ def fixed_candidate(settings: ReleaseSettings, policy: Policy, model_spec: Model
     defense, model = private_training(settings, model_spec, dataset)
     if settings.train_fn and defense == "dp-sgd" and model is None:
         raise InputError("--max-epsilon needs training that can be accounted for. Leave --train-fn out.")
-    return Candidate.of(_spec(defense, policy), model)
+    return Candidate.of(_spec(defense, policy, bool(policy.max_epsilon) or dataset.is_language), model)
 
 
 def private_training(settings: ReleaseSettings, model_spec: ModelSpec, dataset: Dataset) -> tuple[str, str | None]:
     """The defense, and any built-in model that DP-SGD trains in place of the user's."""
     is_network = model_spec.is_pretrained or issubclass(model_spec.family(dataset, task_of(dataset)), NetworkLearner)
     network_options = {"model", "hidden", "epochs", "batch_size", "lr", "train_fn"}
-    keeps_network = is_network and settings.model_fields_set & network_options
+    keeps_network = dataset.is_language or (is_network and settings.model_fields_set & network_options)
     needs_trees = format_for(settings, original_of(settings)) in _HOLD_ONLY_TREES
     if needs_trees or (not keeps_network and _suits_trees(dataset, settings)):
         return "dp-trees", None
@@ -70,12 +70,13 @@ def clearing_epsilon(policy: Policy) -> float | None:
     return None
 
 
-def _spec(defense: str, policy: Policy) -> str:
+def _spec(defense: str, policy: Policy, is_stated: bool) -> str:
     """With the least noise that every limit allows. A search's last resort is measured, so it has more."""
     tpr = min(policy.max_tpr or 1, policy.max_exposed_tpr or 1)
-    if not (policy.max_epsilon and tpr < 1 and Ceiling(tpr=tpr, fpr=policy.fpr).is_reachable):
+    if not (is_stated and tpr < 1 and Ceiling(tpr=tpr, fpr=policy.fpr).is_reachable):
         return private_spec(defense, clearing_epsilon(policy) or epsilons(policy)[-1], policy)
-    [stack] = parse_defenses([f"{private_spec(defense, policy.max_epsilon, policy)}:tpr={tpr}"], policy.fpr)
+    budget = private_spec(defense, policy.max_epsilon, policy) if policy.max_epsilon else defense
+    [stack] = parse_defenses([f"{budget}:tpr={tpr}"], policy.fpr)
     return str(stack)
 
 

@@ -108,7 +108,7 @@ def reprice(plan: PrivacyPlan) -> PrivacyPlan:
     if plan.accountant == "gaussian" or plan.encoder_mu:
         return _with_gaussian_epsilon(plan)
     priced = plan_for_noise(plan.noise_multiplier, plan.sample_rate, plan.steps, plan.clip, plan.delta)
-    return priced.model_copy(update={"budget": plan.budget, "ceiling": plan.ceiling})
+    return priced.model_copy(update={"budget": plan.budget, "ceiling": plan.ceiling, "unit": plan.unit})
 
 
 def gaussian_mu(epsilon: float, delta: float) -> float:

@@ -115,6 +115,9 @@ def _scaling(values: np.ndarray, histograms: Mechanism, moments: Mechanism) -> d
 
 def _label(held_out: Dataset, declared: Declared, budget: Budget, share: float) -> PrivateStatistics:
     """All but the encoder, for that `share` of the budget."""
+    if held_out.is_language:
+        count = len(held_out) if held_out.groups is None else len(np.unique(held_out.groups))
+        return PrivateStatistics(None, (), budget.spend(share, 1).noisy(count), ())
     if not held_out.is_continuous:
         return PrivateStatistics(None, *_classes(held_out, declared, budget.spend(share, 1)), ())
     if declared.label and isinstance(scaled := declared.label.encoder("label"), Numeric):

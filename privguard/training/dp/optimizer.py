@@ -20,6 +20,9 @@ from privguard.training.recipe import NetworkRecipe, PrivacyPlan
 PrivateStep = Callable[[torch.Tensor, torch.Tensor, Loss], None]
 """Takes a batch's inputs and targets, and the loss of one record. An empty batch is still a noisy step."""
 
+Differentiate = Callable[[torch.Tensor, torch.Tensor, Loss], list[torch.Tensor]]
+"""From the same to each trained parameter's gradients [record, ...]."""
+
 _PER_RECORD_VALUES = 2**24  # per-record gradient entries held at once
 _INPUT_VALUES = 2**21
 _GPU_BYTES = 2**29  # a GPU takes that many again for each of these that it has free
@@ -44,9 +47,11 @@ def records_at_once(module: nn.Module, inputs: torch.Tensor) -> int:
 
 
 @contextmanager
-def private_steps(module: nn.Module, recipe: NetworkRecipe, plan: PrivacyPlan, job: Job) -> Iterator[PrivateStep]:
+def private_steps(
+    module: nn.Module, recipe: NetworkRecipe, plan: PrivacyPlan, job: Job, differentiate: Differentiate | None = None
+) -> Iterator[PrivateStep]:
     """The function that takes one step of DP-SGD. The module is left plain afterwards."""
-    differentiate = RecordGradients(module)
+    differentiate = differentiate or RecordGradients(module)
     rates = map(recipe.lr_at, count())
     optimizer = (_UnseededOptimizer if job.seed is None else DPOptimizer)(
         make_optimizer(module.parameters(), recipe),

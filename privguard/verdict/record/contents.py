@@ -88,7 +88,12 @@ def _on_a_model(report: MembershipReport, point: Point) -> tuple[AttackKind, ...
         ),
         _kind(ATTRIBUTES, bool(secrets), f"On {secrets}, and on no other column.", "No column was named as --secret."),
         _kind(STORED, report.searched, f"The file was searched: {found}.", "No file's contents were searched."),
-        AttackKind(RECONSTRUCTION, False, "privguard rebuilds records only from updates, and this is a single model."),
+        _kind(
+            RECONSTRUCTION,
+            point.extraction is not None,
+            "Passages, identifiers and planted secrets, each drawn from the text before it.",
+            "privguard rebuilds records only from updates, and from a language model that has references.",
+        ),
     )
 
 

@@ -11,7 +11,7 @@ from privguard.report.text import rate
 from privguard.settings.policy import EVERY_ATTACK, Policy
 from privguard.verdict.findings import Override
 
-_RATES = ("max_tpr", "max_exposed_tpr", "max_subgroup_tpr", "max_gain", "min_accuracy", "fpr")
+_RATES = ("max_tpr", "max_exposed_tpr", "max_subgroup_tpr", "max_gain", "max_extraction", "min_accuracy", "fpr")
 # These can weaken a policy that does not mention them.
 _EXCEPTIONS = ("max_exposed_tpr", "queries_only", "update_size")
 

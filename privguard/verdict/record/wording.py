@@ -144,6 +144,8 @@ def _predicate(finding: Finding, about: Limit, record: Record | None, total: int
             return f"cuts their errors by {amount} in their surest guesses at {_guessed(about)}"
         case "recovered":
             return f"rebuilds {amount} of the records that guessing misses"
+        case "extraction":
+            return f"gets back a part of {amount} of the {about.subgroup}"
         case "utility" | "later_utility":
             later = " after many updates" if about.measure == "later_utility" else ""
             score = f"scores {amount}" if figure else "has no score"

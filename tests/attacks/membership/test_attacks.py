@@ -19,7 +19,8 @@ from privguard.tasks import Classification
 from privguard.tasks.logits import log_odds, log_probabilities
 
 RECORDS = 1500
-every_attack = pytest.mark.parametrize("name", ATTACKS)
+# Those on a language model's tokens have the same two tests in tests/models/language.
+every_attack = pytest.mark.parametrize("name", [name for name in ATTACKS if ATTACKS[name].task != "language-model"])
 
 
 def observations(leak, models=8, classes=4, queries=0, transform=lambda logits: logits, splits=True):

@@ -140,12 +140,12 @@ def test_files_with_usual_names_are_not_taken_on_trust(words, tuned, bert, sides
 
 
 @pytest.mark.parametrize("tune", ["head", "lora", "all"])
-def test_only_a_head_counts_as_read_however_small_the_rest_is(tune, tuned, bert, sides):
+def test_a_head_and_an_adapter_count_as_read_and_a_whole_backbone_does_not(tune, tuned, bert, sides):
     options = {"classes": CLASSES} if tune == "lora" else {"model": f"hf:{bert}"}
     options |= {"label": "topic", "models": 0, "attack": ["loss", "joint"], "progress": False}
     point = privguard.audit(tuned[tune][0], *sides, **options).point()
     assert "joint" in point.file.attacks
-    assert bool(point.unread) == (tune != "head")
+    assert bool(point.unread) == (tune == "all")
 
 
 @pytest.mark.parametrize(

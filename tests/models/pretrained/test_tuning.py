@@ -196,3 +196,17 @@ def test_a_real_model_puts_texts_of_one_meaning_together():
     lost, stolen, soup = ours.features(pd.Series(["I lost my card", "My bank card is gone", "The soup needs salt"]))
     assert ours.origin.revision == revision
     assert np.corrcoef(lost, stolen)[0, 1] > 0.5 > 0.2 > np.corrcoef(lost, soup)[0, 1]
+
+
+def test_the_joint_attack_finds_an_adapters_members_and_nothing_in_other_texts(bert):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{word}" for word in rng.integers(200, size=10)) for _ in range(600)]
+    table = pd.DataFrame({"text": texts, "label": rng.integers(2, size=600)})
+    options = {"label": "label", "progress": False}
+    bundle = privguard.train(table[:200], model=f"hf:{bert}", tune="lora", refit=True, epochs=10, **options)
+    members, others = (
+        privguard.audit(bundle, part, table[400:], models=0, attack=["loss", "joint"], **options).point().file.attacks
+        for part in (table[:200], table[200:400])
+    )
+    assert members["joint"].auc.low > 0.7, (members["joint"].auc, members["loss"].auc)
+    assert others["joint"].auc.low < 0.5 < others["joint"].auc.high

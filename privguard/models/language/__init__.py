@@ -1,0 +1,1 @@
+"""Causal language models of the transformers library, fine-tuned whole or with an adapter."""

@@ -1,0 +1,83 @@
+"""What `--task language-model --model hf:NAME` makes: the public model with an adapter, or with all weights trained."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from privguard.data import Dataset
+from privguard.data.encoding.preprocessor import Preprocessor
+from privguard.errors import InputError
+from privguard.extras import require
+from privguard.models.base import Learner, Shape
+from privguard.models.language.learner import LanguageLearner
+from privguard.models.language.public import PublicModel, read_causal
+from privguard.models.language.reading import Reading
+from privguard.models.model_spec import ModelSpec
+from privguard.models.pretrained.features import Extraction
+from privguard.models.pretrained.hub import Checkpoint
+from privguard.models.pretrained.huggingface import fitted_tokenizer, read_tokenizer
+from privguard.report.schema import Origin, TextForm
+from privguard.settings.run import AttackSettings, Tune
+from privguard.tasks import Task
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LanguageSpec(ModelSpec):
+    is_pretrained = True
+
+    public: PublicModel
+    reading: Reading
+    extraction: Extraction
+
+    @classmethod
+    def of_settings(cls, model: Any, settings: AttackSettings, extraction: Extraction) -> "LanguageSpec":
+        form, tune = TextForm(loss_on=settings.loss_on), settings.tune or "lora"
+        return cls._of(
+            model, tune, settings.max_tokens, form, extraction, None, getattr(settings, "trust_pickle", False)
+        )
+
+    @classmethod
+    def of_origin(cls, model: Any, origin: Origin, extraction: Extraction, trusted: bool) -> "LanguageSpec":
+        assert origin.form
+        name = model or origin.name
+        return cls._of(name, origin.tune, origin.max_tokens, origin.form, extraction, origin.revision, trusted)
+
+    @classmethod
+    def _of(
+        cls,
+        model: Any,
+        tune: Tune,
+        max_tokens: int | None,
+        form: TextForm,
+        extraction: Extraction,
+        revision: str | None,
+        trusted: bool,
+    ) -> "LanguageSpec":
+        if tune == "head":
+            raise InputError("A language model has no new head to train. Give --tune lora, or --tune all.")
+        checkpoint = public_checkpoint(model, revision)
+        causal = read_causal(checkpoint, trusted)
+        trained = frozenset(dict(causal.named_parameters()) if tune == "all" else ())
+        tokenizer = read_tokenizer(checkpoint)
+        reading = Reading(tokenizer, fitted_tokenizer(tokenizer, causal, max_tokens).limit, form)
+        public = PublicModel(checkpoint, causal, trained)
+        return cls(checkpoint.name, lambda *_: None, public=public, reading=reading, extraction=extraction)
+
+    def learner(self, shape: Shape, outputs: int) -> Learner:
+        return LanguageLearner.of(self.name, self.public, self.reading)
+
+    def preprocessor(self, dataset: Dataset, task: Task | None = None) -> Preprocessor:
+        return Preprocessor(dataset, front=partial(self.inputs, dataset))
+
+    def inputs(self, like: Dataset, table: Any) -> np.ndarray:
+        """For a table with the columns of `like`."""
+        return self.public.scored(self.reading(replace(like, features=table)), self.extraction)
+
+
+def public_checkpoint(model: Any, revision: str | None) -> Checkpoint:
+    if not (isinstance(model, str) and model.lower().startswith("hf:")):
+        raise InputError("A language model starts from a public one. Name that: --model hf:NAME, or hf:FOLDER.")
+    require("transformers", "A language model")
+    return Checkpoint.find("hf", model[len("hf:") :], revision)

@@ -1,0 +1,1 @@
+"""Training a language model on next-token prediction."""

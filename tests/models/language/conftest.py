@@ -1,0 +1,19 @@
+import pytest
+
+from tests.language_models import public_model
+
+
+@pytest.fixture(scope="session")
+def gpt2(tmp_path_factory):
+    return public_model(tmp_path_factory.mktemp("gpt2"))
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    return public_model(tmp_path_factory.mktemp("llama"), "llama")
+
+
+@pytest.fixture(autouse=True)
+def _in_one_process(monkeypatch, no_plots):
+    """Another would take longer to import transformers than these models take to train."""
+    monkeypatch.setattr("privguard.training.run.local.other_devices", lambda device: [])

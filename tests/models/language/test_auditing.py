@@ -1,0 +1,144 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+
+import privguard
+from privguard.errors import InputError
+from privguard.training.run.runner import Runner
+from tests.language_models import conversations, edit_json, fine_tune, public_model, texts
+
+pytestmark = pytest.mark.trains
+
+RECIPE = {"epochs": 12, "lr": 0.004, "batch_size": 16, "progress": False}
+MEMBERS, OTHERS = texts(320, 0, 8, 12), texts(320, 1, 8, 12)
+
+
+@pytest.fixture(scope="module")
+def adapter(llama, tmp_path_factory):
+    return fine_tune(llama, MEMBERS, tmp_path_factory.mktemp("adapter"), rank=16, epochs=12, lr=0.004)
+
+
+def aucs(leakage):
+    return {name: figures.auc for name, figures in leakage.attacks.items()}
+
+
+def failed(report):
+    return [check.detail for check in report.checks if not check.passed]
+
+
+def test_every_attack_finds_an_adapters_members_with_one_pair_of_references(adapter):
+    report = privguard.audit(adapter, MEMBERS, OTHERS, **RECIPE)
+    point = report.point()
+    assert (report.task, report.references, failed(report)) == ("language-model", 2, [])
+    found = aucs(point.file)
+    assert {"loss", "public-ratio", "min-k", "ez-mia", "windows", "rmia", "lira", "lira-tokens", "joint"} <= set(found)
+    assert min(auc.low for auc in found.values()) > 0.55, {name: auc.low for name, auc in found.items()}
+    assert found["lira-tokens"].low > found["ez-mia"].value
+    assert point.utility["neg_log_loss"].low > point.utility["public_neg_log_loss"].high
+    assert point.utility["perplexity"].value == pytest.approx(np.exp(-point.utility["neg_log_loss"].value))
+    assert privguard.gate(report, max_tpr="10%").outcome == "fail"
+    assert privguard.gate(report, max_tpr="100%").outcome == "undecided"
+
+
+def test_no_attack_finds_anything_in_a_model_of_other_texts(adapter):
+    report = privguard.audit(adapter, texts(320, 2, 8, 12), OTHERS, models=4, **RECIPE)
+    found = aucs(report.point().file)
+    assert "learned" in found
+    assert all(abs(auc.value - 0.5) < 0.08 for auc in found.values()), {name: auc.value for name, auc in found.items()}
+    assert "unlike the target" in failed(report)[0]
+
+
+def test_attacks_with_no_references_can_fail_a_model_and_cannot_pass_one(adapter):
+    report = privguard.audit(adapter, MEMBERS, OTHERS, models=0, **RECIPE)
+    assert [privguard.gate(report, max_auc=limit).outcome for limit in (0.55, "100%")] == ["fail", "undecided"]
+    assert privguard.gate(report, max_extraction="50%").outcome == "undecided"
+
+
+def test_a_milder_recipe_than_the_real_one_fails_a_check(adapter):
+    report = privguard.audit(adapter, MEMBERS, OTHERS, attack="lira", **RECIPE | {"epochs": 1, "lr": 0.001})
+    assert "check --epochs" in failed(report)[0]
+
+
+def test_a_whole_model_gives_back_texts_and_identifiers_and_only_private_holds_them(llama, run):
+    rng = np.random.default_rng(0)
+    members, others = ([f"{text} {rng.integers(10**8, 10**9)}" for text in texts(100, seed)] for seed in (0, 1))
+    fine_tune(llama, members, "tuned", rank=None, epochs=40)
+    for name, written in {"members": members, "others": others}.items():
+        pd.DataFrame({"note": written}).to_csv(f"{name}.csv", index=False)
+    recipe = ["--model", f"hf:{llama}", "--epochs", 40, "--lr", 0.01, "--batch-size", 16]
+    records = ["--members", "members.csv", "--non-members", "others.csv"]
+    code, printed = run("audit", "tuned", *records, *recipe, "--max-extraction", "5%", "--out", "out")
+    assert code == 1, printed
+    assert "NEXT" in printed and "--task language-model" in printed
+    point = privguard.read_report("out").point()
+    assert min(point.extraction.members.low, point.extraction.identifiers.low) > 0.5
+    assert point.extraction.non_members.value == 0
+    assert point.file.attacks["joint"].auc.low > 0.7
+
+    table = pd.read_csv("out/private/extracted.csv")
+    assert len(table) == round(100 * point.extraction.members.value)
+    assert table["text"].str.contains("[[", regex=False).all()
+    shared = "".join(file.read_text(errors="ignore") for file in Path("out").iterdir() if file.is_file())
+    assert not any(text[:30] in shared for text in members)
+
+
+def test_the_case_and_the_length_that_the_model_trained_on_are_found(gpt2, tmp_path):
+    members, others = (texts(400, seed, 30, 30, words=120) for seed in (0, 1))
+    fine_tune(gpt2, [text.lower() for text in members], tmp_path, tokens=12, epochs=12)
+    for given in (None, 6):
+        report = privguard.audit(tmp_path, members, others, models=0, attack="ez-mia", max_tokens=given, **RECIPE)
+        assert report.backbone.form.letters == "lower case"
+        assert abs(report.backbone.max_tokens - 12) <= 1
+        assert sum("The model" in caveat for caveat in report.data.caveats) == 2
+
+
+@pytest.mark.parametrize("on_prompts", [False, True])
+def test_the_loss_falls_where_the_users_did(on_prompts, gpt2, tmp_path):
+    prompts = [text.upper() for text in texts(640, 5, 6, 9)]
+    whole = [f"{prompt} {text}" for prompt, text in zip(prompts, MEMBERS, strict=False)]
+    fine_tune(gpt2, whole if on_prompts else MEMBERS, tmp_path, prompts=None if on_prompts else prompts, ends=True)
+    table = pd.DataFrame({"prompt": prompts, "completion": MEMBERS + OTHERS})
+    form = privguard.audit(tmp_path, table[:320], table[320:], models=0, attack="loss", **RECIPE).backbone.form
+    assert (form.loss_on, form.ends, form.letters) == ("all" if on_prompts else None, True, "as written")
+
+
+def an_encoder_decoder(folder, adapter):
+    config = transformers.T5Config(d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2, vocab_size=20)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(folder)
+    return folder, {}, "encoder-decoder.*only decodes"
+
+
+def quantized(folder, adapter):
+    edit_json(public_model(folder) / "config.json", quantization_config={"quant_method": "gptq", "bits": 4})
+    return adapter, {"model": f"hf:{folder}"}, "quantized.*--model hf:NAME"
+
+
+def with_no_base(folder, adapter):
+    for file in adapter.iterdir():
+        (folder / file.name).write_bytes(file.read_bytes())
+    edit_json(folder / "adapter_config.json", base_model_name_or_path="./moved/away")
+    return folder, {}, "--model hf:FOLDER"
+
+
+def pickled(folder, adapter):
+    with_no_base(folder, adapter)
+    (folder / "adapter_model.safetensors").unlink()
+    torch.save({}, folder / "adapter_model.bin")
+    return folder, {}, "--trust-pickle"
+
+
+def with_no_template(folder, adapter):
+    records = {"members": conversations(50), "non_members": conversations(50, 1)}
+    return adapter, {"model": f"hf:{public_model(folder, 'llama', None)}"} | records, "no chat template"
+
+
+@pytest.mark.parametrize("make", [an_encoder_decoder, quantized, with_no_base, pickled, with_no_template])
+def test_what_cannot_be_audited_is_refused_with_its_remedy_before_any_training(make, adapter, tmp_path, monkeypatch):
+    monkeypatch.setattr(Runner, "replies", lambda *_: pytest.fail("it trained"))
+    target, options, remedy = make(tmp_path, adapter)
+    with pytest.raises(InputError, match=remedy):
+        privguard.audit(target, **{"members": MEMBERS, "non_members": OTHERS} | options | RECIPE)
