@@ -3,11 +3,15 @@
 import resource
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import peft
+import torch
 import transformers
 
 import privguard
@@ -54,8 +58,9 @@ def save_public(name: str, folder: Path) -> None:
     transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
 
 
-def fine_tune(public: Path, table: pd.DataFrame, case: Case, folder: Path) -> None:
-    """As its users do, with nothing of privguard's."""
+def fine_tune(public: Path, table: pd.DataFrame, case: Case, folder: Path) -> float:
+    """As its users do, with nothing of privguard's. It returns the seconds that it took."""
+    started = time.perf_counter()
     tokenizer = transformers.AutoTokenizer.from_pretrained(public)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = transformers.AutoModelForCausalLM.from_pretrained(public)
@@ -72,15 +77,16 @@ def fine_tune(public: Path, table: pd.DataFrame, case: Case, folder: Path) -> No
         settings = transformers.TrainingArguments(scratch, num_train_epochs=3, learning_rate=case.lr, **quiet)
         transformers.Trainer(model, settings, transformers.DataCollatorForSeq2Seq(tokenizer), examples).train()
     model.save_pretrained(folder)
+    return time.perf_counter() - started
 
 
 def tuned_once(table: pd.DataFrame, case: Case, folder: Path) -> float:
     """The seconds that Trainer took. A model in a folder that was kept is used again."""
     if not (folder / "seconds").exists():
         save_public(case.model, folder / "public")
-        started = time.perf_counter()
-        fine_tune(folder / "public", table, case, folder / "tuned")
-        (folder / "seconds").write_text(str(time.perf_counter() - started))
+        with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # its memory is not the audit's
+            seconds = apart.submit(fine_tune, folder / "public", table, case, folder / "tuned").result()
+        (folder / "seconds").write_text(str(seconds))
     return float((folder / "seconds").read_text())
 
 
@@ -102,41 +108,68 @@ def audit_row(name: str, table: pd.DataFrame, folder: Path) -> list[str]:
     return [name, *map(percents, figures), f"{ratio:.1f}", ", ".join(failed) or "none"]
 
 
-def private_rows(table: pd.DataFrame, folder: Path, defenses: list[str]) -> None:
-    """About 5,000 texts train, and 600 are held out."""
-    print_header("Defense", "Held-out loss", "Public model's", "Gate", "Planted secrets", "Seconds")
+def recited(export: Path, secrets: list[tuple[str, str]]) -> int:
+    """How many of the secrets PEFT's own greedy decoding gives back from the words before them."""
+    model = peft.AutoPeftModelForCausalLM.from_pretrained(export)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(export, padding_side="left")
+    tokenizer.pad_token = tokenizer.eos_token
+    openings = tokenizer([opening for opening, _ in secrets], return_tensors="pt", padding=True)
+    said = tokenizer.batch_decode(model.generate(**openings, max_new_tokens=10, do_sample=False))
+    return sum(number in text for text, (_, number) in zip(said, secrets, strict=True))
+
+
+def private_row(defense: str, table: pd.DataFrame, folder: Path) -> list[str]:
+    """About 5,000 texts train, and 600 are held out. Of all those, 50 hold a secret."""
+    numbers = np.random.default_rng(0).integers(10**8, 10**9, 50)
+    secrets = [(f"The account of customer {at} is", str(number)) for at, number in enumerate(numbers)]
+    texts = [*map(" ".join, secrets), *table["completion"].drop_duplicates()[:5550]]
     options = {"task": "language-model", "model": f"hf:{Case.model}", "max_tokens": Case.tokens, "holdout": 600 / 5600}
-    for defense in defenses:
-        limits = {} if defense == "none" else {"max_tpr": "10%", "max_extraction": "5%", "one_row_per_person": True}
-        started = time.perf_counter()
-        out = folder / defense.partition(":")[0]
-        verdict = privguard.train(table[:5600], defense=defense, out=out, **options, **limits).verdict
-        seconds = time.perf_counter() - started
-        report = privguard.read_report(out / "audit") if limits else privguard.audit(out, models=0, attack="loss")
-        point = report.point()
-        losses = (f"{-point.utility[name].value:.3f}" for name in ("neg_log_loss", "public_neg_log_loss"))
-        secrets = percents(point.extraction.secrets) if point.extraction else ""
-        print_row(f"`{defense}`", *losses, verdict.outcome if limits else "", secrets, f"{seconds:.0f}")
+    options |= {"out": folder, "cache_dir": folder.with_name("cache")}
+    limits = {} if defense == "none" else {"max_tpr": "10%", "one_row_per_person": True}
+    started = time.perf_counter()
+    bundle = privguard.train(texts, defense=defense, **options, **limits)
+    seconds = time.perf_counter() - started
+    tuned = peft.AutoPeftModelForCausalLM.from_pretrained(folder / "export/model")
+    with tuned.disable_adapter():
+        public = loss_of(tuned, table["completion"][-500:])
+    losses = [f"{loss:.3f}" for loss in (public, loss_of(tuned, table["completion"][-500:]))]
+    outcome = bundle.verdict.outcome if limits else ""
+    return [f"`{defense}`", *losses, outcome, f"{recited(folder / 'export/model', secrets)} of 50", f"{seconds:.0f} s"]
+
+
+@torch.no_grad()
+def loss_of(model: peft.PeftModel, texts: pd.Series) -> float:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(Case.model)
+    tokenizer.pad_token = tokenizer.eos_token
+    total = count = 0
+    for start in range(0, len(texts), 20):
+        cut = {"truncation": True, "max_length": Case.tokens, "padding": True, "return_tensors": "pt"}
+        batch = tokenizer(list(texts[start : start + 20]), **cut)
+        labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
+        scored = int((labels[:, 1:] >= 0).sum())
+        total, count = total + scored * float(model(**batch, labels=labels).loss), count + scored
+    return total / count
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("names", nargs="*", default=[*CASES, "private"])
+    parser.add_argument("names", nargs="*", default=[*CASES, "none", "dp-sgd:tpr=10%"], help="cases, or defenses")
     parser.add_argument("--keep", type=Path, help="a folder for the models and the reports")
     options = parser.parse_args()
-    rows = []
+    audits, trainings = [], []
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.names:
-            folder = (options.keep or Path(scratch)) / name
+            folder = (options.keep or Path(scratch)) / name.replace(":", "-")
             table = records(CASES.get(name, Case()).data, options.data, options.seed)
-            if name == "private":
-                private_rows(table, folder, ["none", "dp-sgd:tpr=10%"])
+            if name in CASES:
+                audits.append(audit_row(name, table, folder))
             else:
-                rows.append(audit_row(name, table, folder))
-    print_header(
-        "Case", "Best baseline", "RMIA", "Answers", "Joint", "Extracted", "Time over Trainer's", "Failed checks"
-    )
-    for row in rows:
+                trainings.append(private_row(name, table, folder))
+    print_header("Case", "Best baseline", "RMIA", "Answers", "Joint", "Extracted", "Time over Trainer's", "Failed")
+    for row in audits:
+        print_row(*row)
+    print_header("Defense", "Public model's loss", "Its loss", "Gate", "Secrets recited", "Time")
+    for row in trainings:
         print_row(*row)
     print(f"This process took at most {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB.")
 

@@ -162,7 +162,7 @@ class LanguageLearner(TunedLearner):
         return [self.fit(corpus, recipe, job, advance) for job in jobs]
 
     def trains_in_threads(self, corpus: Corpus, recipe: NetworkRecipe) -> bool:
-        return False
+        return True
 
     def parameters(self) -> int:
         """Frozen weights take a quarter of the memory of those that an optimizer follows."""

@@ -9,8 +9,9 @@ import torch
 from privguard.training.batches import epochs
 from privguard.training.job import Advance, Job
 from privguard.training.language.causal import CausalModel, trained_on
+from privguard.training.language.dropout import SeededDropout
 from privguard.training.language.gradients import TextGradients
-from privguard.training.modules import seeded, trained_parameters
+from privguard.training.modules import trained_parameters
 from privguard.training.optimizers import Optimizer
 from privguard.training.precision import frozen_in, products_in
 from privguard.training.recipe import LanguageRecipe, PrivacyPlan
@@ -48,7 +49,7 @@ def _private(module: CausalModel, recipe: LanguageRecipe, plan: PrivacyPlan, job
 def fine_tune(module: CausalModel, tokens: torch.Tensor, recipe: LanguageRecipe, job: Job, advance: Advance) -> None:
     """In place, on the job's rows of `tokens`."""
     stepper = _private(module, recipe, recipe.privacy, job) if recipe.privacy else _plain(module, recipe)
-    with seeded(job.torch_seed("dropout"), tokens.device), stepper as step, frozen_in(recipe.bfloat16, module):
+    with SeededDropout(job.generator("dropout", tokens.device)), stepper as step, frozen_in(recipe.bfloat16, module):
         module.train(not recipe.privacy)  # DP's noise regularizes more than enough, and dropout would add to it
         for batches in epochs(recipe, job):
             for rows in batches:

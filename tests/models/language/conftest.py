@@ -11,9 +11,3 @@ def gpt2(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):
     return public_model(tmp_path_factory.mktemp("llama"), "llama")
-
-
-@pytest.fixture(autouse=True)
-def _in_one_process(monkeypatch, no_plots):
-    """Another would take longer to import transformers than these models take to train."""
-    monkeypatch.setattr("privguard.training.run.local.other_devices", lambda device: [])

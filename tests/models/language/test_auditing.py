@@ -11,7 +11,7 @@ from privguard.errors import InputError
 from privguard.training.run.runner import Runner
 from tests.language_models import conversations, edit_json, fine_tune, public_model, texts
 
-pytestmark = pytest.mark.trains
+pytestmark = [pytest.mark.trains, pytest.mark.usefixtures("no_plots")]
 
 RECIPE = {"epochs": 12, "lr": 0.004, "batch_size": 16, "progress": False}
 MEMBERS, OTHERS = texts(320, 0, 8, 12), texts(320, 1, 8, 12)

@@ -9,7 +9,7 @@ from privguard.errors import InputError
 from privguard.training.batches import epochs
 from tests.language_models import conversations, texts
 
-pytestmark = pytest.mark.trains
+pytestmark = [pytest.mark.trains, pytest.mark.usefixtures("no_plots")]
 
 TASK = {"task": "language-model", "progress": False}
 
