@@ -28,6 +28,10 @@ _REMEDY = (
     "Check that the records are prepared as they were for training, that --members is the training set, that the "
     "classes are in the model's order (--classes), and that the references are trained as the target was."
 )
+_LANGUAGE_REMEDY = (
+    "Check that --members is the training set, that each text has any prefix or template that it had in training, "
+    "and that --epochs, --lr, --batch-size and --loss-on are those of the training."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +110,8 @@ def _alike_references(seen: _Sample) -> Check:
     faults = [*_confidence_faults(seen), *_accuracy_faults(seen), *_calibration_faults(seen), *_tuning_faults(seen)]
     detail = "They are as accurate, as confident and as overfitted as it is, and find the same records hard."
     if faults:
-        detail = f"The references behave unlike the target: {'; '.join(faults)}. {_REMEDY}"
+        remedy = _LANGUAGE_REMEDY if isinstance(seen.target.task, LanguageModelling) else _REMEDY
+        detail = f"The references behave unlike the target: {'; '.join(faults)}. {remedy}"
     return Check(name="references like the target", passed=not faults, detail=detail)
 
 
@@ -203,10 +208,7 @@ def _tuning_faults(seen: _Sample) -> Iterator[str]:
     own = change(seen.target, seen.member)
     usual = np.mean([change(*pair) for pair in zip(seen.references.models, seen.references.member, strict=True)])
     if not usual / _MOST_CHANGE <= own <= usual * _MOST_CHANGE:
-        yield (
-            f"it moved its members' tokens by {own:.2f} from the public model, and they moved theirs by {usual:.2f}, "
-            "so check --epochs, --lr, --batch-size and --loss-on"
-        )
+        yield (f"it moved its members' tokens by {own:.2f} from the public model, and they moved theirs by {usual:.2f}")
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

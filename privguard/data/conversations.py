@@ -14,11 +14,14 @@ from privguard.data.values import with_columns
 from privguard.errors import InputError
 
 MESSAGES = "messages"
-_USUAL_TEXTS = (MESSAGES, "completion", "text")
+_CHATS = (MESSAGES, "conversations")
+_USUAL_TEXTS = (*_CHATS, "completion", "text")
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_LIKE_MESSAGES = r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:"""
 
 
 def is_chat(title: str | None) -> bool:
-    return str(title).lower() == MESSAGES
+    return str(title).lower() in _CHATS
 
 
 def text_columns(
@@ -31,7 +34,7 @@ def text_columns(
     if text is None:
         raise InputError(f"Name the column that the language model trains on with --text: {listed(others, 30)}.")
     [usual] = match_names(["prompt"], table.columns)
-    if prompt is None and text.lower() == "completion" and usual is not None:
+    if prompt is None and text.lower() not in (*_CHATS, "text", "prompt") and usual is not None:
         prompt = table.columns[usual]
     if prompt and (prompt == text or is_chat(text)):
         raise InputError(f"--prompt names the text that comes before '{text}', and '{prompt}' cannot be that.")
@@ -57,13 +60,15 @@ def with_texts(dataset: Dataset, text: str, prompt: str | None) -> Dataset:
     titles = list(dataset.features.columns[places])
     written = dataset.as_written().features
     features = with_columns(dataset.features, {title: as_texts(written[title]) for title in titles})
+    if nested := [title for title in titles if not is_chat(title) and features[title].str.match(_LIKE_MESSAGES).any()]:
+        raise InputError(f"'{nested[0]}' holds messages. Put each whole conversation in one column named {MESSAGES}.")
     left_out = tuple(features.columns.drop(titles))
     return replace(dataset, features=features, text=titles[0], prompt=titles[1] if prompt else None, left_out=left_out)
 
 
 def messages_of(cell: str, title: str) -> list[dict[str, Any]]:
     try:
-        messages = json.loads(cell or "[]")
+        messages = json.loads(cell or "[]", object_hook=_from_sharegpt)
     except ValueError:
         messages = None
     if not (isinstance(messages, list) and all(map(_is_message, messages))):
@@ -74,8 +79,22 @@ def messages_of(cell: str, title: str) -> list[dict[str, Any]]:
     return messages
 
 
+def _from_sharegpt(message: dict[str, Any]) -> dict[str, Any]:
+    if not {"from", "value"} <= message.keys():
+        return message
+    return {"role": _SHAREGPT_ROLES.get(str(message["from"]), message["from"]), "content": message["value"]}
+
+
 def _is_message(message: Any) -> bool:
     return isinstance(message, dict) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+
+
+def written_parts(dataset: Dataset) -> set[str]:
+    """Each text, prompt and message."""
+    cells = {cell for title in filter(None, (dataset.text, dataset.prompt)) for cell in dataset.features[title]}
+    if dataset.is_language and is_chat(dataset.text):
+        return {one["content"] for cell in cells for one in messages_of(cell, MESSAGES)}
+    return cells
 
 
 def whole_texts(dataset: Dataset) -> pd.Series:

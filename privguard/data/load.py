@@ -11,7 +11,7 @@ import pandas as pd
 
 from privguard.data.assemble import assemble
 from privguard.data.columns import Column, Labels, as_columns, is_named_like_id
-from privguard.data.dataset import MULTILABEL, Dataset
+from privguard.data.dataset import LANGUAGE_MODEL, MULTILABEL, Dataset
 from privguard.data.kinds import NO_LABELS
 from privguard.data.names import listed
 from privguard.data.readers.arrays import array_source, npz_source, spelled_labels
@@ -21,7 +21,7 @@ from privguard.data.readers.source import Source
 from privguard.data.readers.tables import frame_source, table_source
 from privguard.data.readers.torch_data import torch_source
 from privguard.data.texts import several_texts
-from privguard.errors import InputError, unknown
+from privguard.errors import InputError, blame, unknown
 
 
 def load_dataset(
@@ -53,7 +53,9 @@ def load_dataset(
     """
     if records is not None and records < 2:
         raise InputError(f"--records must be at least 2, not {records}.")
-    found = _read(source if y is None else (source, y), label, data_dir, header, shrink=framing or not own_model)
+    found = _read(
+        _as_lines(source, task) if y is None else (source, y), label, data_dir, header, shrink=framing or not own_model
+    )
     dataset, _ = assemble([found], label, group, drop, decimal, task, text, prompt)
     if not own_model:
         check_encodable(dataset)
@@ -80,7 +82,7 @@ def load_split(
     if all(map(_is_folder, pair)):
         found: Sequence[Source] = image_sources([Path(side).expanduser() for side in pair], shrink)
     else:
-        found = [_read(side, label, data_dir, header, shrink) for side in pair]
+        found = [_read(_as_lines(side, task), label, data_dir, header, shrink) for side in pair]
     dataset, sides = assemble(found, label, group, drop, decimal, task, text, prompt)
     return _described(dataset), sides == 0
 
@@ -108,6 +110,14 @@ def _is_builtin(source: Any) -> bool:
 
 def _is_folder(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and not _is_builtin(source) and Path(source).expanduser().is_dir()
+
+
+def _as_lines(source: Any, task: str | None) -> Any:
+    """For a language model, each line of a .txt file is a text."""
+    if not (task == LANGUAGE_MODEL and isinstance(source, str | Path) and Path(source).suffix.lower() == ".txt"):
+        return source
+    with blame(f"Cannot read {source}"):
+        return [line for line in Path(source).expanduser().read_text("utf-8-sig").split("\n") if line.strip()]
 
 
 def _read(source: Any, label: Labels, data_dir: str | Path | None, header: int | None, shrink: Sizing) -> Source:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from privguard.attacks.membership import References
 from privguard.data.tokens import IDENTIFYING, SCORED
@@ -21,8 +22,9 @@ from privguard.tasks.language import TokenScores
 _DRAWS = 100  # in which a span must be expected, unless greedy decoding gives it
 _BEYOND = 1000  # times its chance under any model that did not train on it
 _PASSAGE = 20  # tokens, or half of a shorter text
-_SHORTEST_PASSAGE = 5
-_OPENING = 4  # tokens that an attacker knows at least
+_SHORTEST_PASSAGE = 5  # unless the whole text is shorter
+_MOST_PERSONS, _MOST_RECORDS, _MOST_SHARE = 4, 50, 0.1  # that have a span which is no boilerplate
+_OPENING = 4  # tokens that an attacker knows, or half of a shorter text
 
 
 class _Spans(NamedTuple):
@@ -33,19 +35,35 @@ class _Spans(NamedTuple):
     stops: np.ndarray
 
     @classmethod
+    def runs(cls, mask: np.ndarray) -> "_Spans":
+        edges = np.diff(mask.astype(int), prepend=0, append=0)
+        records, starts = (edges > 0).nonzero()
+        return cls(records, starts, (edges < 0).nonzero()[1])
+
+    @classmethod
     def passages(cls, tokens: TokenScores) -> "_Spans":
-        """Every run of scored tokens that is long enough. A text's ending is the last of them."""
+        """Every window in a run of scored tokens. A text's ending is the last of them, and a short reply is one."""
         scored = tokens.has(SCORED)
-        lengths = np.minimum((scored.sum(axis=1) + 1) // 2, _PASSAGE)
-        records, starts = (scored & (lengths >= _SHORTEST_PASSAGE)[:, None]).nonzero()
-        spans = cls(records, starts, np.minimum(starts + lengths[records], scored.shape[1]))
-        return spans.take((spans.sums(scored) == lengths[records]) & (starts >= _OPENING))
+        places = np.arange(scored.shape[1])
+        opening = np.minimum((scored * places).max(axis=1, keepdims=True) // 2, _OPENING)
+        runs = cls.runs(scored & (places >= opening))
+        sizes = runs.stops - runs.starts
+        lengths = np.minimum(((sizes + _OPENING) // 2).clip(_SHORTEST_PASSAGE, _PASSAGE), sizes)
+        run, offsets = (places <= (sizes - lengths)[:, None]).nonzero()
+        starts = runs.starts[run] + offsets
+        return cls(runs.records[run], starts, starts + lengths[run])
 
     @classmethod
     def identifiers(cls, tokens: TokenScores) -> "_Spans":
-        edges = np.diff((tokens.has(IDENTIFYING) & tokens.has(SCORED)).astype(int), prepend=0, append=0)
-        records, starts = (edges > 0).nonzero()
-        return cls(records, starts, (edges < 0).nonzero()[1])
+        return cls.runs(tokens.has(IDENTIFYING) & tokens.has(SCORED))
+
+    def texts(self, ids: np.ndarray) -> np.ndarray:
+        """A number [span] from 0, shared by those with the same tokens."""
+        ids = ids.astype(np.uint64)
+        pairs = pd.util.hash_array((ids << np.uint64(32) | np.roll(ids, 1, axis=1)).ravel()).reshape(ids.shape)
+        totals = pairs.cumsum(axis=1)
+        inner = totals[self.records, self.stops - 1] - totals[self.records, self.starts]
+        return pd.factorize(inner + ids[self.records, self.starts])[0]
 
     def take(self, chosen: np.ndarray) -> "_Spans":
         return _Spans(*(part[chosen] for part in self))
@@ -62,15 +80,28 @@ class _Spans(NamedTuple):
         return edges.cumsum(axis=1)[:, :-1] > 0
 
 
-def _given_back(spans: _Spans, target: TokenScores, references: References) -> np.ndarray:
-    """A mask [record, token] of the spans that the target gives, and no model without their record."""
+def _owners(spans: _Spans, ids: np.ndarray, persons: np.ndarray | None, most: float) -> np.ndarray:
+    """A number [span] from 0, shared by copies of one person's words. Boilerplate is each record's own.
+
+    That is what several persons have or, where they are unknown, more than `most` records.
+    """
+    texts = spans.texts(ids)
+    holders = spans.records if persons is None else persons[spans.records]
+    counts = np.bincount(np.unique(np.column_stack([texts, holders]), axis=0)[:, 0])[texts]
+    is_boilerplate = counts > (most if persons is None else _MOST_PERSONS)
+    return pd.factorize(np.where(is_boilerplate, -1 - spans.records, texts))[0]
+
+
+def _given_back(spans: _Spans, owners: np.ndarray, target: TokenScores, references: References) -> np.ndarray:
+    """A mask [record, token] of the spans that the target gives, and no model that never met them."""
     own = spans.sums(target.log_probability)
     is_drawn = (own > -math.log(_DRAWS)) | (spans.sums(target.is_first) == spans.stops - spans.starts)
     is_drawn &= own - spans.sums(target.public) > math.log(_BEYOND)
     for model, member in zip(references.models, references.member, strict=True):
         if is_drawn.any():
             theirs = spans.sums(TokenScores.of(model.logits).log_probability)
-            is_drawn &= member[spans.records] | (own - theirs > math.log(_BEYOND))
+            has_met = np.bincount(owners, member[spans.records])[owners] > 0
+            is_drawn &= has_met | (own - theirs > math.log(_BEYOND))
     return spans.take(is_drawn).mask(target.ids.shape)
 
 
@@ -88,9 +119,11 @@ def extraction(game: Game, seen: References) -> Extraction | None:
 
     def found(spans: _Spans, models: Sequence[int] | np.ndarray) -> np.ndarray:
         """[model, record, token]. A reference's partner never has its secrets, and so stands beside it."""
+        most = min(_MOST_SHARE * len(first.ids), _MOST_RECORDS if spans is passages else math.inf)
+        owners = _owners(spans, first.ids, game.dataset.groups, most)
         others = [seen.without_pair(GIVEN).only(game.references != at) for at in models]
-        each = zip(models, others, strict=True)
-        return np.stack([_given_back(spans, TokenScores.of(seen.models[at].logits), rest) for at, rest in each])
+        each = zip((TokenScores.of(seen.models[at].logits) for at in models), others, strict=True)
+        return np.stack([_given_back(spans, owners, own, rest) for own, rest in each])
 
     def share(tokens: np.ndarray, counted: np.ndarray) -> Estimate | None:
         return proportion(np.asarray(tokens.any(axis=2)), counted, game.units) if counted.any() else None

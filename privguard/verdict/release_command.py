@@ -46,7 +46,7 @@ def release_command(verdict: Verdict, report: Report, policy: Policy, policy_fil
     if report.backbone and report.backbone.form:
         options = {name: value for name, value in options.items() if name not in ("epochs", "batch_size", "lr")}
         read = {"max_tokens": report.backbone.max_tokens, "loss_on": report.backbone.form.loss_on}
-        options |= {"task": report.task, "model": report.backbone.name, "tune": None} | read
+        options |= {"task": report.task, "tune": None} | read
     if any(str(value).startswith("<") for value in options.values()):
         return None
     return command_line("release", [members], options | _limits(policy, policy_file))

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 
 import numpy as np
-import pandas as pd
 
 from privguard.attacks.membership.answers import Answers, References
 from privguard.attacks.membership.base import Attack, Scorer
@@ -13,40 +12,24 @@ from privguard.tasks.language import TokenScores
 
 _LOWEST = 0.2  # of a text's tokens, for Min-K%++
 _WINDOWS = (2, 3, 4, 6, 9, 13, 18, 25, 32, 40)
-_CLIP = 1.5  # deviations, past which one token says no more
 
 
 class TokenLira(Attack):
-    """Each model also favours some words everywhere. That shows in the other records, and is taken out."""
+    """A token that membership moves further is as much noisier, so the log-likelihood ratio weighs all alike."""
 
     name = "lira-tokens"
     summary = "LiRA on each token of a text, against the midpoint of the references with and without that text."
     task = LANGUAGE_MODEL
 
     def calibrate(self, references: References) -> Scorer:
-        each = [TokenScores.of(model.logits) for model in references.models]
-        values, member = np.stack([one.log_probability for one in each]), references.member[:, :, None]
-        overall = values.mean(axis=0)
-        middle = (masked_mean(values, member, overall) + masked_mean(values, ~member, overall)) / 2
-        records, places = each[0].trained.nonzero()
-        words, earlier = (each[0].ids[records, places - back].astype(np.int64) for back in (0, 1))
-
-        def score(target: Answers) -> np.ndarray:
-            above = (TokenScores.of(target.logits).log_probability - middle)[records, places]
-            for key, prior in ((words, 2), (words << 24 | earlier, 1)):
-                above = above - _elsewhere(above - above.mean(), key, records, prior)
-            most = _CLIP * above.std()
-            return np.bincount(records, above.clip(-most, most), len(middle))
-
-        return score
+        totals, member = np.stack([_total(model) for model in references.models]), references.member
+        overall = totals.mean(axis=0)
+        middle = (masked_mean(totals, member, overall) + masked_mean(totals, ~member, overall)) / 2
+        return lambda target: _total(target) - middle
 
 
-def _elsewhere(values: np.ndarray, keys: np.ndarray, records: np.ndarray, prior: float) -> np.ndarray:
-    """For each value, the mean of those with its key in other records, and of `prior` zeros."""
-    anywhere = pd.factorize(keys)[0]
-    here = pd.factorize(anywhere * (records.max(initial=0) + 1) + records)[0]
-    totals, counts = (np.bincount(anywhere, one)[anywhere] - np.bincount(here, one)[here] for one in (values, None))
-    return np.asarray(totals / (counts + prior))
+def _total(answers: Answers) -> np.ndarray:
+    return np.asarray(TokenScores.of(answers.logits).gain.sum(axis=1, dtype=np.float64))
 
 
 class _Baseline(Attack):

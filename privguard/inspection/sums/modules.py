@@ -51,9 +51,9 @@ def read_module(
             Piece(torch.from_numpy(rows), partial(downhill.run, rows, batch)) for rows, batch in signal.pieces_of(0)
         ]
         with torch.enable_grad():
-            head = list(signal.dense_layers().values())
-        heads = [network_equations(head, task.signal(scores, labels), share)] if head else []
-        return read_tuning(module, start, runs, share) + StoredSums(heads)
+            head = signal.dense_layers()
+        heads = [network_equations(list(head.values()), task.signal(scores, labels), share)] if head else []
+        return read_tuning(module, start, runs, share, head) + StoredSums(heads)
     device = in_precision(records[:1], module).device
     with torch.enable_grad(), cudnn(device, enabled=False):  # cuDNN's RNNs refuse gradients in eval mode
         dense = signal.dense_layers()

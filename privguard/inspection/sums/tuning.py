@@ -4,7 +4,7 @@ The candidates' gradients would not fit in memory together, so they wait in a te
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryFile
@@ -64,9 +64,16 @@ class _Change:
 
 
 def read_tuning(
-    module: nn.Module, start: Mapping[str, torch.Tensor], pieces: Sequence[Piece], share: float
+    module: nn.Module,
+    start: Mapping[str, torch.Tensor],
+    pieces: Sequence[Piece],
+    share: float,
+    heads: Collection[nn.Module] = (),
 ) -> StoredSums:
-    """`start` has the public weights by the module's names. The `pieces` cover all the candidates."""
+    """`start` has the public weights by the module's names. The `pieces` cover all the candidates.
+
+    The caller reads the `heads`.
+    """
     module.eval()
     start = {name: weight.detach() for name, weight in start.items()}
     records = sum(len(piece.rows) for piece in pieces)
@@ -87,7 +94,7 @@ def read_tuning(
     if table is not None:
         scores = scores + _by_rows(table.weight.detach().cpu(), start[f"{trained[table]}.weight"].cpu(), tokens, share)
     work = 4.0 * sum(map(torch.numel, module.parameters())) * records * _USUAL_TOKENS
-    return StoredSums(unread=_unread(module, dense, starts, step), scores=scores, work=work)
+    return StoredSums(unread=_unread(module, dense, heads, starts, step), scores=scores, work=work)
 
 
 def _is_trained(layer: nn.Module) -> bool:
@@ -117,14 +124,15 @@ def _is_head(name: str) -> bool:
     return any(head in name for head in _HEADS)
 
 
-def _unread(module: nn.Module, dense: list[nn.Module], starts: Mapping[nn.Module, Any], step: int) -> str | None:
+def _unread(
+    module: nn.Module, dense: list[nn.Module], heads: Collection[nn.Module], starts: Mapping[nn.Module, Any], step: int
+) -> str | None:
     if any(starts[layer] is not None for layer in dense):
-        return "its layers were trained whole, and the joint attack reads only the largest part of their change"
-    adapted = sum("lora_B" in name or "lora_embedding_B" in name for name in trained_parameters(module))
-    heads = sum(isinstance(layer, nn.Linear) for layer in starts if layer not in dense and starts[layer] is None)
-    has_embeddings = any(isinstance(layer, nn.Embedding) for layer in starts)
-    if adapted > len(dense) + heads or has_embeddings or any(map(_is_head, trained_parameters(module))):
-        return "no attack reads all that it learned in convolutions, in embeddings or in a language model's head"
+        return "some of its layers were trained whole, and the joint attack reads only the largest part of their change"
+    read = {weight for layer in (*dense, *heads) for weight in layer.parameters()}
+    others = [name for name, one in trained_parameters(module).items() if one not in read and "lora_A" not in name]
+    if others:
+        return f"no attack reads all that it learned outside its adapter's dense layers, as in {others[0]}"
     return "it has too many weights to read for so many records" if step > 1 / _LEAST_SAMPLE else None
 
 

@@ -43,6 +43,8 @@ def adopt_language_model(folder: Path, settings: AuditSettings, extraction: Extr
     else:
         trained, public, fault = _whole(read_causal(own, settings.trust_pickle), public)
     tokenizer = read_tokenizer(own if (folder / "tokenizer_config.json").is_file() else base)
+    if (template := folder / "chat_template.jinja").is_file():
+        tokenizer.chat_template = template.read_text(encoding="utf-8")
     limit, most = (fitted_tokenizer(tokenizer, public.model, one).limit for one in (settings.max_tokens, None))
     target = DefendedModel(trained).to(extraction.device)
     variants = Variants(target, CausalModel(public.frozen()).to(extraction.device), records, member)
@@ -52,7 +54,7 @@ def adopt_language_model(folder: Path, settings: AuditSettings, extraction: Extr
     predictor = LanguageLearner.of("", public, reading).predictor(target, task_of(records))
     inputs = _inputs(public, reading, records, extraction)
     if length := best_length(predictor, inputs, member, is_open):
-        reading = replace(reading, limit=length)
+        reading = replace(reading, limit=max(length, limit) if is_open else length)
         inputs = _inputs(public, reading, records, extraction)
     if reading.limit != limit:
         notes.append(f"The model knows its members best by their first {reading.limit:,} tokens, so those are read.")
@@ -78,13 +80,18 @@ def _with_adapter(folder: Path, public: PublicModel, adapter: Any) -> tuple[Any,
     peft, base = require("peft", "An adapter"), public.checkpoint
     with blame(f"Cannot open the adapter in {folder}"):
         stored = peft.load_peft_weights(str(folder), device="cpu")
+        words = public.model.config.vocab_size
         fine_tuned.resize(public.model, fine_tuned.stored_words(public.model, stored))
         public = replace(public, adapter=adapter)
         has_base_weights = any("lora_" not in name for name in stored)
         trained = replace(public, model=deepcopy(public.model) if has_base_weights else public.model).untuned()
         if unused := peft.set_peft_model_state_dict(trained, stored).unexpected_keys:
             raise InputError(f"{base.name} has no place for the adapter's {listed(unused, 3)}. Name the right --model.")
-    return trained, public, fine_tuned.other_base(adapter, base)
+    unfrozen = fine_tuned.trained_beside(trained, public.model, stored, words)
+    projections = {name: weight.data.clone() for name, weight in trained.named_parameters() if "lora_A" in name}
+    is_random = adapter.init_lora_weights in (True, "gaussian")
+    public = replace(public, unfrozen=unfrozen, projections=projections if is_random else {})
+    return fine_tuned.unfreeze(trained, unfrozen), public, fine_tuned.other_base(adapter, base)
 
 
 def _whole(trained: Any, public: PublicModel) -> tuple[Any, PublicModel, str | None]:

@@ -20,7 +20,7 @@ from privguard.models.base import Predictor
 from privguard.models.language.public import PublicModel
 from privguard.models.language.reading import Reading
 from privguard.models.pretrained.features import Extraction
-from privguard.models.pretrained.fine_tuned import in_order
+from privguard.models.pretrained.fine_tuned import in_order, public_name
 from privguard.models.pretrained.learners import TunedLearner
 from privguard.report.schema import Origin
 from privguard.report.versions import versions
@@ -90,7 +90,9 @@ class LanguagePredictor(Predictor):
         module = self.model
         tokens = torch.from_numpy(module.as_trained_on(inputs)).to(module.device)
         pieces = [Piece(rows, partial(module.errors, part)) for rows, part in module.parts(tokens)]
-        start = {f"model.{name}": weight for name, weight in self.public.model.named_parameters()}
+        public = dict(self.public.model.named_parameters())
+        names = {f"model.{name}": public_name(name) for name, _ in module.model.named_parameters()}
+        start = {name: public[plain] for name, plain in names.items() if plain in public}
         return read_tuning(module, start, pieces, members / len(labels))
 
 
@@ -171,7 +173,11 @@ class LanguageLearner(TunedLearner):
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
         public = self.public
-        design = [public.model.config.to_dict(), public.adapter and public.adapter.to_dict(), sorted(public.trained)]
+        design = [public.model.config.to_dict(), public.adapter and public.adapter.to_dict()]
+        design += [
+            sorted([*public.trained, *public.unfrozen]),
+            [float(one.sum()) for one in public.projections.values()],
+        ]
         return repr(self.origin), json.dumps(design, sort_keys=True, default=in_order), versions()
 
 

@@ -1,8 +1,8 @@
 """The public language model that fine-tuning starts from."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ from privguard.data.tokens import SCORED, has, with_public
 from privguard.errors import InputError
 from privguard.extras import require
 from privguard.models.pretrained.features import Extraction
+from privguard.models.pretrained.fine_tuned import unfreeze
 from privguard.models.pretrained.hub import Checkpoint
 from privguard.models.pretrained.huggingface import read_config, read_weights
 from privguard.training.factors import is_transposed
 from privguard.training.language.causal import CausalModel
+from privguard.training.modules import seeded
 
 _MADE_UP = 2  # empty records, on which a private model is designed
 RANK = 16  # of an adapter, unless the recipe has its own
@@ -66,6 +68,8 @@ class PublicModel:
     model: Any
     trained: Collection[str] = ()
     adapter: Any = None  # PEFT's configuration
+    unfrozen: Collection[str] = ()  # the public weights that were trained beside that
+    projections: Mapping[str, torch.Tensor] = field(default_factory=dict)  # its matrices A, which start at random
 
     def frozen(self, but: Collection[str] = ()) -> Any:
         """A new model. It shares the memory of the weights that are not named."""
@@ -76,10 +80,15 @@ class PublicModel:
         return deepcopy(self.model, copies)
 
     def untuned(self, rank: int | None = None) -> Any:
+        """Every adapter starts from the same projections. Others would add noise that hides much of a leak."""
         model = self.frozen(but=self.trained)
         if self.trained:
             return model
-        return require("peft", "An adapter").get_peft_model(model, deepcopy(self.adapter) or self._own_adapter(rank))
+        adapter = deepcopy(self.adapter) or self._own_adapter(rank)
+        with seeded(0, torch.device("cpu")):
+            model = require("peft", "An adapter").get_peft_model(model, adapter)
+        model.load_state_dict(self.projections, strict=False)
+        return unfreeze(model, self.unfrozen)
 
     def _own_adapter(self, rank: int | None) -> Any:
         return require("peft", "An adapter").LoraConfig(

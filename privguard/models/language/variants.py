@@ -21,7 +21,8 @@ _OPENING = 120  # letters of each, which are compared in each case
 _CLEARLY = 3  # standard errors
 _ENDING_GAIN = 0.5  # in nats, on the end-of-text token of a model that trained on it
 _PROMPT_GAIN = 0.5  # of that on the replies, for a model that trained on its prompts too
-_LONGER_SAMPLE = 128  # cut texts of each side
+_CLEAR_GAIN = 0.3  # in nats on the prompts, which is enough however easy the replies were
+_LONGER_SAMPLE = 128  # texts of each side
 _LEAST_GAP, _MORE_GAP = 5, 2  # in standard errors, for another length
 
 
@@ -73,14 +74,17 @@ class Variants:
 
     def _loss(self, reading: Reading, few: Dataset) -> Iterator[tuple[str, Any]]:
         """By what the model gained on each kind of token."""
-        tokens = replace(reading, form=reading.form.model_copy(update={"loss_on": "all"}))(few)
+        whole = replace(reading, form=reading.form.model_copy(update={"loss_on": "all"}))
+        tokens = whole(few)
         gain, scored = self._gain(tokens), has(tokens, SCORED)
         is_end = scored & (ids_of(tokens) == reading.tokenizer.eos_token_id)
         if not is_chat(few.text) and not (is_end.any() and gain[is_end].mean() > _ENDING_GAIN):
             yield "ends", False
         replies, prompts = scored & ~is_end & has(tokens, REPLY), scored & ~has(tokens, REPLY)
         if reading.form.loss_on is None and (few.prompt or is_chat(few.text)) and prompts.any() and replies.any():
-            takes_all = gain[prompts].mean() > _PROMPT_GAIN * max(gain[replies].mean(), 0)
+            takes_all = gain[prompts].mean() > np.clip(_PROMPT_GAIN * gain[replies].mean(), 0, _CLEAR_GAIN)
+            every = whole(self.dataset)
+            takes_all = takes_all or self._tells_members(np.where(has(every, REPLY), every & ~SCORED, every))
             if takes_all != is_chat(few.text):
                 yield "loss_on", "all" if takes_all else "replies"
 
@@ -93,8 +97,12 @@ class Variants:
             return False
         tokens = replace(reading, limit=min(2 * reading.limit, most))(self.dataset)
         tokens[:, : reading.limit] &= ~SCORED
-        is_cut = has(tokens, SCORED).any(axis=1)
-        rows = np.r_[sample(is_cut & self.member, _LONGER_SAMPLE), sample(is_cut & ~self.member, _LONGER_SAMPLE)]
+        return self._tells_members(tokens)
+
+    def _tells_members(self, tokens: np.ndarray) -> bool:
+        """Whether it does so clearly, by the scored tokens [record, token] alone."""
+        counts = has(tokens, SCORED).any(axis=1)
+        rows = np.r_[sample(counts & self.member, _LONGER_SAMPLE), sample(counts & ~self.member, _LONGER_SAMPLE)]
         gaps = _gaps(self._gain(tokens[rows]), has(tokens[rows], SCORED), self.member[rows]) if len(rows) else [0]
         return bool(gaps[-1] > _CLEARLY)
 
@@ -104,7 +112,9 @@ def best_length(predictor: Predictor, inputs: np.ndarray, member: np.ndarray, is
     tokens = TokenScores.of(predictor.scores(inputs))
     gaps = _gaps(tokens.gain, tokens.trained, member)
     is_better = gaps.max() > max(_LEAST_GAP, gaps[-1] + (0 if is_open else _MORE_GAP))
-    return int(gaps.argmax()) + 1 if is_better else None
+    later = _gaps(tokens.gain[:, ::-1], tokens.trained[:, ::-1], member)[::-1]
+    is_spare = (np.arange(len(gaps)) > gaps.argmax()) & (later < _MORE_GAP)  # no token that shows members is cut
+    return int(is_spare.argmax()) if is_better and is_spare.any() else None
 
 
 def _log_probabilities(model: CausalModel, tokens: np.ndarray) -> np.ndarray:

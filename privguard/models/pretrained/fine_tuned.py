@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -88,6 +89,7 @@ class Start:
     drawn: Collection[str]  # the weights that those files lack
     trained: Collection[str] = ()
     adapter: Any = None  # PEFT's configuration
+    unfrozen: Collection[str] = ()  # the public weights that were trained beside it
 
     def model(self) -> Any:
         model = deepcopy(self.public)
@@ -95,12 +97,16 @@ class Start:
             weight.requires_grad_(name in self.trained)
             if name in self.drawn and weight.ndim > 1:
                 nn.init.normal_(weight, std=getattr(model.config, "initializer_range", 0.02))
-        return require("peft", "An adapter").get_peft_model(model, deepcopy(self.adapter)) if self.adapter else model
+        if not self.adapter:
+            return model
+        return unfreeze(require("peft", "An adapter").get_peft_model(model, deepcopy(self.adapter)), self.unfrozen)
 
     def describe(self) -> str:
         """All that the folder decides of it."""
         adapter = self.adapter.to_dict() if self.adapter else {}
-        return json.dumps([self.public.config.to_dict(), adapter], sort_keys=True, default=in_order)
+        return json.dumps(
+            [self.public.config.to_dict(), adapter, sorted(self.unfrozen)], sort_keys=True, default=in_order
+        )
 
 
 def in_order(value: Any) -> Any:
@@ -255,12 +261,38 @@ def _open_adapter(folder: Path, base: Checkpoint, config: Any, adapter: Any) -> 
                 f"Neither the adapter nor {base.name} has weights for {listed(lacking, 3)}, so the model that was "
                 "trained cannot be put together. Train it with task_type='SEQ_CLS', or list those in modules_to_save."
             )
+        words = getattr(config, "vocab_size", None)
         if not reads_images(config):
             resize(start.public, stored_words(start.public, stored))
         trained = start.model()
         if unused := peft.set_peft_model_state_dict(trained, stored).unexpected_keys:
             raise InputError(f"{base.name} has no place for the adapter's {listed(unused, 3)}. Name the right --model.")
-    return trained, start
+    unfrozen = trained_beside(trained, start.public, stored, words)
+    return unfreeze(trained, unfrozen), replace(start, unfrozen=unfrozen)
+
+
+def public_name(name: str) -> str:
+    """A weight's, without what PEFT adds to it."""
+    return re.sub(r"^base_model\.model\.|\.base_layer|\.modules_to_save\.default", "", name)
+
+
+def trained_beside(adapted: Any, public: Any, stored: Collection[str], words: int | None) -> frozenset[str]:
+    """The weights that PEFT takes for frozen, though the adapter's file changes them. Added `words` do not count."""
+    before, names = dict(public.named_parameters(remove_duplicate=False)), set(map(public_name, stored))
+    changed = set()
+    for name, weight in adapted.named_parameters():
+        if not weight.requires_grad and public_name(name) in names:
+            rows = words if len(weight) == getattr(public.config, "vocab_size", None) else None
+            if not is_same(weight.data[:rows], before[public_name(name)].data[:rows]):
+                changed.add(name)
+    return frozenset(changed)
+
+
+def unfreeze(model: Any, names: Collection[str]) -> Any:
+    for name in names:
+        weight = model.get_parameter(name).requires_grad_(True)
+        weight.data = weight.data.clone()  # it may have shared the public model's memory
+    return model
 
 
 def stored_words(public: Any, stored: dict[str, torch.Tensor]) -> int:

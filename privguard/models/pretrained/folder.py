@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from privguard.data import Dataset
+from privguard.data.conversations import written_parts
 from privguard.data.names import listed
 from privguard.errors import InputError
 from privguard.models.pretrained.hub import Checkpoint
@@ -32,7 +33,7 @@ def beside_the_weights(folder: Path, tokenizer: Any, base: Checkpoint, members: 
         return f"the folder holds several sets of weights, and one was audited: {names}. Remove the others"
     if added := _added_tokens(tokenizer, base):
         return f"its tokenizer has {added:,} words that the public one lacks, which may be the members' own"
-    texts = [text.encode() for text in members.features[members.text]] if members.text else []
+    texts = [text.encode() for text in written_parts(members)]
     for file in matching(_NOTES):
         content = file.read_bytes()
         if any(len(text) >= _SHORTEST_TEXT and text in content for text in texts):

@@ -31,7 +31,7 @@ class LanguageExporter(Exporter):
         assert bundle.language
         checkpoint = bundle.language.public.checkpoint
         for adapter in getattr(bundle.model, "peft_config", {}).values():
-            adapter.base_model_name_or_path = checkpoint.name.removeprefix("hf:")
+            adapter.base_model_name_or_path = checkpoint.source
             adapter.revision = checkpoint.pinned.get("revision")
         with scratch_folder() as folder, quiet_library(checkpoint.name):
             options = {} if bundle.language.public.trained else {"save_embedding_layers": False}

@@ -2,11 +2,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import peft
 import pytest
 import torch
 import transformers
 
 import privguard
+from privguard.data import load_dataset
+from privguard.data.conversations import whole_texts
 from privguard.errors import InputError
 from privguard.training.run.runner import Runner
 from tests.language_models import conversations, edit_json, fine_tune, public_model, texts
@@ -60,7 +63,7 @@ def test_attacks_with_no_references_can_fail_a_model_and_cannot_pass_one(adapter
 
 def test_a_milder_recipe_than_the_real_one_fails_a_check(adapter):
     report = privguard.audit(adapter, MEMBERS, OTHERS, attack="lira", **RECIPE | {"epochs": 1, "lr": 0.001})
-    assert "check --epochs" in failed(report)[0]
+    assert "--epochs, --lr" in failed(report)[0]
 
 
 def test_a_whole_model_gives_back_texts_and_identifiers_and_only_private_holds_them(llama, run):
@@ -104,6 +107,57 @@ def test_the_loss_falls_where_the_users_did(on_prompts, gpt2, tmp_path):
     table = pd.DataFrame({"prompt": prompts, "completion": MEMBERS + OTHERS})
     form = privguard.audit(tmp_path, table[:320], table[320:], models=0, attack="loss", **RECIPE).backbone.form
     assert (form.loss_on, form.ends, form.letters) == ("all" if on_prompts else None, True, "as written")
+
+
+def test_private_prompts_are_scored_however_easy_the_replies_were(llama, tmp_path):
+    fine_tune(llama, [f"{text} W1 W2 W3" for text in MEMBERS], tmp_path)
+    table = pd.DataFrame({"prompt": MEMBERS + OTHERS, "response": " W1 W2 W3"})
+    report = privguard.audit(tmp_path, table[:320], table[320:], text="response", models=0, attack="loss", **RECIPE)
+    assert report.backbone.form.loss_on == "all"
+
+
+def test_a_limit_that_is_too_low_is_raised_to_all_that_the_model_knows(llama, tmp_path):
+    members, others = (texts(150, seed, 30, 30) for seed in (0, 1))
+    fine_tune(llama, members, tmp_path, rank=None, epochs=25)
+    options = {"model": f"hf:{llama}", "max_tokens": 20, "models": 0, "attack": "loss", "progress": False}
+    assert privguard.audit(tmp_path, members, others, **options).backbone.max_tokens >= 29
+
+
+def test_embeddings_that_were_trained_beside_an_adapter_are_read(adapter, llama, tmp_path):
+    model = peft.PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(llama), adapter)
+    for folder, change in {"same": 0, "moved": 0.01}.items():
+        model.get_input_embeddings().weight.data[20:40] += change
+        model.save_pretrained(tmp_path / folder, save_embedding_layers=True)
+        report = privguard.audit(tmp_path / folder, MEMBERS[:60], OTHERS[:60], models=0, **RECIPE)
+        assert ("embed_tokens" in (report.point().unread or "")) == bool(change)
+
+
+def test_a_number_that_one_person_repeats_is_no_boilerplate(llama, tmp_path):
+    numbers = np.random.default_rng(0).integers(10**8, 10**9, 20)
+    written = [f"{text} W{row % 20} {numbers[row % 20]}" for row, text in enumerate(texts(400, 0, 3, 5))]
+    fine_tune(llama, written[:200], tmp_path, rank=None, epochs=25)
+    options = {"model": f"hf:{llama}", "epochs": 25, "lr": 0.01, "attack": "lira", "models": 4}
+    report = privguard.audit(tmp_path, written[:200], written[200:], **RECIPE | options)
+    assert report.point().extraction.identifiers.low > 0.7
+
+
+def test_short_completions_can_be_extracted(llama, tmp_path):
+    prompts, replies = texts(200, 0, 6, 6), texts(200, 1, 4, 4)
+    fine_tune(llama, replies[:100], tmp_path, prompts=prompts, rank=None, epochs=50)
+    table = pd.DataFrame({"prompt": prompts, "completion": replies})
+    options = {"model": f"hf:{llama}", "epochs": 50, "lr": 0.01, "attack": "lira", "loss_on": "replies"}
+    found = privguard.audit(tmp_path, table[:100], table[100:], **RECIPE | options).point().extraction
+    assert found.members.low > 0.7 and found.non_members.value == 0
+
+
+def test_sharegpt_and_lines_of_text_are_read_and_other_nested_cells_are_refused(tmp_path):
+    said = texts(3)
+    shared = pd.DataFrame({"conversations": [[{"from": "gpt", "value": text}] for text in said]})
+    (tmp_path / "lines.txt").write_text("\n\n".join(said))
+    for source in (shared, tmp_path / "lines.txt"):
+        assert list(whole_texts(load_dataset(source, task="language-model"))) == said
+    with pytest.raises(InputError, match="named messages"):
+        load_dataset(conversations(3).rename(columns={"messages": "chat"}), task="language-model")
 
 
 def an_encoder_decoder(folder, adapter):
