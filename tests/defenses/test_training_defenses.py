@@ -28,7 +28,7 @@ AGAINST_MEMORISING = {
     "hyperparameter:min_samples_leaf=30": ("forest", 0.5),
     "dp-trees:epsilon=0.5": ("random-boosting", 0.5),
 }
-TESTED_ELSEWHERE = {"coarsen", "strip", "update-noise", "quantize", "sparsify"}
+TESTED_ELSEWHERE = {"goldfish", "redact", "coarsen", "strip", "update-noise", "quantize", "sparsify"}
 
 
 def answers_on_members(model, spec):

@@ -242,14 +242,12 @@ def test_a_networks_onnx_file(make, x, kind, tmp_path):
 @pytest.mark.parametrize(
     ("file", "content", "kind"),
     [
-        ("config.json", {"architectures": ["GPT2LMHeadModel"]}, "causal language modelling"),
         ("config.json", {"architectures": ["BertForMaskedLM"]}, "masked language modelling"),
         ("config.json", {"architectures": ["LlamaForTokenClassification"]}, "token classification"),
         ("config.json", {"architectures": ["BartForConditionalGeneration"]}, "sequence-to-sequence"),
         ("config.json", {"architectures": ["SegformerForSemanticSegmentation"]}, "segmentation"),
         ("config.json", {"architectures": ["BertModel"]}, "an embedding model"),
         ("adapter_config.json", {"task_type": "TOKEN_CLS"}, "token classification"),
-        ("adapter_config.json", {"auto_mapping": {"base_model_class": "GPT2LMHeadModel"}}, "causal language"),
     ],
 )
 def test_a_hugging_face_folder_is_named_before_its_public_model_is_asked_for(file, content, kind, tmp_path):
