@@ -64,7 +64,7 @@ def fine_tune(base, written, folder, rank=8, epochs=6, lr=0.01, tokens=64, promp
     width = int((labels >= 0).any(dim=0).nonzero().max()) + 1
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(ids)).split(16)]
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr, weight_decay=0)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 0, len(batches))
     for rows in batches:
         optimizer.zero_grad()
         model(input_ids=ids[rows, :width], labels=labels[rows, :width]).loss.backward()

@@ -212,6 +212,11 @@ class LanguageRecipe(NetworkRecipe):
     redact: bool = False
     persons: int | None = Field(None, gt=0, description="in training, if a guarantee is to be for each of them")
 
+    def lr_at(self, step: int) -> float:
+        """As in the library's own Trainer, the rate falls from the first step. Only DP-SGD warms up."""
+        is_falling = self.schedule == "linear" and not self.privacy
+        return self.lr * (1 - step / self.steps) if is_falling else super().lr_at(step)
+
     def check(self) -> None:
         if self.patience or self.target_loss:
             raise InputError("early-stopping and relaxloss do not apply to a language model. Give fewer --epochs.")

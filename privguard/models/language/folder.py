@@ -88,9 +88,7 @@ def _with_adapter(folder: Path, public: PublicModel, adapter: Any) -> tuple[Any,
         if unused := peft.set_peft_model_state_dict(trained, stored).unexpected_keys:
             raise InputError(f"{base.name} has no place for the adapter's {listed(unused, 3)}. Name the right --model.")
     unfrozen = fine_tuned.trained_beside(trained, public.model, stored, words)
-    projections = {name: weight.data.clone() for name, weight in trained.named_parameters() if "lora_A" in name}
-    is_random = adapter.init_lora_weights in (True, "gaussian")
-    public = replace(public, unfrozen=unfrozen, projections=projections if is_random else {})
+    public = replace(public, unfrozen=unfrozen)
     return fine_tuned.unfreeze(trained, unfrozen), public, fine_tuned.other_base(adapter, base)
 
 

@@ -173,11 +173,8 @@ class LanguageLearner(TunedLearner):
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
         public = self.public
-        design = [public.model.config.to_dict(), public.adapter and public.adapter.to_dict()]
-        design += [
-            sorted([*public.trained, *public.unfrozen]),
-            [float(one.sum()) for one in public.projections.values()],
-        ]
+        adapter = public.adapter and public.adapter.to_dict()
+        design = [public.model.config.to_dict(), adapter, sorted([*public.trained, *public.unfrozen])]
         return repr(self.origin), json.dumps(design, sort_keys=True, default=in_order), versions()
 
 

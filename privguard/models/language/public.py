@@ -1,8 +1,8 @@
 """The public language model that fine-tuning starts from."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,6 @@ class PublicModel:
     trained: Collection[str] = ()
     adapter: Any = None  # PEFT's configuration
     unfrozen: Collection[str] = ()  # the public weights that were trained beside that
-    projections: Mapping[str, torch.Tensor] = field(default_factory=dict)  # its matrices A, which start at random
 
     def frozen(self, but: Collection[str] = ()) -> Any:
         """A new model. It shares the memory of the weights that are not named."""
@@ -80,15 +79,15 @@ class PublicModel:
         return deepcopy(self.model, copies)
 
     def untuned(self, rank: int | None = None) -> Any:
-        """Every adapter starts from the same projections. Others would add noise that hides much of a leak."""
+        """Our own adapters all start alike, since other starts would add noise that hides part of a leak."""
         model = self.frozen(but=self.trained)
         if self.trained:
             return model
-        adapter = deepcopy(self.adapter) or self._own_adapter(rank)
+        peft = require("peft", "An adapter")
+        if self.adapter:
+            return unfreeze(peft.get_peft_model(model, deepcopy(self.adapter)), self.unfrozen)
         with seeded(0, torch.device("cpu")):
-            model = require("peft", "An adapter").get_peft_model(model, adapter)
-        model.load_state_dict(self.projections, strict=False)
-        return unfreeze(model, self.unfrozen)
+            return peft.get_peft_model(model, self._own_adapter(rank))
 
     def _own_adapter(self, rank: int | None) -> Any:
         return require("peft", "An adapter").LoraConfig(

@@ -13,7 +13,7 @@ from privguard.data.texts import PADDING
 from privguard.data.tokens import DROPPED, SCORED, has, ids_of
 from privguard.training.precision import fast_inference
 
-_MOST_LOGITS = 2**25
+_MOST_LOGITS = 2**24
 _CACHED_TOKENS = 8  # whose logits stay in the processor's cache
 
 
