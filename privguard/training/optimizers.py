@@ -20,7 +20,7 @@ def make_optimizer(parameters: Iterable[torch.Tensor], recipe: NetworkRecipe) ->
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(trained, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
     kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return kind(trained, recipe.lr, weight_decay=recipe.weight_decay)
+    return kind(trained, recipe.lr, (recipe.beta1, 0.999), weight_decay=recipe.weight_decay)
 
 
 class Optimizer:
@@ -68,7 +68,7 @@ class Optimizer:
             [self._counts[index] for index in live],
             fused=True,
             lr=lr,
-            beta1=0.9,
+            beta1=recipe.beta1,
             beta2=0.999,
             weight_decay=recipe.weight_decay,
             eps=1e-8,

@@ -187,6 +187,11 @@ class NetworkRecipe(Recipe):
         """Those that follow a gradient."""
         return self.privacy.steps - self.calibration_steps if self.privacy else self.epochs * self.steps_per_epoch
 
+    @property
+    def beta1(self) -> float:
+        """Adam's momentum."""
+        return 0.9
+
     def lr_at(self, step: int) -> float:
         """Steps count from 0."""
         if self.schedule == "constant":
@@ -211,6 +216,11 @@ class LanguageRecipe(NetworkRecipe):
     goldfish: int | None = Field(None, gt=1, description="one token in so many is left out of the loss")
     redact: bool = False
     persons: int | None = Field(None, gt=0, description="in training, if a guarantee is to be for each of them")
+
+    @property
+    def beta1(self) -> float:
+        """DP-SGD takes few steps, and the usual momentum would lag behind them."""
+        return 0.6 if self.privacy else super().beta1
 
     def lr_at(self, step: int) -> float:
         """As in the library's own Trainer, the rate falls from the first step. Only DP-SGD warms up."""
