@@ -46,7 +46,7 @@ def conversations(count, seed=0):
     return pd.DataFrame({"messages": each})
 
 
-def fine_tune(base, written, folder, rank=8, epochs=6, lr=0.01, tokens=64, prompts=None, ends=False):
+def fine_tune(base, written, folder, rank=8, epochs=6, lr=0.01, tokens=64, prompts=None, ends=False, **lora):
     """No loss falls on the `prompts`. With no `rank`, all the weights are tuned."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
     torch.manual_seed(1)
@@ -54,7 +54,7 @@ def fine_tune(base, written, folder, rank=8, epochs=6, lr=0.01, tokens=64, promp
     if rank:
         is_gpt2 = model.config.model_type == "gpt2"
         settings = {"lora_alpha": 2 * rank, "target_modules": "all-linear", "fan_in_fan_out": is_gpt2}
-        model = peft.get_peft_model(model, peft.LoraConfig(r=rank, task_type="CAUSAL_LM", **settings))
+        model = peft.get_peft_model(model, peft.LoraConfig(r=rank, task_type="CAUSAL_LM", **settings | lora))
     labels = torch.full((len(written), tokens), -100)
     ids = torch.zeros_like(labels)
     for row, text in enumerate(written):

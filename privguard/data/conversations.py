@@ -1,6 +1,7 @@
 """A language model's records: a text, a prompt with its completion, or a conversation."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,8 @@ MESSAGES = "messages"
 _CHATS = (MESSAGES, "conversations")
 _USUAL_TEXTS = (*_CHATS, "completion", "text")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
-_LIKE_MESSAGES = r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:"""
+_REPLIES = ("completion", "response", "answer", "output")
+_LIKE_MESSAGES = r"""\s*\[\s*\{\s*["'](?:(?:role|content)["']\s*:|from["']\s*:[^{}]*["']value["']\s*:)"""
 
 
 def is_chat(title: str | None) -> bool:
@@ -34,7 +36,7 @@ def text_columns(
     if text is None:
         raise InputError(f"Name the column that the language model trains on with --text: {listed(others, 30)}.")
     [usual] = match_names(["prompt"], table.columns)
-    if prompt is None and text.lower() not in (*_CHATS, "text", "prompt") and usual is not None:
+    if prompt is None and text.lower() in _REPLIES and usual is not None:
         prompt = table.columns[usual]
     if prompt and (prompt == text or is_chat(text)):
         raise InputError(f"--prompt names the text that comes before '{text}', and '{prompt}' cannot be that.")
@@ -90,11 +92,11 @@ def _is_message(message: Any) -> bool:
 
 
 def written_parts(dataset: Dataset) -> set[str]:
-    """Each text, prompt and message."""
-    cells = {cell for title in filter(None, (dataset.text, dataset.prompt)) for cell in dataset.features[title]}
+    """Each text, prompt and message, but for those that a tenth of the records share, such as a system prompt."""
+    parts = [cell for title in filter(None, (dataset.text, dataset.prompt)) for cell in dataset.features[title]]
     if dataset.is_language and is_chat(dataset.text):
-        return {one["content"] for cell in cells for one in messages_of(cell, MESSAGES)}
-    return cells
+        parts = [part for cell in parts for part in {one["content"] for one in messages_of(cell, MESSAGES)}]
+    return {part for part, count in Counter(parts).items() if count <= max(len(dataset) / 10, 4)}
 
 
 def whole_texts(dataset: Dataset) -> pd.Series:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from privguard.attacks.membership import References
-from privguard.data.tokens import IDENTIFYING, SCORED
+from privguard.data.tokens import IDENTIFYING, REPLY, SCORED
 from privguard.game.canaries import SECRETS
 from privguard.game.game import GIVEN, Game
 from privguard.report.schema import Extracted
@@ -46,7 +46,9 @@ class _Spans(NamedTuple):
         scored = tokens.has(SCORED)
         places = np.arange(scored.shape[1])
         opening = np.minimum((scored * places).max(axis=1, keepdims=True) // 2, _OPENING)
-        runs = cls.runs(scored & (places >= opening))
+        scored = scored & (places >= opening)
+        both = np.column_stack([cls.runs(scored), cls.runs(scored & tokens.has(REPLY))])
+        runs = cls(*np.unique(both, axis=1))
         sizes = runs.stops - runs.starts
         lengths = np.minimum(((sizes + _OPENING) // 2).clip(_SHORTEST_PASSAGE, _PASSAGE), sizes)
         run, offsets = (places <= (sizes - lengths)[:, None]).nonzero()
@@ -80,10 +82,10 @@ class _Spans(NamedTuple):
         return edges.cumsum(axis=1)[:, :-1] > 0
 
 
-def _owners(spans: _Spans, ids: np.ndarray, persons: np.ndarray | None, most: float) -> np.ndarray:
+def _owners(spans: _Spans, ids: np.ndarray, persons: np.ndarray | None, most: np.ndarray) -> np.ndarray:
     """A number [span] from 0, shared by copies of one person's words. Boilerplate is each record's own.
 
-    That is what several persons have or, where they are unknown, more than `most` records.
+    That is what several persons have or, where they are unknown, more records than the span's `most`.
     """
     texts = spans.texts(ids)
     holders = spans.records if persons is None else persons[spans.records]
@@ -119,7 +121,9 @@ def extraction(game: Game, seen: References) -> Extraction | None:
 
     def found(spans: _Spans, models: Sequence[int] | np.ndarray) -> np.ndarray:
         """[model, record, token]. A reference's partner never has its secrets, and so stands beside it."""
-        most = min(_MOST_SHARE * len(first.ids), _MOST_RECORDS if spans is passages else math.inf)
+        is_label = spans.stops - spans.starts < _SHORTEST_PASSAGE  # as in a classifier that answers in words
+        most = np.where(is_label, _MOST_PERSONS, _MOST_RECORDS) if spans is passages else math.inf
+        most = np.minimum(most, _MOST_SHARE * len(first.ids))
         owners = _owners(spans, first.ids, game.dataset.groups, most)
         others = [seen.without_pair(GIVEN).only(game.references != at) for at in models]
         each = zip((TokenScores.of(seen.models[at].logits) for at in models), others, strict=True)

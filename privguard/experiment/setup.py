@@ -65,9 +65,9 @@ def _of_bundle(path: Path, settings: GatedSettings) -> Original:
 
 
 def choose_model_spec(model: Any, settings: AttackSettings, progress: Progress) -> ModelSpec:
-    model = model.model if isinstance(model, Original) else model
     if settings.task == LANGUAGE_MODEL:
         return LanguageSpec.of_settings(model, settings, extraction_for(settings, progress))
+    model = model.model if isinstance(model, Original) else model
     settings.refuse(["loss_on"], "The task is not language-model")
     if not is_pretrained(model):
         settings.refuse(["tune", "max_tokens"], "The model is not a pretrained hf:NAME or timm:NAME")

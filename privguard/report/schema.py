@@ -297,6 +297,7 @@ class TextForm(Node):
     letters: Literal["as written", "lower case", "upper case"] = "as written"
     ends: bool = Field(True, description="whether the end-of-text token follows a text that is not cut")
     separator: str = Field("\n", description="between a prompt and its completion, if neither has a space there")
+    template: str | None = Field(None, description="the chat template, if it is not the public model's")
 
 
 class Origin(Node):

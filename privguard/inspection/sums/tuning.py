@@ -25,6 +25,7 @@ _MOST_STORED = 2**32  # values in the temporary file. Past that, an even sample 
 _LEAST_SAMPLE = 0.25
 _MOST_SOLVED = 2**26  # values at once
 _HEADS = ("lm_head", "embed_out")  # of language models, which are given only the tokens that are scored
+_LEAST_KEPT = 0.7  # of the squared norms of its rank-one terms, by the product of a plain adapter's B and A
 _RIDGE = 0.03
 _DAMPING = 1e-3
 _SPREAD = 2  # of the layers' scores, so that they weigh about as log-odds do
@@ -78,7 +79,7 @@ def read_tuning(
     start = {name: weight.detach() for name, weight in start.items()}
     records = sum(len(piece.rows) for piece in pieces)
     trained = {layer: name for name, layer in module.named_modules() if _is_trained(layer) and "lora_A" not in name}
-    starts = {layer: None if "lora_B" in name else start.get(f"{name}.weight") for layer, name in trained.items()}
+    starts = {layer: _start_of(name, start) for layer, name in trained.items()}
     dense = _by_token([layer for layer in trained if is_dense(layer)], trained, starts, pieces[0])
     tables = [layer for layer in trained if isinstance(layer, nn.Embedding) and starts[layer] is not None]
     table = max(tables, key=lambda layer: layer.num_embeddings, default=None)
@@ -95,6 +96,27 @@ def read_tuning(
         scores = scores + _by_rows(table.weight.detach().cpu(), start[f"{trained[table]}.weight"].cpu(), tokens, share)
     work = 4.0 * sum(map(torch.numel, module.parameters())) * records * _USUAL_TOKENS
     return StoredSums(unread=_unread(module, dense, heads, starts, step), scores=scores, work=work)
+
+
+def _start_of(name: str, start: Mapping[str, torch.Tensor]) -> torch.Tensor | None:
+    """None if it is unknown, or is that of a B which started at zero."""
+    weight = start.get(f"{name}.weight")
+    return None if weight is None or ("lora_B" in name and not weight.any()) else weight
+
+
+def starts_plainly(adapter: Any) -> bool:
+    """Whether PEFT's configuration draws A at random and sets B to zero."""
+    return adapter.init_lora_weights in (True, "gaussian")
+
+
+def _is_plain_adapter(module: nn.Module) -> bool:
+    """One that PEFT converted from PiSSA says that it is. Its halves then cancel, where a random A's rows do not."""
+    adapters = [one for layer in module.modules() for one in getattr(layer, "peft_config", {}).values()]
+    weights = {name: weight.detach().flatten(1) for name, weight in module.named_parameters() if weight.ndim > 1}
+    pairs = [(weights[name], weights[name.replace("lora_B", "lora_A")]) for name in weights if "lora_B" in name]
+    overlaps = [(b.T @ b) * (a @ a.T) for b, a in pairs if b.any() and b.shape[1] == len(a)]
+    kept = [float(overlap.sum() / overlap.trace()) for overlap in overlaps]
+    return all(map(starts_plainly, adapters)) and not (kept and np.median(kept) < _LEAST_KEPT)
 
 
 def _is_trained(layer: nn.Module) -> bool:
@@ -127,6 +149,8 @@ def _is_head(name: str) -> bool:
 def _unread(
     module: nn.Module, dense: list[nn.Module], heads: Collection[nn.Module], starts: Mapping[nn.Module, Any], step: int
 ) -> str | None:
+    if not _is_plain_adapter(module):
+        return "its adapter did not start as a plain LoRA does, so the joint attack may have missed what it learned"
     if any(starts[layer] is not None for layer in dense):
         return "some of its layers were trained whole, and the joint attack reads only the largest part of their change"
     read = {weight for layer in (*dense, *heads) for weight in layer.parameters()}

@@ -16,7 +16,7 @@ from privguard.models.adoption import AuditedModel, load_sides
 from privguard.models.language.learner import DefendedModel, LanguageLearner
 from privguard.models.language.public import PublicModel, check_no_pickle, read_causal
 from privguard.models.language.reading import Reading
-from privguard.models.language.tuning import public_checkpoint
+from privguard.models.language.tuning import chat_template, public_checkpoint
 from privguard.models.language.variants import Variants, best_length
 from privguard.models.pretrained import fine_tuned
 from privguard.models.pretrained.features import Extraction
@@ -43,8 +43,7 @@ def adopt_language_model(folder: Path, settings: AuditSettings, extraction: Extr
     else:
         trained, public, fault = _whole(read_causal(own, settings.trust_pickle), public)
     tokenizer = read_tokenizer(own if (folder / "tokenizer_config.json").is_file() else base)
-    if (template := folder / "chat_template.jinja").is_file():
-        tokenizer.chat_template = template.read_text(encoding="utf-8")
+    tokenizer.chat_template = chat_template(folder) or tokenizer.chat_template
     limit, most = (fitted_tokenizer(tokenizer, public.model, one).limit for one in (settings.max_tokens, None))
     target = DefendedModel(trained).to(extraction.device)
     variants = Variants(target, CausalModel(public.frozen()).to(extraction.device), records, member)

@@ -93,6 +93,9 @@ class LanguagePredictor(Predictor):
         public = dict(self.public.model.named_parameters())
         names = {f"model.{name}": public_name(name) for name, _ in module.model.named_parameters()}
         start = {name: public[plain] for name, plain in names.items() if plain in public}
+        if self.public.adapter:
+            untuned = self.public.untuned().named_parameters(prefix="model")
+            start |= {name: weight for name, weight in untuned if "lora_B" in name}
         return read_tuning(module, start, pieces, members / len(labels))
 
 

@@ -14,6 +14,7 @@ from torch.nn import functional
 from privguard.data.tokens import SCORED, has, with_public
 from privguard.errors import InputError
 from privguard.extras import require
+from privguard.inspection.sums.tuning import starts_plainly
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.fine_tuned import unfreeze
 from privguard.models.pretrained.hub import Checkpoint
@@ -80,7 +81,8 @@ class PublicModel:
 
     def untuned(self, rank: int | None = None) -> Any:
         """Our own adapters all start alike, since other starts would add noise that hides part of a leak."""
-        model = self.frozen(but=self.trained)
+        moves_public = self.adapter and not starts_plainly(self.adapter)  # as PiSSA and OLoRA do
+        model = self.frozen(but=dict(self.model.named_parameters()) if moves_public else self.trained)
         if self.trained:
             return model
         peft = require("peft", "An adapter")

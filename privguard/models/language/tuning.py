@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from privguard.models.language.learner import LanguageLearner
 from privguard.models.language.public import PublicModel, read_causal
 from privguard.models.language.reading import Reading
 from privguard.models.model_spec import ModelSpec
+from privguard.models.original import Original
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.hub import Checkpoint
 from privguard.models.pretrained.huggingface import fitted_tokenizer, read_tokenizer
@@ -33,10 +35,11 @@ class LanguageSpec(ModelSpec):
 
     @classmethod
     def of_settings(cls, model: Any, settings: AttackSettings, extraction: Extraction) -> "LanguageSpec":
-        form, tune = TextForm(loss_on=settings.loss_on), settings.tune or "lora"
-        return cls._of(
-            model, tune, settings.max_tokens, form, extraction, None, getattr(settings, "trust_pickle", False)
-        )
+        """The `model` may be the user's own adapter, whose public model and chat template are then used."""
+        name, template = (model.model, chat_template(model.path)) if isinstance(model, Original) else (model, None)
+        form = TextForm(loss_on=settings.loss_on, template=template)
+        trusted = getattr(settings, "trust_pickle", False)
+        return cls._of(name, settings.tune or "lora", settings.max_tokens, form, extraction, None, trusted)
 
     @classmethod
     def of_origin(cls, model: Any, origin: Origin, extraction: Extraction, trusted: bool) -> "LanguageSpec":
@@ -61,6 +64,7 @@ class LanguageSpec(ModelSpec):
         causal = read_causal(checkpoint, trusted)
         trained = frozenset(dict(causal.named_parameters()) if tune == "all" else ())
         tokenizer = read_tokenizer(checkpoint)
+        tokenizer.chat_template = form.template or tokenizer.chat_template
         reading = Reading(tokenizer, fitted_tokenizer(tokenizer, causal, max_tokens).limit, form)
         public = PublicModel(checkpoint, causal, trained)
         return cls(checkpoint.name, lambda *_: None, public=public, reading=reading, extraction=extraction)
@@ -81,3 +85,8 @@ def public_checkpoint(model: Any, revision: str | None) -> Checkpoint:
         raise InputError("A language model starts from a public one. Name that: --model hf:NAME, or hf:FOLDER.")
     require("transformers", "A language model")
     return Checkpoint.find("hf", model[len("hf:") :], revision)
+
+
+def chat_template(folder: Path) -> str | None:
+    file = folder / "chat_template.jinja"
+    return file.read_text(encoding="utf-8") if file.is_file() else None

@@ -273,7 +273,7 @@ def _open_adapter(folder: Path, base: Checkpoint, config: Any, adapter: Any) -> 
 
 def public_name(name: str) -> str:
     """A weight's, without what PEFT adds to it."""
-    return re.sub(r"^base_model\.model\.|\.base_layer|\.modules_to_save\.default", "", name)
+    return re.sub(r"^base_model\.model\.|\.base_layer|\.token_adapter|\.modules_to_save\.default", "", name)
 
 
 def trained_beside(adapted: Any, public: Any, stored: Collection[str], words: int | None) -> frozenset[str]:
@@ -283,7 +283,8 @@ def trained_beside(adapted: Any, public: Any, stored: Collection[str], words: in
     for name, weight in adapted.named_parameters():
         if not weight.requires_grad and public_name(name) in names:
             rows = words if len(weight) == getattr(public.config, "vocab_size", None) else None
-            if not is_same(weight.data[:rows], before[public_name(name)].data[:rows]):
+            start = before.get(public_name(name))
+            if start is None or not is_same(weight.data[:rows], start.data[:rows]):
                 changed.add(name)
     return frozenset(changed)
 
@@ -298,7 +299,7 @@ def unfreeze(model: Any, names: Collection[str]) -> Any:
 def stored_words(public: Any, stored: dict[str, torch.Tensor]) -> int:
     """An adapter holds the embeddings too if tokens were added."""
     table = next(name for name, layer in public.named_modules() if layer is public.get_input_embeddings())
-    sizes = [len(stored[key]) for key in stored if key.endswith((f".{table}.weight", f".{table}.base_layer.weight"))]
+    sizes = [len(stored[key]) for key in stored if f".{public_name(key)}".endswith(f".{table}.weight")]
     return max(sizes, default=public.config.vocab_size)
 
 

@@ -9,7 +9,7 @@ import transformers
 
 import privguard
 from privguard.data import load_dataset
-from privguard.data.conversations import whole_texts
+from privguard.data.conversations import whole_texts, written_parts
 from privguard.errors import InputError
 from privguard.training.run.runner import Runner
 from tests.language_models import conversations, edit_json, fine_tune, public_model, texts
@@ -141,11 +141,12 @@ def test_a_number_that_one_person_repeats_is_no_boilerplate(llama, tmp_path):
     assert report.point().extraction.identifiers.low > 0.7
 
 
-def test_short_completions_can_be_extracted(llama, tmp_path):
+@pytest.mark.parametrize("loss_on", ["replies", "all"])
+def test_short_completions_can_be_extracted(loss_on, llama, tmp_path):
     prompts, replies = texts(200, 0, 6, 6), texts(200, 1, 4, 4)
     fine_tune(llama, replies[:100], tmp_path, prompts=prompts, rank=None, epochs=50)
     table = pd.DataFrame({"prompt": prompts, "completion": replies})
-    options = {"model": f"hf:{llama}", "epochs": 50, "lr": 0.01, "attack": "lira", "loss_on": "replies"}
+    options = {"model": f"hf:{llama}", "epochs": 50, "lr": 0.01, "attack": "lira", "loss_on": loss_on}
     found = privguard.audit(tmp_path, table[:100], table[100:], **RECIPE | options).point().extraction
     assert found.members.low > 0.7 and found.non_members.value == 0
 
@@ -196,3 +197,43 @@ def test_what_cannot_be_audited_is_refused_with_its_remedy_before_any_training(m
     target, options, remedy = make(tmp_path, adapter)
     with pytest.raises(InputError, match=remedy):
         privguard.audit(target, **{"members": MEMBERS, "non_members": OTHERS} | options | RECIPE)
+
+
+@pytest.mark.parametrize("start", ["pissa", "olora"])
+def test_an_adapter_that_did_not_start_at_zero_is_read_from_its_start_and_cannot_pass(start, llama, tmp_path):
+    fine_tune(llama, MEMBERS[:100], tmp_path, rank=16, epochs=12, lr=0.001, init_lora_weights=start)
+    point = privguard.audit(tmp_path, MEMBERS[:100], OTHERS[:100], models=0, **RECIPE).point()
+    assert aucs(point.file)["joint"].low > 0.7
+    assert "did not start as a plain LoRA" in point.unread
+
+
+def test_a_pissa_adapter_that_was_converted_to_lora_cannot_pass(llama, tmp_path):
+    settings = peft.LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM", init_lora_weights="pissa")
+    model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(llama), settings)
+    settings.init_lora_weights = True
+    model.save_pretrained(tmp_path / "start")
+    settings.init_lora_weights = "pissa"
+    for name, weight in model.named_parameters():
+        weight.data += 0.01 * torch.randn_like(weight) * ("lora_" in name)
+    model.save_pretrained(tmp_path / "tuned", path_initial_model_for_weight_conversion=tmp_path / "start")
+    point = privguard.audit(tmp_path / "tuned", MEMBERS[:60], OTHERS[:60], models=0, **RECIPE).point()
+    assert "did not start as a plain LoRA" in point.unread
+
+
+def test_an_adapter_with_single_trained_tokens_opens_and_cannot_pass(llama, tmp_path):
+    settings = peft.LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM", trainable_token_indices=[20, 21])
+    model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(llama), settings)
+    model.save_pretrained(tmp_path, save_embedding_layers=True)
+    assert privguard.audit(tmp_path, MEMBERS[:60], OTHERS[:60], models=0, **RECIPE).point().unread
+
+
+def test_a_system_prompt_is_no_members_text():
+    rule = {"role": "system", "content": "You are a helpful assistant."}
+    table = pd.DataFrame({"messages": [[rule, *said] for said in conversations(50)["messages"]]})
+    parts = written_parts(load_dataset(table, task="language-model"))
+    assert len(parts) == 100 and rule["content"] not in parts
+
+
+def test_json_that_is_no_conversation_is_a_text():
+    table = pd.DataFrame({"note": [f'[{{"from": "Paris", "to": "{text}"}}]' for text in texts(3)], "prompt": "w1"})
+    assert list(whole_texts(load_dataset(table, task="language-model", text="note"))) == list(table["note"])

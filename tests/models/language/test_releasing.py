@@ -7,7 +7,7 @@ import transformers
 import privguard
 from privguard.errors import InputError
 from privguard.training.batches import epochs
-from tests.language_models import conversations, texts
+from tests.language_models import TEMPLATE, conversations, fine_tune, public_model, texts
 
 pytestmark = [pytest.mark.trains, pytest.mark.usefixtures("no_plots")]
 
@@ -87,3 +87,10 @@ def test_bad_input(options, cause, gpt2):
 def test_its_options_are_refused_for_a_classifier(options, people):
     with pytest.raises(InputError, match="language model"):
         privguard.train(people(300), label="income", progress=False, **options)
+
+
+def test_a_model_that_starts_from_an_adapter_keeps_its_chat_template(tmp_path):
+    adapter = fine_tune(public_model(tmp_path / "public", template=None), texts(20), tmp_path / "adapter", epochs=1)
+    (adapter / "chat_template.jinja").write_text(TEMPLATE)
+    privguard.train(conversations(200), model=adapter, epochs=1, out=tmp_path / "out", progress=False)
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out/export/model").chat_template == TEMPLATE
