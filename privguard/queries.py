@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field
+from functools import cached_property
 from itertools import product
 from typing import Any, Protocol
 
@@ -30,8 +31,9 @@ class Candidates:
     aside: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # indices of those known to be outside
     replies: "Replies" = field(default_factory=dict)  # the model's so far, which a later query may build on
     seconds: float = 0  # that the model took to train, if that is known
+    device: str = "cpu"  # for a query's own large products
 
-    @property
+    @cached_property
     def pool(self) -> np.ndarray:
         """The indices of those that may be members."""
         return np.setdiff1d(np.arange(len(self.labels)), self.aside)

@@ -28,7 +28,9 @@ from privguard.training.run.runner import Plannable, Runner
 
 def ask(predictor: Predictor, queries: list[Query], corpus: Corpus, members: int, seconds: float = 0) -> Replies:
     """`members` is how many of the records the model trained on, and `seconds` how long that took."""
-    records = Candidates(corpus.features, corpus.labels, members, corpus.aside, seconds=seconds)
+    records = Candidates(
+        corpus.features, corpus.labels, members, corpus.aside, seconds=seconds, device=str(corpus.device)
+    )
     for query in queries:
         records.replies[query] = _reply(query, predictor, records)
     return records.replies

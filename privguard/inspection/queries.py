@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, cast
 
 import numpy as np
+import torch
 
 from privguard.data import Features
 from privguard.inspection.equations.coins import Solution, solve
@@ -124,7 +125,8 @@ class Sums(Query):
 
         splits = SplitsReply.of(records.replies.get(Splits()) or Splits().ask(model, records))
         named = np.zeros(count) if splits.file is None else splits.file
-        solutions = [solve(part, None if part.is_linear else named[pool]) for part in sums.parts]
+        device = torch.device(records.device)
+        solutions = [solve(part, None if part.is_linear else named[pool], device) for part in sums.parts]
         linear = [solution for part, solution in zip(sums.parts, solutions, strict=True) if part.is_linear]
         solutions += [] if sums.scores is None else [Solution(sums.scores, sums.scores, sums.work)]
         beside = 0 if linear else named

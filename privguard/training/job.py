@@ -15,6 +15,7 @@ from privguard.tasks import Differentiable, Task
 Advance = Callable[[float], None]
 """Told how many models' worth of training has just been done."""
 
+CPU = torch.device("cpu")
 _MADE_UP_TOKENS = 16
 
 

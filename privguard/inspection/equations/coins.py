@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.special import expit, logit
 
 from privguard.inspection.equations.gaussian import Iterative, Posterior, solver_for
 from privguard.inspection.equations.systems import Equations
+from privguard.training.job import CPU
 
 _BUDGET = 1.5e12  # floating-point operations for one model's rounds
 _LEAST_NOISE = 1e-9
@@ -14,6 +16,7 @@ _LEAST_VARIANCE = 1e-6
 _DAMPING = 0.5
 _SETTLED = 0.01  # the mean change of the coins' probabilities at which rounds stop
 _LEAST_FREED = 0.02  # of the variance in the sums. A round that would remove less leaves the scores as they are.
+_MOST_SURPRISE = 15  # in nats
 _RETRIES = 2
 _STRONGEST_PRIOR = 5  # in log-odds, so that the equations can still overrule it
 
@@ -46,9 +49,13 @@ class Cavity:
         return self.pull - self.certainty / 2
 
     def likelihood(self, prior: np.ndarray) -> float:
-        """How well coins of 0 and 1 explain it. It needs no membership, and falls once the rounds go astray."""
+        """How well coins of 0 and 1 explain it. It needs no membership, and falls once the rounds go astray.
+
+        Each coin's part is bounded. A few that are sure and wrong would outweigh thousands that a round has found.
+        """
         if_outside = (np.log(self.certainty) - self.pull**2 / self.certainty) / 2
-        return float(np.mean(if_outside + np.logaddexp(np.log(prior) + self.log_ratio, np.log1p(-prior))))
+        each = if_outside + np.logaddexp(np.log(prior) + self.log_ratio, np.log1p(-prior))
+        return float(np.maximum(each, -_MOST_SURPRISE).mean())
 
     def next_prior(self, chance: np.ndarray, precision: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Expectation propagation (Minka 2001): toward the Gaussian prior that gives each coin its true posterior."""
@@ -58,14 +65,14 @@ class Cavity:
         return damped, (_DAMPING * precision * mean + (1 - _DAMPING) * wanted_pull) / damped
 
 
-def solve(equations: Equations, known: np.ndarray | None = None) -> Solution:
+def solve(equations: Equations, known: np.ndarray | None = None, device: torch.device = CPU) -> Solution:
     """`known` [record] are log-likelihood ratios from other evidence. The scores build on them, and leave them out."""
     if not equations.terms.squared_norms().any():  # the file owes nothing to the records
         nothing = np.zeros(equations.terms.shape[1])
         return Solution(nothing, nothing, work=0)
     if equations.fit == "proportional":
         return _coefficients(equations)
-    solver = solver_for(equations)
+    solver = solver_for(equations, device)
     count, records = equations.terms.shape
     share = float(np.clip(equations.share, 1e-3, 1 - 1e-3))
     unit = equations.terms.squared_norms().sum() / count

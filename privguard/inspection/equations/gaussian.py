@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from joblib import cpu_count
 from scipy.optimize import brentq
 
+from privguard.inspection.equations.cholesky import WIDTH, Cholesky
 from privguard.inspection.equations.systems import Equations, chunks
 from privguard.memory import MEMORY_REMEDY, check_memory
+from privguard.training.job import CPU, free_gpu_bytes
 
-MOST_FACTORED = 10_000  # rows of a dense matrix, which then takes 0.8 GB
+_MOST_FACTORED = 20_000  # rows of a symmetric matrix, which then takes 1.6 GB
+_MOST_NOISY = 2_000
 _MOST_EXACT_WORK = 2.5e11  # for leverages
 _PROBES = 256  # random vectors that estimate them otherwise
 _STEPS = {"exact": 200, "noisy": 25, "proportional": 25}
@@ -31,8 +35,9 @@ class Solver(ABC):
 
     most_rounds: int  # that its leverages are good enough for
 
-    def __init__(self, equations: Equations) -> None:
+    def __init__(self, equations: Equations, device: torch.device = CPU) -> None:
         self._equations = equations
+        self._device = device
         self._terms = equations.terms
 
     @property
@@ -48,48 +53,26 @@ class Solver(ABC):
         return self._equations.sums[:, None] - self._terms.apply(coins[:, None])
 
 
-def _factor(gram: np.ndarray, diagonal: np.ndarray | float) -> torch.Tensor:
-    """The lower Cholesky factor, in the memory of `gram`. torch lets other threads run meanwhile."""
-    gram[np.diag_indices(len(gram))] += diagonal
-    columns = torch.from_numpy(gram).T  # LAPACK's order
-    torch.linalg.cholesky(columns, upper=True, out=columns)
-    return columns.T
-
-
-def _forward(factor: torch.Tensor, values: np.ndarray) -> torch.Tensor:
-    return torch.linalg.solve_triangular(factor, torch.from_numpy(values), upper=False)
-
-
-def _solve(factor: torch.Tensor, values: np.ndarray) -> np.ndarray:
-    solved: np.ndarray = torch.linalg.solve_triangular(factor.T, _forward(factor, values), upper=True).numpy()
-    return solved
-
-
 class InRecordSpace(Solver):
     most_rounds = 6
 
-    def __init__(self, equations: Equations) -> None:
-        super().__init__(equations)
+    def __init__(self, equations: Equations, device: torch.device = CPU) -> None:
+        super().__init__(equations, device)
         self._gram = equations.terms.record_gram()
 
     @property
     def work(self) -> float:
-        return 2 * len(self._gram) ** 3 / 3
+        return 2 * self._gram.size**3 / 3
 
     def posterior(self, precision: np.ndarray, mean: np.ndarray, noise: float) -> Posterior:
-        count = len(mean)
-        factor = _factor(self._gram / noise, precision)
-        variance = np.empty(count)
-        for rows in chunks(count, count):
-            identity = np.eye(count - rows.start, rows.stop - rows.start)
-            variance[rows] = _forward(factor[rows.start :, rows.start :], identity).square_().sum(dim=0).numpy()
+        factor = Cholesky(self._gram.divided(noise), precision, self._device)
         pull = self._terms.adjoint(self._residual(mean)) / noise
-        return Posterior(mean + _solve(factor, pull)[:, 0], 1 - variance * precision)
+        return Posterior(mean + factor.solve(pull)[:, 0], 1 - factor.inverse_diagonal() * precision)
 
 
 class InEquationSpace(Solver):
-    def __init__(self, equations: Equations) -> None:
-        super().__init__(equations)
+    def __init__(self, equations: Equations, device: torch.device = CPU) -> None:
+        super().__init__(equations, device)
         count, records = equations.terms.shape
         self._norms = equations.terms.squared_norms()
         self._is_exact = records * count**2 <= _MOST_EXACT_WORK
@@ -103,24 +86,23 @@ class InEquationSpace(Solver):
     def posterior(self, precision: np.ndarray, mean: np.ndarray, noise: float) -> Posterior:
         trace = (self._norms / precision).sum()
         dtype = np.float32 if trace * np.finfo(np.float32).eps < _MOST_ROUNDING * noise else np.float64
-        factor = _factor(self._terms.equation_gram(1 / precision, dtype), noise)
-        shift = self._terms.adjoint(_solve(factor, self._residual(mean)))[:, 0] / precision
-        leverage = self._leverage(factor, precision, dtype) if self._is_exact else self._sketch(factor, precision)
+        factor = Cholesky(self._terms.equation_gram(1 / precision, dtype), noise, self._device)
+        shift = self._terms.adjoint(factor.solve(self._residual(mean)))[:, 0] / precision
+        leverage = self._leverage(factor, precision) if self._is_exact else self._sketch(factor, precision)
         return Posterior(mean + shift, leverage)
 
-    def _leverage(self, factor: torch.Tensor, precision: np.ndarray, dtype: type) -> np.ndarray:
-        factor = factor.float() if dtype is np.float32 else factor
-        parts = (self._terms.of_records(rows, dtype).T for rows in chunks(*self._terms.shape[::-1]))
-        return np.concatenate([_forward(factor, part).square_().sum(dim=0).numpy() for part in parts]) / precision
+    def _leverage(self, factor: Cholesky, precision: np.ndarray) -> np.ndarray:
+        parts = (self._terms.of_records(rows).T for rows in chunks(*self._terms.shape[::-1]))
+        return np.concatenate([factor.quadratic_forms(part) for part in parts]) / precision
 
-    def _sketch(self, factor: torch.Tensor, precision: np.ndarray) -> np.ndarray:
+    def _sketch(self, factor: Cholesky, precision: np.ndarray) -> np.ndarray:
         """The equations split random coins into a part that they fix and a part that they leave free."""
         rng = np.random.default_rng(0)
         deviation = precision[:, None] ** -0.5
         fixed, free = np.zeros((2, len(precision)))
         for _ in range(4):
             signs = rng.choice([-1.0, 1.0], (len(precision), _PROBES // 4))
-            projected = deviation * self._terms.adjoint(_solve(factor, self._terms.apply(deviation * signs)))
+            projected = deviation * self._terms.adjoint(factor.solve(self._terms.apply(deviation * signs)))
             fixed += (projected**2).sum(axis=1)
             free += ((signs - projected) ** 2).sum(axis=1)
         return fixed / (fixed + free)
@@ -131,8 +113,8 @@ class Iterative(Solver):
 
     most_rounds = 1
 
-    def __init__(self, equations: Equations) -> None:
-        super().__init__(equations)
+    def __init__(self, equations: Equations, device: torch.device = CPU) -> None:
+        super().__init__(equations, device)
         self._norms = equations.terms.squared_norms()
 
     @property
@@ -171,14 +153,15 @@ class Iterative(Solver):
 
 def _solver_type(count: int, records: int, is_exact: bool) -> type[Solver]:
     """Noise makes a system easy to iterate on. An exact one is factored, if either of its sides is small enough."""
-    if min(count, records) > (MOST_FACTORED if is_exact else MOST_FACTORED // 5):
+    if min(count, records) > (_MOST_FACTORED if is_exact else _MOST_NOISY):
         return Iterative
-    is_tall = records > MOST_FACTORED or count < 0.6 * records
+    is_large = records > _MOST_FACTORED / 2  # a sketch of the leverages then saves more than a smaller matrix would
+    is_tall = count < 0.6 * records or (is_large and count < min(1.25 * records, _MOST_FACTORED + 1))
     return InEquationSpace if is_tall else InRecordSpace
 
 
 def _factored_bytes(count: int, records: int, is_exact: bool) -> int:
-    values = {Iterative: 0, InEquationSpace: count**2, InRecordSpace: 2 * records**2}
+    values = {Iterative: 0, InEquationSpace: count * (count + WIDTH) // 2, InRecordSpace: records * (records + WIDTH)}
     return 8 * values[_solver_type(count, records, is_exact)]
 
 
@@ -188,10 +171,11 @@ def solver_bytes(count: int, records: int, is_exact: bool) -> int:
     return factored + records * (8 * _PROBES if factored and records * count**2 > _MOST_EXACT_WORK else 200)
 
 
-def solver_for(equations: Equations) -> Solver:
+def solver_for(equations: Equations, device: torch.device = CPU) -> Solver:
     """The choice never depends on the memory that is free, since a weaker solver would pass for the full one."""
     count, records = equations.terms.shape
     is_exact = equations.fit == "exact"
-    what = f"The joint attack on {count:,} sums of {records:,} records"
-    check_memory(_factored_bytes(count, records, is_exact), what, MEMORY_REMEDY)
-    return _solver_type(count, records, is_exact)(equations)
+    need = _factored_bytes(count, records, is_exact)
+    check_memory(need, f"The joint attack on {count:,} sums of {records:,} records", MEMORY_REMEDY)
+    has_room = cpu_count() * need < free_gpu_bytes(device)  # each core may be solving a model
+    return _solver_type(count, records, is_exact)(equations, device if has_room else CPU)

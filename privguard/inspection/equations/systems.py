@@ -1,5 +1,6 @@
 """The equations `A m = b` in the coins `m`, with the two forms that the matrix `A` [equation, record] takes."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +10,11 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 from scipy import sparse
 
+from privguard.inspection.equations.cholesky import WIDTH, Symmetric
+
 _CHUNK_VALUES = 2**22
 _SPARSE_SLOWDOWN = 200  # of a product of sparse matrices, for each multiplication
+_DENSE_SHARE = 0.15  # of the records, that are in an equation
 _MOST_WHITENED = 4096  # columns; more are only scaled
 _NULL = 1e-10  # an eigenvalue below this share of the largest is rounding error
 
@@ -30,7 +34,7 @@ def _dense(matrix: Any) -> np.ndarray:
 
 
 class Terms(ABC):
-    """What each record would add to each sum. A Gram matrix is only sure to be filled below its diagonal."""
+    """What each record would add to each sum."""
 
     shape: tuple[int, int]  # equations, records
 
@@ -51,17 +55,17 @@ class Terms(ABC):
         """[record]"""
 
     @abstractmethod
-    def record_gram(self) -> np.ndarray:
+    def record_gram(self) -> Symmetric:
         """A'A"""
 
-    def equation_gram(self, weights: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    def equation_gram(self, weights: np.ndarray, dtype: type = np.float64) -> Symmetric:
         """A diag(weights) A'. Its products may be taken in `dtype`."""
         equations, records = self.shape
-        gram = np.zeros((equations, equations))
+        gram = Symmetric(equations)
         for rows in chunks(records, equations // 4):
             scaled = self.of_records(rows, dtype)
             scaled *= np.sqrt(weights[rows, None])
-            gram += scaled.T @ scaled
+            gram.add_gram(scaled.T)
         return gram
 
     def gram_work(self) -> float:
@@ -101,19 +105,39 @@ class SparseTerms(Terms):
     def _squared_norms(self) -> np.ndarray:
         return np.concatenate([self._by_record[rows].power(2).sum(axis=1) for rows in self._chunks()])
 
-    def record_gram(self) -> np.ndarray:
-        gram = np.zeros((self.shape[1], self.shape[1]))
-        _add_lower_gram(gram, self._by_record)
+    def record_gram(self) -> Symmetric:
+        gram = Symmetric(self.shape[1])
+        order, dense = self._by_density
+        for part in chunks(dense, gram.size // 2):
+            gram.add_gram(self._by_record[:, order[part]].toarray())
+        rest = self._by_record[:, order[dense:]]
+        for columns, block in gram:
+            block += (rest[: columns.stop] @ rest[columns].T).toarray()
         return gram
 
-    def equation_gram(self, weights: np.ndarray, dtype: type = np.float64) -> np.ndarray:
-        if self.gram_work() == super().gram_work():  # shallow trees have so few leaves that the terms are dense
-            return super().equation_gram(weights, dtype)
-        gram = np.zeros((self.shape[0], self.shape[0]))
-        for rows in self._chunks():
-            matrix = self._by_record[rows].T.tocsr()
+    @cached_property
+    def _by_density(self) -> tuple[np.ndarray, int]:
+        """The equations, fullest first, and how many of them are best multiplied as dense arrays.
+
+        A tree's few large leaves hold most records, and so would take nearly all the time of a sparse product.
+        """
+        sizes = sum(np.bincount(self._by_record[rows].indices, minlength=self.shape[0]) for rows in self._chunks())
+        full = np.count_nonzero(sizes > _DENSE_SHARE * self.shape[1])
+        return np.argsort(-sizes, kind="stable"), min(math.ceil(full / WIDTH) * WIDTH, self.shape[0])
+
+    def equation_gram(self, weights: np.ndarray, dtype: type = np.float64) -> Symmetric:
+        order, dense = self._by_density
+        gram = Symmetric(self.shape[0], order)
+        for rows in chunks(self.shape[1], max(dense, self._by_record.nnz // self.shape[1]) // 2):
+            matrix = self._by_record[rows].T.tocsr()[order]
             matrix.data *= np.sqrt(weights[rows])[matrix.indices]
-            _add_lower_gram(gram, matrix)
+            full = matrix[:dense].astype(dtype).T.toarray(order="C")
+            gram.add_gram(full.T)
+            for columns, block in gram:
+                if columns.start >= dense:
+                    own = matrix[columns]
+                    block[:dense] += (own @ full).T
+                    block[dense:] += (matrix[dense : columns.stop] @ own.T).toarray()
         return gram
 
     def gram_work(self) -> float:
@@ -121,11 +145,6 @@ class SparseTerms(Terms):
 
     def product_work(self) -> float:
         return _SPARSE_SLOWDOWN * self._by_record.nnz / 8
-
-
-def _add_lower_gram(gram: np.ndarray, matrix: sparse.csr_array) -> None:
-    for rows in chunks(*gram.shape):
-        gram[rows.start :, rows] += (matrix[rows.start :] @ matrix[rows].T).toarray()
 
 
 class OuterTerms(Terms):
@@ -166,13 +185,12 @@ class OuterTerms(Terms):
     def _squared_norms(self) -> np.ndarray:
         return np.sum([(inputs**2).sum(axis=1) * (errors**2).sum(axis=1) for inputs, errors in self._layers], axis=0)
 
-    def record_gram(self) -> np.ndarray:
-        count = self.shape[1]
-        gram = np.zeros((count, count))
+    def record_gram(self) -> Symmetric:
+        gram = Symmetric(self.shape[1])
         for inputs, errors in self._layers:
-            for rows in chunks(count, count):
-                below = slice(rows.start, None)
-                gram[below, rows] += _dense(inputs[below] @ inputs[rows].T) * (errors[below] @ errors[rows].T)
+            for columns, block in gram:
+                above = slice(columns.stop)
+                block += _dense(inputs[above] @ inputs[columns].T) * (errors[above] @ errors[columns].T)
         return gram
 
     def product_work(self) -> float:

@@ -39,7 +39,7 @@ from privguard.training.dp.sensitivity import check_private
 from privguard.training.fast.dense import dense_steps
 from privguard.training.fast.layerwise import is_chain
 from privguard.training.fast.stacked import train_stack
-from privguard.training.job import Advance, Corpus, Job
+from privguard.training.job import CPU, Advance, Corpus, Job
 from privguard.training.loop import train_module
 from privguard.training.modules import (
     cudnn,
@@ -54,7 +54,6 @@ from privguard.training.recipe import NetworkRecipe, default_recipe
 from privguard.training.run.orders import one_thread
 from privguard.training.user_function import run_user_function
 
-_CPU = torch.device("cpu")
 _CACHED_BYTES = 2**23  # a CPU stack is fastest while its weights and activations fit the cache
 _MOST_KEPT_WEIGHTS = 2_000_000
 
@@ -107,7 +106,7 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
                     "These are weights alone. Name the function that builds their module: --model file.py:factory."
                 )
             make = partial(reinitialised, trained)
-            with seeded(0, _CPU):
+            with seeded(0, CPU):
                 return cls(type(trained).__name__, make, make()), trained
         if not isinstance(fresh, cls):
             raise InputError(f"{fresh.name} does not build a torch module.")
@@ -157,7 +156,7 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
 
     def build(self, recipe: NetworkRecipe, job: Job, device: torch.device) -> nn.Module:
         """Fresh weights, drawn on the CPU so that they are the same on every device."""
-        with seeded(job.torch_seed("weights"), _CPU):
+        with seeded(job.torch_seed("weights"), CPU):
             module: nn.Module = self.make()
         if recipe.dropout is not None:
             layers = dropout_layers(module)
@@ -288,8 +287,8 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
         if is_stock(self.sample):
             return super().identity(corpus)
         # What it computes is a second line of defense, behind reading its code.
-        with seeded(0, _CPU), one_thread(), torch.no_grad():
-            behaviour = deepcopy(self.sample).to(_CPU, torch.float32).train()(corpus.x[:4].cpu())
+        with seeded(0, CPU), one_thread(), torch.no_grad():
+            behaviour = deepcopy(self.sample).to(CPU, torch.float32).train()(corpus.x[:4].cpu())
         return *super().identity(corpus), behaviour
 
     def weights(self, predictor: Predictor) -> Arrays | None:

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import multivariate_normal
 
-from privguard.inspection.equations.coins import solve
+from privguard.inspection.equations.coins import Cavity, solve
 from privguard.inspection.equations.misfit import misfits, sketch
 from privguard.inspection.equations.systems import Equations, SparseTerms
 from privguard.stats.roc import Roc
@@ -45,3 +45,11 @@ def test_a_sketch_tells_whether_the_sums_are_those_of_the_members():
     sketches = sketch(equations, 320)[None]
     assert not misfits(sketches, member)
     assert misfits(sketches, member ^ (np.arange(400) < 20))
+
+
+def test_a_round_is_not_thrown_away_for_one_coin_that_is_sure_and_wrong():
+    member, prior = np.arange(1000) % 2, np.full(1000, 0.5)
+    vague = Cavity(1.0 * member, np.full(1000, 1.0))
+    sharp = Cavity(1e8 * np.r_[0.5, member[1:]], np.full(1000, 1e8))
+    astray = Cavity(1e8 * np.linspace(0.1, 0.9, 1000), np.full(1000, 1e8))
+    assert sharp.likelihood(prior) > vague.likelihood(prior) > astray.likelihood(prior)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 
 from privguard.inspection.equations import gaussian
@@ -26,15 +27,19 @@ def system(form, rng):
         (gaussian.Iterative, False, 0.3),
     ],
 )
-def test_each_solver_gives_the_textbook_posterior(form, solver, sketched, tolerance, monkeypatch):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_each_solver_gives_the_textbook_posterior(form, solver, sketched, tolerance, device, monkeypatch):
     monkeypatch.setattr("privguard.inspection.equations.systems._CHUNK_VALUES", 4000)
+    for module in ("cholesky", "systems"):
+        monkeypatch.setattr(f"privguard.inspection.equations.{module}.WIDTH", 16)
+    monkeypatch.setattr("privguard.inspection.equations.systems._DENSE_SHARE", 0.3)  # about half are fuller
     if sketched:
         monkeypatch.setattr(gaussian, "_MOST_EXACT_WORK", 0)
     rng = np.random.default_rng(0)
     terms, matrix = system(form, rng)
     sums, precision, mean = matrix @ (rng.random(150) < 0.5), rng.uniform(3, 6, 150), rng.random(150)
     covariance = np.linalg.inv(matrix.T @ matrix / 0.5 + np.diag(precision))
-    posterior = solver(Equations(terms, sums, "exact", 0, 0.5)).posterior(precision, mean, 0.5)
+    posterior = solver(Equations(terms, sums, "exact", 0, 0.5), torch.device(device)).posterior(precision, mean, 0.5)
     np.testing.assert_allclose(posterior.mean, covariance @ (matrix.T @ sums / 0.5 + precision * mean), atol=1e-3)
     np.testing.assert_allclose(posterior.leverage, 1 - covariance.diagonal() * precision, atol=tolerance)
 
