@@ -46,6 +46,10 @@ class Progress:
         self._started = self._spoke = time.monotonic()
         self._estimated = False
 
+    def __reduce__(self) -> tuple[type, tuple[bool]]:
+        """A copy in another process is silent."""
+        return Progress, (False,)
+
     def __enter__(self) -> Self:
         self._bar.start()
         return self

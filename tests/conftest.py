@@ -93,6 +93,14 @@ def pytest_runtest_protocol(item):
         return (yield)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_process():
+    """A test's parts are done before another process could start."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("privguard.training.run.spread._FEWEST_PARTS", 1000)
+        yield
+
+
 @pytest.fixture
 def no_plots(monkeypatch):
     """Report folders get no plots at all, for a test that never looks at them."""

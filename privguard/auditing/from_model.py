@@ -30,6 +30,7 @@ from privguard.experiment.workload import ask, start_runner
 from privguard.game.game import Game
 from privguard.game.given import given_game, reference_coins, reference_share, with_further_targets
 from privguard.inspection.queries import Splits, Sums, SumsReply
+from privguard.models import Predictor
 from privguard.models.language.learner import LanguageLearner
 from privguard.progress import Progress
 from privguard.queries import Arrays, Plain, Query, Replies, Timing
@@ -107,6 +108,11 @@ class HoldOutRoute(ExitStack):
         return self.enter_context(route)
 
     @cached_property
+    def _predictor(self) -> Predictor:
+        """The target, on the device of its references, so that both round their answers alike."""
+        return self._target.model.predictor.on(self._corpus.device)
+
+    @cached_property
     def _recipe(self) -> Recipe:
         """The references'."""
         target = self._target
@@ -155,7 +161,7 @@ class HoldOutRoute(ExitStack):
 
     def _ask_target(self, queries: Sequence[Query], seed: int) -> Replies:
         target, corpus, known = self._target, self._corpus, self.replies
-        predictor, members = target.model.predictor, int(target.member.sum())
+        predictor, members = self._predictor, int(target.member.sum())
         new = [query for query in asked_of_all(queries) if query not in known]
         with blame(f"{target.name} cannot score these records"):
             known |= ask(predictor, new, corpus, members)
@@ -172,7 +178,7 @@ class HoldOutRoute(ExitStack):
             return SumsReply(unread="no attack can read it").arrays()
         self._progress.stage("Solving the model's sums")
         with blame(f"Reading {target.name}'s file failed"):
-            return ask(target.model.predictor, [Sums()], self._corpus, int(target.member.sum()))[Sums()]
+            return ask(self._predictor, [Sums()], self._corpus, int(target.member.sum()))[Sums()]
 
     def _ask_references(self, game: Game, plan: Plan, given: Replies) -> list[Replies]:
         """In a partial plan, only the target's sums are solved."""

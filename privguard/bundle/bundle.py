@@ -31,6 +31,7 @@ from privguard.models.model_spec import is_pretrained
 from privguard.models.pretrained.features import Extraction
 from privguard.models.pretrained.tuning import PretrainedSpec, Tuning
 from privguard.tasks import TASKS, Served, Task, make_task
+from privguard.training.job import choose_device
 from privguard.verdict.artifact import bundle_folder, content_hash
 from privguard.verdict.findings import Verdict
 
@@ -190,7 +191,7 @@ def is_bundle(path: Path) -> bool:
     return (bundle_folder(path) / MANIFEST).is_file()
 
 
-def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = False) -> Bundle:
+def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = False, device: str = "cpu") -> Bundle:
     """Open a bundle that `train` or `release` wrote. No code in it is run.
 
     Args:
@@ -198,6 +199,7 @@ def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = F
         model: For a network of your own, its factory. A pretrained backbone comes from the hub, at the revision that
             the bundle names, unless this is `"hf:FOLDER"`.
         trust_pickle: Open an estimator that has classes of your own, which can run code.
+        device: Where a network predicts: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
 
     Returns:
         The bundle, whose `predict` and `predict_proba` take raw rows.
@@ -205,7 +207,9 @@ def load(path: str | PathLike[str], *, model: Any = None, trust_pickle: bool = F
     Example:
         >>> privguard.load("release/bundle").predict("test.csv")
     """
-    return open_bundle(Path(path), model, trust_pickle, Extraction())
+    place = choose_device(device)
+    bundle = open_bundle(Path(path), model, trust_pickle, Extraction(place))
+    return replace(bundle, predictor=bundle.predictor.on(place))
 
 
 def open_bundle(path: Path, model: Any, trust_pickle: bool, extraction: Extraction) -> Bundle:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from privguard.attacks.membership import ATTACKS, Attack, References, parse_attacks
@@ -20,6 +19,7 @@ from privguard.game.game import GIVEN, Game
 from privguard.models import Learner
 from privguard.queries import Query, Replies
 from privguard.report.schema import Check
+from privguard.training.run.cores import cores
 
 EVERYTHING: tuple[Need, ...] = ("answers", "records", "file")
 _MOST_THREADS = 8
@@ -152,7 +152,7 @@ class Suite:
             return f"{why} with their sums solved, which is too costly for this model" if why and attack.solves else why
 
         skipped = {str(attack): why for attack in self.attacks if (why := obstacle(attack, playing[0]))}
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
             turns = {}
             for attack in (attack for attack in self.attacks if str(attack) not in skipped):
                 pairs = [pair for pair in playing[: attack.most_pairs] if not obstacle(attack, pair)]

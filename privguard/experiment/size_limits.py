@@ -63,8 +63,11 @@ def check_room_to_play(
     recipes: Collection[Recipe],
     stacks: Collection[Stack],
     solves: bool,
-) -> None:
-    """`solves` says that the joint attack runs. One model's must fit, since they take turns where room is short."""
+) -> int:
+    """The bytes that it takes.
+
+    `solves` says that the joint attack runs. One model's must fit, since they take turns where room is short.
+    """
     models, records = game.member.shape
     need = peak_need(
         models=models,
@@ -82,3 +85,4 @@ def check_room_to_play(
     if solves:
         need += max(joint_need(learner, inputs, game.task, recipe) for recipe in recipes)
         check_memory(need, f"{what}, with the joint attack,", MEMORY_REMEDY)
+    return need

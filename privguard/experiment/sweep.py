@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from privguard.defenses import Stack
 from privguard.errors import ModelError
@@ -19,8 +21,17 @@ from privguard.queries import Query, Replies
 from privguard.report.schema import Point
 from privguard.training.recipe import Recipe
 from privguard.training.run.runner import Runner
+from privguard.training.run.spread import spread
 
 _ATTACK_WORK = 0.3  # of attacking a recipe's models, as a share of training them
+
+
+class _Played(NamedTuple):
+    """The defenses that share one recipe."""
+
+    points: list[Point]
+    skipped: dict[str, str]
+    failure: ModelError | None
 
 
 class Sweep:
@@ -36,7 +47,7 @@ class Sweep:
         self.skipped = {name: why for suite in self._suites.values() for name, why in suite.skipped.items()}
         recipes = list(map(experiment.defended, stacks))
         solves = any(Sums() in suite.queries for suite in self._suites.values())
-        check_room_to_play(game, learner, experiment.corpus.features, recipes, stacks, solves)
+        self._need = check_room_to_play(game, learner, experiment.corpus.features, recipes, stacks, solves)
         self._stacks: dict[Recipe, list[Stack]] = {}
         for stack, recipe in zip(stacks, recipes, strict=True):
             self._stacks.setdefault(experiment.settled(recipe), []).append(stack)
@@ -64,30 +75,43 @@ class Sweep:
 
     def run(self, runner: Runner, progress: Progress) -> list[Point]:
         """The points in the order of their defenses."""
-        experiment = self._experiment
-        game, settings, jobs = experiment.game, experiment.settings, experiment.game.jobs()
-        points = {}
-        failures = []
-        for recipe, stacks in self._stacks.items():
-            progress.stage(f"Training {stacks[0]}")
-            try:
-                replies = gather(runner, recipe, jobs, self._queries(recipe), progress.advance)
-            except ModelError as error:
-                failures.append(error)
-                if len(failures) == len(self._stacks):
-                    raise failures[0] from None
-                # The cause may quote the data, so it goes to the terminal and not into the report.
-                progress.note(f"{stacks[0]} failed, and the sweep goes on. {error}")
-                replies = []
-            observations = self._observations(recipe, replies)
-            for stack in stacks:
-                progress.stage(f"Attacking {stack}")
-                suite = self._suites[str(stack)]
-                evaluation = evaluate(
-                    game, observations, stack, suite, settings.fprs, settings.headline_fpr, experiment.scoring
-                )
-                points[str(stack)] = evaluation.point
-                where = f", with {stack}" if len(self._suites) > 1 else ""
-                self.skipped = {name: why + where for name, why in evaluation.skipped.items()} | self.skipped
-                progress.advance(_ATTACK_WORK * len(jobs))
+        play = partial(self._play, runner, progress)
+        if runner.can_be_copied and all(map(runner.stacks, self._stacks)):
+            work = {recipe: self._work(runner, recipe) for recipe in self._stacks}
+            results = spread(play, work, self._need, progress.advance)
+        else:
+            results = list(map(play, self._stacks))
+        failures = [result.failure for result in results if result.failure]
+        if len(failures) == len(results):
+            raise failures[0] from None
+        for result in results:
+            self.skipped = result.skipped | self.skipped
+            if result.failure:  # the cause may quote the data, so it goes to the terminal and not into the report
+                progress.note(f"{result.points[0].defense} failed, and the sweep goes on. {result.failure}")
+        points = {point.defense: point for result in results for point in result.points}
         return [points[defense] for defense in self._suites]
+
+    def _work(self, runner: Runner, recipe: Recipe) -> float:
+        jobs = self._experiment.game.jobs()
+        new = runner.untrained(recipe, jobs, asked_of_all(self._queries(recipe)))
+        return new + _ATTACK_WORK * len(jobs) * len(self._stacks[recipe])
+
+    def _play(self, runner: Runner, progress: Progress, recipe: Recipe) -> _Played:
+        game, settings, scoring = self._experiment.game, self._experiment.settings, self._experiment.scoring
+        stacks, failure = self._stacks[recipe], None
+        progress.stage(f"Training {stacks[0]}")
+        try:
+            replies = gather(runner, recipe, game.jobs(), self._queries(recipe), progress.advance)
+        except ModelError as error:
+            replies, failure = [], error
+        observations = self._observations(recipe, replies)
+        points, skipped = [], dict[str, str]()
+        for stack in stacks:
+            progress.stage(f"Attacking {stack}")
+            suite = self._suites[str(stack)]
+            evaluation = evaluate(game, observations, stack, suite, settings.fprs, settings.headline_fpr, scoring)
+            points.append(evaluation.point)
+            where = f", with {stack}" if len(self._suites) > 1 else ""
+            skipped = {name: why + where for name, why in evaluation.skipped.items()} | skipped
+            progress.advance(_ATTACK_WORK * len(game.member))
+        return _Played(points, skipped, failure)

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 import torch
@@ -19,6 +20,7 @@ from privguard.models.base import Batched, Rebuildable
 from privguard.queries import Arrays, Candidates, Query, Replies
 from privguard.settings.run import CachedSettings
 from privguard.training.job import Advance, Corpus, choose_device
+from privguard.training.pieces import halving
 from privguard.training.recipe import Recipe
 from privguard.training.run.cache import Cache
 from privguard.training.run.fingerprint import fingerprint
@@ -82,7 +84,9 @@ class LearnerWorkload:
             pairs = zip(order.jobs, order.weights, strict=True)
             return [learner.rebuild(corpus, order.recipe, job, weights) for job, weights in pairs]
         if isinstance(learner, Batched):
-            return learner.fit_together(corpus, order.recipe, order.jobs, advance)
+            fit = partial(learner.fit_together, corpus, order.recipe)
+            stacks = halving(lambda jobs: fit(order.jobs[jobs], advance), len(order.jobs))
+            return [model for stack in stacks for model in stack]
         return [learner.fit(corpus, order.recipe, job, advance) for job in order.jobs]
 
     def fingerprint(self) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
+import torch
 
 from privguard.data import Dataset, Features
 from privguard.data.encoding.preprocessor import Preprocessor, array_preprocessors
@@ -49,6 +50,10 @@ class Predictor(ABC):
     def decisions(self, inputs: Features, scores: np.ndarray) -> np.ndarray:
         """[record]. Override it for a model that has a rule of its own, such as a threshold."""
         return self.task.decide(scores)
+
+    def on(self, device: torch.device) -> Self:
+        """The same for that device, if it can run there. The user's own model stays where it is."""
+        return self
 
     def answers(self, inputs: Features) -> np.ndarray:
         """What its users get, with no output defense."""

@@ -6,8 +6,17 @@ from functools import lru_cache
 import torch
 from scipy.optimize import brentq
 from scipy.special import entr
+from torch.nn import functional
 
 from privguard.tasks.mixins import Loss, LossOptions
+
+_VECTOR = 16  # values that a processor works on at once
+
+
+def _short_softmax(scores: torch.Tensor) -> torch.Tensor:
+    """torch's own is ten times as slow on rows that fill no vector, so they are padded."""
+    padded = functional.pad(scores, (0, _VECTOR - scores.shape[-1]), value=-math.inf)
+    return padded.softmax(dim=-1)[..., : scores.shape[-1]].contiguous()
 
 
 @lru_cache
@@ -36,7 +45,7 @@ class CrossEntropy(Loss):
     ) -> torch.Tensor:
         targets = torch.embedding(self.soft_labels, labels)
         target_loss, entropy_bonus = self._options.target_loss, self._options.entropy_bonus
-        p = scores.softmax(dim=-1)
+        p = scores.softmax(dim=-1) if scores.shape[-1] >= _VECTOR else _short_softmax(scores)
         if not (entropy_bonus or target_loss):
             return p.sub_(targets)
         gradient = p - targets

@@ -16,6 +16,7 @@ Advance = Callable[[float], None]
 """Told how many models' worth of training has just been done."""
 
 CPU = torch.device("cpu")
+_GPU_BYTES = 2**29  # that a piece for a CPU may take
 _MADE_UP_TOKENS = 16
 
 
@@ -32,6 +33,11 @@ def choose_device(name: str) -> torch.device:
 
 def free_gpu_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+
+
+def room_on(device: torch.device) -> int:
+    """How many times as large a piece of work may be there as on a CPU."""
+    return max(free_gpu_bytes(device) // _GPU_BYTES, 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 
 import torch
 from torch import nn
 
 from privguard.errors import InputError
 from privguard.tasks import Differentiable, ScoreKind, Task
-from privguard.training.pieces import pieces, working_size
+from privguard.training.job import room_on
+from privguard.training.pieces import halving, pieces, working_size
 
 _GLOBAL_GENERATORS = threading.RLock()
 _INFERENCE_VALUES = 2**18  # input values per batch, so that activations stay small for large images too
@@ -25,23 +27,31 @@ def in_precision(inputs: torch.Tensor, module: nn.Module) -> torch.Tensor:
 
 
 def module_outputs(module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-    """What the module returns in evaluation mode, computed in batches."""
+    """What the module returns in evaluation mode, computed in batches.
+
+    cuDNN's TF32 is off, since it rounds answers a thousand times as coarsely as the CPU that may serve them.
+    """
     module.eval()
     gathered = torch.empty(0)
-    with torch.no_grad():
-        for rows, batch in pieces(inputs, max(16, _INFERENCE_VALUES // working_size(inputs)), pads=False):
-            outputs = module(in_precision(batch, module))
-            if not isinstance(outputs, torch.Tensor):
-                raise InputError(
-                    f"The module returns a {type(outputs).__name__}. Wrap it so that it returns the scores alone."
-                )
-            if len(batch) > 1 and outputs.shape[:1] != batch.shape[:1]:
-                raise ValueError(f"it returns shape {tuple(outputs.shape)} for {len(batch)} records")
-            outputs = outputs.reshape(len(batch), -1)
+    device = next(module.parameters(), inputs).device
+    room = room_on(device)
+    with torch.no_grad(), cudnn(device, allow_tf32=False):
+        for rows, batch in pieces(inputs, room * max(16, _INFERENCE_VALUES // working_size(inputs)), False, room):
+            outputs = torch.cat(list(halving(partial(_outputs, module, batch), len(batch))))
             if not len(gathered):
                 gathered = outputs.new_empty(len(inputs), outputs.shape[1])
             gathered[rows] = outputs
     return gathered
+
+
+def _outputs(module: nn.Module, inputs: torch.Tensor, rows: slice) -> torch.Tensor:
+    batch = inputs[rows]
+    outputs = module(in_precision(batch, module))
+    if not isinstance(outputs, torch.Tensor):
+        raise InputError(f"The module returns a {type(outputs).__name__}. Wrap it so that it returns the scores alone.")
+    if len(batch) > 1 and outputs.shape[:1] != batch.shape[:1]:
+        raise ValueError(f"it returns shape {tuple(outputs.shape)} for {len(batch)} records")
+    return outputs.reshape(len(batch), -1)
 
 
 def _within_unit(outputs: torch.Tensor) -> bool:
@@ -120,6 +130,14 @@ def cudnn(device: torch.device, **settings: bool) -> Iterator[None]:
     finally:
         for name, value in before.items():
             setattr(torch.backends.cudnn, name, value)
+
+
+@contextmanager
+def differentiating(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """For gradients in evaluation mode, which cuDNN refuses to a recurrent layer."""
+    is_recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
+    with torch.enable_grad(), cudnn(device, **{"enabled": False} if is_recurrent else {}):
+        yield
 
 
 @contextmanager

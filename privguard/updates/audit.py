@@ -1,5 +1,6 @@
 """One audit of updates, from its settings to its report."""
 
+import math
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -29,7 +30,7 @@ from privguard.report.versions import versions
 from privguard.settings.updates import UpdatesSettings
 from privguard.tasks import task_of
 from privguard.training.job import Corpus
-from privguard.training.run.orders import one_thread
+from privguard.training.run.orders import one_core_each
 from privguard.updates.bases import Bases, base_preprocessor, open_base
 from privguard.updates.checks import point_checks, run_checks
 from privguard.updates.experiment import UpdateExperiment
@@ -39,6 +40,7 @@ from privguard.updates.workload import UpdateWorkload
 from privguard.verdict.artifact import mark_unfinished
 
 _MOST_ANSWERS = 4 * 10**8  # updates x probes x classes
+_ANSWER_BYTES = 100  # that attacking them takes, with room to spare
 _SMALL_MODEL = 200_000  # parameters
 
 
@@ -98,12 +100,13 @@ def run_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
         # Tiny operations gain little from threads, and on a busy machine their waiting costs far more.
         with (
             runner_for(UpdateWorkload(bases, function, unit), settings, progress.note) as runner,
-            one_thread() if small else nullcontext(),
+            one_core_each() if small else nullcontext(),
         ):
             experiment = UpdateExperiment(
                 settings, bases, function, attacks, encoder, records.flatten(1), encode, unit, runner, progress
             )
-            points = [point for plan, sharing in plans.items() for point in experiment.points(plan, sharing)]
+            need = _ANSWER_BYTES * math.prod(_updates_and_queries(settings)) * task.outputs
+            points = experiment.points(plans, need if small else None)
 
     points.sort(key=lambda point: (point.update_size, order.index(point.defense)))
     points = [
@@ -152,9 +155,13 @@ def _model_spec(settings: UpdatesSettings) -> ModelSpec | None:
     return ModelSpec.of(settings.model, settings.hidden)
 
 
-def _check_answers(settings: UpdatesSettings, classes: int) -> None:
+def _updates_and_queries(settings: UpdatesSettings) -> tuple[int, int]:
     updates = settings.target_updates + 7 * settings.shadow_updates // 6
-    probes = 2 * settings.probes + 2 * min(settings.sizes[-1], MOST_MEMBERS)
+    return updates, 2 * settings.probes + 2 * min(settings.sizes[-1], MOST_MEMBERS)
+
+
+def _check_answers(settings: UpdatesSettings, classes: int) -> None:
+    updates, probes = _updates_and_queries(settings)
     if updates * probes * classes > _MOST_ANSWERS:
         raise InputError(
             f"{updates:,} updates x {probes:,} queries x {classes:,} classes is past the limit of "

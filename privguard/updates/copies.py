@@ -12,7 +12,7 @@ from torch import nn
 
 from privguard.attacks.schedule import learning_rates
 from privguard.training.job import Corpus, Job
-from privguard.training.modules import network_scores, output_kind, trained_parameters
+from privguard.training.modules import differentiating, network_scores, output_kind, trained_parameters
 
 QUERIES = 10_000
 _STEPS = 600
@@ -61,7 +61,7 @@ def _fitted(
     kind = output_kind(copy, queries[:8])
     batches = job.rng("copy").integers(len(queries), size=(_STEPS, _BATCH))
     optimizer = torch.optim.Adam(trained_parameters(copy).values(), fused=True)
-    with torch.enable_grad():
+    with differentiating(copy, corpus.device):
         for rows, rate in zip(batches, learning_rates(most, _STEPS, cooldown=0.5), strict=True):
             errors = corpus.network_task.network_scores(copy(queries[rows]).reshape(len(rows), -1), kind) - wanted[rows]
             optimizer.param_groups[0]["lr"] = rate

@@ -29,6 +29,7 @@ from privguard.tasks.classification import majority_share
 from privguard.training.modules import seeded
 from privguard.training.recipe import NetworkRecipe
 from privguard.training.run.runner import Runner
+from privguard.training.run.spread import spread
 from privguard.training.user_function import UserFunction
 from privguard.updates.bases import Bases
 from privguard.updates.checks import simulation_checks
@@ -211,7 +212,22 @@ class UpdateExperiment:
         rows = np.concatenate([split.aside, split.held.pool, split.target.pool, split.target.base, split.attacker])
         return self.encoded[rows[:STRANGERS]]
 
-    def points(self, plan: Plan, stacks: Sequence[Stack]) -> Iterator[UpdatePoint]:
+    def points(self, plans: Mapping[Plan, Sequence[Stack]], need: int | None) -> list[UpdatePoint]:
+        """Other processes take some of the plans if it is known what `need` of memory each has."""
+
+        def play(plan: Plan) -> tuple[list[UpdatePoint], dict[str, bytes]]:
+            return list(self._points(plan, plans[plan])), self.private
+
+        work = {plan: 1.0 + 2 * len(stacks) for plan, stacks in plans.items()}
+        is_own_code = self.function or self.bases.learner.train_fn  # it may have effects that belong in this process
+        if need and self.runner.can_be_copied and not is_own_code:
+            results = spread(play, work, need, self.progress.advance)
+        else:
+            results = list(map(play, plans))
+        self.private = {name: content for _, files in results for name, content in files.items()}
+        return [point for points, _ in results for point in points]
+
+    def _points(self, plan: Plan, stacks: Sequence[Stack]) -> Iterator[UpdatePoint]:
         corpus, size = self.bases.corpus, plan.update.size
         self.progress.stage(f"Simulating {stacks[0]}, size {size}")
         played = self._play(plan)

@@ -16,7 +16,7 @@ from privguard.errors import blame
 from privguard.experiment.workload import LearnerWorkload
 from privguard.queries import Arrays, Candidates, Noise, Query, Queryable
 from privguard.training.job import Advance, Corpus, Job
-from privguard.training.modules import network_scores, trained_parameters
+from privguard.training.modules import differentiating, network_scores, trained_parameters
 from privguard.training.recipe import NetworkRecipe, Recipe
 from privguard.training.run.fingerprint import fingerprint
 from privguard.training.run.orders import Order, Outcome
@@ -167,7 +167,8 @@ class UpdateWorkload:
             count = len(next(iter(every.values())))
             suspects = drawn.suspects[done : done + count]
             done += count
-            with torch.no_grad(), blame(f"Reading the change of {self.name}'s weights failed"):
+            failure = f"Reading the change of {self.name}'s weights failed"
+            with differentiating(module, corpus.device), torch.no_grad(), blame(failure):
                 on_suspects = read_suspects(view, changes, corpus.x[suspects], corpus.y[suspects])
                 parts.append(read_records(view, changes, steps, generator) | {"suspects": on_suspects})
         clues = {f"weights {name}": torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}

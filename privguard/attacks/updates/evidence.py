@@ -30,7 +30,7 @@ class Delta:
     def probabilities(self) -> torch.Tensor:
         """After minus before, as in the paper."""
         larger = self.before + self.change.clamp(min=0)
-        return larger.exp_() * -(-self.change.abs()).expm1_() * self.change.sign()
+        return larger.exp_().mul_(self.change.abs().neg_().expm1_()).copysign_(self.change)
 
     def logits(self) -> torch.Tensor:
         """The change of log-probabilities, centred per query. Answers of zero are left out."""

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from privguard.attacks.updates.evidence import Delta, Seen, Shadows
 from privguard.training.modules import seeded
+from privguard.training.products import product
 
 _COMPONENTS = 192
 _POWER_STEPS = 4
@@ -69,7 +70,7 @@ class Input:
         return (self.unscaled(*_direction(self.kind, seen.probes[self.probes])) - self.centre) / self.scale
 
     def unscaled(self, vector: torch.Tensor, length: torch.Tensor) -> torch.Tensor:
-        vector = vector if self.axes is None else vector @ self.axes
+        vector = vector if self.axes is None else product(vector, self.axes)
         return vector if self.kind == "raw" else torch.cat([functional.normalize(vector), length], 1)
 
 
@@ -92,7 +93,8 @@ def _options(shadows: Shadows, probes: str) -> list[Option]:
             change = _change(family[0], delta)
         vector, length = _direction(family[0], delta, change)
         sample = vector[:: -(-len(vector) // _MOST_FOR_AXES)]
-        _, strength, axes = torch.svd_lowrank(sample, min(_COMPONENTS, *sample.shape), niter=1)
+        with seeded(shadows.attacker.seed, sample.device):
+            _, strength, axes = torch.svd_lowrank(sample, min(_COMPONENTS, *sample.shape), niter=1)
         for kind in kinds:
             # Full whitening would bury the directions that carry the labels under shadow-specific ones.
             weights = (strength + 1e-4 * strength[0] + 1e-18).rsqrt() if kind == "whitened" else 1
@@ -109,8 +111,7 @@ def _options(shadows: Shadows, probes: str) -> list[Option]:
 def ranked(shadows: Shadows, wanted: torch.Tensor, held_wanted: torch.Tensor) -> list[Option]:
     """Every input on every set of probes, best first by ridge regression's held-out error on `wanted`."""
     if "options" not in shadows.memo:
-        with seeded(shadows.attacker.seed, wanted.device):
-            shadows.memo["options"] = [o for probes in shadows.seen.probes for o in _options(shadows, probes)]
+        shadows.memo["options"] = [o for probes in shadows.seen.probes for o in _options(shadows, probes)]
     options: list[Option] = shadows.memo["options"]
     return sorted(options, key=lambda o: ridge(o, wanted, held_wanted)[1]) if len(options) > 1 else options
 
@@ -118,7 +119,7 @@ def ranked(shadows: Shadows, wanted: torch.Tensor, held_wanted: torch.Tensor) ->
 def ridge(option: Option, wanted: torch.Tensor, held_wanted: torch.Tensor) -> tuple[torch.Tensor, float]:
     """Weights [feature, value] that predict `wanted` less its mean, and their held-out error."""
     x, mean = option.x, wanted.mean(0)
-    gram, moment = (x.T @ x).double(), (x.T @ (wanted - mean)).double()
+    gram, moment = product(x.T, x).double(), (x.T @ (wanted - mean)).double()
     eye = len(x) * torch.eye(len(gram), device=x.device)
     fits = [torch.linalg.solve(gram + penalty * eye, moment).float() for penalty in (0.01, 0.3, 10)]
     errors = [functional.mse_loss(option.held_x @ fit + mean, held_wanted).item() for fit in fits]

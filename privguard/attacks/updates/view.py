@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from privguard.tasks import Differentiable, ScoreKind, Task
-from privguard.training.modules import output_kind
+from privguard.training.modules import differentiating, output_kind
 
 
 class Call(NamedTuple):
@@ -79,7 +79,7 @@ class View:
 
     def slopes(self, records: torch.Tensor) -> tuple[dict[str, tuple[torch.Tensor, torch.Tensor]], torch.Tensor]:
         """Each dense layer's inputs with each score's gradient at its outputs [record, class, out], and the scores."""
-        with torch.enable_grad():
+        with differentiating(self.module, records.device):
             calls, scores = self.trace(records)
             outputs = [call.outputs for call in calls.values()]
             by_class = [

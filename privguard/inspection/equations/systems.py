@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dtrtri
 
 from privguard.inspection.equations.cholesky import WIDTH, Symmetric
 
@@ -243,15 +244,24 @@ def _whitener(values: Any, weights: np.ndarray, damping: float) -> Any:
         directions = sparse.eye_array(len(energies), format="csc")
     else:
         rooted = values * np.sqrt(weights)[:, None].astype(values.dtype)
+        if damping:
+            return _damped_whitener((rooted.T @ rooted).astype(np.float64), damping).astype(values.dtype)
         sizes = np.linalg.norm(rooted, axis=0)
-        # Columns may differ in size by more than an eigensolver resolves. A damped map must keep their sizes.
-        sizes = np.ones_like(sizes) if damping else np.where(sizes > 0, sizes, 1)
-        rooted /= sizes
+        sizes[sizes == 0] = 1
+        rooted /= sizes  # columns may differ in size by more than an eigensolver resolves
         energies, directions = np.linalg.eigh((rooted.T @ rooted).astype(np.float64))
         directions /= sizes[:, None]
     kept = np.flatnonzero(energies > _NULL * energies.max(initial=0))
     scales = (energies[kept] + damping * energies.mean()) ** -0.5
     return (directions[:, kept] @ sparse.diags_array(scales)).astype(values.dtype)
+
+
+def _damped_whitener(gram: np.ndarray, damping: float) -> np.ndarray:
+    """Any root of the inverse serves, and a Cholesky factor's takes a tenth of the time of the eigenvectors."""
+    if not gram.any():
+        return gram[:, :0]
+    gram[np.diag_indices(len(gram))] += damping * gram.trace() / len(gram)
+    return dtrtri(np.linalg.cholesky(gram).T)[0]
 
 
 def layer_equations(

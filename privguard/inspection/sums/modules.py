@@ -16,7 +16,7 @@ from privguard.inspection.sums.tuning import Piece, read_tuning
 from privguard.tasks import Differentiable, ScoreKind
 from privguard.training.dp.gradients import RecordGradients
 from privguard.training.factors import factors
-from privguard.training.modules import cudnn, in_precision, network_scores, output_kind
+from privguard.training.modules import differentiating, in_precision, network_scores, output_kind
 from privguard.training.pieces import pieces, working_size
 
 _MOST_FACTORS = 2**28  # values held for the dense layers; those nearest the output come first
@@ -55,7 +55,7 @@ def read_module(
         heads = [network_equations(list(head.values()), task.signal(scores, labels), share)] if head else []
         return read_tuning(module, start, runs, share, head) + StoredSums(heads)
     device = in_precision(records[:1], module).device
-    with torch.enable_grad(), cudnn(device, enabled=False):  # cuDNN's RNNs refuse gradients in eval mode
+    with differentiating(module, device):
         dense = signal.dense_layers()
         for layer in dense:
             layer.requires_grad_(False)

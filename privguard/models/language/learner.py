@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -80,6 +81,11 @@ class LanguagePredictor(Predictor):
         if new := [at for at, key in enumerate(keys) if key not in self._known]:
             self._known.update(zip((keys[at] for at in new), self.model.scores(inputs[new]), strict=True))
         return np.stack([self._known[key] for key in keys])
+
+    def on(self, device: torch.device) -> Self:
+        if device.type == "cpu" or self.model.device.type == "cuda":
+            return self
+        return replace(self, model=deepcopy(self.model).to(device), _known={})
 
     @property
     def stored(self) -> Any:

@@ -69,6 +69,11 @@ class NetworkPredictor(Predictor):
         scores = network_scores(self.model, records, self.task).float().cpu().numpy()
         return self.task.require(Differentiable).from_network(scores)
 
+    def on(self, device: torch.device) -> Self:
+        if device.type == "cpu" or any(weight.is_cuda for weight in self.model.parameters()):
+            return self
+        return replace(self, model=deepcopy(self.model).to(device))
+
     def sums(self, inputs: Features, labels: np.ndarray, members: int) -> StoredSums:
         sums = read_module(self.model, self.task.require(Differentiable), inputs, labels, members / len(labels))
         if self.task.name == MULTILABEL and np.allclose(self.answers(inputs).sum(axis=1), 1, atol=1e-3):

@@ -14,6 +14,7 @@ from privguard.errors import blame
 from privguard.progress import Progress
 from privguard.report.versions import versions
 from privguard.training.modules import module_outputs
+from privguard.training.precision import fast_inference
 from privguard.training.run.cache import Cache
 
 _SHARD = 1024  # records in one entry of the cache, so that a stopped run resumes
@@ -29,6 +30,7 @@ class Extraction:
     progress: Progress = field(default_factory=lambda: Progress(shown=False))
     remembers: bool = False
     _known: dict[str, dict[bytes, np.ndarray]] = field(default_factory=dict)
+    _placed: dict[str, nn.Module] = field(default_factory=dict)  # the copies on a GPU
 
     def features(self, network: nn.Module, identity: str, records: np.ndarray) -> np.ndarray:
         """[record, feature]. `identity` must differ for networks that differ."""
@@ -46,13 +48,14 @@ class Extraction:
     def _computed(
         self, network: nn.Module, key: str, records: np.ndarray, wanted: Sequence[tuple[bytes, int]]
     ) -> dict[bytes, np.ndarray]:
-        network = network if self.device.type == "cpu" else deepcopy(network).to(self.device)
+        if self.device.type != "cpu":
+            network = self._placed[key] = self._placed.get(key) or deepcopy(network).to(self.device)
         self.progress.expect(len(wanted))
         self.progress.stage(f"Running the backbone on {len(wanted):,} records")
         found: dict[bytes, np.ndarray] = {}
         for start in range(0, len(wanted), _SHARD):
             digests, rows = zip(*wanted[start : start + _SHARD], strict=True)
-            with blame("The backbone failed on these records"):
+            with blame("The backbone failed on these records"), fast_inference(self.device):
                 features = module_outputs(network, torch.from_numpy(records[list(rows)])).cpu().numpy()
             if self.cache:
                 joined = b"".join(digests)

@@ -7,7 +7,8 @@ take the rows of each layer's input for records, whatever they are.
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from itertools import compress
 
 import torch
 from torch import nn
@@ -40,12 +41,21 @@ def read_only(module: nn.Module, watched: Watched = (*TRAINED, *FROZEN)) -> Iter
     lazy = {name for name, tensor in _stored(module, watched).items() if nn.parameter.is_lazy(tensor)}
     before = {name: tensor.detach().clone() for name, tensor in _stored(module, watched).items() if name not in lazy}
     yield
-    for name, tensor in _stored(module, watched).items():
-        if name not in lazy and not (name in before and torch.equal(tensor, before[name])):
-            raise InputError(
-                f"DP-SGD cannot train this module: its '{name}' records the data unprotected. "
-                "Let forward() read its weights and buffers without changing them."
-            )
+    after = {name: tensor.detach() for name, tensor in _stored(module, watched).items() if name not in lazy}
+    if changed := _first_changed(before, after):
+        raise InputError(
+            f"DP-SGD cannot train this module: its '{changed}' records the data unprotected. "
+            "Let forward() read its weights and buffers without changing them."
+        )
+
+
+def _first_changed(before: dict[str, torch.Tensor], after: dict[str, torch.Tensor]) -> str | None:
+    """It waits for a GPU once, however many tensors there are."""
+    if reshaped := [name for name in after if name not in before or before[name].shape != after[name].shape]:
+        return reshaped[0]
+    flags = [(tensor != before[name]).any() for name, tensor in after.items()]
+    differs = torch.stack([flag.to(flags[0].device) for flag in flags]).tolist() if flags else []
+    return next(compress(after, differs), None)
 
 
 @contextmanager
@@ -79,7 +89,7 @@ class RecordGradients:
                 self._vectorizes = False
                 gradients = self._in_turn(inputs, targets, loss)
         # No factor scales NaN down, so one such record would show in every weight.
-        return [rows if rows.sum().isfinite() else rows.nan_to_num(0, 0, 0) for rows in gradients]
+        return [rows.nan_to_num(0, 0, 0) if rows.is_cuda or not rows.sum().isfinite() else rows for rows in gradients]
 
     def _side_by_side(self, inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> list[torch.Tensor] | None:
         # Left to find tied weights itself, functional_call does not restore a layer that has two names.
@@ -99,13 +109,16 @@ class RecordGradients:
         differentiate = vmap(grad_and_value(record_loss), in_dims=(None, 0, 0), randomness="different")
         weights = [parameter.detach() for parameter in self.parameters.values()]
         # vmap refuses branches on the data, and some layers. A fault of the module's own recurs in `_in_turn`.
-        with suppress(Exception), _forgetting(self._module), warnings.catch_warnings(action="ignore"):
-            for layer, forward in self._unrolled.items():
-                vars(layer)["forward"] = forward
-            gradients, losses = differentiate(weights, inputs, targets)
-            if not losses.requires_grad:  # if it does, a weight was reached by another way, such as a plain list
-                return gradients
-        return None
+        try:
+            with _forgetting(self._module), warnings.catch_warnings(action="ignore"):
+                for layer, forward in self._unrolled.items():
+                    vars(layer)["forward"] = forward
+                gradients, losses = differentiate(weights, inputs, targets)
+        except torch.OutOfMemoryError:  # fewer records at a time are still far faster than one
+            raise
+        except Exception:
+            return None
+        return None if losses.requires_grad else gradients  # a weight was reached by another way, such as a plain list
 
     def _in_turn(self, inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> list[torch.Tensor]:
         parameters = list(self.parameters.values())

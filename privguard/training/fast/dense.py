@@ -49,6 +49,8 @@ class Activation:
 
 
 RELU = Activation(torch.relu)
+TANH = Activation(torch.tanh)
+_KNOWN = {"relu": RELU, "tanh": TANH}
 Step = Linear | DropoutStep | Activation
 
 
@@ -90,7 +92,7 @@ class _Watcher(TorchFunctionMode):
         if name in _RESHAPES:
             return []
         if name in _ELEMENTWISE and not tensors:
-            return [RELU if name == "relu" else Activation(partial(_on_a_copy, function, others, kwargs))]
+            return [_KNOWN.get(name) or Activation(partial(_on_a_copy, function, others, kwargs))]
         if self.latest.ndim != 2:
             raise _NotDense
         if name == "linear":

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from privguard.training.fast.clipping import clip_factors, linear_squared_norms, squared_norms
 from privguard.training.fast.plain import flattens_records, is_plain_sequence
+from privguard.training.products import product
 
 _ELEMENTWISE = (nn.ReLU, nn.Tanh, nn.GELU, nn.Dropout)
 _POOLS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d)
@@ -49,7 +50,7 @@ def _record_gradients(
     patches = padded.unfold(1, layer.kernel_size[0], layer.stride[0]).unfold(2, layer.kernel_size[1], layer.stride[1])
     errors = errors.permute(0, 2, 3, 1).flatten(1, 2)
     patches = patches.permute(0, 1, 2, 4, 5, 3).reshape(*errors.shape[:2], -1)
-    return torch.bmm(errors.transpose(1, 2), patches), errors.sum(dim=1)
+    return product(errors.mT, patches), errors.sum(dim=1)
 
 
 def add_clipped_sum(
@@ -83,5 +84,5 @@ def add_clipped_sum(
         if isinstance(layer, nn.Conv2d):
             weight += (factor @ a.flatten(1)).view(len(weight), *layer.kernel_size, -1).permute(0, 3, 1, 2)
         else:
-            weight.addmm_((e * factor[:, None]).T, a)
+            weight += product((e * factor[:, None]).T, a)
         bias += factor @ e

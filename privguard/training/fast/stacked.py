@@ -1,8 +1,10 @@
 """The stacked trainer: many small dense networks in one set of batched matrix products.
 
-It takes the same steps as the general trainer, from the same batches, dropout masks and noise.
+It takes the same steps as the general trainer, from the same batches. On a CPU each network draws its own dropout masks
+and noise, and comes out the same whatever is beside it. On a GPU the stack draws them at once.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,18 +15,44 @@ from torch import nn
 from privguard.tasks import Loss
 from privguard.training.batches import epochs
 from privguard.training.fast.clipping import clip_factors, linear_squared_norms, squared_norms
-from privguard.training.fast.dense import RELU, Affine, DropoutStep, Linear, Step, dense_steps
+from privguard.training.fast.dense import RELU, TANH, Affine, DropoutStep, Linear, Step, dense_steps
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.optimizers import EarlyStopper, Optimizer
+from privguard.training.products import product
 from privguard.training.recipe import NetworkRecipe
 
-# BLAS splits a longer sum by its length, so padding would change how it is rounded. A model would then
-# depend on those beside it, and a resumed run on where it was stopped.
-_SHORT_BATCH = 96
-
+_SHORT_BATCH = 96  # records. A longer one is worth a product of its own, which skips the padding.
 
 Backward = Callable[[torch.Tensor], torch.Tensor]
 """From the errors at a step's outputs to those at its inputs."""
+
+
+class _Batches:
+    """The products of one step, in which each network's batch fills its first `sizes` slots.
+
+    BLAS rounds by the shapes that it is given. So on a CPU, those follow from a network's own batch and the `usual`.
+    """
+
+    def __init__(self, sizes: Sequence[int], usual: int, is_on_gpu: bool) -> None:
+        self.sizes = sizes
+        self.slots = _slots(max(usual, *sizes))
+        shared = self.slots if is_on_gpu else usual if usual <= _SHORT_BATCH else 0
+        self._parts = [(slice(None), shared)] if shared else []
+        self._parts += [(slice(at, at + 1), size) for at, size in enumerate(sizes) if size > shared or not shared]
+        self._are_all_written = shared == self.slots
+
+    def times(self, rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        """[network, slot, in] by [network, in, out]"""
+        if self._are_all_written:
+            return product(rows, weights)
+        result = rows.new_zeros(*rows.shape[:2], weights.shape[2])
+        for networks, count in self._parts:
+            product(rows[networks, :count], weights[networks], result[networks, :count])
+        return result
+
+    def sum_outer_products(self, inputs: torch.Tensor, errors: torch.Tensor, out: torch.Tensor) -> None:
+        for networks, count in self._parts:
+            product(inputs[networks, :count].mT, errors[networks, :count], out[networks])
 
 
 class _Weighted(NamedTuple):
@@ -55,17 +83,18 @@ class StackedNetworks:
         self._gradients = self._views(self.flat.grad)
         for same, values in zip(self._sources, self._values, strict=True):
             values.copy_(torch.stack(same).detach())
-        self._masks = [job.generator("dropout", self.flat.device) for job in jobs]
-        self._noise = [job.generator("noise", self.flat.device) for job in jobs]
-        # [network][parameter], the order in which Opacus draws its noise
-        self._network_gradients = list(zip(*(gradient.unbind() for gradient in self._gradients), strict=True))
+        drawing = jobs[:1] if self.flat.is_cuda else jobs
+        self._masks = [job.generator("dropout", self.flat.device) for job in drawing]
+        self._noise = [job.generator("noise", self.flat.device) for job in drawing]
 
     def _views(self, flat: torch.Tensor) -> list[torch.Tensor]:
+        """A matrix is stored transposed, with which small products are nearly twice as fast."""
         parts = flat.split([len(self._sources[0]) * block for block in self._blocks])
-        return [
-            part.view(len(same), -1)[:, : same[0].numel()].view(len(same), *same[0].shape)
-            for part, same in zip(parts, self._sources, strict=True)
-        ]
+        views = []
+        for part, same in zip(parts, self._sources, strict=True):
+            view = part.view(len(same), -1)[:, : same[0].numel()].view(len(same), *same[0].shape[::-1])
+            views.append(view.transpose(1, -1))
+        return views
 
     def copy_to_modules(self) -> None:
         for same, values in zip(self._sources, self._values, strict=True):
@@ -73,23 +102,35 @@ class StackedNetworks:
                 parameter.data.copy_(value)
 
     def _kept(self, inputs: torch.Tensor, rate: float, sizes: Sequence[int]) -> torch.Tensor:
-        keep = torch.zeros_like(inputs)
-        for mask, size, generator in zip(keep, sizes, self._masks, strict=True):
-            mask[:size].bernoulli_(1 - rate, generator=generator)
-        return keep.div_(1 - rate)
+        draws = torch.zeros_like(inputs)
+        parts = [draws] if draws.is_cuda else [own[:size] for own, size in zip(draws, sizes, strict=True)]
+        for part, generator in zip(parts, self._masks, strict=True):
+            part.uniform_(generator=generator)  # five times as fast as bernoulli_
+        return draws.ge_(rate).div_(1 - rate)
 
-    def _forward(self, step: Step, x: torch.Tensor, sizes: Sequence[int]) -> tuple[torch.Tensor, Backward]:
+    def _add_noise(self, deviation: float) -> None:
+        """On a CPU, in the order in which Opacus draws it."""
+        for gradient in self._gradients:
+            drawn = gradient.new_empty(gradient.shape)
+            for part, generator in zip([drawn] if drawn.is_cuda else drawn, self._noise, strict=True):
+                part.normal_(0, deviation, generator=generator)
+            gradient += drawn
+
+    def _forward(self, step: Step, x: torch.Tensor, batches: _Batches) -> tuple[torch.Tensor, Backward]:
         if isinstance(step, Linear):
             weight, bias = self._values[step.weight], self._values[step.bias][:, None]
             if isinstance(step, Affine):
                 return torch.addcmul(bias, x, weight[:, None]), weight[:, None].mul
-            return torch.bmm(x, weight.transpose(1, 2)).add_(bias), lambda errors: torch.bmm(errors, weight)
+            return batches.times(x, weight.mT).add_(bias), lambda errors: batches.times(errors, weight)
         if isinstance(step, DropoutStep):
-            keep = self._kept(x, step.rate, sizes)
+            keep = self._kept(x, step.rate, batches.sizes)
             return x * keep, keep.mul
         if step == RELU:
             active = x.relu()
             return active, lambda errors: torch.ops.aten.threshold_backward(errors, active, 0)
+        if step == TANH:
+            squashed = x.tanh() if x.is_cuda else torch.from_numpy(np.tanh(x.numpy()))  # ten times as fast as torch's
+            return squashed, lambda errors: torch.ops.aten.tanh_backward(errors, squashed)
         with torch.enable_grad():
             given = x.detach().requires_grad_()
             result = step.function(given)
@@ -100,7 +141,7 @@ class StackedNetworks:
         x: torch.Tensor,
         labels: torch.Tensor,
         weight: torch.Tensor,
-        sizes: Sequence[int],
+        batches: _Batches,
         loss: Loss,
         recipe: NetworkRecipe,
         epoch: int,
@@ -108,14 +149,13 @@ class StackedNetworks:
         """Set `flat.grad` to each network's gradient of the loss, summed over records by `weight`.
 
         `x` is [network, slot, feature], `labels` [network, slot] and `weight` [network, slot, 1].
-        A network's batch fills its first `sizes` slots, and the rest have weight 0. Under DP-SGD, each
-        record's gradient is clipped first, and noise is added.
+        An empty slot has weight 0. Under DP-SGD, each record's gradient is clipped first, and noise is added.
         """
         plan = recipe.privacy
         taken: list[tuple[Step, torch.Tensor, Backward]] = []
         for step in self._steps:
             inputs = x
-            x, backward = self._forward(step, inputs, sizes)
+            x, backward = self._forward(step, inputs, batches)
             if taken or isinstance(step, Linear):  # no error is needed before the first weights
                 taken.append((step, inputs, backward))
 
@@ -133,35 +173,33 @@ class StackedNetworks:
         if plan:
             factor = clip_factors([layer.squared_norms() for layer in layers], plan.clip).mul_(weight)
             layers = [layer._replace(errors=layer.errors * factor) for layer in layers]
-            for gradients, generator in zip(self._network_gradients, self._noise, strict=True):
-                for gradient in gradients:
-                    gradient.normal_(0, plan.noise_multiplier * plan.clip, generator=generator)
-        for layer in layers:
-            self._sum_over_records(layer, sizes, recipe)
+        for step, inputs, errors in layers:
+            weights = self._gradients[step.weight]
+            self._gradients[step.bias].copy_(errors.sum(dim=1))
+            if isinstance(step, Affine):
+                weights.copy_((errors * inputs).sum(dim=1))
+            else:
+                batches.sum_outer_products(inputs, errors, weights.mT)
+        if plan:
+            self._add_noise(plan.noise_multiplier * plan.clip)
 
-    def _sum_over_records(self, layer: _Weighted, sizes: Sequence[int], recipe: NetworkRecipe) -> None:
-        """Under DP-SGD it is added to the noise."""
-        step, inputs, errors = layer
-        weights, biases = self._gradients[step.weight], self._gradients[step.bias]
-        kept = 1 if recipe.privacy else 0
-        (biases.add_ if kept else biases.copy_)(errors.sum(dim=1))
-        if isinstance(step, Affine):
-            (weights.add_ if kept else weights.copy_)((errors * inputs).sum(dim=1))
-        elif recipe.batch_size > _SHORT_BATCH and not inputs.is_cuda:
-            for gradient, error, given, size in zip(weights, errors.transpose(1, 2), inputs, sizes, strict=True):
-                gradient.addmm_(error[:, :size], given[:size], beta=kept)
-        else:
-            weights.baddbmm_(errors.transpose(1, 2), inputs, beta=kept)
+
+def _usual_slots(recipe: NetworkRecipe, records: int) -> int:
+    """Enough for most batches."""
+    size = min(recipe.size, records)
+    if plan := recipe.privacy:
+        return _slots(math.ceil(plan.sample_rate * size + 1.5 * math.sqrt(plan.sample_rate * size)))
+    return _slots(math.ceil(1.03 * size / recipe.steps_per_epoch))
 
 
 def _slots(records: int) -> int:
     return max(16, -(-records // 8) * 8)
 
 
-def _pad(batches: Sequence[list[np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+def _pad(batches: Sequence[list[np.ndarray]], least: int) -> tuple[np.ndarray, np.ndarray]:
     """One epoch's batches [network][step] as rows [step, network, slot] and sizes [step, network]."""
     sizes = np.array([[len(batch) for batch in steps] for steps in batches], dtype=np.int64).T
-    rows = np.zeros((*sizes.shape, _slots(sizes.max(initial=0))), dtype=np.int64)
+    rows = np.zeros((*sizes.shape, _slots(sizes.max(initial=least))), dtype=np.int64)
     for network, steps in enumerate(batches):
         if steps:
             rows[:, network][np.arange(rows.shape[2]) < sizes[:, network, None]] = np.concatenate(steps)
@@ -178,16 +216,17 @@ def train_stack(
     stoppers = [EarlyStopper(module, corpus, recipe.patience) for module in modules] if recipe.patience else []
     x = corpus.x.flatten(1)
     loss = corpus.network_task.loss(recipe, corpus.device)
+    usual = _usual_slots(recipe, len(x))
     for epoch, batches in enumerate(zip(*(epochs(recipe, job) for job in jobs), strict=True), 1):
-        padded, sizes = _pad(batches)
+        padded, sizes = _pad(batches, usual)
         filled = (np.arange(padded.shape[2]) < sizes[..., None])[..., None]
         share = filled if plan else filled / np.maximum(sizes, 1)[..., None, None]
         all_rows = torch.as_tensor(padded, device=corpus.device)
         weights = torch.as_tensor(share, dtype=torch.float32, device=corpus.device)
         for rows, labels, weight, size in zip(all_rows, corpus.y[all_rows], weights, sizes.tolist(), strict=True):
-            slots = _slots(max(size))
-            inputs = torch.embedding(x, rows[:, :slots])
-            stack.differentiate(inputs, labels[:, :slots], weight[:, :slots], size, loss, recipe, epoch)
+            own = _Batches(size, usual, x.is_cuda)
+            inputs = torch.embedding(x, rows[:, : own.slots])
+            stack.differentiate(inputs, labels[:, : own.slots], weight[:, : own.slots], own, loss, recipe, epoch)
             optimizer.step(plan.sample_rate * recipe.size if plan else 1)
         advance(len(jobs) / recipe.epochs)
         if stoppers:

@@ -11,6 +11,7 @@ from torch import nn
 
 from privguard.data.texts import PADDING
 from privguard.data.tokens import DROPPED, SCORED, has, ids_of
+from privguard.training.job import room_on
 from privguard.training.precision import fast_inference
 
 _MOST_LOGITS = 2**24
@@ -28,11 +29,11 @@ class CausalModel(nn.Module):
 
     def parts(self, tokens: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """The rows of each part that may be run at once, and its tokens, which are padded to its longest."""
-        most = _MOST_LOGITS // self.model.get_output_embeddings().out_features
+        most = room_on(self.device) * _MOST_LOGITS // self.model.get_output_embeddings().out_features
         lengths, order = (tokens != PADDING).sum(dim=1).clamp(min=2).sort(descending=True, stable=True)
-        start = 0
+        widths, start = lengths.tolist(), 0
         while start < len(order):
-            width = int(lengths[start])
+            width = widths[start]
             rows = order[start : start + max(most // width, 1)]
             yield rows, tokens[rows, :width]
             start += len(rows)
@@ -66,7 +67,8 @@ class CausalModel(nn.Module):
                 continue
             with fast_inference(self.device):
                 logits, targets = self(part, wanted), ids_of(part[wanted])
-            each = map(_described, logits.split(_CACHED_TOKENS), targets.split(_CACHED_TOKENS))
+            step = len(logits) if logits.is_cuda else _CACHED_TOKENS
+            each = map(_described, logits.split(step), targets.split(step))
             records, positions = wanted.nonzero().T
             found[:, rows[records], positions] = torch.cat(list(each), dim=1)
         return found.cpu()

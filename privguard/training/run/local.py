@@ -18,12 +18,12 @@ from multiprocessing import resource_tracker
 import torch
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
-from threadpoolctl import threadpool_limits
 
 from privguard.memory import available_memory
 from privguard.training.job import Advance, free_gpu_bytes
 from privguard.training.run import worker
-from privguard.training.run.orders import Order, Outcome, Workload, one_thread, pack
+from privguard.training.run.cores import cores
+from privguard.training.run.orders import Order, Outcome, Workload, one_core_each, pack
 from privguard.training.run.threads import stop
 
 _PROCESS_BYTES = 2**30  # torch, a model and its activations
@@ -106,14 +106,27 @@ class Local:
         self._processes: list[ProcessPoolExecutor] | None = None
         self.device = workload.device.type
         self.gpu_bytes = free_gpu_bytes(workload.device)
-        self.workers = 1 + len(self._others)
 
-    def _new_processes(self, most: int) -> list[ProcessPoolExecutor]:
+    @property
+    def workers(self) -> int:
+        return 1 + len(self._others) if self.device == "cuda" else min(1 + len(self._others), cores())
+
+    @property
+    def has_processes(self) -> bool:
+        return bool(self._processes)
+
+    def start_processes(self, most: int, need: int = 0) -> bool:
+        """Whether there are any. Each may `need` so many bytes for its work."""
+        if self._processes is None:
+            self._processes = self._new_processes(min(most, self.workers - 1), need)
+        return self.has_processes
+
+    def _new_processes(self, most: int, need: int) -> list[ProcessPoolExecutor]:
         try:
-            packed = pack(self._workload)
+            packed = pack(self._workload) if most else b""
         except Exception:  # a model that cannot be pickled still trains here, in one thread
             return []
-        room = available_memory() // (2 * (_PROCESS_BYTES + 2 * len(packed)))
+        room = max(available_memory() - need, 0) // (2 * (_PROCESS_BYTES + 2 * len(packed)) + need)
         return [
             ProcessPoolExecutor(1, initializer=worker.start, initargs=(os.getpid(), packed, device))
             for device in self._others[: min(room, most)]
@@ -126,12 +139,10 @@ class Local:
         work_queue = _WorkQueue(orders)
         threads = threads and self.device == "cpu"
         here = []
-        with one_thread(), threadpool_limits(1, "blas"):
+        with one_core_each():
             try:
-                if not threads and len(orders) > 1:
-                    if self._processes is None:
-                        self._processes = self._new_processes(len(orders) - 1)
-                    for process in self._processes:
+                if not threads and len(orders) > 1 and self.start_processes(len(orders) - 1):
+                    for process in self._processes or ():
                         threading.Thread(target=_serve_in_process, args=(work_queue, process), daemon=True).start()
                 for _ in range(self.workers if threads else 1):
                     thread = threading.Thread(target=work_queue.serve, args=(self._workload.carry_out,))

@@ -11,6 +11,7 @@ from typing import Protocol
 
 import cloudpickle
 import torch
+from threadpoolctl import threadpool_limits
 
 from privguard.queries import Arrays, Query, Replies
 from privguard.training.job import Advance, Job, choose_device
@@ -93,4 +94,14 @@ def unpack(packed: bytes, device: str) -> Workload:
     """In a worker."""
     torch.set_num_threads(1)
     workload: Workload = pickle.loads(packed)
-    return workload.on(choose_device(device))
+    place = choose_device(device)
+    if place.index is not None:  # libraries put their workspaces on the current GPU
+        torch.cuda.set_device(place)
+    return workload.on(place)
+
+
+@contextmanager
+def one_core_each() -> Iterator[None]:
+    """For threads that work side by side, in NumPy too."""
+    with one_thread(), threadpool_limits(1, "blas"):
+        yield

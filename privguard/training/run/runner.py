@@ -73,6 +73,11 @@ class Runner:
         if self._store:
             self._store.prune()
 
+    @property
+    def can_be_copied(self) -> bool:
+        """Whether another process of this machine can take a copy, and work beside this one."""
+        return isinstance(self._executor, Local) and self.device == "cpu" and not self._executor.has_processes
+
     def stacks(self, recipe: Recipe) -> bool:
         """Whether several models train at little more than the cost of one."""
         return self._workload.stack_height(recipe, self._executor.gpu_bytes) > 1

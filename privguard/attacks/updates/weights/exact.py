@@ -30,6 +30,9 @@ class Span:
 
     @classmethod
     def of(cls, change: torch.Tensor, rank: int) -> "Span":
+        if change.shape[1] > change.shape[2]:  # the shorter side has the smaller Gram matrix
+            turned = cls.of(change.mT, rank)
+            return cls(turned.inputs, turned.strengths, turned.outputs)
         change = change.double().nan_to_num(0, 0, 0)
         squares, outputs = torch.linalg.eigh(change @ change.mT)
         strengths, outputs = squares.clamp(min=1e-60).sqrt().flip(-1), outputs.flip(-1)
