@@ -1,5 +1,6 @@
 PYTHON ?= python3
 DATA ?= data
+RESULTS ?= gpu-results.md
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
@@ -31,8 +32,6 @@ test: lint
 bench: install
 	$(BIN)/python -m benchmarks.training --data $(DATA)
 
-# Fails where there is no GPU, and needs no dataset.
-gpu: install
-	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch finds no CUDA GPU"'
-	$(BIN)/pytest -q -m cuda
-	$(BIN)/python -m benchmarks.training --device cuda digits digits-cnn
+# It uses the caller's Python, installs nothing and needs no network.
+gpu:
+	$(PYTHON) -m benchmarks.gpu $(RESULTS)

@@ -35,6 +35,8 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 def source(name: str, folder: Path) -> dict[str, Any]:
     """The keywords with which `compare` reads a dataset."""
+    if name.startswith("made-"):
+        return made_up((3, 32, 32) if name == "made-images" else (446,))
     return {
         "digits": {"data": "digits"},
         "location": {"data": folder / "tables/location30.npz"},
@@ -49,6 +51,14 @@ def source(name: str, folder: Path) -> dict[str, Any]:
         "cifar": {"data": folder / "cifar10-jpeg"},
         "cifar-small": {"data": folder / "cifar10-jpeg/test"},
     }[name]
+
+
+def made_up(shape: tuple[int, ...], records: int = 10_000) -> dict[str, Any]:
+    """Ten classes, each a faint pattern in noise."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(10, size=records)
+    patterns = rng.standard_normal((10, *shape), np.float32)
+    return {"data": rng.standard_normal((records, *shape), np.float32) + 0.15 * patterns[labels], "y": labels}
 
 
 def encoded(name: str, folder: Path, records: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from privguard.defenses.dp_sgd import DpSgd
 from privguard.training.job import Job
 from privguard.training.modules import network_scores
 from privguard.training.optimizers import make_optimizer
+from privguard.training.products import product
 from privguard.training.recipe import NetworkRecipe
 
 # dataset, model, hidden units, records, batch size, epochs
@@ -27,7 +28,8 @@ WORKLOADS = {
     "adult": ("adult", "mlp", 128, None, 256, 4),
     "fashion": ("fashion", "mlp", 256, 12_500, 256, 6),
     "cnn": ("fashion", "cnn", 128, 12_500, 256, 3),
-    "digits-cnn": ("digits", "cnn", 128, None, 64, 15),
+    "made-dense": ("made-rows", "mlp", 128, None, 64, 3),
+    "made-cnn": ("made-images", "cnn", 128, 5000, 128, 2),
 }
 TOLERANCE = 0.02  # in accuracy, and in the AUC of LiRA
 
@@ -71,7 +73,7 @@ def matmul_rate(device: torch.device) -> float:
     """Floating-point operations a second, on all threads."""
     size = 1024 if device.type == "cpu" else 8192
     a = torch.randn(size, size, device=device)
-    return 2 * size**3 / min(timed(lambda: (a @ a)[0, 0].item())[0] for _ in range(10))
+    return 2 * size**3 / min(timed(lambda: product(a, a.clone())[0, 0].item())[0] for _ in range(10))
 
 
 def operations(bench: Bench, recipe: NetworkRecipe) -> float:
@@ -93,7 +95,7 @@ def quality(bench: Bench, logits: list[np.ndarray]) -> np.ndarray:
 
 def main() -> int:
     parser = arguments(__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:-1])
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:-2])
     options = parser.parse_args()
     agreed = True
     warnings.simplefilter("ignore")

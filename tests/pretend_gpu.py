@@ -1,11 +1,13 @@
 """A plugin that runs the CUDA tests with no GPU: `pytest -p tests.pretend_gpu -m cuda`.
 
 Every tensor is computed on the CPU. Those that would be on the GPU are remembered by their storage, say so when they
-are asked, and may not meet the others. It shows mistakes of placement. It says nothing of kernels or of speed.
+are asked, and may not meet the others. It shows mistakes of placement, and counts the operations that would be
+launched and the waits for the host. It says nothing of kernels or of speed.
 """
 
 import threading
 import weakref
+from collections import Counter
 from contextlib import contextmanager, nullcontext
 
 import pytest
@@ -17,7 +19,9 @@ from torch.utils._pytree import tree_leaves
 CUDA = torch.device("cuda", 0)
 FREE_BYTES = 2**33
 _on_gpu = weakref.WeakSet()  # of storages
-_CpuGenerator = torch.Generator
+_CpuGenerator, _Autocast = torch.Generator, torch.autocast
+_WAITING = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2", "bincount", "is_nonzero"}
+counts = Counter()  # of "operations" and of "waits"
 
 
 def _storage(tensor):
@@ -53,6 +57,11 @@ class Generator(_CpuGenerator):
         self.is_for_gpu = _names_cuda(device)
 
 
+class Autocast(_Autocast):
+    def __init__(self, device_type, *rest, **options):
+        super().__init__("cpu", *rest, **options)
+
+
 class Kernels(TorchDispatchMode):
     """A result is where its inputs are. Scalars, indices and copies may cross, as they do under CUDA."""
 
@@ -62,7 +71,10 @@ class Kernels(TorchDispatchMode):
         given = _tensors(args, kwargs)
         if not any(map(is_on_gpu, given)) or (name == "copy_" and not in_backward):
             return kernel(*args, **kwargs or {})
+        counts["operations"] += not kernel.is_view
+        counts["waits"] += name in _WAITING
         if name.strip("_").startswith("index") and isinstance(args[1], list | tuple):
+            counts["waits"] += any(index.dtype == torch.bool for index in _tensors(args[1]))
             given = _tensors(args[0], args[2:])
         elif "embedding_bag" in name:  # it makes its own offsets
             given = given[:2]
@@ -93,6 +105,7 @@ class Calls(TorchFunctionMode):
         if name in ("numpy", "__array__") and first_on_gpu:
             raise TypeError("NumPy cannot read a tensor on the GPU")
         is_made_there = name != "_parse_to" and _names_cuda(kwargs.get("device"))
+        counts["waits"] += (name == "tolist" and first_on_gpu) or (name in ("tensor", "as_tensor") and is_made_there)
         generator = kwargs.get("generator")
         if generator is not None and getattr(generator, "is_for_gpu", False) != (is_made_there or first_on_gpu):
             raise RuntimeError("The generator is for another device")
@@ -109,6 +122,7 @@ class Calls(TorchFunctionMode):
         for option in (*options, *kwargs.values()):
             if isinstance(option, torch.Tensor | str | torch.device):
                 to_gpu = is_on_gpu(option) if isinstance(option, torch.Tensor) else _names_cuda(option)
+        counts["waits"] += to_gpu != is_on_gpu(tensor)
         result = tensor
         if name == "to":
             on_cpu = {key: "cpu" if _names_cuda(value) else value for key, value in kwargs.items()}
@@ -130,11 +144,13 @@ def pytest_configure():
     cuda.is_available = lambda: True
     cuda.device_count = lambda: 1
     cuda.mem_get_info = lambda device=None: (FREE_BYTES, FREE_BYTES)
-    cuda.is_bf16_supported = lambda **_: False
+    cuda.is_bf16_supported = lambda **_: True
     cuda.is_current_stream_capturing = lambda: False
     cuda.manual_seed = lambda seed: None
     cuda.device = type("device", (nullcontext,), {})
-    torch.Generator = Generator
+    torch.nn.RNNBase.flatten_parameters = lambda self: None
+    cuda.set_device = lambda device: None
+    torch.Generator, torch.autocast = Generator, Autocast
     torch.random.fork_rng = lambda devices=(): fork_rng(devices=[])
     for check in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
         setattr(torch.optim.Optimizer, check, lambda self: None)

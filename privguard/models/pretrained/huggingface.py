@@ -133,6 +133,7 @@ def read_weights(checkpoint: Checkpoint, kind: str, **options: Any) -> tuple[Any
             checkpoint.source,
             **checkpoint.pinned,
             trust_remote_code=False,
+            use_kernels=False,  # on a GPU, the library would fetch code for its layers from the hub
             dtype=torch.float32,
             attn_implementation="eager",  # the fused kinds cannot take DP-SGD's records side by side
             output_loading_info=True,

@@ -70,7 +70,7 @@ class HuggingFaceExporter(Exporter):
                 images = torch.tensor(backbone.prepare(records.features)).expand(-1, 3, -1, -1)
                 form = {"input_data_format": "channels_first", "return_tensors": "pt"}
                 inputs = (processor(list(images[at]), **form) for at in batches)
-            model = PooledClassifier.from_pretrained(path, config=config)
+            model = PooledClassifier.from_pretrained(path, config=config, use_kernels=False)
             return as_answers(torch.cat([model(**batch).logits for batch in inputs]).numpy(), "logits", bundle)
 
 

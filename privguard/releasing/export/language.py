@@ -45,9 +45,10 @@ class LanguageExporter(Exporter):
         assert bundle.language
         with quiet_library("the exported folder") as transformers, torch.no_grad():
             if bundle.language.public.trained:
-                model = transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+                model = transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32, use_kernels=False)
             else:
-                model = require("peft", "An adapter").PeftModel.from_pretrained(bundle.language.public.frozen(), path)
+                peft = require("peft", "An adapter")
+                model = peft.PeftModel.from_pretrained(bundle.language.public.frozen(), path, torch_device="cpu")
             found = []
             for row in torch.from_numpy(bundle.language.reading(records)):
                 row = row[row != PADDING]

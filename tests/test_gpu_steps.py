@@ -1,0 +1,57 @@
+"""What a training step asks of a GPU, counted on the pretend one. A wait leaves a real one idle."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from privguard.training.job import Corpus, Job
+from tests import pretend_gpu
+from tests.training.helpers import PLAIN, classes, learner_of, one_step, quiet
+
+pytestmark = pytest.mark.cuda
+SHAPE = (1, 8, 8)
+
+
+@pytest.fixture(autouse=True)
+def _only_pretended(request):
+    if not request.config.pluginmanager.has_plugin("tests.pretend_gpu"):
+        pytest.skip("only the pretend GPU counts")
+
+
+def each_step(source, networks=1, private=False, **changes):
+    """From two runs of one epoch, which differ by four steps."""
+    images = np.random.default_rng(0).random((64, *SHAPE), np.float32)
+    corpus = Corpus(images, np.arange(64) % 2, classes(2), np.arange(0), torch.device("cuda"))
+    learner, jobs = learner_of(source, SHAPE, 2, 8), [Job(np.arange(64), seed) for seed in range(networks)]
+    assert corpus.x.is_cuda and corpus.y.is_cuda
+    runs = []
+    for steps in (4, 8):
+        recipe = one_step(rate=0.5, steps=steps) if private else PLAIN.but(epochs=1)
+        pretend_gpu.counts.clear()
+        learner.fit_together(corpus, recipe.but(size=64, batch_size=64 // steps, **changes), jobs, quiet)
+        runs.append(Counter(pretend_gpu.counts))
+    return {kind: (runs[1][kind] - runs[0][kind]) / 4 for kind in ("operations", "waits")}
+
+
+@pytest.mark.parametrize("changes", [{}, {"dropout": 0.5}, {"private": True}, {"target_loss": 1.0}])
+def test_a_stacks_step_has_no_wait_and_does_not_grow_with_the_stack(changes):
+    few, many = (each_step("mlp", networks, **changes) for networks in (2, 12))
+    assert few == many
+    assert many["waits"] == 0 and 10 < many["operations"] < 70
+
+
+@pytest.mark.parametrize("changes", [{}, {"augment": True}, {"private": True}])
+def test_a_convolutional_step_has_no_wait(changes):
+    step = each_step("cnn", **changes)
+    assert step["waits"] == 0 < step["operations"]
+
+
+def test_the_waits_of_a_private_step_on_any_module_do_not_grow_with_its_depth():
+    def deep(layers):
+        hidden = [layer for _ in range(layers) for layer in (nn.Linear(64, 64), nn.PReLU())]
+        return lambda: nn.Sequential(nn.Flatten(), *hidden, nn.Linear(64, 2))
+
+    assert [each_step(deep(layers), private=True)["waits"] for layers in (1, 6)] == [1, 1]
