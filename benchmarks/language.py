@@ -39,6 +39,7 @@ CASES = {
     "dialogues": Case(data="dialogues", members=320, tokens=96),
     "pythia": Case(model="EleutherAI/pythia-70m"),
 }
+DEFENSES = ["none", "dp-sgd:tpr=10%", "dp-sgd:noise_multiplier=0.1"]  # the last shows what is not due to the noise
 
 
 def records(name: str, folder: Path, seed: int) -> pd.DataFrame:
@@ -125,7 +126,7 @@ def private_row(defense: str, table: pd.DataFrame, folder: Path) -> list[str]:
     texts = [*map(" ".join, secrets), *table["completion"].drop_duplicates()[:5550]]
     options = {"task": "language-model", "model": f"hf:{Case.model}", "max_tokens": Case.tokens, "holdout": 600 / 5600}
     options |= {"out": folder, "cache_dir": folder.with_name("cache")}
-    limits = {} if defense == "none" else {"max_tpr": "10%", "one_row_per_person": True}
+    limits = {"max_tpr": "10%", "one_row_per_person": True} if "tpr=" in defense else {}
     started = time.perf_counter()
     bundle = privguard.train(texts, defense=defense, **options, **limits)
     seconds = time.perf_counter() - started
@@ -153,7 +154,7 @@ def loss_of(model: peft.PeftModel, texts: pd.Series) -> float:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("names", nargs="*", default=[*CASES, "none", "dp-sgd:tpr=10%"], help="cases, or defenses")
+    parser.add_argument("names", nargs="*", default=[*CASES, *DEFENSES], help="cases, or defenses")
     parser.add_argument("--keep", type=Path, help="a folder for the models and the reports")
     options = parser.parse_args()
     audits, trainings = [], []

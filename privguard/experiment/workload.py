@@ -3,11 +3,13 @@
 import hashlib
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
 import torch
+from threadpoolctl import threadpool_limits
 
 from privguard.data import Dataset
 from privguard.data import fingerprint as data_fingerprint
@@ -17,6 +19,7 @@ from privguard.inspection.queries import Sums
 from privguard.memory import MEMORY_REMEDY, room_for
 from privguard.models import Learner, Predictor
 from privguard.models.base import Batched, Rebuildable
+from privguard.models.learners.estimator_predictors import EstimatorPredictor
 from privguard.queries import Arrays, Candidates, Query, Replies
 from privguard.settings.run import CachedSettings
 from privguard.training.job import Advance, Corpus, choose_device
@@ -33,8 +36,10 @@ def ask(predictor: Predictor, queries: list[Query], corpus: Corpus, members: int
     records = Candidates(
         corpus.features, corpus.labels, members, corpus.aside, seconds=seconds, device=str(corpus.device)
     )
-    for query in queries:
-        records.replies[query] = _reply(query, predictor, records)
+    # Histogram boosting starts OpenMP's threads for each tree. On a busy machine they spin while one waits for a core.
+    with threadpool_limits(1, "openmp") if isinstance(predictor, EstimatorPredictor) else nullcontext():
+        for query in queries:
+            records.replies[query] = _reply(query, predictor, records)
     return records.replies
 
 
