@@ -4,13 +4,13 @@ import sys
 from io import TextIOWrapper
 
 from privguard.cli.exit_codes import exit_code
-from privguard.training.run.garbage import collect_rarely
+from privguard.training.run.own_process import set_up_process
 from privguard.training.run.threads import exit_if_stuck
 
 
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is privguard's own
-        collect_rarely()
+        set_up_process()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

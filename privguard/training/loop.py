@@ -13,7 +13,7 @@ from privguard.tasks import Loss, ScoreKind
 from privguard.training.augment import flip_and_shift
 from privguard.training.batches import epochs
 from privguard.training.fast.layerwise import add_clipped_sum
-from privguard.training.job import Advance, Corpus, Job
+from privguard.training.job import Advance, Corpus, Job, room_on
 from privguard.training.modules import draws_randomness, hold_statistics, output_kind, seeded, trained_parameters
 from privguard.training.optimizers import EarlyStopper, Optimizer
 from privguard.training.pieces import forward
@@ -23,7 +23,7 @@ from privguard.training.recipe import NetworkRecipe, PrivacyPlan
 Step = Callable[[torch.Tensor, int], None]
 """Takes a batch's record indices and the epoch."""
 
-_CHAIN_RECORDS = 256  # differentiated at a time, so that their activations stay in the processor's cache
+_CHAIN_RECORDS = 128  # differentiated at a time, so that their activations stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +81,14 @@ def _opacus(objective: _Objective, plan: PrivacyPlan, job: Job) -> Iterator[Step
 def _layerwise(objective: _Objective, plan: PrivacyPlan, job: Job) -> Iterator[Step]:
     module, noise = objective.module, job.generator("noise", objective.corpus.device)
     optimizer = Optimizer(module.parameters(), objective.recipe)
+    at_once = _CHAIN_RECORDS * room_on(objective.corpus.device)
     assert isinstance(module, nn.Sequential)
 
     def step(rows: torch.Tensor, epoch: int) -> None:
         for parameter in module.parameters():
             drawn = parameter.new_empty(parameter.shape).normal_(0, plan.noise_multiplier * plan.clip, generator=noise)
             parameter.grad = torch.empty_like(parameter).copy_(drawn)
-        parts = zip(objective.inputs(rows).split(_CHAIN_RECORDS), rows.split(_CHAIN_RECORDS), strict=True)
+        parts = zip(objective.inputs(rows).split(at_once), rows.split(at_once), strict=True)
         for inputs, part in parts if len(rows) else ():
             add_clipped_sum(module, inputs, partial(objective.errors, rows=part, scale=1, epoch=epoch), plan.clip)
         optimizer.step(plan.sample_rate * objective.recipe.size)

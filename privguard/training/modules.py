@@ -1,10 +1,11 @@
 """Reading any torch module: its scores, and what it does when it trains."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -110,6 +111,15 @@ def hold_statistics(module: nn.Module) -> None:
 
 def trained_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+
+
+def sharing_weights(module: nn.Module, but: Collection[str] = ()) -> Any:
+    """A copy whose weights are frozen and share the module's memory. Those that are named are its own, and trained."""
+    copies = {
+        id(weight): nn.Parameter(weight.data.clone()) if name in but else nn.Parameter(weight.data, False)
+        for name, weight in module.named_parameters()
+    }
+    return deepcopy(module, copies)
 
 
 def draws_randomness(module: nn.Module) -> bool:

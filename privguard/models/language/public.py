@@ -21,7 +21,7 @@ from privguard.models.pretrained.hub import Checkpoint
 from privguard.models.pretrained.huggingface import read_config, read_weights
 from privguard.training.factors import is_transposed
 from privguard.training.language.causal import CausalModel
-from privguard.training.modules import seeded
+from privguard.training.modules import seeded, sharing_weights
 
 _MADE_UP = 2  # empty records, on which a private model is designed
 RANK = 16  # of an adapter, unless the recipe has its own
@@ -72,12 +72,7 @@ class PublicModel:
     unfrozen: Collection[str] = ()  # the public weights that were trained beside that
 
     def frozen(self, but: Collection[str] = ()) -> Any:
-        """A new model. It shares the memory of the weights that are not named."""
-        copies = {
-            id(weight): nn.Parameter(weight.data.clone()) if name in but else nn.Parameter(weight.data, False)
-            for name, weight in self.model.named_parameters()
-        }
-        return deepcopy(self.model, copies)
+        return sharing_weights(self.model, but)
 
     def untuned(self, rank: int | None = None) -> Any:
         """Our own adapters all start alike, since other starts would add noise that hides part of a leak."""

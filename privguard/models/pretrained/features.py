@@ -1,7 +1,9 @@
 """Running a frozen backbone over records, once for each. Its features are private data, and are cached as such."""
 
 import hashlib
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field
 
@@ -9,15 +11,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from privguard.data.texts import PADDING
+from privguard.data.texts import PADDING, is_padded
 from privguard.errors import blame
 from privguard.progress import Progress
 from privguard.report.versions import versions
-from privguard.training.modules import module_outputs
+from privguard.training.modules import module_outputs, sharing_weights
 from privguard.training.precision import fast_inference
 from privguard.training.run.cache import Cache
+from privguard.training.run.cores import cores
+from privguard.training.run.orders import one_thread
 
 _SHARD = 1024  # records in one entry of the cache, so that a stopped run resumes
+_MOST_THREADS = 16
+_PART = 64  # records
 _DIGEST = 16
 
 
@@ -53,10 +59,13 @@ class Extraction:
         self.progress.expect(len(wanted))
         self.progress.stage(f"Running the backbone on {len(wanted):,} records")
         found: dict[bytes, np.ndarray] = {}
+        if is_padded(records):  # texts of one length are run together
+            lengths = (records != PADDING).sum(axis=1)
+            wanted = sorted(wanted, key=lambda each: lengths[each[1]])
         for start in range(0, len(wanted), _SHARD):
             digests, rows = zip(*wanted[start : start + _SHARD], strict=True)
-            with blame("The backbone failed on these records"), fast_inference(self.device):
-                features = module_outputs(network, torch.from_numpy(records[list(rows)])).cpu().numpy()
+            with blame("The backbone failed on these records"):
+                features = self._outputs(network, torch.from_numpy(records[list(rows)]))
             if self.cache:
                 joined = b"".join(digests)
                 entry = {"digests": np.frombuffer(joined, np.uint8).reshape(-1, _DIGEST), "features": features}
@@ -67,6 +76,25 @@ class Extraction:
         if self.cache:
             self.cache.prune()
         return found
+
+    def _outputs(self, network: nn.Module, records: torch.Tensor) -> np.ndarray:
+        """On a CPU each core takes whole parts, so that none waits for another within a layer."""
+
+        if self.device.type != "cpu" or len(records) <= _PART:
+            return _quick_outputs(network, records, self.device)
+        own = threading.local()
+
+        def start() -> None:
+            own.network = sharing_weights(network)  # a module may keep hooks or state while it runs
+
+        with one_thread(), ThreadPoolExecutor(min(cores(), _MOST_THREADS), initializer=start) as pool:
+            parts = pool.map(lambda part: _quick_outputs(own.network, part, self.device), records.split(_PART))
+            return np.concatenate(list(parts))
+
+
+def _quick_outputs(network: nn.Module, records: torch.Tensor, device: torch.device) -> np.ndarray:
+    with fast_inference(device):
+        return module_outputs(network, records).cpu().numpy()
 
 
 def _digest(record: np.ndarray) -> bytes:

@@ -17,7 +17,7 @@ import psutil
 from joblib.externals.loky import process_executor
 from threadpoolctl import threadpool_limits
 
-from privguard.training.run.garbage import collect_rarely
+from privguard.training.run.own_process import set_up_process
 
 if TYPE_CHECKING:
     from privguard.training.run.orders import Order, Outcome, Workload
@@ -33,7 +33,7 @@ def start(parent: int, packed: bytes, device: str) -> None:
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     # loky takes a worker that grows by 300 MB for one that leaks, and replaces it. A large model does that.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
-    collect_rarely()
+    set_up_process()
     _packed = packed
     _device = device
 
