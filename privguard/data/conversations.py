@@ -38,6 +38,9 @@ def text_columns(
     [usual] = match_names(["prompt"], table.columns)
     if prompt is None and text.lower() in _REPLIES and usual is not None:
         prompt = table.columns[usual]
+    if prompt is None and text.lower() not in (*_CHATS, "text", "prompt") and usual is not None:
+        title = table.columns[usual]
+        raise InputError(f"Does the model read '{title}' before '{text}'? Give --prompt {title}, or --drop {title}.")
     if prompt and (prompt == text or is_chat(text)):
         raise InputError(f"--prompt names the text that comes before '{text}', and '{prompt}' cannot be that.")
     return text, prompt

@@ -94,6 +94,14 @@ def _owners(spans: _Spans, ids: np.ndarray, persons: np.ndarray | None, most: np
     return pd.factorize(np.where(is_boilerplate, -1 - spans.records, texts))[0]
 
 
+def _are_labels(spans: _Spans, ids: np.ndarray) -> np.ndarray:
+    """A mask [span] of the short replies, if most records share theirs, as those of a classifier in words do."""
+    texts = spans.texts(ids)
+    is_short = spans.stops - spans.starts < _SHORTEST_PASSAGE
+    is_shared = is_short & (np.bincount(texts)[texts] > _MOST_PERSONS)
+    return np.asarray(is_short & (len(np.unique(spans.records[is_shared])) > len(ids) / 2))
+
+
 def _given_back(spans: _Spans, owners: np.ndarray, target: TokenScores, references: References) -> np.ndarray:
     """A mask [record, token] of the spans that the target gives, and no model that never met them."""
     own = spans.sums(target.log_probability)
@@ -121,8 +129,7 @@ def extraction(game: Game, seen: References) -> Extraction | None:
 
     def found(spans: _Spans, models: Sequence[int] | np.ndarray) -> np.ndarray:
         """[model, record, token]. A reference's partner never has its secrets, and so stands beside it."""
-        is_label = spans.stops - spans.starts < _SHORTEST_PASSAGE  # as in a classifier that answers in words
-        most = np.where(is_label, _MOST_PERSONS, _MOST_RECORDS) if spans is passages else math.inf
+        most = np.where(_are_labels(spans, first.ids), _MOST_PERSONS, _MOST_RECORDS) if spans is passages else math.inf
         most = np.minimum(most, _MOST_SHARE * len(first.ids))
         owners = _owners(spans, first.ids, game.dataset.groups, most)
         others = [seen.without_pair(GIVEN).only(game.references != at) for at in models]

@@ -78,7 +78,7 @@ class Sweep:
         play = partial(self._play, runner, progress)
         if runner.can_be_copied and all(map(runner.stacks, self._stacks)):
             work = {recipe: self._work(runner, recipe) for recipe in self._stacks}
-            results = spread(play, work, self._need, progress.advance)
+            results = spread(play, work, self._need, progress.advance, lambda result: bool(result.failure))
         else:
             results = list(map(play, self._stacks))
         failures = [result.failure for result in results if result.failure]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -132,7 +132,9 @@ def draws_randomness(module: nn.Module) -> bool:
 @contextmanager
 def cudnn(device: torch.device, **settings: bool) -> Iterator[None]:
     """Change these of cuDNN's settings alone. torch's own `flags` would reset the user's choice of precision."""
-    before = {name: getattr(torch.backends.cudnn, name) for name in settings} if device.type == "cuda" else {}
+    before = {}
+    with suppress(RuntimeError):  # allow_tf32 cannot be read once the user has chosen with torch's newer flags
+        before = {name: getattr(torch.backends.cudnn, name) for name in settings if device.type == "cuda"}
     try:
         for name in before:
             setattr(torch.backends.cudnn, name, settings[name])

@@ -1,5 +1,6 @@
 """What `--task language-model --model hf:NAME` makes: the public model with an adapter, or with all weights trained."""
 
+import json
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from privguard.data import Dataset
 from privguard.data.encoding.preprocessor import Preprocessor
-from privguard.errors import InputError
+from privguard.errors import InputError, blame
 from privguard.extras import require
 from privguard.models.base import Learner, Shape
 from privguard.models.language.learner import LanguageLearner
@@ -88,5 +89,10 @@ def public_checkpoint(model: Any, revision: str | None) -> Checkpoint:
 
 
 def chat_template(folder: Path) -> str | None:
-    file = folder / "chat_template.jinja"
-    return file.read_text(encoding="utf-8") if file.is_file() else None
+    """Earlier releases of transformers kept it in the tokenizer's settings."""
+    file, settings = folder / "chat_template.jinja", folder / "tokenizer_config.json"
+    if file.is_file():
+        return file.read_text(encoding="utf-8")
+    with blame(f"Cannot read {settings}"):
+        template = json.loads(settings.read_bytes()).get("chat_template") if settings.is_file() else None
+    return template if isinstance(template, str) else None

@@ -36,7 +36,7 @@ class Extraction:
     progress: Progress = field(default_factory=lambda: Progress(shown=False))
     remembers: bool = False
     _known: dict[str, dict[bytes, np.ndarray]] = field(default_factory=dict)
-    _placed: dict[str, nn.Module] = field(default_factory=dict)  # the copies on a GPU
+    _placed: dict[str, nn.Module] = field(default_factory=dict)  # the latest network, on a GPU
 
     def features(self, network: nn.Module, identity: str, records: np.ndarray) -> np.ndarray:
         """[record, feature]. `identity` must differ for networks that differ."""
@@ -55,7 +55,10 @@ class Extraction:
         self, network: nn.Module, key: str, records: np.ndarray, wanted: Sequence[tuple[bytes, int]]
     ) -> dict[bytes, np.ndarray]:
         if self.device.type != "cpu":
-            network = self._placed[key] = self._placed.get(key) or deepcopy(network).to(self.device)
+            if key not in self._placed:
+                self._placed.clear()
+                self._placed[key] = deepcopy(network).to(self.device)
+            network = self._placed[key]
         self.progress.expect(len(wanted))
         self.progress.stage(f"Running the backbone on {len(wanted):,} records")
         found: dict[bytes, np.ndarray] = {}

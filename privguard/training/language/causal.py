@@ -11,10 +11,12 @@ from torch import nn
 
 from privguard.data.texts import PADDING
 from privguard.data.tokens import DROPPED, SCORED, has, ids_of
-from privguard.training.job import room_on
+from privguard.training.job import free_gpu_bytes
 from privguard.training.precision import fast_inference
 
 _MOST_LOGITS = 2**24
+_ACTIVATION_BYTES = 100  # for each token, hidden unit and layer
+_MANY_LAYERS = 100
 _CACHED_TOKENS = 8  # whose logits stay in the processor's cache
 
 
@@ -27,9 +29,16 @@ class CausalModel(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def _most_tokens(self) -> int:
+        """On a GPU, those whose logits and saved activations take a quarter of its free memory."""
+        words, width = self.model.get_output_embeddings().weight.shape
+        layers = getattr(self.model.config, "num_hidden_layers", _MANY_LAYERS)
+        each = 16 * words + _ACTIVATION_BYTES * width * layers
+        return int(max(_MOST_LOGITS // words, free_gpu_bytes(self.device) // (4 * each)))
+
     def parts(self, tokens: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """The rows of each part that may be run at once, and its tokens, which are padded to its longest."""
-        most = room_on(self.device) * _MOST_LOGITS // self.model.get_output_embeddings().out_features
+        most = self._most_tokens()
         lengths, order = (tokens != PADDING).sum(dim=1).clamp(min=2).sort(descending=True, stable=True)
         widths, start = lengths.tolist(), 0
         while start < len(order):

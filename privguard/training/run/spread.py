@@ -5,7 +5,8 @@ for Python's lock, and two are hardly faster than one. Processes have no such wa
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -29,6 +30,7 @@ class _Order(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class _Workload:
     function: Callable[[Any], Any]
+    has_failed: Callable[[Any], bool]
     is_copy: bool = False
     device = CPU
 
@@ -39,22 +41,32 @@ class _Workload:
         """Its one result. A copy that fails gives none, since it may only lack something that the user set up here."""
         try:
             with on_one_core():
-                return [self.function(order.part)]
+                result = self.function(order.part)
         except Exception:
             if self.is_copy:
                 return []
             raise
+        return [] if self.is_copy and self.has_failed(result) else [result]
 
 
-def spread(function: Callable[[Part], Result], work: Mapping[Part, float], need: int, advance: Advance) -> list[Result]:
+def spread(
+    function: Callable[[Part], Result],
+    work: Mapping[Part, float],
+    need: int,
+    advance: Advance,
+    has_failed: Callable[[Result], bool] = lambda _: False,
+) -> list[Result]:
     """The `function` of each part that `work` names. Each takes `need` bytes.
 
     `advance` is told the work of a part that another process has done. Here, the function reports its own.
+    A part is done again here if another process `has_failed` at it, or was killed.
     """
-    parts, results = list(work), {}
-    with closing(Local(cast(Any, _Workload(function)))) as local:
+    parts, results = list(work), dict[Part, Result]()
+    with closing(Local(cast(Any, _Workload(function, has_failed)))) as local:
         if len(parts) >= _FEWEST_PARTS and local.start_processes(len(parts) - 1, need):
             orders = cast(Any, [_Order(part, work[part]) for part in parts])
-            with closing(local.run(orders, threads=False, advance=advance)) as running:
-                results = {parts[index]: cast(Result, found[0]) for index, found in running if found}
+            with suppress(BrokenProcessPool), closing(local.run(orders, threads=False, advance=advance)) as running:
+                for index, found in running:
+                    if found:
+                        results[parts[index]] = cast(Result, found[0])
     return [results[part] if part in results else function(part) for part in parts]

@@ -234,6 +234,10 @@ def test_a_system_prompt_is_no_members_text():
     assert len(parts) == 100 and rule["content"] not in parts
 
 
-def test_json_that_is_no_conversation_is_a_text():
+def test_json_that_is_no_conversation_is_a_text_and_a_prompt_is_never_dropped_unasked():
     table = pd.DataFrame({"note": [f'[{{"from": "Paris", "to": "{text}"}}]' for text in texts(3)], "prompt": "w1"})
-    assert list(whole_texts(load_dataset(table, task="language-model", text="note"))) == list(table["note"])
+    with pytest.raises(InputError, match="--prompt prompt, or --drop prompt"):
+        load_dataset(table, task="language-model", text="note")
+    assert list(whole_texts(load_dataset(table, task="language-model", text="note", drop="prompt"))) == list(
+        table["note"]
+    )

@@ -35,16 +35,16 @@ def shared(monkeypatch, tmp_path):
     return waiting
 
 
-def test_a_part_that_fails_elsewhere_is_done_here(shared):
+@pytest.mark.parametrize("fail", [lambda: 1 / 0, lambda: None, lambda: os._exit(1)], ids=["raises", "says so", "dies"])
+def test_a_part_that_fails_elsewhere_is_done_here(fail, shared):
     here = os.getpid()
 
     def only_here(part):
-        assert os.getpid() == here
-        return part, cores()
+        return part if os.getpid() == here else fail()
 
-    results = shared(only_here, dict.fromkeys(range(3), 1), 0, lambda _: None)
-    assert [part for part, _ in results] == [0, 1, 2]
-    assert results[0][1] == 1 and cores() == cpu_count()
+    results = shared(only_here, dict.fromkeys(range(3), 1), 0, lambda _: None, lambda result: result is None)
+    assert results == [0, 1, 2]
+    assert cores() == cpu_count()
 
 
 @pytest.mark.parametrize(
