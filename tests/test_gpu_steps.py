@@ -37,14 +37,15 @@ def each_step(source, networks=1, private=False, **changes):
 
 
 @pytest.mark.parametrize("changes", [{}, {"dropout": 0.5}, {"private": True}, {"target_loss": 1.0}])
-def test_a_stacks_step_has_no_wait_and_does_not_grow_with_the_stack(changes):
-    few, many = (each_step("mlp", networks, **changes) for networks in (2, 12))
+@pytest.mark.parametrize(("source", "most"), [("mlp", 70), ("cnn", 140)])
+def test_a_stacks_step_has_no_wait_and_does_not_grow_with_the_stack(source, most, changes):
+    few, many = (each_step(source, networks, **changes) for networks in (2, 12))
     assert few == many
-    assert many["waits"] == 0 and 10 < many["operations"] < 70
+    assert many["waits"] == 0 and 10 < many["operations"] < most
 
 
-@pytest.mark.parametrize("changes", [{}, {"augment": True}, {"private": True}])
-def test_a_convolutional_step_has_no_wait(changes):
+@pytest.mark.parametrize("changes", [{"augment": True}, {"augment": True, "private": True}])
+def test_a_step_with_augmentation_has_no_wait(changes):
     step = each_step("cnn", **changes)
     assert step["waits"] == 0 < step["operations"]
 

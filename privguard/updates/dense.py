@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from privguard.training.batches import epochs
 from privguard.training.fast.clipping import clip_factors, linear_squared_norms
-from privguard.training.fast.dense import RELU, DropoutStep, Linear, dense_steps
+from privguard.training.fast.steps import RELU, DropoutStep, Linear, chain_steps
 from privguard.training.job import Corpus, Job
 from privguard.training.optimizers import Optimizer
 from privguard.training.recipe import NetworkRecipe
@@ -29,7 +29,7 @@ class DenseLayer:
 
 def dense_layers(module: nn.Module, shape: Sequence[int]) -> list[DenseLayer] | None:
     """The module's layers if it is a ReLU perceptron on records of this shape."""
-    steps, parameters = dense_steps(module, shape) or [], list(module.parameters())
+    steps, parameters = chain_steps(module, shape) or [], list(module.parameters())
     layers: list[DenseLayer] = []
     while steps:
         if layers and steps.pop(0) != RELU:

@@ -36,9 +36,9 @@ from privguard.tasks import Differentiable, ScoreKind, Task
 from privguard.training.dp.calibration import calibrate
 from privguard.training.dp.canaries import CanaryScores, canary_network, run_canaries
 from privguard.training.dp.sensitivity import check_private
-from privguard.training.fast.dense import dense_steps
 from privguard.training.fast.layerwise import is_chain
 from privguard.training.fast.stacked import train_stack
+from privguard.training.fast.steps import Step, chain_steps, patch_values
 from privguard.training.job import CPU, Advance, Corpus, Job
 from privguard.training.loop import train_module
 from privguard.training.modules import (
@@ -252,7 +252,12 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
     def is_stacked(self, corpus: Corpus, recipe: NetworkRecipe) -> bool:
         if recipe.augment or self.train_fn or corpus.features.dtype in (np.int64, np.uint8):
             return False
-        return dense_steps(self.sample, corpus.features.shape[1:], corpus.task.outputs) is not None
+        if recipe.privacy and corpus.device.type == "cpu" and _is_convolutional(self.sample):
+            return False  # the patches of such large batches would not fit the processor's cache
+        return self._steps(corpus) is not None
+
+    def _steps(self, corpus: Corpus) -> list[Step] | None:
+        return chain_steps(self.sample, corpus.features.shape[1:], corpus.task.outputs)
 
     def fit_together(
         self, corpus: Corpus, recipe: NetworkRecipe, jobs: Sequence[Job], advance: Advance
@@ -262,6 +267,8 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
         modules = [self.build(recipe, job, corpus.device) for job in jobs]
         train_stack(modules, corpus, recipe, jobs, advance)
         for module, job in zip(modules, jobs, strict=True):
+            if _is_convolutional(module) and is_stock(module):
+                module.to(memory_format=torch.channels_last)
             calibrate(module, corpus, recipe, job)
         return [self.predictor(module, corpus.task) for module in modules]
 
@@ -272,6 +279,7 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
         units = math.prod(corpus.features.shape[1:]) + sum(
             3 * len(part) for part in self.sample.parameters() if part.ndim == 1
         )
+        units += 2 * patch_values(self._steps(corpus) or [])
         bytes_each = 4 * (6 * self.parameters() + 2 * min(recipe.batch_size, recipe.size) * units) + 40 * recipe.size
         room = gpu_bytes // 2 or min(_CACHED_BYTES, psutil.virtual_memory().available // (4 * cpu_count()))
         return max(1, room // bytes_each)

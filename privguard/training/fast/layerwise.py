@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 from privguard.training.fast.clipping import clip_factors, linear_squared_norms, squared_norms
+from privguard.training.fast.patches import Window
 from privguard.training.fast.plain import flattens_records, is_plain_sequence
 from privguard.training.products import product
 
@@ -45,11 +45,8 @@ def _record_gradients(
     layer: nn.Conv2d, inputs: torch.Tensor, errors: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Of the weight [record, out, height x width x in] and of the bias [record, out]."""
-    down, across = map(int, layer.padding)
-    padded = functional.pad(inputs.permute(0, 2, 3, 1), (0, 0, across, across, down, down))
-    patches = padded.unfold(1, layer.kernel_size[0], layer.stride[0]).unfold(2, layer.kernel_size[1], layer.stride[1])
-    errors = errors.permute(0, 2, 3, 1).flatten(1, 2)
-    patches = patches.permute(0, 1, 2, 4, 5, 3).reshape(*errors.shape[:2], -1)
+    window = Window(layer.kernel_size, layer.stride, tuple(map(int, layer.padding)))
+    patches, errors = window.patches(inputs.movedim(1, -1)).flatten(1, 2), errors.movedim(1, -1).flatten(1, 2)
     return product(errors.mT, patches), errors.sum(dim=1)
 
 

@@ -1,4 +1,4 @@
-"""The stacked trainer: many small dense networks in one set of batched matrix products.
+"""The stacked trainer: many small networks in one set of batched matrix products.
 
 It takes the same steps as the general trainer, from the same batches. On a CPU each network draws its own dropout masks
 and noise, and comes out the same whatever is beside it. On a GPU the stack draws them at once.
@@ -6,6 +6,7 @@ and noise, and comes out the same whatever is beside it. On a GPU the stack draw
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import nn
 from privguard.tasks import Loss
 from privguard.training.batches import epochs
 from privguard.training.fast.clipping import clip_factors, linear_squared_norms, squared_norms
-from privguard.training.fast.dense import RELU, TANH, Affine, DropoutStep, Linear, Step, dense_steps
+from privguard.training.fast.steps import RELU, TANH, Affine, Convolution, DropoutStep, Linear, Step, chain_steps
 from privguard.training.job import Advance, Corpus, Job
 from privguard.training.optimizers import EarlyStopper, Optimizer
 from privguard.training.products import product
@@ -23,8 +24,15 @@ from privguard.training.recipe import NetworkRecipe
 
 _SHORT_BATCH = 96  # records. A longer one is worth a product of its own, which skips the padding.
 
+_STORED = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}  # a weight's axes, outputs last, which makes products twice as fast
+
 Backward = Callable[[torch.Tensor], torch.Tensor]
 """From the errors at a step's outputs to those at its inputs."""
+
+
+def _matrices(weights: torch.Tensor) -> torch.Tensor:
+    """A view [network, in, out]."""
+    return weights.mT if weights.ndim == 3 else weights.permute(0, 3, 4, 2, 1).flatten(1, 3)
 
 
 class _Batches:
@@ -42,27 +50,41 @@ class _Batches:
         self._are_all_written = shared == self.slots
 
     def times(self, rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        """[network, slot, in] by [network, in, out]"""
+        """[network, slot, ..., in] by [network, in, out]"""
         if self._are_all_written:
-            return product(rows, weights)
-        result = rows.new_zeros(*rows.shape[:2], weights.shape[2])
+            return product(rows.flatten(1, -2), weights).unflatten(1, rows.shape[1:-1])
+        result = rows.new_zeros(*rows.shape[:-1], weights.shape[2])
         for networks, count in self._parts:
-            product(rows[networks, :count], weights[networks], result[networks, :count])
+            product(rows[networks, :count].flatten(1, -2), weights[networks], result[networks, :count].flatten(1, -2))
         return result
 
     def sum_outer_products(self, inputs: torch.Tensor, errors: torch.Tensor, out: torch.Tensor) -> None:
         for networks, count in self._parts:
-            product(inputs[networks, :count].mT, errors[networks, :count], out[networks])
+            product(inputs[networks, :count].flatten(1, -2).mT, errors[networks, :count].flatten(1, -2), out[networks])
 
 
 class _Weighted(NamedTuple):
-    """A step that has weights, with its inputs and the errors at its outputs. Both are [network, slot, value]."""
+    """A step that has weights, with its inputs and the errors at its outputs. Both are [network, slot, value].
+
+    For a convolution they are [network, slot, row, column, value], and the inputs are its patches.
+    """
 
     step: Linear
     inputs: torch.Tensor
     errors: torch.Tensor
 
+    def bias_errors(self) -> torch.Tensor:
+        """[network, slot, value]"""
+        return self.errors.sum(dim=(2, 3)) if isinstance(self.step, Convolution) else self.errors
+
+    def scaled(self, factor: torch.Tensor) -> "_Weighted":
+        """By a `factor` [network, slot, 1]."""
+        return self._replace(errors=(self.errors.flatten(2) * factor).view(self.errors.shape))
+
     def squared_norms(self) -> torch.Tensor:
+        if isinstance(self.step, Convolution):
+            gradients = product(self.inputs.flatten(2, 3).mT, self.errors.flatten(2, 3))
+            return squared_norms(gradients.flatten(2)).add_(squared_norms(self.bias_errors()))
         if isinstance(self.step, Affine):
             return squared_norms(self.inputs * self.errors).add_(squared_norms(self.errors))
         return linear_squared_norms(self.inputs, self.errors)
@@ -88,12 +110,13 @@ class StackedNetworks:
         self._noise = [job.generator("noise", self.flat.device) for job in drawing]
 
     def _views(self, flat: torch.Tensor) -> list[torch.Tensor]:
-        """A matrix is stored transposed, with which small products are nearly twice as fast."""
         parts = flat.split([len(self._sources[0]) * block for block in self._blocks])
         views = []
         for part, same in zip(parts, self._sources, strict=True):
-            view = part.view(len(same), -1)[:, : same[0].numel()].view(len(same), *same[0].shape[::-1])
-            views.append(view.transpose(1, -1))
+            order = _STORED[same[0].ndim]
+            shape = [same[0].shape[axis] for axis in order]
+            stored = part.view(len(same), -1)[:, : same[0].numel()].view(len(same), *shape)
+            views.append(stored.permute(0, *(1 + order.index(at) for at in range(len(order)))))
         return views
 
     def copy_to_modules(self) -> None:
@@ -121,7 +144,8 @@ class StackedNetworks:
             weight, bias = self._values[step.weight], self._values[step.bias][:, None]
             if isinstance(step, Affine):
                 return torch.addcmul(bias, x, weight[:, None]), weight[:, None].mul
-            return batches.times(x, weight.mT).add_(bias), lambda errors: batches.times(errors, weight)
+            weight, bias = _matrices(weight), bias[:, None, None] if isinstance(step, Convolution) else bias
+            return batches.times(x, weight).add_(bias), lambda errors: batches.times(errors, weight.mT)
         if isinstance(step, DropoutStep):
             keep = self._kept(x, step.rate, batches.sizes)
             return x * keep, keep.mul
@@ -152,8 +176,11 @@ class StackedNetworks:
         An empty slot has weight 0. Under DP-SGD, each record's gradient is clipped first, and noise is added.
         """
         plan = recipe.privacy
-        taken: list[tuple[Step, torch.Tensor, Backward]] = []
+        taken: list[tuple[Step | None, torch.Tensor, Backward]] = []
         for step in self._steps:
+            if isinstance(step, Convolution):
+                taken += [(None, x, partial(step.window.added_up, shape=x.shape))] if taken else []
+                x = step.window.patches(x)
             inputs = x
             x, backward = self._forward(step, inputs, batches)
             if taken or isinstance(step, Linear):  # no error is needed before the first weights
@@ -164,22 +191,22 @@ class StackedNetworks:
             errors.mul_(weight)
         layers: list[_Weighted] = []
         while taken:
-            step, inputs, backward = taken.pop()
-            if isinstance(step, Linear):
-                layers.insert(0, _Weighted(step, inputs, errors))
+            last, inputs, backward = taken.pop()
+            if isinstance(last, Linear):
+                layers.insert(0, _Weighted(last, inputs, errors.contiguous()))
             if taken:
                 errors = backward(errors)
 
         if plan:
             factor = clip_factors([layer.squared_norms() for layer in layers], plan.clip).mul_(weight)
-            layers = [layer._replace(errors=layer.errors * factor) for layer in layers]
-        for step, inputs, errors in layers:
-            weights = self._gradients[step.weight]
-            self._gradients[step.bias].copy_(errors.sum(dim=1))
-            if isinstance(step, Affine):
-                weights.copy_((errors * inputs).sum(dim=1))
+            layers = [layer.scaled(factor) for layer in layers]
+        for layer in layers:
+            weights = self._gradients[layer.step.weight]
+            self._gradients[layer.step.bias].copy_(layer.bias_errors().sum(dim=1))
+            if isinstance(layer.step, Affine):
+                weights.copy_((layer.errors * layer.inputs).sum(dim=1))
             else:
-                batches.sum_outer_products(inputs, errors, weights.mT)
+                batches.sum_outer_products(layer.inputs, layer.errors, _matrices(weights))
         if plan:
             self._add_noise(plan.noise_multiplier * plan.clip)
 
@@ -209,8 +236,8 @@ def _pad(batches: Sequence[list[np.ndarray]], least: int) -> tuple[np.ndarray, n
 def train_stack(
     modules: Sequence[nn.Module], corpus: Corpus, recipe: NetworkRecipe, jobs: Sequence[Job], advance: Advance
 ) -> None:
-    """Train the modules in place. `dense_steps` must accept them, and they must be alike in shape."""
-    stack = StackedNetworks(modules, dense_steps(modules[0], corpus.x.shape[1:], outputs=1) or [], jobs)
+    """Train the modules in place. `chain_steps` must accept them, and they must be alike in shape."""
+    stack = StackedNetworks(modules, chain_steps(modules[0], corpus.x.shape[1:], outputs=1) or [], jobs)
     plan = recipe.privacy
     optimizer = Optimizer([stack.flat], recipe)
     stoppers = [EarlyStopper(module, corpus, recipe.patience) for module in modules] if recipe.patience else []

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 from privguard.defenses import parse_defenses
-from privguard.training.fast.dense import dense_steps
+from privguard.training.fast.steps import chain_steps
 from privguard.training.job import Corpus, Job
 from privguard.training.run.orders import one_thread
 from tests.training.helpers import (
@@ -44,6 +44,19 @@ class Own(nn.Module):
         return functional.log_softmax(self.out(functional.gelu(x)), dim=1)
 
 
+class OwnConvolutions(nn.Module):
+    """Nothing in it is square, and its first image has one channel."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, 3, (3, 2), (2, 1), (1, 0)), nn.Conv2d(3, 4, (2, 3), (1, 2), (0, 2))
+        self.out = nn.Linear(16, num_classes)
+
+    def forward(self, x):
+        x = functional.avg_pool2d(self.first(x.reshape(len(x), 1, 12, 6)).tanh(), 2, 1)
+        return self.out(functional.max_pool2d(functional.gelu(self.second(x)), 2, ceil_mode=True).flatten(1))
+
+
 class Changed(nn.Module):
     def __init__(self, change):
         super().__init__()
@@ -59,18 +72,22 @@ def counting(self, x):
     return x if self.calls < 5 else -x
 
 
-@pytest.mark.parametrize("source", ["logistic", "mlp", deep, Own])
+@pytest.mark.parametrize("source", ["logistic", "mlp", deep, Own, OwnConvolutions])
 @pytest.mark.parametrize("spec", SPECS)
 def test_it_agrees_with_the_general_trainer(source, spec, corpus):
+    if source is OwnConvolutions and ("dropout" in spec or ("dp-sgd" in spec and corpus.device.type == "cpu")):
+        pytest.skip("it has no dropout layer, and on a CPU it takes DP-SGD by itself")
     assert_fast_path_agrees(source, spec, corpus)
 
 
 @pytest.mark.parametrize("spec", ["none", DP, "dropout"])
-@pytest.mark.parametrize(("hidden", "batch_size"), [(13, 16), (128, 64), (128, 300)])
-def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, hidden, batch_size, corpus):
+@pytest.mark.parametrize(
+    ("source", "hidden", "batch_size"), [("mlp", 13, 16), ("mlp", 128, 64), ("mlp", 128, 300), ("cnn", 8, 64)]
+)
+def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, source, hidden, batch_size, corpus):
     if corpus.device.type == "cuda":
         pytest.skip("cuBLAS picks its kernels by the size of the stack")
-    model = learner_of("mlp", (2, 6, 6), 3, hidden)
+    model = learner_of(source, (2, 6, 6), 3, hidden)
     plain = PLAIN.but(size=600, batch_size=batch_size, epochs=2)
     recipe = parse_defenses([spec.replace("=16", f"={batch_size}")])[0].change_recipe(plain)
     jobs = [Job(np.arange(count) % 130, count) for count in (500, 610, 700)]
@@ -101,13 +118,25 @@ def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, hidden
     ],
 )
 def test_only_dense_chains_are_stacked(layers):
-    assert dense_steps(nn.Sequential(*layers), (4,)) is None
+    assert chain_steps(nn.Sequential(*layers), (4,)) is None
 
 
 def test_a_perceptron_with_no_flatten_is_stacked_only_on_flat_records():
     model = learner_of(lambda: nn.Sequential(nn.Linear(3, 5), nn.ReLU(), nn.Linear(5, 2)), (2, 3), 4)
-    assert len(dense_steps(model.sample, (3,))) == 3
+    assert len(chain_steps(model.sample, (3,))) == 3
     tokens = np.random.default_rng(0).normal(size=(130, 2, 3)).astype(np.float32)
     corpus = Corpus(tokens, np.arange(130) % 4, classes(4), np.arange(0), torch.device("cpu"))
     (together,) = model.fit_together(corpus, defended(DP), JOBS[:1], quiet)
     assert torch.equal(weights(together), weights(model.fit(corpus, defended(DP), JOBS[0], quiet)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"dilation": 2}, {"groups": 2}, {"padding": "same"}, {"padding_mode": "reflect"}, {"bias": False}]
+)
+def test_only_plain_convolutions_are_stacked(options):
+    def chain(**options):
+        return nn.Sequential(nn.Conv2d(2, 2, 3, **options), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2, 2))
+
+    assert chain_steps(chain(), (2, 6, 6))
+    assert chain_steps(chain(**options), (2, 6, 6)) is None
+    assert chain_steps(chain(), (2, 60, 60)) is None

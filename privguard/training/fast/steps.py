@@ -1,4 +1,4 @@
-"""Finding out that a module is a dense network, however it is written, by watching what it does to a batch."""
+"""Finding out that a module is a chain of layers, however it is written, by watching what it does to a batch."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,12 +13,15 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from privguard.training.fast.patches import Window
 from privguard.training.fast.plain import is_altered
 
 _ELEMENTWISE = {"relu", "relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "tanh", "sigmoid"}
 _ELEMENTWISE |= {"softplus", "softsign", "log_sigmoid", "hardtanh", "hardswish", "hardsigmoid", "tanhshrink"}
 _ELEMENTWISE |= {"hardshrink", "softshrink", "threshold", "sin", "abs", "clamp", "add", "sub", "mul", "div"}
 _RESHAPES = {"flatten", "view", "reshape", "contiguous", "float"}
+_POOLS = {"max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"}
+_MOST_PATCH_VALUES = 2**15  # of a record. A larger network is faster by the library's own convolutions.
 _QUESTIONS = {"size", "dim", "numel", "__len__", "__get__"}
 _RECORDS = 3
 
@@ -34,6 +37,14 @@ class Linear:
 @dataclass(frozen=True)
 class Affine(Linear):
     """LayerNorm's scale and shift."""
+
+
+@dataclass(frozen=True)
+class Convolution(Linear):
+    """A linear map of each of the image's patches, which hold `values` in all."""
+
+    window: Window
+    values: int
 
 
 @dataclass(frozen=True)
@@ -54,12 +65,15 @@ _KNOWN = {"relu": RELU, "tanh": TANH}
 Step = Linear | DropoutStep | Activation
 
 
-class _NotDense(Exception):
+class _NotAChain(Exception):
     pass
 
 
 class _Watcher(TorchFunctionMode):
-    """Each operation must take the result of the last, and be one that the stacked trainer can repeat."""
+    """Each operation must take the result of the last, and be one that the stacked trainer can repeat.
+
+    That trainer holds a record as one vector or, from a convolution until it is reshaped, with its channels last.
+    """
 
     def __init__(self, module: nn.Module, batch: torch.Tensor) -> None:
         super().__init__()
@@ -67,6 +81,7 @@ class _Watcher(TorchFunctionMode):
         self.latest = batch
         self.steps: list[Step] = []
         self.ended = False
+        self._is_image = False
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -74,27 +89,44 @@ class _Watcher(TorchFunctionMode):
         if name in _QUESTIONS and not isinstance(answer := function(*args, **kwargs), torch.Tensor):
             return answer
         if self.ended or not (args and args[0] is self.latest and torch.is_grad_enabled()):
-            raise _NotDense
+            raise _NotAChain
         if function is functional.dropout:  # it is not carried out, since that would draw on the global generator
             given = signature(function).bind(*args, **kwargs).arguments
             rate = given.get("p", 0.5) if given.get("training", True) else 0
             self.steps += [DropoutStep(rate)] if rate else []
             return self.latest
-        self.steps += self._steps(name.strip("_"), function, args[1:], kwargs)
-        self.latest = function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        self.steps += self._steps(name.strip("_"), function, args[1:], kwargs, result)
+        self.latest = result
         if len(self.latest) != _RECORDS or self.latest.dtype != torch.float32:
-            raise _NotDense
+            raise _NotAChain
         return self.latest
 
-    def _steps(self, name: str, function: Any, others: Sequence[Any], kwargs: dict[str, Any]) -> list[Step]:
+    def _as_image(self, is_wanted: bool) -> list[Step]:
+        if self._is_image == is_wanted:
+            return []
+        self._is_image = is_wanted
+        return [Activation(partial(_channels_last, self.latest.shape[1:]) if is_wanted else _flattened)]
+
+    def _steps(
+        self, name: str, function: Any, others: Sequence[Any], kwargs: dict[str, Any], result: torch.Tensor
+    ) -> list[Step]:
         tensors = [value for value in (*others, *kwargs.values()) if isinstance(value, torch.Tensor)]
         places = [self._places[id(tensor)] for tensor in tensors]
         if name in _RESHAPES:
-            return []
+            return [] if result.shape == self.latest.shape else self._as_image(False)
         if name in _ELEMENTWISE and not tensors:
             return [_KNOWN.get(name) or Activation(partial(_on_a_copy, function, others, kwargs))]
+        if name in _POOLS and self.latest.ndim == 4:
+            return [*self._as_image(True), Activation(partial(_pooled, function, others, kwargs))]
+        if name == "conv2d" and self.latest.ndim == 4:
+            weight, _, stride, padding, dilation, groups = others
+            if isinstance(padding, str) or dilation != (1, 1) or groups != 1:
+                raise _NotAChain
+            window, values = Window(weight.shape[2:], stride, padding), weight[0].numel() * result[0, 0].numel()
+            return [*self._as_image(True), Convolution(places[0], places[1], window, values)]
         if self.latest.ndim != 2:
-            raise _NotDense
+            raise _NotAChain
         if name == "linear":
             return [Linear(*places)]
         if name == "layer_norm" and len(others[0]) == 1:
@@ -103,7 +135,7 @@ class _Watcher(TorchFunctionMode):
         if name == "log_softmax" and kwargs.get("dim", next(iter(others), None)) in (1, -1):
             self.ended = True  # the loss takes its result for logits, to the same effect
             return []
-        raise _NotDense
+        raise _NotAChain
 
 
 def _on_a_copy(function: Any, others: Sequence[Any], kwargs: dict[str, Any], x: torch.Tensor) -> torch.Tensor:
@@ -111,7 +143,24 @@ def _on_a_copy(function: Any, others: Sequence[Any], kwargs: dict[str, Any], x: 
     return function(x.clone() if works_in_place else x, *others, **kwargs)
 
 
-def dense_steps(module: nn.Module, shape: Sequence[int], outputs: int = 2) -> list[Step] | None:
+def _channels_last(shape: Sequence[int], x: torch.Tensor) -> torch.Tensor:
+    return x.unflatten(2, shape).movedim(2, -1)
+
+
+def _flattened(x: torch.Tensor) -> torch.Tensor:
+    return x.movedim(-1, 2).flatten(2)
+
+
+def _pooled(function: Any, others: Sequence[Any], kwargs: dict[str, Any], x: torch.Tensor) -> torch.Tensor:
+    return function(x.flatten(0, 1).movedim(-1, 1), *others, **kwargs).movedim(1, -1).unflatten(0, x.shape[:2])
+
+
+def patch_values(steps: Sequence[Step]) -> int:
+    """Those that the convolutions take of one record."""
+    return sum(step.values for step in steps if isinstance(step, Convolution))
+
+
+def chain_steps(module: nn.Module, shape: Sequence[int], outputs: int = 2) -> list[Step] | None:
     """What the module does in training to records of this shape, if it is a chain that ends in a linear layer.
 
     It must have the task's `outputs` at least: one that stands for two classes takes the general trainer.
@@ -129,7 +178,7 @@ def dense_steps(module: nn.Module, shape: Sequence[int], outputs: int = 2) -> li
         used = sorted(place for step in steps if isinstance(step, Linear) for place in (step.weight, step.bias))
         is_chain = result is watcher.latest and used == list(range(len(parameters))) and type(steps[-1]) is Linear
         if is_chain and result.ndim == 2 and result.shape[1] >= outputs and _settings(copy) == settings:
-            return steps
+            return steps if patch_values(steps) <= _MOST_PATCH_VALUES else None
     return None
 
 
