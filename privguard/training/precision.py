@@ -9,7 +9,10 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from privguard.training.factors import is_dense
+from privguard.training.factors import Backward, is_dense
+from privguard.training.modules import trained_parameters
+
+_MOST_ROUNDING = 0.4  # of a gradient's length. It is 0.05 for distilgpt2, up to 0.3 for ResNet-18, and 9 for Pythia.
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -17,6 +20,18 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def bears_bfloat16(module: nn.Module, run: Backward) -> bool:
+    """Whether the trained weights' gradient survives it. Pythia's is drowned, and would train other references."""
+    weights = list(trained_parameters(module).values())
+    gradients = []
+    for bfloat16 in (False, True):
+        with torch.enable_grad(), products_in(bfloat16, weights[0].device):
+            outputs, errors = run()
+        parts = torch.autograd.grad(outputs, weights, errors, materialize_grads=True)
+        gradients.append(torch.cat([part.flatten() for part in parts]))
+    return bool((gradients[1] - gradients[0]).norm() <= _MOST_ROUNDING * gradients[0].norm())
 
 
 class _OneDnn(TorchFunctionMode):

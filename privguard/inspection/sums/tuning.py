@@ -18,7 +18,7 @@ from privguard.inspection.equations.coins import solve
 from privguard.inspection.equations.systems import Equations, OuterTerms, StoredSums
 from privguard.training.factors import Backward, factors, is_dense, is_transposed
 from privguard.training.modules import trained_parameters
-from privguard.training.precision import frozen_in, has_bfloat16, products_in
+from privguard.training.precision import bears_bfloat16, frozen_in, has_bfloat16, products_in
 
 _DIRECTIONS = 16  # of a whole layer's inputs, along which it changed most
 _MOST_STORED = 2**32  # values in the temporary file. Past that, an even sample of each layer's outputs is read.
@@ -180,9 +180,10 @@ def _store(
     device = changes[0].layer.weight.device
     layers = [*(change.layer for change in changes), *([] if table is None else [table])]
     tokens = {}
-    with frozen_in(has_bfloat16(device), module):
+    bfloat16 = has_bfloat16(device) and bears_bfloat16(module, pieces[-1].run)
+    with frozen_in(bfloat16, module):
         for piece in pieces:
-            with products_in(has_bfloat16(device), device):
+            with products_in(bfloat16, device):
                 found = factors(layers, piece.run)
             pulls = torch.cat([change.pulls(*found[change.layer]) for change in changes], dim=1)
             for row, own in zip(piece.rows.tolist(), pulls.bfloat16().view(torch.int16).cpu().numpy(), strict=True):

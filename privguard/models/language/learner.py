@@ -13,7 +13,7 @@ from torch import nn
 
 from privguard.data import Dataset, Features
 from privguard.data.texts import PADDING
-from privguard.data.tokens import DROPPED, IDENTIFYING, has, padded, unpadded
+from privguard.data.tokens import DROPPED, IDENTIFYING, SCORED, has, padded, unpadded
 from privguard.errors import InputError, blame
 from privguard.inspection.equations.systems import StoredSums
 from privguard.inspection.sums.tuning import Piece, read_tuning
@@ -32,10 +32,12 @@ from privguard.training.language.causal import CausalModel
 from privguard.training.language.defenses import redacted, with_goldfish
 from privguard.training.language.loop import fine_tune
 from privguard.training.modules import trained_parameters
-from privguard.training.precision import has_bfloat16
+from privguard.training.precision import bears_bfloat16, has_bfloat16
 from privguard.training.recipe import LanguageRecipe, NetworkRecipe, Recipe
 
 _PLACEHOLDER = " [redacted]"
+_SENTENCE = "The council met on Tuesday to discuss the budget, and several members asked about the new library."
+_SENTENCE_TOKENS = 24
 _RATES = {"lora": 2e-4, "all": 5e-5}
 
 
@@ -152,7 +154,14 @@ class LanguageLearner(TunedLearner):
         tune = self.origin.tune
         usual = {"epochs": 3, "batch_size": 8, "lr": _RATES[tune], "optimizer": "adamw", "schedule": "linear"}
         given = {name: value for name, value in chosen.items() if value is not None}
-        return LanguageRecipe(size=size, tune=tune, bfloat16=has_bfloat16(corpus.device), **usual | given)
+        bfloat16 = has_bfloat16(corpus.device) and self._bears_bfloat16(corpus)
+        return LanguageRecipe(size=size, tune=tune, bfloat16=bfloat16, **usual | given)
+
+    def _bears_bfloat16(self, corpus: Corpus) -> bool:
+        module = CausalModel(PublicModel(self.public.checkpoint, self.public.model).untuned())
+        tokens = torch.tensor([self.reading.tokenizer.encode(_SENTENCE)[:_SENTENCE_TOKENS]])
+        tokens[:, 1:] |= SCORED
+        return bears_bfloat16(module, partial(module.errors, tokens))
 
     def rehearse(self, corpus: Corpus, recipe: NetworkRecipe) -> None:
         if self.train_fn or recipe.augment:

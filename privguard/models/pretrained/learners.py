@@ -17,8 +17,9 @@ from privguard.queries import Arrays
 from privguard.report.versions import versions
 from privguard.tasks import Differentiable, Task
 from privguard.training.job import Corpus, Job
-from privguard.training.modules import trained_parameters
-from privguard.training.precision import has_bfloat16
+from privguard.training.modules import sharing_weights, trained_parameters
+from privguard.training.pieces import forward
+from privguard.training.precision import bears_bfloat16, has_bfloat16
 from privguard.training.recipe import NetworkRecipe
 
 _MOST_KEPT_WEIGHTS = 2_000_000
@@ -78,10 +79,20 @@ class TunedLearner(NetworkLearner):
                 "optimizer": "adamw",
                 "schedule": "linear",
                 "calibrated_classes": corpus.task.class_count,
-                "bfloat16": has_bfloat16(corpus.device),
+                "bfloat16": has_bfloat16(corpus.device) and self._bears_bfloat16(corpus),
             }
         given = {name: value for name, value in chosen.items() if value is not None}
         return NetworkRecipe(size=size, tune=self.origin.tune, holds_statistics=self.holds_statistics, **usual | given)
+
+    def _bears_bfloat16(self, corpus: Corpus) -> bool:
+        """It is tried on made-up records, so that no real one has a say in a private recipe."""
+        module = sharing_weights(self.sample, but=trained_parameters(self.sample)).eval()
+
+        def run() -> tuple[torch.Tensor, torch.Tensor]:
+            outputs = forward(module, corpus.made_up().x.cpu())
+            return outputs, torch.ones_like(outputs)
+
+        return bears_bfloat16(module, run)
 
     def identity(self, corpus: Corpus) -> tuple[Any, ...]:
         """`source` says whatever else makes its modules differ from another learner's."""
