@@ -120,13 +120,14 @@ def _main_notes(report: MembershipReport, views_at: dict[float, list[str]], rows
     if coarse := sorted(view for fpr, views in views_at.items() if fpr != report.fpr for view in views):
         remedy = "Raise --models, or add records" if report.kind == "compare" else "Add non-members, or raise --models"
         yield f"Too few non-members to measure {' or '.join(coarse)} at {headline} FPR. {remedy}."
-    guessing = report.guessing or 0
+    guessing = report.untrained_utility
     if report.metric == "accuracy" and guessing > 0.5:
         yield f"Always guessing the commonest class is {percent(guessing)} accurate."
     first = report.points[0]
     utility = report.utility(first)
     if report.kind == "compare" and not first.broken and utility and utility.value <= guessing:
-        yield "The undefended model does not beat guessing, which flatters every defense. Tune it first."
+        rival = "the public one" if report.task == "language-model" else "guessing"
+        yield f"The undefended model does not beat {rival}, which flatters every defense. Tune it first."
     if any(UNMEASURED in row for row in rows):
         why = (
             "the audit stopped before it measured this"

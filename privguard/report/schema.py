@@ -382,6 +382,12 @@ class MembershipReport(Report):
     recommended: str | None = None
     train_command: str | None = Field(None, description="trains the recommended point for release")
 
+    @property
+    def untrained_utility(self) -> float:
+        """What needs no private record: guessing or, for a language model, the public one."""
+        public = self.points[0].utility.get(f"public_{self.metric}")
+        return public.value if public else self.guessing or 0.0
+
     def utility(self, point: Point) -> Estimate | None:
         """By the headline metric."""
         return point.utility.get(self.metric)

@@ -105,7 +105,7 @@ def best_tradeoff(report: MembershipReport, queries_only: bool = False) -> tuple
     )
     if len(report.points) == 1:
         return None, f"With no defense, {as_it_is}."
-    guessing = report.guessing or 0.0
+    guessing = report.untrained_utility
     candidates = [
         candidate for point in report.points if (candidate := _membership_candidate(report, point, fpr, queries_only))
     ]

@@ -60,6 +60,7 @@ def test_each_defense_is_attacked_at_its_weak_point(gpt2):
     report = privguard.compare(written, model=f"hf:{gpt2}", defense=["goldfish:k=3", "redact"], **recipe, **TASK)
     plain, goldfish, redact = report.points
     assert report.references == 2
+    assert report.untrained_utility == plain.utility["public_neg_log_loss"].value < 0
     assert min(point.typical.auc.low for point in report.points) > 0.9
     assert goldfish.extraction.members.high < plain.extraction.members.low
     assert redact.extraction.identifiers.value == 0 < plain.extraction.identifiers.low
