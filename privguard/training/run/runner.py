@@ -76,7 +76,7 @@ class Runner:
     @property
     def can_be_copied(self) -> bool:
         """Whether another process of this machine can take a copy, and work beside this one."""
-        return isinstance(self._executor, Local) and self.device == "cpu" and not self._executor.has_processes
+        return self.device == "cpu" and not (isinstance(self._executor, Cluster) or self._executor.has_processes)
 
     def stacks(self, recipe: Recipe) -> bool:
         """Whether several models train at little more than the cost of one."""

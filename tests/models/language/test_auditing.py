@@ -91,9 +91,10 @@ def test_a_whole_model_gives_back_texts_and_identifiers_and_only_private_holds_t
 
 def test_the_case_and_the_length_that_the_model_trained_on_are_found(gpt2, tmp_path):
     members, others = (texts(400, seed, 30, 30, words=120) for seed in (0, 1))
-    fine_tune(gpt2, [text.lower() for text in members], tmp_path, tokens=12, epochs=12)
+    fine_tune(gpt2, [text.lower() for text in members], tmp_path, rank=None, tokens=12, epochs=12)
+    options = {"model": f"hf:{gpt2}", "models": 0, "attack": "ez-mia"} | RECIPE
     for given in (None, 6):
-        report = privguard.audit(tmp_path, members, others, models=0, attack="ez-mia", max_tokens=given, **RECIPE)
+        report = privguard.audit(tmp_path, members, others, max_tokens=given, **options)
         assert report.backbone.form.letters == "lower case"
         assert abs(report.backbone.max_tokens - 12) <= 1
         assert sum("The model" in caveat for caveat in report.data.caveats) == 2
