@@ -252,8 +252,8 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
     def is_stacked(self, corpus: Corpus, recipe: NetworkRecipe) -> bool:
         if recipe.augment or self.train_fn or corpus.features.dtype in (np.int64, np.uint8):
             return False
-        if recipe.privacy and corpus.device.type == "cpu" and _is_convolutional(self.sample):
-            return False  # the patches of such large batches would not fit the processor's cache
+        if corpus.device.type == "cpu" and _is_convolutional(self.sample):
+            return False  # there, the library's own convolutions take two thirds of the time
         return self._steps(corpus) is not None
 
     def _steps(self, corpus: Corpus) -> list[Step] | None:

@@ -75,19 +75,17 @@ def counting(self, x):
 @pytest.mark.parametrize("source", ["logistic", "mlp", deep, Own, OwnConvolutions])
 @pytest.mark.parametrize("spec", SPECS)
 def test_it_agrees_with_the_general_trainer(source, spec, corpus):
-    if source is OwnConvolutions and ("dropout" in spec or ("dp-sgd" in spec and corpus.device.type == "cpu")):
-        pytest.skip("it has no dropout layer, and on a CPU it takes DP-SGD by itself")
+    if source is OwnConvolutions and ("dropout" in spec or corpus.device.type == "cpu"):
+        pytest.skip("it has no dropout layer, and on a CPU it trains by itself")
     assert_fast_path_agrees(source, spec, corpus)
 
 
 @pytest.mark.parametrize("spec", ["none", DP, "dropout"])
-@pytest.mark.parametrize(
-    ("source", "hidden", "batch_size"), [("mlp", 13, 16), ("mlp", 128, 64), ("mlp", 128, 300), ("cnn", 8, 64)]
-)
-def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, source, hidden, batch_size, corpus):
+@pytest.mark.parametrize(("hidden", "batch_size"), [(13, 16), (128, 64), (128, 300)])
+def test_a_model_is_the_same_to_the_bit_whatever_it_is_stacked_with(spec, hidden, batch_size, corpus):
     if corpus.device.type == "cuda":
         pytest.skip("cuBLAS picks its kernels by the size of the stack")
-    model = learner_of(source, (2, 6, 6), 3, hidden)
+    model = learner_of("mlp", (2, 6, 6), 3, hidden)
     plain = PLAIN.but(size=600, batch_size=batch_size, epochs=2)
     recipe = parse_defenses([spec.replace("=16", f"={batch_size}")])[0].change_recipe(plain)
     jobs = [Job(np.arange(count) % 130, count) for count in (500, 610, 700)]
