@@ -72,8 +72,8 @@ def timed(work: Callable[..., Any], *given: Any) -> tuple[float, Any]:
 def matmul_rate(device: torch.device) -> float:
     """Floating-point operations a second, on all threads."""
     size = 1024 if device.type == "cpu" else 8192
-    a = torch.randn(size, size, device=device)
-    return 2 * size**3 / min(timed(lambda: product(a, a.clone())[0, 0].item())[0] for _ in range(10))
+    a, b = torch.randn(2, size, size, device=device)
+    return 2 * size**3 / min(timed(lambda: product(a, b)[0, 0].item())[0] for _ in range(10))
 
 
 def operations(bench: Bench, recipe: NetworkRecipe) -> float:
