@@ -95,9 +95,8 @@ class _Watcher(TorchFunctionMode):
             rate = given.get("p", 0.5) if given.get("training", True) else 0
             self.steps += [DropoutStep(rate)] if rate else []
             return self.latest
-        result = function(*args, **kwargs)
-        self.steps += self._steps(name.strip("_"), function, args[1:], kwargs, result)
-        self.latest = result
+        self.steps += self._steps(name.strip("_"), function, args[1:], kwargs)
+        self.latest = function(*args, **kwargs)
         if len(self.latest) != _RECORDS or self.latest.dtype != torch.float32:
             raise _NotAChain
         return self.latest
@@ -108,13 +107,13 @@ class _Watcher(TorchFunctionMode):
         self._is_image = is_wanted
         return [Activation(partial(_channels_last, self.latest.shape[1:]) if is_wanted else _flattened)]
 
-    def _steps(
-        self, name: str, function: Any, others: Sequence[Any], kwargs: dict[str, Any], result: torch.Tensor
-    ) -> list[Step]:
+    def _steps(self, name: str, function: Any, others: Sequence[Any], kwargs: dict[str, Any]) -> list[Step]:
+        """An operation that is refused is never run, since it might draw on the global generator."""
         tensors = [value for value in (*others, *kwargs.values()) if isinstance(value, torch.Tensor)]
         places = [self._places[id(tensor)] for tensor in tensors]
         if name in _RESHAPES:
-            return [] if result.shape == self.latest.shape else self._as_image(False)
+            reshaped = function(self.latest, *others, **kwargs)
+            return [] if reshaped.shape == self.latest.shape else self._as_image(False)
         if name in _ELEMENTWISE and not tensors:
             return [_KNOWN.get(name) or Activation(partial(_on_a_copy, function, others, kwargs))]
         if name in _POOLS and self.latest.ndim == 4:
@@ -123,7 +122,8 @@ class _Watcher(TorchFunctionMode):
             weight, _, stride, padding, dilation, groups = others
             if isinstance(padding, str) or dilation != (1, 1) or groups != 1:
                 raise _NotAChain
-            window, values = Window(weight.shape[2:], stride, padding), weight[0].numel() * result[0, 0].numel()
+            window = Window(weight.shape[2:], stride, padding)
+            values = weight[0].numel() * function(self.latest, *others)[0, 0].numel()
             return [*self._as_image(True), Convolution(places[0], places[1], window, values)]
         if self.latest.ndim != 2:
             raise _NotAChain

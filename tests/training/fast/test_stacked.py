@@ -138,3 +138,10 @@ def test_only_plain_convolutions_are_stacked(options):
     assert chain_steps(chain(), (2, 6, 6))
     assert chain_steps(chain(**options), (2, 6, 6)) is None
     assert chain_steps(chain(), (2, 60, 60)) is None
+
+
+def test_watching_a_module_leaves_the_global_generator_alone():
+    module = Changed(lambda _, x: x + torch.randn_like(x))
+    before = torch.get_rng_state()
+    assert chain_steps(module, (4,)) is None
+    assert torch.equal(torch.get_rng_state(), before)
