@@ -16,6 +16,7 @@ from privguard.stats.leakage import Bounds, Trials, measure, share_found, strong
 from privguard.stats.proportions import proportion
 from privguard.stats.roc import Roc
 from privguard.tasks.base import Strata
+from privguard.training.run.cores import in_threads
 
 SMALLEST_PUBLIC_SUBGROUP = 50  # distinct records or persons
 _MOST_SUBGROUPS = 200
@@ -107,7 +108,7 @@ class GroundTruth:
         scores = self._with_enough_trials(scores, records)
         if not scores:
             return self.unmeasured()
-        measured = [self._figures(one, records, len(scores) + rivals) for one in scores]
+        measured = in_threads(lambda one: self._figures(one, records, len(scores) + rivals), scores)
         attacks = {
             one.label: self._attack_figures(one, [figures], decisions=self._decisions(one, records))
             for one, figures in zip(scores, measured, strict=True)
@@ -192,14 +193,14 @@ class GroundTruth:
         """Leakage within each subgroup, at its own thresholds and at the overall one. `exposed` is a mask."""
         cuts = thresholds(scores.values[~self.member[scores.models] & records], self.fpr)
         sizes = np.bincount(strata.codes[records], minlength=len(strata.names))
-        subgroups = []
-        for code in np.argsort(-sizes, kind="stable")[:_MOST_SUBGROUPS]:
+
+        def subgroup_of(code: int) -> Subgroup | None:
             rows = records & (strata.codes == code)
             values, member, units = scores.values[:, rows], self._truth(scores.models, rows), self.units[rows]
             if len(np.unique(units)) < SMALLEST_PUBLIC_SUBGROUP or not member.any():
-                continue
+                return None
             trials = None if member.all() else Trials(values, member, units)
-            subgroup = Subgroup(
+            return Subgroup(
                 name=strata.names[code],
                 records=int(rows.sum()),
                 most_exposed=int((rows & exposed).sum()) if exposed.any() else None,
@@ -208,7 +209,9 @@ class GroundTruth:
                 auc=trials.auc() if trials else None,
                 tpr={fpr_key(rate): trials.tpr(rate) if trials else None for rate in self.fprs},
             )
-            subgroups.append(subgroup)
+
+        largest = np.argsort(-sizes, kind="stable")[:_MOST_SUBGROUPS].tolist()
+        subgroups = list(filter(None, in_threads(subgroup_of, largest)))
         subgroups.sort(key=lambda subgroup: [-known.value if known else 0 for known in (subgroup.found, subgroup.auc)])
         withheld = int((sizes > 0).sum()) - len(subgroups)
         return Breakdown(column=strata.title, attack=scores.label, subgroups=subgroups, withheld=withheld)

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from privguard.attacks.membership import ATTACKS, Attack, References, parse_attacks
 from privguard.attacks.membership.base import Need
@@ -19,7 +17,7 @@ from privguard.game.game import GIVEN, Game
 from privguard.models import Learner
 from privguard.queries import Query, Replies
 from privguard.report.schema import Check
-from privguard.training.run.cores import cores
+from privguard.training.run.cores import core_pool, one_core_each
 
 EVERYTHING: tuple[Need, ...] = ("answers", "records", "file")
 _MOST_THREADS = 8
@@ -152,7 +150,7 @@ class Suite:
             return f"{why} with their sums solved, which is too costly for this model" if why and attack.solves else why
 
         skipped = {str(attack): why for attack in self.attacks if (why := obstacle(attack, playing[0]))}
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
+        with one_core_each(), core_pool(_MOST_THREADS) as pool:
             turns = {}
             for attack in (attack for attack in self.attacks if str(attack) not in skipped):
                 pairs = [pair for pair in playing[: attack.most_pairs] if not obstacle(attack, pair)]

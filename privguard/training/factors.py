@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
-Backward = Callable[[], tuple[torch.Tensor, torch.Tensor]]
-"""Runs a module, and gives its outputs and the loss's gradient with respect to them."""
+Backward = Callable[[], tuple[torch.Tensor, torch.Tensor | None]]
+"""Runs a module, and gives its outputs and the loss's gradient with respect to them, or the loss itself and None.
+
+The second form spares torch the import of SymPy.
+"""
 
 
 def is_transposed(layer: nn.Module) -> bool:

@@ -30,7 +30,7 @@ from privguard.report.versions import versions
 from privguard.settings.updates import UpdatesSettings
 from privguard.tasks import task_of
 from privguard.training.job import Corpus
-from privguard.training.run.orders import one_core_each
+from privguard.training.run.cores import one_core_each
 from privguard.updates.bases import Bases, base_preprocessor, open_base
 from privguard.updates.checks import point_checks, run_checks
 from privguard.updates.experiment import UpdateExperiment

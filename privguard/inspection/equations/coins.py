@@ -1,16 +1,19 @@
 """Each candidate's evidence of membership, from all of a model's equations at once."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from scipy.special import expit, logit
 
-from privguard.inspection.equations.gaussian import Iterative, Posterior, solver_for
+from privguard.inspection.equations.gaussian import Iterative, Posterior, Solver, solver_for
 from privguard.inspection.equations.systems import Equations
 from privguard.training.job import CPU
+from privguard.training.run.cores import taking_turns
 
 _BUDGET = 1.5e12  # floating-point operations for one model's rounds
+_LARGE = 6000  # rows of a matrix whose blocks keep several cores busy
 _LEAST_NOISE = 1e-9
 _LEAST_VARIANCE = 1e-6
 _DAMPING = 0.5
@@ -72,7 +75,12 @@ def solve(equations: Equations, known: np.ndarray | None = None, device: torch.d
         return Solution(nothing, nothing, work=0)
     if equations.fit == "proportional":
         return _coefficients(equations)
-    solver = solver_for(equations, device)
+    is_large = equations.fit == "exact" and min(equations.terms.shape) > _LARGE
+    with taking_turns() if is_large else nullcontext():
+        return _in_rounds(equations, solver_for(equations, device), known)
+
+
+def _in_rounds(equations: Equations, solver: Solver, known: np.ndarray | None) -> Solution:
     count, records = equations.terms.shape
     share = float(np.clip(equations.share, 1e-3, 1 - 1e-3))
     unit = equations.terms.squared_norms().sum() / count

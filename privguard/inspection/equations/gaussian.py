@@ -12,11 +12,13 @@ from privguard.inspection.equations.cholesky import WIDTH, Cholesky
 from privguard.inspection.equations.systems import Equations, chunks
 from privguard.memory import MEMORY_REMEDY, check_memory
 from privguard.training.job import CPU, free_gpu_bytes
+from privguard.training.run.cores import in_threads
 
 _MOST_FACTORED = 20_000  # rows of a symmetric matrix, which then takes 1.6 GB
 _MOST_NOISY = 2_000
 _MOST_EXACT_WORK = 2.5e11  # for leverages
 _PROBES = 256  # random vectors that estimate them otherwise
+_PROBE_GROUPS = 4
 _STEPS = {"exact": 200, "noisy": 25, "proportional": 25}
 _TOLERANCE = 1e-5
 _MOST_ROUNDING = 0.05  # as a share of the noise, for products to be taken in single floats
@@ -92,19 +94,25 @@ class InEquationSpace(Solver):
         return Posterior(mean + shift, leverage)
 
     def _leverage(self, factor: Cholesky, precision: np.ndarray) -> np.ndarray:
-        parts = (self._terms.of_records(rows).T for rows in chunks(*self._terms.shape[::-1]))
-        return np.concatenate([factor.quadratic_forms(part) for part in parts]) / precision
+        def forms(rows: slice) -> np.ndarray:
+            return factor.quadratic_forms(self._terms.of_records(rows).T)
+
+        return np.concatenate(in_threads(forms, list(chunks(*self._terms.shape[::-1])))) / precision
 
     def _sketch(self, factor: Cholesky, precision: np.ndarray) -> np.ndarray:
         """The equations split random coins into a part that they fix and a part that they leave free."""
-        rng = np.random.default_rng(0)
         deviation = precision[:, None] ** -0.5
-        fixed, free = np.zeros((2, len(precision)))
-        for _ in range(4):
-            signs = rng.choice([-1.0, 1.0], (len(precision), _PROBES // 4))
-            projected = deviation * self._terms.adjoint(factor.solve(self._terms.apply(deviation * signs)))
-            fixed += (projected**2).sum(axis=1)
-            free += ((signs - projected) ** 2).sum(axis=1)
+        rng, shape = np.random.default_rng(0), (len(precision), _PROBES // _PROBE_GROUPS)
+        groups = [rng.choice(np.array([-1, 1], np.int8), shape) for _ in range(_PROBE_GROUPS)]
+
+        def squares(signs: np.ndarray) -> np.ndarray:
+            part = self._terms.adjoint(factor.solve(self._terms.apply(deviation * signs)))
+            part *= deviation
+            fixed = np.einsum("rp,rp->r", part, part)
+            part -= signs
+            return np.stack([fixed, np.einsum("rp,rp->r", part, part)])
+
+        fixed, free = np.sum(in_threads(squares, groups), axis=0)
         return fixed / (fixed + free)
 
 

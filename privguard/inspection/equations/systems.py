@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -112,8 +112,11 @@ class SparseTerms(Terms):
         for part in chunks(dense, gram.size // 2):
             gram.add_gram(self._by_record[:, order[part]].toarray())
         rest = self._by_record[:, order[dense:]]
-        for columns, block in gram:
+
+        def add(columns: slice, block: np.ndarray) -> None:
             block += (rest[: columns.stop] @ rest[columns].T).toarray()
+
+        gram.fill(add)
         return gram
 
     @cached_property
@@ -129,16 +132,19 @@ class SparseTerms(Terms):
     def equation_gram(self, weights: np.ndarray, dtype: type = np.float64) -> Symmetric:
         order, dense = self._by_density
         gram = Symmetric(self.shape[0], order)
+
+        def add(matrix: sparse.csr_array, full: np.ndarray, columns: slice, block: np.ndarray) -> None:
+            if columns.start >= dense:
+                own = matrix[columns]
+                block[:dense] += (own @ full).T
+                block[dense:] += (matrix[dense : columns.stop] @ own.T).toarray()
+
         for rows in chunks(self.shape[1], max(dense, self._by_record.nnz // self.shape[1]) // 2):
             matrix = self._by_record[rows].T.tocsr()[order]
             matrix.data *= np.sqrt(weights[rows])[matrix.indices]
             full = matrix[:dense].astype(dtype).T.toarray(order="C")
             gram.add_gram(full.T)
-            for columns, block in gram:
-                if columns.start >= dense:
-                    own = matrix[columns]
-                    block[:dense] += (own @ full).T
-                    block[dense:] += (matrix[dense : columns.stop] @ own.T).toarray()
+            gram.fill(partial(add, matrix, full))
         return gram
 
     def gram_work(self) -> float:
@@ -188,10 +194,13 @@ class OuterTerms(Terms):
 
     def record_gram(self) -> Symmetric:
         gram = Symmetric(self.shape[1])
-        for inputs, errors in self._layers:
-            for columns, block in gram:
-                above = slice(columns.stop)
+
+        def add(columns: slice, block: np.ndarray) -> None:
+            above = slice(columns.stop)
+            for inputs, errors in self._layers:
                 block += _dense(inputs[above] @ inputs[columns].T) * (errors[above] @ errors[columns].T)
+
+        gram.fill(add)
         return gram
 
     def product_work(self) -> float:

@@ -94,9 +94,8 @@ class _Signal:
         flat = {layer: pair for layer, pair in found.items() if pair[0].shape == (len(batch), layer.in_features)}
         return {cast(nn.Linear, layer): list(map(_array, pair)) for layer, pair in flat.items()}
 
-    def run(self, rows: np.ndarray, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        total = self._total(self.module(batch), self.pulls[rows])
-        return total, torch.ones_like(total)
+    def run(self, rows: np.ndarray, batch: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return self._total(self.module(batch), self.pulls[rows]), None
 
     def dense_layers(self) -> dict[nn.Linear, Layer]:
         found = list(self._factors(np.arange(2), in_precision(self.records[:2], self.module)))

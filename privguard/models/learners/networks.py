@@ -51,7 +51,7 @@ from privguard.training.modules import (
     seeded,
 )
 from privguard.training.recipe import NetworkRecipe, default_recipe
-from privguard.training.run.orders import one_thread
+from privguard.training.run.cores import one_thread
 from privguard.training.user_function import run_user_function
 
 _CACHED_BYTES = 2**23  # a CPU stack is fastest while its weights and activations fit the cache

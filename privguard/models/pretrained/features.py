@@ -18,8 +18,7 @@ from privguard.report.versions import versions
 from privguard.training.modules import module_outputs, sharing_weights
 from privguard.training.precision import fast_inference
 from privguard.training.run.cache import Cache
-from privguard.training.run.cores import cores
-from privguard.training.run.orders import one_thread
+from privguard.training.run.cores import cores, one_thread
 
 _SHARD = 1024  # records in one entry of the cache, so that a stopped run resumes
 _MOST_THREADS = 16

@@ -22,8 +22,8 @@ from joblib.externals.loky import ProcessPoolExecutor
 from privguard.memory import available_memory
 from privguard.training.job import Advance, free_gpu_bytes
 from privguard.training.run import worker
-from privguard.training.run.cores import cores
-from privguard.training.run.orders import Order, Outcome, Workload, one_core_each, pack
+from privguard.training.run.cores import cores, one_core_each
+from privguard.training.run.orders import Order, Outcome, Workload, pack
 from privguard.training.run.threads import stop
 
 _PROCESS_BYTES = 2**30  # torch, a model and its activations

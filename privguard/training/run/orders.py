@@ -3,15 +3,12 @@
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import cloudpickle
 import torch
-from threadpoolctl import threadpool_limits
 
 from privguard.queries import Arrays, Query, Replies
 from privguard.training.job import Advance, Job, choose_device
@@ -56,17 +53,6 @@ class Workload(Protocol):
     def carry_out(self, order: Order, advance: Advance = ...) -> list[Outcome]: ...
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Cores go to models, one each. A model's numbers then do not depend on how many cores there are."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def pack(workload: Workload) -> bytes:
     """For another process. The user's own modules travel as code, since it may not be able to import them."""
     installed = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
@@ -98,10 +84,3 @@ def unpack(packed: bytes, device: str) -> Workload:
     if place.index is not None:  # libraries put their workspaces on the current GPU
         torch.cuda.set_device(place)
     return workload.on(place)
-
-
-@contextmanager
-def one_core_each() -> Iterator[None]:
-    """For threads that work side by side, in NumPy too."""
-    with one_thread(), threadpool_limits(1, "blas"):
-        yield

@@ -7,7 +7,7 @@ from torch.nn import functional
 from privguard.defenses import parse_defenses
 from privguard.training.fast.steps import chain_steps
 from privguard.training.job import Corpus, Job
-from privguard.training.run.orders import one_thread
+from privguard.training.run.cores import one_thread
 from tests.training.helpers import (
     DP,
     JOBS,
