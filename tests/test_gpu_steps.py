@@ -7,6 +7,8 @@ import pytest
 import torch
 from torch import nn
 
+from privguard.errors import InputError
+from privguard.training.dp.optimizer import private_steps
 from privguard.training.job import Corpus, Job
 from tests import pretend_gpu
 from tests.training.helpers import PLAIN, classes, learner_of, one_step, quiet
@@ -50,9 +52,28 @@ def test_a_step_with_augmentation_has_no_wait(changes):
     assert step["waits"] == 0 < step["operations"]
 
 
-def test_the_waits_of_a_private_step_on_any_module_do_not_grow_with_its_depth():
+def test_a_private_step_on_any_module_has_no_wait():
     def deep(layers):
         hidden = [layer for _ in range(layers) for layer in (nn.Linear(64, 64), nn.PReLU())]
         return lambda: nn.Sequential(nn.Flatten(), *hidden, nn.Linear(64, 2))
 
-    assert [each_step(deep(layers), private=True)["waits"] for layers in (1, 6)] == [1, 1]
+    assert [each_step(deep(layers), private=True)["waits"] for layers in (1, 6)] == [0, 0]
+
+
+def test_a_write_in_one_step_is_refused_though_the_next_step_undoes_it():
+    class Blinks(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 2)
+            self.register_buffer("state", torch.zeros(1))
+
+        def forward(self, x):
+            self.state.copy_(1 - self.state)
+            return super().forward(x)
+
+    module, recipe = Blinks().to("cuda"), one_step(rate=0.5, steps=2)
+    x = torch.ones(1, 2, device="cuda")
+    stepper = private_steps(module, recipe, recipe.privacy, Job(np.arange(2), 0))
+    with pytest.raises(InputError, match="'state' records the data"), stepper as step:
+        for _ in range(2):
+            step(x, x, lambda outputs, _: outputs.sum())
+    assert module.state.item() == 0

@@ -32,30 +32,52 @@ def _stored(module: nn.Module, watched: Watched) -> dict[str, torch.Tensor]:
     return weights | dict(module.named_buffers())
 
 
+class Writes:
+    """Notes of which weights and buffers a module wrote to. They stay on its device until `refuse` reads them."""
+
+    def __init__(self, module: nn.Module, watched: Watched) -> None:
+        self._module = module
+        self._watched = watched
+        self._flags: dict[str, torch.Tensor] = {}
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        stored = _stored(self._module, self._watched)
+        lazy = {name for name, tensor in stored.items() if nn.parameter.is_lazy(tensor)}
+        before = {name: tensor.detach().clone() for name, tensor in stored.items() if name not in lazy}
+        yield
+        for name, tensor in _stored(self._module, self._watched).items():
+            if name in lazy:
+                continue
+            if name not in before or before[name].shape != tensor.shape:
+                raise _recording(name)
+            self._flags[name] = (tensor.detach() != before[name]).any() | self._flags.get(name, False)
+
+    def refuse(self) -> None:
+        """Refuse the module if it wrote anything, since no noise would cover that. It waits for a GPU once."""
+        flags = list(self._flags.values())
+        differs = torch.stack([flag.to(flags[0].device) for flag in flags]).tolist() if flags else []
+        if written := next(compress(self._flags, differs), None):
+            raise _recording(written)
+
+
+def _recording(name: str) -> InputError:
+    return InputError(
+        f"DP-SGD cannot train this module: its '{name}' records the data unprotected. "
+        "Let forward() read its weights and buffers without changing them."
+    )
+
+
 @contextmanager
 def read_only(module: nn.Module, watched: Watched = (*TRAINED, *FROZEN)) -> Iterator[None]:
-    """Refuse the module if it writes to a weight or a buffer, since no noise would cover what it wrote.
+    """Refuse the module if it writes to a weight or a buffer.
 
     Copying the frozen weights can cost more than a step, so a trainer watches those once, around all of its steps.
     """
-    lazy = {name for name, tensor in _stored(module, watched).items() if nn.parameter.is_lazy(tensor)}
-    before = {name: tensor.detach().clone() for name, tensor in _stored(module, watched).items() if name not in lazy}
-    yield
-    after = {name: tensor.detach() for name, tensor in _stored(module, watched).items() if name not in lazy}
-    if changed := _first_changed(before, after):
-        raise InputError(
-            f"DP-SGD cannot train this module: its '{changed}' records the data unprotected. "
-            "Let forward() read its weights and buffers without changing them."
-        )
-
-
-def _first_changed(before: dict[str, torch.Tensor], after: dict[str, torch.Tensor]) -> str | None:
-    """It waits for a GPU once, however many tensors there are."""
-    if reshaped := [name for name in after if name not in before or before[name].shape != after[name].shape]:
-        return reshaped[0]
-    flags = [(tensor != before[name]).any() for name, tensor in after.items()]
-    differs = torch.stack([flag.to(flags[0].device) for flag in flags]).tolist() if flags else []
-    return next(compress(after, differs), None)
+    writes = Writes(module, watched)
+    with writes.noting():
+        yield
+    writes.refuse()
 
 
 @contextmanager
@@ -71,23 +93,29 @@ def _forgetting(module: nn.Module) -> Iterator[None]:
 
 
 class RecordGradients:
-    """Runs the records side by side with `vmap`, or in turn if the module does what `vmap` cannot follow."""
+    """Runs the records side by side with `vmap`, or in turn if the module does what `vmap` cannot follow.
+
+    On a GPU no call waits to see whether the module wrote to itself, so a trainer must end with `writes.refuse`.
+    """
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
         self.parameters = trained_parameters(module)
         self._unrolled = unrolled_layers(module)
         self._vectorizes = True
+        self.writes = Writes(module, TRAINED)
 
     def __call__(self, inputs: torch.Tensor, targets: torch.Tensor, loss: Loss) -> list[torch.Tensor]:
         """For each of `parameters`, its gradients [record, ...]."""
         if not len(inputs):  # many modules cannot take an empty batch
             return [parameter.new_zeros(0, *parameter.shape) for parameter in self.parameters.values()]
-        with read_only(self._module, TRAINED), torch.enable_grad():
+        with self.writes.noting(), torch.enable_grad():
             gradients = self._side_by_side(inputs, targets, loss) if self._vectorizes else None
             if gradients is None:
                 self._vectorizes = False
                 gradients = self._in_turn(inputs, targets, loss)
+        if not inputs.is_cuda:
+            self.writes.refuse()
         # No factor scales NaN down, so one such record would show in every weight.
         return [rows.nan_to_num(0, 0, 0) if rows.is_cuda or not rows.sum().isfinite() else rows for rows in gradients]
 

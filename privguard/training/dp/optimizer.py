@@ -91,6 +91,8 @@ def private_steps(
     try:
         with read_only(module, FROZEN):
             yield step
+        if isinstance(differentiate, RecordGradients):
+            differentiate.writes.refuse()
     finally:
         optimizer.zero_grad(set_to_none=True)
         for parameter in optimizer.params:

@@ -4,6 +4,7 @@ Its logits are as wide as its vocabulary, so none outlives its piece. Padding co
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import nn
 from privguard.data.texts import PADDING
 from privguard.data.tokens import DROPPED, SCORED, has, ids_of
 from privguard.training.job import free_gpu_bytes
+from privguard.training.pieces import halving
 from privguard.training.precision import fast_inference
 
 _MOST_LOGITS = 2**24
@@ -71,16 +73,20 @@ class CausalModel(nn.Module):
         self.eval()
         found = torch.zeros(3, *tokens.shape, device=self.device)
         for rows, part in self.parts(tokens.to(self.device)):
-            wanted = has(part, SCORED)
-            if not wanted.any():
-                continue
-            with fast_inference(self.device):
-                logits, targets = self(part, wanted), ids_of(part[wanted])
-            step = len(logits) if logits.is_cuda else _CACHED_TOKENS
-            each = map(_described, logits.split(step), targets.split(step))
-            records, positions = wanted.nonzero().T
-            found[:, rows[records], positions] = torch.cat(list(each), dim=1)
+            halves = halving(partial(self._predicted, part), len(part))
+            found[:, rows, : part.shape[1]] = torch.cat(list(halves), dim=1)
         return found.cpu()
+
+    def _predicted(self, part: torch.Tensor, rows: slice) -> torch.Tensor:
+        tokens = part[rows]
+        found = torch.zeros(3, *tokens.shape, device=self.device)
+        wanted = has(tokens, SCORED)
+        if wanted.any():
+            with fast_inference(self.device):
+                logits, targets = self(tokens, wanted), ids_of(tokens[wanted])
+            step = len(logits) if logits.is_cuda else _CACHED_TOKENS
+            found[:, wanted] = torch.cat(list(map(_described, logits.split(step), targets.split(step))), dim=1)
+        return found
 
 
 def trained_on(tokens: torch.Tensor) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -13,6 +14,7 @@ from privguard.training.language.dropout import SeededDropout
 from privguard.training.language.gradients import TextGradients
 from privguard.training.modules import trained_parameters
 from privguard.training.optimizers import Optimizer
+from privguard.training.pieces import halving
 from privguard.training.precision import frozen_in, products_in
 from privguard.training.recipe import LanguageRecipe, PrivacyPlan
 
@@ -25,17 +27,28 @@ def _plain(module: CausalModel, recipe: LanguageRecipe) -> Iterator[Step]:
     weights = list(trained_parameters(module).values())
     optimizer = Optimizer(weights, recipe)
 
+    def gradients(part: torch.Tensor, count: torch.Tensor, rows: slice) -> tuple[torch.Tensor | None, ...]:
+        """They are added only once they are whole, so rows that run out of memory leave nothing behind."""
+        with products_in(recipe.bfloat16, part.device):
+            logits, errors = module.errors(part[rows])
+        return torch.autograd.grad(logits, weights, errors.div_(count), allow_unused=True)
+
     def step(tokens: torch.Tensor) -> None:
         module.zero_grad()
         count = trained_on(tokens).sum().clamp(min=1)
         for _, part in module.parts(tokens):
-            with products_in(recipe.bfloat16, tokens.device):
-                logits, errors = module.errors(part)
-            logits.backward(errors.div_(count))
+            for found in halving(partial(gradients, part, count), len(part)):
+                for weight, gradient in zip(weights, found, strict=True):
+                    _accumulate(weight, gradient)
         torch.nn.utils.clip_grad_norm_(weights, 1)
         optimizer.step()
 
     yield step
+
+
+def _accumulate(weight: torch.Tensor, gradient: torch.Tensor | None) -> None:
+    if gradient is not None:
+        weight.grad = gradient.contiguous() if weight.grad is None else weight.grad + gradient
 
 
 @contextmanager

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from privguard.training.job import Job
 from privguard.training.language.causal import CausalModel
 from privguard.training.language.defenses import redacted, with_goldfish
 from privguard.training.language.gradients import TextGradients
+from privguard.training.language.loop import fine_tune
 from privguard.training.modules import trained_parameters
 from privguard.training.recipe import LanguageRecipe, PrivacyPlan
 from tests.language_models import public_model
@@ -89,3 +92,21 @@ def test_redact_replaces_each_identifier_and_keeps_the_rest():
     changed = unpadded(redacted(padded([row, np.array([3, 4])]), [1, 2]))
     assert [ids_of(one).tolist() for one in changed] == [[5, 1, 2, 9, 1, 2], [3, 4]]
     assert has(changed[0], SCORED).all()
+
+
+def test_texts_that_run_out_of_memory_give_the_same_step_and_scores_in_halves(tmp_path, monkeypatch):
+    whole, tokens = module_of("llama", "lora", tmp_path), records([5, 19, 12, 40, 7])
+    halved, job = deepcopy(whole), Job(np.arange(5), 0)
+    recipe = LanguageRecipe(size=5, epochs=1, batch_size=5, lr=0.1, optimizer="sgd")
+    fine_tune(whole, tokens, recipe, job, lambda _: None)
+    expected, forward = whole.predictions(tokens), CausalModel.forward
+
+    def cramped(module, part, wanted):
+        if len(part) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return forward(module, part, wanted)
+
+    monkeypatch.setattr(CausalModel, "forward", cramped)
+    assert not torch.allclose(halved.predictions(tokens), expected, atol=1e-4)
+    fine_tune(halved, tokens, recipe, job, lambda _: None)
+    torch.testing.assert_close(halved.predictions(tokens), expected, atol=1e-4, rtol=0)
