@@ -7,6 +7,7 @@ from joblib import cpu_count
 from torch import nn
 
 import privguard
+from privguard.attacks.membership import perceptron
 from privguard.experiment.workload import LearnerWorkload
 from privguard.models.learners import networks
 from privguard.queries import Plain
@@ -202,3 +203,12 @@ def test_a_language_model_trains_in_bfloat16_and_is_audited(defense, tmp_path):
     assert bundle.manifest.recipe.bfloat16 == torch.cuda.is_bf16_supported(including_emulation=False)
     report = privguard.audit(tmp_path / "out", models=2, attack=["lira", "joint"], **options)
     assert set(report.point().file.attacks) == {"lira", "joint"}
+
+
+def test_the_learned_attack_trains_on_the_chosen_device(monkeypatch):
+    devices, real = set(), perceptron._differentiate
+    monkeypatch.setattr(perceptron, "_differentiate", lambda x, *rest: (devices.add(x.is_cuda), real(x, *rest)))
+    x = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
+    options = {"defense": "none", "models": 6, "epochs": 1, "attack": "learned", "progress": False}
+    privguard.compare(x, x[:, 0] > 0, device="cuda", **options)
+    assert devices == {True}

@@ -78,6 +78,7 @@ class HoldOutRoute(ExitStack):
             recipe={} if learner.train_fn else recorded(bundle.manifest.recipe if bundle else self._recipe, learner),
             guarantee=self._guarantee,
             gradients=self._gradients,
+            device=self._corpus.device,
             given_states=bundle.states if bundle else {},
         )
         seconds = [float(one[Timing()]["seconds"]) for one in references if Timing() in one]

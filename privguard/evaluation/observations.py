@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from privguard.attacks.membership import Answers, Attack, References
 from privguard.data import Features
@@ -17,6 +18,7 @@ from privguard.inspection.equations.misfit import misfits
 from privguard.inspection.queries import File, Splits, Sums
 from privguard.queries import Augmented, Boundary, Plain, Query, Replies
 from privguard.report.schema import Check, Guarantee
+from privguard.training.job import CPU
 
 MISFIT = (
     "its stored sums are not those of these members. Usually it trained on other records too, or with sample "
@@ -39,6 +41,7 @@ class Observations:
     recipe: dict[str, Any] = field(default_factory=dict)  # as the report records it
     guarantee: Guarantee | None = None
     gradients: GradientEvidence | None = None
+    device: torch.device = CPU  # of the attacks
     given_states: States = field(default_factory=dict)  # of the given model's output defenses
     played_on_true_answers: dict[tuple[bool, tuple[Attack, ...]], Played] = field(default_factory=dict)
 
@@ -85,7 +88,7 @@ class Observations:
         if any(model.split_points is not None for model in answers):  # one with none then names no one
             nobody = np.zeros(len(game.typical))
             answers = [replace(one, split_points=nobody) if one.split_points is None else one for one in answers]
-        return References(answers, game.member, game.pair, game.aside)
+        return References(answers, game.member, game.pair, game.aside, self.device)
 
     def _answers(self, service: Service, labels: np.ndarray, suite: Suite, repeats: float) -> Answers:
         replies = service.replies

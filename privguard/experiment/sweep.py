@@ -60,7 +60,7 @@ class Sweep:
         learner, corpus, settings = self._experiment.learner, self._experiment.corpus, self._experiment.settings
         gradients = gradient_evidence(learner, corpus, recipe, settings.seed, released=False)
         claim = guarantee(recipe.privacy, settings.fprs)
-        return Observations(replies, corpus.features, recorded(recipe, learner), claim, gradients)
+        return Observations(replies, corpus.features, recorded(recipe, learner), claim, gradients, corpus.device)
 
     def announce(self, runner: Runner, progress: Progress) -> None:
         game, jobs = self._experiment.game, self._experiment.game.jobs()

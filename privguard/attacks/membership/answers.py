@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from privguard.data import Features, take_rows
 from privguard.inspection.queries import SumsReply
 from privguard.queries import Arrays, Query
 from privguard.tasks import Task
+from privguard.training.job import CPU
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +82,7 @@ class References:
     member: np.ndarray  # [model, record]
     pair: np.ndarray  # [model]; models of one pair split the records between them
     population: np.ndarray  # [record], true for records that stand for the population and are not scored
+    device: torch.device = CPU  # for attacks that learn
 
     def __len__(self) -> int:
         return len(self.models)
@@ -93,7 +96,7 @@ class References:
     def queries(self) -> list["References"]:
         """The references' answers to each query, in the order of `Answers.queries`."""
         by_query = list(zip(*(model.queries for model in self.models), strict=True))
-        return [self, *(References(models, self.member, self.pair, self.population) for models in by_query[1:])]
+        return [self, *(replace(self, models=models) for models in by_query[1:])]
 
     def of_pair(self, pair: int) -> list[Answers]:
         return [self.models[index] for index in np.flatnonzero(self.pair == pair).tolist()]
@@ -108,7 +111,7 @@ class References:
 
     def only(self, chosen: np.ndarray | list[bool]) -> "References":
         kept = np.flatnonzero(chosen).tolist()
-        return References([self.models[i] for i in kept], self.member[kept], self.pair[kept], self.population)
+        return replace(self, models=[self.models[i] for i in kept], member=self.member[kept], pair=self.pair[kept])
 
     def sample(self, most: int) -> "References":
         """At most `most` scored records and no population, for fitting an attack at a bounded cost."""
@@ -119,4 +122,4 @@ class References:
 
     def take(self, records: np.ndarray) -> "References":
         models = [model.take(records) for model in self.models]
-        return References(models, self.member[:, records], self.pair, self.population[records])
+        return replace(self, models=models, member=self.member[:, records], population=self.population[records])

@@ -59,7 +59,7 @@ class _Landscape:
         moments = Moments.of(references.phi, references.member)
         quirks = references.phi - np.where(references.member, moments.mean_in, moments.mean_out)
         trend = trend_fitter(mean, sides) if references.models[0].task.class_count else None
-        return cls(nearest(logits, mean, sides), trend, quirk_fitter(quirks, mean, sides))
+        return cls(nearest(logits, mean, sides, references.device), trend, quirk_fitter(quirks, mean, sides))
 
 
 def _mean_logits(references: References) -> np.ndarray:
@@ -148,7 +148,7 @@ class Learned(Attack):
                 if len(pairs) <= _FEW_PAIRS:
                     views.append(describe)
             views.append(_describer(references, landscape, self.solves))
-        classifier = fit_perceptron(np.concatenate(rows), np.concatenate(truths))
+        classifier = fit_perceptron(np.concatenate(rows), np.concatenate(truths), references.device)
         return lambda target: np.mean([classifier(describe(target)) for describe in views], axis=0)
 
 

@@ -7,8 +7,10 @@ Taking that part out leaves more of what membership did.
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from privguard.tasks.logits import softmax
+from privguard.training.products import product
 
 NEIGHBOURS = 24
 _MOST_DISTANCES = 10**7
@@ -27,10 +29,10 @@ def _narrowed(columns: np.ndarray) -> np.ndarray:
     )
 
 
-def nearest(logits: list[np.ndarray], mean: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def nearest(logits: list[np.ndarray], mean: np.ndarray, labels: np.ndarray, device: torch.device) -> np.ndarray:
     """Indices [rank, record] of the nearest records of the same class, from each model's centred logits."""
     quirks = [(model - mean) / 2 for model in logits[: max(2, 160 // mean.shape[1])]]
-    places = _narrowed(np.concatenate([mean, *quirks], axis=1))
+    places = torch.as_tensor(_narrowed(np.concatenate([mean, *quirks], axis=1)), device=device)
     found = np.empty((len(labels), NEIGHBOURS), np.int32)
     most = max(4 * NEIGHBOURS, _MOST_DISTANCES // len(labels))
     for label in np.unique(labels):
@@ -40,12 +42,11 @@ def nearest(logits: list[np.ndarray], mean: np.ndarray, labels: np.ndarray) -> n
         if len(candidates) <= NEIGHBOURS:
             candidates = np.resize(candidates, 2 * NEIGHBOURS)
         anchors = places[candidates]
-        lengths = (anchors**2).sum(axis=1)
+        lengths = anchors.square().sum(dim=1)
         for rows in np.array_split(alike, -(-len(alike) * len(candidates) // 2**20)):
-            distance = lengths - places[rows] @ (2 * anchors.T)
-            distance[rows[:, None] == candidates] = np.inf
-            close = np.argpartition(distance, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
-            found[rows] = candidates[np.take_along_axis(close, np.take_along_axis(distance, close, 1).argsort(1), 1)]
+            distance = product(places[rows], -2 * anchors.T).add_(lengths)
+            distance.masked_fill_(torch.as_tensor(rows[:, None] == candidates, device=device), torch.inf)
+            found[rows] = candidates[distance.topk(NEIGHBOURS, largest=False).indices.cpu().numpy()]
     return np.ascontiguousarray(found.T)
 
 
