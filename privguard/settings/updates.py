@@ -10,7 +10,7 @@ from privguard.settings.flag import Flag, Panel
 from privguard.settings.options import as_list
 from privguard.settings.run import Attacks, CachedSettings, Data, Defenses, Records, Source
 
-PAPER: dict[str, Any] = {"model": "lenet", "optimizer": "sgd", "lr": 0.001, "epochs": 50, "batch_size": 64}
+PAPER: dict[str, Any] = {"model": "lenet-dropout", "optimizer": "sgd", "lr": 0.001, "epochs": 25, "batch_size": 64}
 PAPER |= {"base_records": 10_000, "shadows": "independent", "shadow_models": 2, "shadow_updates": 10_000}
 PAPER |= {"update_size": [1, 10, 100], "update_lr": 0.001, "update_momentum": 0.9, "defense": ["none"]}
 PAPER_BM_GAN = "bm-gan:steps=1500:hidden=256:layers=3:samples=400:one_to_one=false"

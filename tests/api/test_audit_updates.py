@@ -190,7 +190,7 @@ def test_the_preset_gives_the_papers_sizes_unless_told_otherwise():
     settings = UpdatesSettings.gather(None, {"preset": "paper", "update_size": "1,100"}).with_preset()
     assert (settings.base_records, settings.shadow_updates, settings.sizes) == (10_000, 10_000, [1, 100])
     gan = choose_attacks(settings)[100][1]
-    assert (settings.model, settings.update_lr, settings.update_momentum) == ("lenet", 0.001, 0.9)
+    assert (settings.model, settings.update_lr, settings.update_momentum) == ("lenet-dropout", 0.001, 0.9)
     assert (gan.layers, gan.one_to_one) == (3, False)
 
 

@@ -45,12 +45,27 @@ def tanh_cnn(shape: Shape, classes: int, hidden: int) -> nn.Module:
 
 
 def lenet(shape: Shape, classes: int, hidden: int) -> nn.Module:
-    """The network that Salem et al. (2020) update on MNIST."""
+    """The layers of the network that Salem et al. (2020) update on MNIST."""
     if _image_shape("lenet", shape)[1:] != (28, 28):
         raise InputError("The lenet model takes images of 28 x 28. Use cnn.")
     first = nn.Conv2d(shape[0], 10, 5), nn.MaxPool2d(2), nn.ReLU()
     second = nn.Conv2d(10, 20, 5), nn.MaxPool2d(2), nn.ReLU()
     return nn.Sequential(*first, *second, nn.Flatten(), *_dense_head(320, 50, classes))
+
+
+def lenet_dropout(shape: Shape, classes: int, hidden: int) -> nn.Module:
+    """The same as their code has it: with standardised pixels, and with dropout on channels and on hidden units."""
+    layers = list(lenet(shape, classes, hidden).children())
+    layers[-2] = nn.Dropout(0.5)
+    layers.insert(4, nn.Dropout2d(0.5))
+    return nn.Sequential(_MnistScale(), *layers)
+
+
+class _MnistScale(nn.Module):
+    """By the published mean and deviation of MNIST's pixels."""
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return (pixels - 0.1307) / 0.3081
 
 
 def resnet(shape: Shape, classes: int, hidden: int) -> nn.Module:

@@ -94,7 +94,8 @@ class NetworkLearner(Batched[NetworkRecipe], Rebuildable[NetworkRecipe]):
         "mlp": (architectures.mlp, "One hidden ReLU layer of --hidden units."),
         "cnn": (architectures.cnn, "A small convolutional network for images."),
         "tanh-cnn": (architectures.tanh_cnn, "Tramèr and Boneh's network for DP-SGD on 28 x 28 images."),
-        "lenet": (architectures.lenet, "The small network of the Updates-Leak paper, for 28 x 28 images."),
+        "lenet": (architectures.lenet, "A small convolutional network for 28 x 28 images."),
+        "lenet-dropout": (architectures.lenet_dropout, "lenet with the dropout of the Updates-Leak paper."),
         "resnet": (architectures.resnet, "ResNet-20 with GroupNorm, for images of about 32 x 32."),
     }
 
