@@ -1,10 +1,15 @@
 """One audit, from its settings to its report and, given limits, its verdict."""
 
+import time
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
 from privguard.auditing.from_predictions import from_predictions
 from privguard.auditing.plan import Plan
+from privguard.auditing.previous.audit import ChangesAudit
+from privguard.auditing.previous.records import previous_members
+from privguard.auditing.previous.releases import Releases
 from privguard.auditing.report import PRIVATE_TABLES, Audited
 from privguard.auditing.routes import choose_route
 from privguard.auditing.sequential import SequentialAudit
@@ -62,7 +67,11 @@ def _gather(settings: AuditSettings, policy: Policy | None, candidate: int, prog
         return Audited.of(from_predictions(settings, settings.predictions), settings)
     check_models(settings.models, least=0)
     local_device(settings)
+    deadline = time.monotonic() + settings.time
+    settings = _readable_twice(settings)
+    has_previous = previous_members(settings) is not None
     target = open_target(settings, progress)
+    releases = Releases.open(target, settings) if has_previous else None
     check_extraction_limit(policy, target.records.is_language)
     if target.records.is_language and not policy:
         settings = settings.with_usual_models(2)
@@ -74,4 +83,13 @@ def _gather(settings: AuditSettings, policy: Policy | None, candidate: int, prog
             evidence = route(Plan(settings.models))
             progress.stage("Attacking")
             audited = Audited.of(evidence, settings)
+    if releases and not (audited.report.stopped_early or audited.report.point().broken):
+        audited = ChangesAudit(audited, releases, settings, progress, deadline).run(policy)
     return audited.but(export=target.bundle.manifest.export if target.bundle else None)
+
+
+def _readable_twice(settings: AuditSettings) -> AuditSettings:
+    """Beside a previous release, the records are read again."""
+    sources = {name: getattr(settings, name) for name in ("members", "non_members", "previous_members")}
+    listed = {name: list(source) for name, source in sources.items() if isinstance(source, Iterator)}
+    return settings if settings.previous is None else settings.model_copy(update=listed)

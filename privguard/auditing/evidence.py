@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from privguard.auditing.plan import Plan
+from privguard.auditing.series import Together
 from privguard.auditing.stored import Held
 from privguard.defenses import Stack
 from privguard.evaluation.observations import Observations
@@ -44,6 +45,7 @@ class Evidence:
     seconds: float = 0  # that each further reference would add to the training
     origin: Origin | None = None
     decode: Callable[[list[int]], str] | None = None  # a language model's tokens
+    together: Together | None = None  # with the releases before it
     released: Released | None = None  # where the game's target is only a stand-in
 
 

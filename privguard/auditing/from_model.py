@@ -13,7 +13,6 @@ from privguard.auditing.plan import Plan
 from privguard.auditing.record_checks import all_rows_given
 from privguard.auditing.stored import Held, held_records
 from privguard.auditing.target import Target
-from privguard.bundle.private_folder import VALIDATION_SHARE
 from privguard.bundle.statement import bundle_ceilings
 from privguard.defenses import Stack
 from privguard.errors import InputError, blame
@@ -54,7 +53,7 @@ class HoldOutRoute(ExitStack):
         self._progress = progress
         self._solve = solve
         self._stack = target.bundle.stack if target.bundle else Stack()
-        self._validation = _validation(target, settings.seed)
+        self._validation = target.validation(settings.seed)
         self._corpus = replace(target.corpus(settings), validation=np.flatnonzero(self._validation))
         self.replies: Replies = {}  # the target's so far
         self._references: dict[tuple[int, frozenset[Query]], list[Replies]] = {}
@@ -116,12 +115,8 @@ class HoldOutRoute(ExitStack):
     @cached_property
     def _recipe(self) -> Recipe:
         """The references'."""
-        target = self._target
-        recipe = target.recipe(self._settings, self._scoring)
-        count, persons = (~self._validation).sum(), self._corpus.groups
-        if recipe.privacy and recipe.privacy.unit == "person" and persons is not None:
-            count = len(np.unique(persons))
-        return recipe.for_references(round(reference_share(target.member) * count))
+        share = reference_share(self._target.member)
+        return self._target.reference_recipe(self._settings, self._scoring, share, self._validation)
 
     @cached_property
     def _runner(self) -> Runner:
@@ -222,13 +217,6 @@ def _splits_of_refit(target: Target, corpus: Corpus, recipe: Recipe, seed: int) 
     members = np.flatnonzero(target.member)
     refit = target.model.learner.fit(corpus, recipe.but(size=len(members)), Job(members, seed), lambda _: None)
     return ask(refit, [Splits()], corpus, len(members))
-
-
-def _validation(target: Target, seed: int) -> np.ndarray:
-    """A mask of the records on which the references stop early, if the target did."""
-    stops_early = target.bundle is not None and target.bundle.manifest.recipe.reads_validation
-    draws = np.random.default_rng([seed, 3]).random(target.units.max() + 1)[target.units]
-    return draws < (VALIDATION_SHARE if stops_early else 0)
 
 
 def _deal(target: Target, plan: Plan, validation: np.ndarray, seed: int) -> Game:

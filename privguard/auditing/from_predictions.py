@@ -55,7 +55,9 @@ def from_predictions(settings: AuditSettings, path: Path) -> Evidence:
         raise InputError(f"Cannot find the model file {settings.target}, which the predictions are said to come from.")
     if isinstance(settings.label, list) or settings.task == MULTILABEL:
         raise InputError("Saved predictions hold one label for each record. To audit several, give the model itself.")
-    settings.refuse(["secret", "later"], "Saved predictions cannot be queried or trained again")
+    settings.refuse(
+        ["secret", "later", "previous", "previous_members"], "Saved predictions cannot be queried or trained again"
+    )
     saved = read_predictions(path, settings.header, settings.decimal)
     member = saved.target.member[0]
     coins = saved.references.member if saved.references else saved.target.member[:0]

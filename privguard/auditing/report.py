@@ -58,7 +58,7 @@ class Audited:
             beyond_queries=evidence.held.why,
             stores_rows=evidence.held.has_rows,
         )
-        return cls(evidence, evaluation, report)
+        return cls(evidence, evaluation, evidence.together.stated_in(report) if evidence.together else report)
 
     def but(self, **fields: Any) -> "Audited":
         """With those of its report changed."""

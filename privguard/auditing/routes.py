@@ -13,6 +13,7 @@ from privguard.auditing.from_model import HoldOutRoute
 from privguard.auditing.from_recipe import MOST_SHARE, RecipeRoute
 from privguard.auditing.plan import Plan
 from privguard.auditing.record_checks import SAME_DISTRIBUTION, SHARED_PEOPLE
+from privguard.auditing.series import Together
 from privguard.auditing.target import Target
 from privguard.data import match_names, take_rows
 from privguard.data.names import listed
@@ -58,9 +59,11 @@ def choose_route(target: Target, settings: AuditSettings, fewest: int, progress:
     else:
         route = HoldOutRoute(target, settings, scoring, progress)
 
+    together = Together.of(target, settings)
+
     def checked(plan: Plan) -> Evidence:
         evidence = route(plan)
-        return replace(evidence, checks=[*checks, *evidence.checks], caveats=caveats)
+        return replace(evidence, checks=[*checks, *evidence.checks], caveats=caveats, together=together)
 
     with route:
         yield checked

@@ -13,6 +13,7 @@ from privguard.auditing.evidence import Route
 from privguard.auditing.from_model import claim_of
 from privguard.auditing.plan import PROVED, Plan
 from privguard.auditing.report import Audited
+from privguard.auditing.series import Together
 from privguard.auditing.target import Target
 from privguard.progress import Progress
 from privguard.report.schema import fpr_key
@@ -97,7 +98,8 @@ class SequentialAudit:
     def _is_proved_in_advance(self) -> bool:
         """Whether a guarantee's ceiling is within every limit on membership."""
         policy = self._policy
-        claim = claim_of(self._target, self._settings)
+        together = Together.of(self._target, self._settings)
+        claim = together.guarantee if together else claim_of(self._target, self._settings)
         if claim is None or self._is_fixed or self._settings.attack or self._settings.secret or policy.max_extraction:
             return False
         limits = [limit for limit in (policy.max_tpr, policy.max_exposed_tpr) if limit]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from privguard.bundle.bundle import Bundle, is_bundle, open_bundle
-from privguard.bundle.private_folder import read_split
+from privguard.bundle.private_folder import VALIDATION_SHARE, read_split
 from privguard.data import Dataset, take_rows
 from privguard.data.dataset import LANGUAGE_MODEL
 from privguard.data.identity import exact_twins
@@ -81,6 +81,22 @@ class Target:
         job = Job(np.flatnonzero(self.member), settings.seed)
         plain = plain_recipe(settings, learner, corpus, len(job.members))
         return learner.settled(corpus, plain, pilot_within(scoring, corpus, job, self.units))
+
+    def validation(self, seed: int) -> np.ndarray:
+        """A mask of the records on which the references stop early, if the target did."""
+        stops_early = self.bundle is not None and self.bundle.manifest.recipe.reads_validation
+        draws = np.random.default_rng([seed, 3]).random(self.units.max() + 1)[self.units]
+        return draws < (VALIDATION_SHARE if stops_early else 0)
+
+    def reference_recipe(
+        self, settings: AuditSettings, scoring: Scoring, share: float, validation: np.ndarray
+    ) -> Recipe:
+        """For models that train on that `share` of the records that are not for `validation`."""
+        recipe = self.recipe(settings, scoring)
+        count, persons = (~validation).sum(), self.records.groups
+        if recipe.privacy and recipe.privacy.unit == "person" and persons is not None:
+            count = len(np.unique(persons))
+        return recipe.for_references(round(share * count))
 
     def take(self, rows: np.ndarray) -> "Target":
         return replace(self, model=self.model.take(rows))

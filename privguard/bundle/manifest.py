@@ -30,6 +30,17 @@ class PrivacyStatement(Node):
     encoder_epsilon: float | None = None  # of that part alone; where it is not stored, `epsilon` bounds it
 
 
+class EarlierRelease(Node):
+    """All but its name are null if it has no guarantee."""
+
+    sha256: str | None  # of its model's file; null for an object in Python
+    export: str | None = None  # the same for the file that was made from it
+    epsilon: float | None = None
+    delta: float | None = None
+    mu: float | None = Field(None, gt=0)  # of a Gaussian mechanism that bounds it
+    unit: Literal["record", "person"] | None = None
+
+
 class LabelScale(Node):
     """Of a regressor's label. The built-in networks and the output defenses work in these deviations."""
 
@@ -58,6 +69,7 @@ class Manifest(Node):
     train_fn: bool = False  # a function of the user's did the training, in place of the recipe
     defense: str
     privacy: PrivacyStatement
+    previous: list[EarlierRelease] = []  # the oldest first
     versions: dict[str, str]
     export: Artifact | None = None  # what was written from it under export/
     files: dict[str, str] = {}  # SHA-256 by name

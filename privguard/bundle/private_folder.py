@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -62,10 +63,23 @@ def split_files(dataset: Dataset, roles: np.ndarray, manifest_hash: str) -> dict
     return {f"{PRIVATE}/{name}": content for name, content in ({_INDEX: json.dumps(index).encode()} | files).items()}
 
 
-def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
-    """The records beside a bundle's folder, and the mask of its members."""
+@dataclass(frozen=True)
+class StoredSplit:
+    members: Path
+    non_members: Path | None
+    columns: dict[str, Any]  # as the loaders take them
+    name: str
+    caveats: list[str]
+
+
+def has_split(bundle: Path) -> bool:
+    return (bundle.resolve().parent / PRIVATE / _INDEX).is_file()
+
+
+def stored_split(bundle: Path) -> StoredSplit:
+    """The files beside a bundle's folder, once they are found to be its own."""
     folder = bundle.resolve().parent / PRIVATE
-    if not (folder / _INDEX).is_file():
+    if not has_split(bundle):
         raise InputError(f"There is no private/ folder beside {bundle}. Give --members and --non-members.")
     with blame(f"Cannot read {folder / _INDEX}"):
         index = json.loads((folder / _INDEX).read_bytes())
@@ -80,6 +94,12 @@ def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
             "and --non-members."
         )
     columns = {"label": index["label"], "group": index["group"]} | index.get("texts", {})
-    dataset, member = load_split(sides[0], sides[1] if sides[1:] else None, task=task, **columns)
-    caveats = dict.fromkeys([*index.get("caveats", ()), *dataset.caveats])
-    return replace(dataset, name=index["name"], caveats=tuple(caveats)), member
+    return StoredSplit(sides[0], sides[1] if sides[1:] else None, columns, index["name"], index.get("caveats", []))
+
+
+def read_split(bundle: Path, task: str) -> tuple[Dataset, np.ndarray]:
+    """The records beside a bundle's folder, and the mask of its members."""
+    stored = stored_split(bundle)
+    dataset, member = load_split(stored.members, stored.non_members, task=task, **stored.columns)
+    caveats = dict.fromkeys([*stored.caveats, *dataset.caveats])
+    return replace(dataset, name=stored.name, caveats=tuple(caveats)), member

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 
 from privguard.bundle.holdout import drops_copies
-from privguard.bundle.manifest import PrivacyStatement
+from privguard.bundle.manifest import EarlierRelease, PrivacyStatement
+from privguard.bundle.series import as_release, composed_guarantee
 from privguard.bundle.statistics import Statistics
 from privguard.data.encoding.declared import Declared
 from privguard.defenses import Stack
 from privguard.errors import InputError
+from privguard.report.schema import fpr_key
 from privguard.report.text import rate
 from privguard.settings.train import TrainSettings
 from privguard.stats.f_dp import gaussian_tpr
@@ -38,6 +40,26 @@ def bundle_ceilings(plan: PrivacyPlan, encoder_epsilon: float, delta: float, fpr
     mu = gaussian_mu(encoder_epsilon, min(delta, ENCODER_DELTA))
     of_encoder = [min(gaussian_tpr(fpr, mu) + ENCODER_DELTA, 1) for fpr in fprs]
     return list(map(max, tpr_ceilings(plan, fprs), of_encoder))
+
+
+def with_earlier_releases(
+    statement: PrivacyStatement, plan: PrivacyPlan | None, earlier: Sequence[EarlierRelease], fpr: float
+) -> PrivacyStatement:
+    """What they come to together is said first, so that no reader takes the bundle's own epsilon for it."""
+    if not earlier or statement.epsilon is None:
+        return statement
+    before = "the release before it" if len(earlier) == 1 else f"the {len(earlier):,} releases before it"
+    sentence = f"Together with {before} it has no guarantee, since they do not all have one for a {statement.unit}."
+    if together := composed_guarantee([*earlier, as_release(plan, statement)], [fpr]):
+        sentence = (
+            f"Together with {before}, its epsilon is {math.ceil(together.epsilon * 1e3) / 1e3:.3f} at delta "
+            f"{together.delta:g}, and its ceiling is {_rounded_up(together.ceiling[fpr_key(fpr)])} at {rate(fpr)} FPR."
+        )
+    return statement.model_copy(update={"text": f"{sentence} What follows is for this one alone. {statement.text}"})
+
+
+def _rounded_up(share: float) -> str:
+    return rate(math.ceil(share * 1e5) / 1e5)
 
 
 def privacy_statement(
@@ -70,7 +92,7 @@ def privacy_statement(
     sentences = [
         f"Everything in this bundle is ({math.ceil(epsilon * 1e3) / 1e3:.3f}, {delta:g})-differentially private "
         f"for adding or removing one {unit}.",
-        f"No test of whether it was used has a TPR above {rate(math.ceil(ceiling * 1e5) / 1e5)} at {rate(fpr)} FPR.",
+        f"No test of whether it was used has a TPR above {_rounded_up(ceiling)} at {rate(fpr)} FPR.",
     ]
     if settings.public_classes:
         sentences.append("The set of class names was declared public.")

@@ -16,7 +16,7 @@ from privguard.settings.audit import AuditSettings
 from privguard.settings.run import ConfigFile
 from privguard.verdict.formats import as_text, withdraw_verdicts, write_verdict
 
-_FILE_OPTIONS = ("target", "members", "non_members", "predictions", "policy", "out")
+_FILE_OPTIONS = ("target", "members", "non_members", "previous", "previous_members", "predictions", "policy", "out")
 
 
 @with_flags(AuditSettings)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from privguard.rendering import gathering, tables, utility_tables
+from privguard.rendering import changes, gathering, tables, utility_tables
 from privguard.rendering.cells import Table
 from privguard.rendering.prose import all_checks
 from privguard.rendering.terminal import make_console, print_table
@@ -30,7 +30,7 @@ def print_membership(report: MembershipReport, folder: Path) -> None:
         shown += [tables.attack_table(report, first)] if first.typical.attacks else []
         shown += tables.breakdown_tables(report, first, _MOST_SUBGROUPS)
     shown += [*utility_tables.headline_group_tables(report), *tables.secret_tables(report)]
-    shown += tables.extraction_tables(report)
+    shown += [*tables.extraction_tables(report), *changes.tables(report)]
     checks = all_checks(report)
     console = make_console()
     _print_results(console, shown, checks)

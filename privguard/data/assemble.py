@@ -1,4 +1,4 @@
-"""One or two sources joined into a Dataset with one class list, one set of columns and one set of people."""
+"""Several sources joined into a Dataset with one class list, one set of columns and one set of people."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -250,7 +250,7 @@ def _joined_tables(
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The typed table, and its cells as text if a source has no types."""
     first, *rest = tables = [source.features for source in sources]
-    for other in rest:
+    for side, other in enumerate(rest, 1):
         places = match_names(first.columns, other.columns)
         lacking = [title for title, at in zip(first.columns, places, strict=True) if at is None]
         extra = other.columns.delete([at for at in places if at is not None])
@@ -259,7 +259,7 @@ def _joined_tables(
                 f"The columns differ. Only the members have: {listed(lacking) or 'none'}. "
                 f"Only the non-members have: {listed(extra) or 'none'}. Give both the same columns."
             )
-        tables[1] = other.iloc[:, places].set_axis(first.columns, axis=1)
+        tables[side] = other.iloc[:, places].set_axis(first.columns, axis=1)
     # Types are decided on both sides at once: a type that told the sides apart would pass for leakage.
     if all(source.untyped for source in sources):
         cells = pd.concat(tables, ignore_index=True)

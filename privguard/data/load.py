@@ -62,9 +62,14 @@ def load_dataset(
     return _described(dataset if records is None else _subset(dataset, records, seed))
 
 
-def load_split(
-    members: Any,
-    non_members: Any,
+def load_split(members: Any, non_members: Any, **reading: Any) -> tuple[Dataset, np.ndarray]:
+    """Both sources as one Dataset, members first, and the mask [record] of the members."""
+    dataset, sides = load_sources([members] if non_members is None else [members, non_members], **reading)
+    return dataset, sides == 0
+
+
+def load_sources(
+    sources: Sequence[Any],
     *,
     label: Labels = None,
     group: Column | None = None,
@@ -77,14 +82,13 @@ def load_split(
     prompt: Column | None = None,
     shrink: Sizing = True,
 ) -> tuple[Dataset, np.ndarray]:
-    """Both sources as one Dataset, members first, and the mask [record] of the members. `shrink` is for photos."""
-    pair = [members] if non_members is None else [members, non_members]
-    if all(map(_is_folder, pair)):
-        found: Sequence[Source] = image_sources([Path(side).expanduser() for side in pair], shrink)
+    """As one Dataset, with the position [record] of each record's source. `shrink` is for photos."""
+    if all(map(_is_folder, sources)):
+        found: Sequence[Source] = image_sources([Path(side).expanduser() for side in sources], shrink)
     else:
-        found = [_read(_as_lines(side, task), label, data_dir, header, shrink) for side in pair]
+        found = [_read(_as_lines(side, task), label, data_dir, header, shrink) for side in sources]
     dataset, sides = assemble(found, label, group, drop, decimal, task, text, prompt)
-    return _described(dataset), sides == 0
+    return _described(dataset), sides
 
 
 def check_encodable(dataset: Dataset) -> None:

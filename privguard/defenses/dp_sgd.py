@@ -68,7 +68,7 @@ class DpSgd(PrivateTraining):
         return chosen._planned(recipe, "person" if recipe.persons else "record")
 
     def _planned(self, recipe: NetworkRecipe, unit: str = "record") -> NetworkRecipe:
-        from privguard.training.dp import accountant  # Opacus is slow to import
+        from privguard.training.dp import accountant, composition  # Opacus is slow to import
 
         size = recipe.size
         is_head = recipe.tune == "head"
@@ -81,6 +81,9 @@ class DpSgd(PrivateTraining):
         delta = checked_delta(self.delta, size)
         if self.noise_multiplier:
             plan = accountant.plan_for_noise(self.noise_multiplier, rate, steps, clip, delta)
+        elif self.releases:
+            mu = composition.mu_of_each(self.releases, self.epsilon, self.ceiling, delta)
+            plan = composition.plan_for_mu(mu, rate, steps, clip, delta)
         else:
             plan = accountant.plan_for_epsilon(self.epsilon, rate, steps, clip, delta, self.ceiling)
         plan = plan.model_copy(update={"unit": unit})

@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 from privguard.defenses.private import PrivateTraining, checked_delta
 from privguard.models import Learner
 from privguard.models.learners.random_trees import NAME, TreesLearner
-from privguard.training.recipe import TreePlan, TreesRecipe
+from privguard.stats.f_dp import gaussian_epsilon
+from privguard.training.recipe import Ceiling, TreePlan, TreesRecipe
 
 _BINS_SHARE = 0.06  # of the trees' budget
 _ENCODER_SHARE = 0.1  # of mu squared
@@ -40,7 +41,7 @@ class DpTrees(PrivateTraining):
         from privguard.training.dp import accountant  # Opacus is slow to import
 
         delta = checked_delta(self.delta, recipe.size)
-        signal = recipe.size * accountant.most_mu(self.epsilon, self.ceiling, delta)
+        signal = recipe.size * accountant.most_mu(*self._limits(delta), delta)
         blind = min(max((_LEAST_TO_CHOOSE / signal) ** 2, 0.03), 10)
         if signal < _LEAST_TO_CHOOSE * math.sqrt(recipe.free_scores):
             count = self.trees or min(max(round(3.5 * math.sqrt(signal)), 10), 600)
@@ -52,8 +53,15 @@ class DpTrees(PrivateTraining):
             trees = TreePlan(count=count, depth=depth, lr=self.lr, splits="chosen", blind=blind)
             steps = 1
         # The encoder is learned before the size is known, so its part must not follow the size through delta.
-        encoder_mu = math.sqrt(_ENCODER_SHARE) * accountant.most_mu(
-            self.epsilon, self.ceiling, checked_delta(self.delta, 1)
-        )
-        plan = accountant.gaussian_plan(self.epsilon, self.ceiling, steps, delta, encoder_mu)
+        usual = checked_delta(self.delta, 1)
+        encoder_mu = math.sqrt(_ENCODER_SHARE) * accountant.most_mu(*self._limits(usual), usual)
+        plan = accountant.gaussian_plan(*self._limits(delta), steps, delta, encoder_mu)
         return recipe.but(privacy=plan, trees=trees)
+
+    def _limits(self, delta: float) -> tuple[float | None, Ceiling | None]:
+        """On this release alone."""
+        from privguard.training.dp.composition import mu_of_each  # Opacus is slow to import
+
+        if not self.releases:
+            return self.epsilon, self.ceiling
+        return gaussian_epsilon(mu_of_each(self.releases, self.epsilon, self.ceiling, delta), delta), None

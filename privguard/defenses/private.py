@@ -16,11 +16,14 @@ class PrivateTraining(Defense):
     epsilon: float | None = Field(None, ge=0.01, le=10_000, description="the privacy budget to spend")
     tpr: Rate | None = Field(None, description="the most members that any attack may find, as 10%")
     fpr: Fpr | None = Field(None, description="the false-positive rate of tpr; that of --fpr, or 1%, if unset")
+    releases: int | None = Field(None, ge=2, le=1000, description="how many share epsilon and tpr, if not just one")
 
     @model_validator(mode="after")
     def _has_a_reachable_ceiling(self) -> Self:
         if self.fpr and not self.tpr:
             raise ValueError("fpr says where tpr holds, so give tpr too")
+        if self.releases and not (self.epsilon or self.tpr):
+            raise ValueError("releases share a budget, so give epsilon or tpr too")
         if self.tpr == 1:
             raise ValueError("a tpr of 100% asks for no noise at all")
         return self

@@ -73,7 +73,7 @@ class LearnerWorkload:
     def carry_out(self, order: Order, advance: Advance = lambda _: None) -> list[Outcome]:
         learner, corpus = self.learner, self.corpus
         started = time.monotonic()
-        models = self._models(order, advance)
+        models = self.models(order, advance)
         seconds = (time.monotonic() - started) / len(models)
         solves = Sums() in order.queries
         with room_for(joint_need(learner, corpus.features, corpus.task, order.recipe) if solves else 0):
@@ -83,7 +83,7 @@ class LearnerWorkload:
             return [Outcome(reply, None) for reply in replies]
         return [Outcome(reply, learner.weights(model)) for model, reply in zip(models, replies, strict=True)]
 
-    def _models(self, order: Order, advance: Advance) -> list[Predictor]:
+    def models(self, order: Order, advance: Advance) -> list[Predictor]:
         learner, corpus = self.learner, self.corpus
         if order.weights is not None and isinstance(learner, Rebuildable):
             pairs = zip(order.jobs, order.weights, strict=True)

@@ -1,5 +1,6 @@
 """Taking in a model that the user trained, with the records in its terms."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,6 +41,14 @@ class AuditedModel:
         records, dataset = self.records.take(rows), self.dataset.take(rows)
         inputs = take_rows(self.inputs, rows)
         return replace(self, records=records, member=self.member[rows], dataset=dataset, inputs=inputs)
+
+
+class Sides(ABC):
+    """Given as the members, it stands for the non-members too, and reads both itself."""
+
+    @abstractmethod
+    def load(self, shrink: Sizing, reading: dict[str, Any]) -> tuple[Dataset, np.ndarray]:
+        """As `load_split` does."""
 
 
 def adopt(trained: Any, settings: AuditSettings) -> AuditedModel:
@@ -98,6 +107,8 @@ def load_sides(
             "Give --members, the records that the model trained on, and --non-members, records that it did not."
         )
     reading: dict[str, Any] = settings.reading() | {"label": settings.label or label, "task": settings.task or task}
+    if isinstance(settings.members, Sides):
+        return settings.members.load(shrink, reading)
     return load_split(settings.members, settings.non_members, shrink=shrink, **reading)
 
 

@@ -75,6 +75,7 @@ def fit_bundle(prepared: Preparation, progress: Progress) -> Bundle:
         _check_column_order(prepared, recipe, prepared.original_answers, answers[Plain()]["scores"])
 
     manifest = _manifest(design, recipe, predictor, stack, prepared.statement, settings)
+    manifest = manifest.model_copy(update={"previous": prepared.earlier})
     tuning = (
         replace(model_spec.tuning, extraction=Extraction(corpus.device))
         if isinstance(model_spec, PretrainedSpec)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from privguard.bundle.holdout import as_thumbnails, assign_roles, without_guessed_persons
-from privguard.bundle.manifest import PrivacyStatement
+from privguard.bundle.manifest import EarlierRelease, PrivacyStatement
 from privguard.bundle.plain_statistics import learn_plainly
-from privguard.bundle.statement import privacy_statement
+from privguard.bundle.series import releases_through
+from privguard.bundle.statement import privacy_statement, with_earlier_releases
 from privguard.bundle.statistics import ImageFiles, Statistics, split_privately
 from privguard.data import Dataset, match_names
 from privguard.data.dataset import CLASSIFICATION, LANGUAGE_MODEL, REGRESSION
@@ -52,6 +53,7 @@ class Preparation:
     recipe: Recipe
     scoring: Scoring
     statement: PrivacyStatement
+    earlier: list[EarlierRelease]
     exporter: Exporter | None
     seed: int | None  # None under a guarantee
     original_answers: np.ndarray | None  # [record, output], if the original may be reading other columns than is meant
@@ -80,6 +82,7 @@ def prepare(
     if settings.refit and (plan or stack.outputs or validates):
         raise InputError(f"The audit of {stack} takes held-out records, so --refit does not apply.")
     declared = Declared.read(settings.schema_file)
+    earlier = [] if settings.previous is None else releases_through(settings.previous)
 
     model_spec = choose_model_spec(settings.model, settings, progress)
     dataset = searched or load_records(settings, settings.data, y, model_spec)
@@ -116,9 +119,10 @@ def prepare(
     if exporter:
         exporter.check(design, stack)
     statement = privacy_statement(recipe.privacy, design.known, stack, settings, declared, searched is not None)
+    statement = with_earlier_releases(statement, recipe.privacy, earlier, settings.headline_fpr)
     seed = None if plan else int(rng.integers(2**63))
-    parts = settings, stack, model_spec, known.dataset, roles, design, corpus, recipe, scoring, statement, exporter
-    return Preparation(*parts, seed, None if theirs is None else theirs.to_numpy(np.float64))
+    parts = settings, stack, model_spec, known.dataset, roles, design, corpus, recipe, scoring, statement, earlier
+    return Preparation(*parts, exporter, seed, None if theirs is None else theirs.to_numpy(np.float64))
 
 
 def format_for(settings: TrainSettings, original: Original | None) -> str | None:

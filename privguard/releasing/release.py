@@ -36,7 +36,15 @@ from privguard.releasing.search.fixed_rule import fixed_candidate, fixed_options
 from privguard.releasing.search.looks import MOST_LOOKS, Look, looks
 from privguard.releasing.search.prospects import holdout_for, leakage_findings
 from privguard.releasing.search.search import Search
-from privguard.releasing.train import AUDIT, audit_bundle, check_bundle_folder, gate_bundle, shipped_files, write_bundle
+from privguard.releasing.train import (
+    AUDIT,
+    audit_bundle,
+    check_bundle_folder,
+    check_previous,
+    gate_bundle,
+    shipped_files,
+    write_bundle,
+)
 from privguard.rendering.folder import REPORT_FILES, write_report
 from privguard.rendering.results import MembershipResult
 from privguard.report.metrics import Metric
@@ -94,6 +102,7 @@ def run_release(settings: ReleaseSettings, y: Any) -> Release:
     settings = settings.measuring_for(policy)
     if settings.out:
         _check_out(settings.out, policy)
+    check_previous(settings, policy)
     with claim(settings.out):
         settings = with_original(settings, Progress(settings.progress).note)
         is_by_rule = policy.max_epsilon or settings.task == LANGUAGE_MODEL  # whose candidates cost too much to search

@@ -2,12 +2,14 @@
 
 import hashlib
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from privguard.auditing.audit import gather_and_report
+from privguard.auditing.previous.records import previous_members
 from privguard.bundle.bundle import Bundle, bundle_files
 from privguard.bundle.manifest import MANIFEST
 from privguard.bundle.private_folder import SPLIT_FILES, split_files
@@ -27,20 +29,21 @@ from privguard.rendering.results import MembershipResult
 from privguard.settings.audit import AuditSettings
 from privguard.settings.policy import Limits, Policy
 from privguard.settings.train import TrainSettings
-from privguard.verdict.artifact import mark_unfinished
+from privguard.verdict.artifact import bundle_folder, mark_unfinished
 from privguard.verdict.baseline import check_is_earlier
 from privguard.verdict.check import run_gate
 from privguard.verdict.findings import Verdict
 
 AUDIT = "audit"  # the folder beside the bundle
 _FOR_THE_AUDIT = ["model", "train_fn", "by", "secret", "metric", "attack", "models", "fpr", "seed", "device"]
-_FOR_THE_AUDIT += ["cache_dir", "cache_size", "no_cache", "scheduler", "time", "about"]
+_FOR_THE_AUDIT += ["cache_dir", "cache_size", "no_cache", "scheduler", "time", "about", "previous", "previous_members"]
 
 
 def run_train(settings: TrainSettings, y: Any) -> Bundle:
     policy = settings.limits()
     if settings.out:
         check_bundle_folder(settings.out, policy)
+    check_previous(settings, policy)
     if settings.secret and not policy:
         raise InputError("train audits only when it is given limits. Add --max-gain for the --secret.")
     settings = settings.measuring_for(policy)
@@ -64,6 +67,19 @@ def check_bundle_folder(folder: Path, policy: Policy | None) -> None:
         check_is_earlier(policy, folder / AUDIT / "report.json")
     exports = [f"{EXPORT}/{exporter.file}" for exporter in EXPORTERS if "." in exporter.file]
     check_folder(folder, [*SPLIT_FILES, *(f"{BUNDLE}/{name}" for name in bundle_files()), *exports], BUNDLE_MANIFEST)
+
+
+def check_previous(settings: TrainSettings, policy: Policy | None) -> None:
+    """Before any training. The audit needs the previous release, and its members, after the new one is written."""
+    if policy:
+        previous_members(settings)
+    else:
+        settings.refuse(["previous_members"], "Without limits nothing is audited")
+    previous = settings.previous
+    if settings.out and isinstance(previous, str | PathLike):
+        replaced = [(settings.out / part).resolve() for part in (BUNDLE, EXPORT)]
+        if any(map(bundle_folder(Path(previous)).resolve().is_relative_to, replaced)):
+            raise InputError(f"--out would replace the previous release, {previous}. Give each its own folder.")
 
 
 def audit_bundle(folder: Path, settings: TrainSettings, policy: Policy, candidate: int = 0) -> MembershipResult:

@@ -12,9 +12,12 @@ from privguard.rendering.prose import doubts
 from privguard.report.schema import (
     CANARIES,
     COARSE_FPR,
+    ERASURE,
     EXPOSED,
     FROM_FILE,
+    FROM_FILES,
     PERSONS,
+    POPULATION,
     TYPICAL,
     MembershipReport,
     Point,
@@ -91,7 +94,21 @@ def graded_cells(report: MembershipReport, point: Point) -> list[GradedCell]:
         for finding in (() if verdict is None else verdict.findings)
         if isinstance(finding.about, Limit) and finding.about.measure == "tpr" and finding.figure
     }
-    return [_graded(report, point, view, held.get(view)) for view in _views(report, point)]
+    cells = [_graded(report, point, view, held.get(view)) for view in _views(report, point)]
+    for view, _, cell in report.changes.views() if report.changes else ():
+        cells.append(_graded_change(report, view, cell.tpr(report.fpr), held.get(view)))
+    return cells
+
+
+def _graded_change(report: MembershipReport, view: str, tpr: Estimate | None, finding: Finding | None) -> GradedCell:
+    level, limit = _against(tpr, min(_TIMES_GUESSING * report.fpr, _HALF)), None
+    if level == "low" and doubts(report):
+        level = "open"
+    if finding and finding.figure:
+        level, limit = _LEVELS[finding.outcome], finding.figure.limit
+    claim = report.point().guarantee
+    most = claim.ceiling.get(fpr_key(report.fpr)) if claim and finding and finding.is_proved else None
+    return GradedCell(view, report.fpr, tpr, level, False, False, None, limit, most)
 
 
 def _graded(report: MembershipReport, point: Point, view: str, finding: Finding | None) -> GradedCell:
@@ -135,8 +152,13 @@ def membership_headline(report: MembershipReport) -> Headline:
     if verdict is not None and verdict.passed and any(cell.limit for cell in cells):
         return Headline("low", "The attacks stayed within the limits that are marked below")
     levels = {cell.level for cell in cells}
-    if "high" in levels or report.stores_rows:
+    large = {POPULATION[cell.view] for cell in cells if cell.level == "high"}
+    if large - FROM_FILES.keys() or report.stores_rows:
         return Headline("high", f"{subject} gives away who was in its training data")
+    if large:
+        return Headline("high", "This release and the previous one give away who was added or removed")
+    if any(check.name == ERASURE and not check.passed for check in report.checks):
+        return Headline("high", "This model still shows the records that were removed")
     if "open" in levels or report.out_of_time or (verdict is not None and not verdict.passed):
         return Headline("open", f"{subject} may leak: the evidence leaves it open")
     return Headline("low", f"{subject} showed no large leak to these attacks")

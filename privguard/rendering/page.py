@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from privguard.rendering import gathering, prose, tables, utility_tables
+from privguard.rendering import changes, gathering, prose, tables, utility_tables
 from privguard.rendering.cells import Table
 from privguard.rendering.headline import Headline, is_gated, membership_headline, updates_headline
 from privguard.rendering.plots.chart import Chart
@@ -69,6 +69,7 @@ def _membership_sections(report: MembershipReport) -> list[_Section]:
     useful = [utility_tables.overall_table(own), *utility_tables.group_tables(own)]
     return [
         _Section("The main figures", [tables.main_table(own), *tables.file_tables(own)]),
+        _Section("Who was added or removed", changes.tables(report)),
         _Section("Figures from other models", gathering.tables(report)),
         _Section("Leakage by subgroup", [*tables.canary_tables(own), *breakdowns, *from_file]),
         _Section("What the guarantee buys", tables.guarantee_tables(own), ["epsilon"]),

@@ -2,6 +2,7 @@
 
 import math
 
+from privguard.rendering import changes
 from privguard.rendering.gathering import ending, own_policy, without_bounds
 from privguard.rendering.tables import column_name
 from privguard.report.metrics import Metric
@@ -87,7 +88,7 @@ def _audit_findings(report: MembershipReport) -> list[str]:
         sentences.append(f"It gives back a part of {percent(point.extraction.members.value)} of its members' texts.")
     if report.route == "recipe":
         sentences.append(RESTS_ON_RECIPE)
-    return sentences + ending(report)
+    return sentences + changes.sentences(report) + ending(report)
 
 
 def _leakage_found(report: MembershipReport, point: Point) -> str:
@@ -230,6 +231,9 @@ def scope(report: MembershipReport) -> tuple[list[str], list[str]]:
         untested.insert(0, "Attacks that read the model's file.")
     if secrets:
         tested.append(f"Whether the model helps to infer its members' {' or '.join(secrets)} from their other columns.")
+    if report.changes:
+        tested.append(f"Whether someone who also holds {report.changes.previous} can tell who was added or removed.")
+        untested.append("What further releases add to those two, and what two releases show of unchanged members.")
     if report.searched:
         tested.append("Whether the file stores members' rows, ids or words.")
     if report.route == "recipe":

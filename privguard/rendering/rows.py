@@ -3,7 +3,7 @@
 from typing import Any
 
 from privguard.report.reading import AnyReport
-from privguard.report.schema import SHORT_NAMES, Point
+from privguard.report.schema import ADDED, POPULATION, SHORT_NAMES, MembershipReport, Point, fpr_key, needs_file
 from privguard.report.updates import UpdatePoint, UpdatesReport
 from privguard.stats.estimate import Estimate
 
@@ -11,7 +11,15 @@ from privguard.stats.estimate import Estimate
 def flat_rows(report: AnyReport) -> list[dict[str, Any]]:
     if isinstance(report, UpdatesReport):
         return [_update_row(point) for point in report.points]
-    return [_membership_row(point, report.fpr) for point in report.points]
+    return [_membership_row(point, report.fpr) | _changes(report) for point in report.points]
+
+
+def _changes(report: MembershipReport) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for view, _, cell in report.changes.views() if report.changes else ():
+        prefix = "file_" * needs_file(view) + ("added" if POPULATION[view] == ADDED else "removed")
+        row |= _flat(f"{prefix}_tpr_at_{fpr_key(report.fpr)}", cell.tpr(report.fpr))
+    return row
 
 
 def _membership_row(point: Point, fpr: float) -> dict[str, Any]:

@@ -14,7 +14,9 @@ from privguard.spec import same_spec
 from privguard.stats.estimate import Estimate
 
 FORMAT: Final = 3
-DP_CLAIM = "privacy claim"  # the one check whose failure fails a release outright
+DP_CLAIM = "privacy claim"
+ERASURE = "erasure"
+DECISIVE_CHECKS = (DP_CLAIM, ERASURE)  # whose failure fails a release outright
 COARSE_FPR = 0.1  # stands in for the headline FPR where there are too few non-members for that
 
 # The views of a point, as prose names them.
@@ -27,9 +29,14 @@ FILE_EXPOSED = "exposed records from the file"
 FILE_CANARIES = "canaries from the file"
 FILE_PERSONS = "persons from the file"
 
+# Those of an attacker who also holds the previous release.
+ADDED = "added records"
+REMOVED = "removed records"
+FROM_FILES = {ADDED: "added records from the files", REMOVED: "removed records from the files"}
+
 # For each population that is attacked through the answers, its view from the file.
 FROM_FILE = {TYPICAL: FILE, EXPOSED: FILE_EXPOSED, CANARIES: FILE_CANARIES, PERSONS: FILE_PERSONS}
-POPULATION = {view: population for population, from_file in FROM_FILE.items() for view in (population, from_file)}
+POPULATION = {view: whom for whom, from_file in (FROM_FILE | FROM_FILES).items() for view in (whom, from_file)}
 SHORT_NAMES = {  # those of a point's fields
     TYPICAL: "typical",
     FILE: "file",
@@ -271,6 +278,60 @@ class Point(Node):
         return next((fpr for fpr in (headline, COARSE_FPR) if self.worst_view(fpr)), None)
 
 
+class ChangeLeakage(Node):
+    """How well the records that changed in one way are told from all the other candidates."""
+
+    own: Leakage = Field(description="those that really changed, in the two releases")
+    references: Leakage | None = Field(description="as many random ones, in each pair of references")
+
+    def tpr(self, fpr: float) -> Estimate | None:
+        """That of the references, which have more trials, unless the releases clearly show more."""
+        own = self.own.tpr.get(fpr_key(fpr))
+        theirs = self.references.tpr.get(fpr_key(fpr)) if self.references else None
+        return theirs if theirs and not (own and own.low > theirs.high) else own
+
+
+class Change(Node):
+    records: int
+    answers: ChangeLeakage
+    file: ChangeLeakage = Field(description="for whoever holds both files, and so both releases' true answers")
+
+
+class SavedUp(Node):
+    """What pairs of references show if more records change at once, added and removed in the same proportion."""
+
+    records: int
+    tpr: Share = Field(description="the highest of those that the policy limits, at its FPR")
+
+
+class Changes(Node):
+    """What this release and the previous one give away together."""
+
+    previous: str
+    sha256: str | None = Field(description="of the previous release, if it was read from a file")
+    unchanged: int = Field(description="records that both trained on")
+    added: Change | None
+    removed: Change | None
+    erasure: Leakage | None = Field(None, description="the removed against outsiders, in this release alone")
+    pairs: int = Field(description="of references, which differ as the releases do")
+    look: int = Field(1, ge=1, description="at those pairs; the intervals of later ones are widened")
+    out_of_time: bool = False
+    saved_up: list[SavedUp] = []
+
+    def views(self) -> Iterator[tuple[str, Change, ChangeLeakage]]:
+        for view, change in {ADDED: self.added, REMOVED: self.removed}.items():
+            if change:
+                yield view, change, change.answers
+                yield FROM_FILES[view], change, change.file
+
+
+class Series(Node):
+    """The releases that an attacker may hold. The point's epsilon and guarantee are those of all of them together."""
+
+    releases: int = Field(ge=2, description="with this one")
+    alone: Guarantee | None = Field(description="this release's own")
+
+
 class Data(Node):
     records: int = Field(description="as read, before any is set aside")
     classes: int = Field(description="0 for regression")
@@ -379,6 +440,8 @@ class MembershipReport(Report):
     has_file: bool = Field(True, description="false for saved predictions that came without their model")
     searched: bool = Field(False, description="whether the file's contents were searched for stored records")
     beyond_queries: str | None = Field(None, description="what the audited files give away that no query shows")
+    changes: Changes | None = None
+    series: Series | None = None
     recommended: str | None = None
     train_command: str | None = Field(None, description="trains the recommended point for release")
 

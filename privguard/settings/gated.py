@@ -9,7 +9,7 @@ from privguard.errors import InputError
 from privguard.settings.about import AboutSettings
 from privguard.settings.flag import Flag, Panel
 from privguard.settings.policy import Limits, Policy, PolicyFile, StoredPolicy
-from privguard.settings.run import AttackSettings
+from privguard.settings.run import AttackSettings, Source
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -69,3 +69,9 @@ class GatheringSettings(GatedSettings):
         PlainSerializer(lambda seconds: f"{seconds:g}s"),
         Flag(Panel.LIMITS, "DURATION", "How long to go on gathering evidence, as in 90s or 5m; 10m by default."),
     ] = 600
+    previous: Annotated[
+        Source, Flag(Panel.DATA, "MODEL", "The release before this one, which the attacker holds too.")
+    ] = None
+    previous_members: Annotated[
+        Source, Flag(Panel.DATA, "FILE", "The records that it trained on, unless it is a folder that train wrote.")
+    ] = None

@@ -86,6 +86,8 @@ class GatedKeywords(AboutKeywords, LimitsKeywords, AttackKeywords, total=False):
 
 class GatheringKeywords(GatedKeywords, total=False):
     time: float | str | None
+    previous: Any
+    previous_members: Any
 
 
 class AuditKeywords(GatheringKeywords, total=False):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from privguard.report.reading import AnyPoint, AnyReport
-from privguard.report.schema import DP_CLAIM, Check, MembershipReport, Point
+from privguard.report.schema import DECISIVE_CHECKS, Check, MembershipReport, Point
 from privguard.settings.policy import Policy
 from privguard.verdict.findings import Finding
 from privguard.verdict.indirect import FEWEST_REFERENCES, more_references
@@ -17,7 +17,7 @@ def evidence_findings(report: AnyReport, point: AnyPoint, policy: Policy | None 
 
 def failed_checks(checks: Sequence[Check]) -> list[Finding]:
     return [
-        Finding(check, "fail" if check.name == DP_CLAIM else "undecided", check.detail, ("mend-cause",))
+        Finding(check, "fail" if check.name in DECISIVE_CHECKS else "undecided", check.detail, ("mend-cause",))
         for check in checks
         if not check.passed
     ]

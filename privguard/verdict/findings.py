@@ -35,9 +35,25 @@ Measure = Literal[
 
 # What a pass takes besides its limits and the report's checks.
 Condition = Literal[
-    "input", "report", "model", "references", "attacks", "canaries", "checks", "baseline", "file", "weights", "search"
+    "input",
+    "report",
+    "model",
+    "references",
+    "attacks",
+    "canaries",
+    "checks",
+    "baseline",
+    "file",
+    "weights",
+    "search",
+    "previous",
 ]
-_CONDITION_NAMES = {"references": "reference models", "file": "the model's file", "weights": "the weights"}
+_CONDITION_NAMES = {
+    "references": "reference models",
+    "file": "the model's file",
+    "weights": "the weights",
+    "previous": "the previous release",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +71,7 @@ class Limit:
 
     @property
     def population(self) -> str | None:
-        """TYPICAL, EXPOSED, CANARIES or PERSONS, where the figure is on membership."""
+        """TYPICAL, EXPOSED, CANARIES, PERSONS, ADDED or REMOVED, where the figure is on membership."""
         return POPULATION[self.view] if self.view else None
 
     @property

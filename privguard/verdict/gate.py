@@ -11,6 +11,7 @@ from privguard.report.updates import UpdatePoint, UpdatesReport
 from privguard.settings.policy import Policy, check_extraction_limit
 from privguard.spec import same_spec
 from privguard.verdict.baseline import baseline_findings
+from privguard.verdict.changes import change_findings, change_remarks
 from privguard.verdict.evidence import failed_checks, point_faults
 from privguard.verdict.findings import Finding, Verdict
 from privguard.verdict.gains import extraction_findings, gain_findings, missing_attacks, secret_findings
@@ -51,6 +52,7 @@ def judge(report: AnyReport, policy: Policy) -> Verdict:
     if isinstance(report, MembershipReport):
         covers = coverage(report, report.point(policy.defense), policy)
         remarks += evidence_remarks(report, report.point(policy.defense))
+        remarks += change_remarks(report, policy) if report.kind == "audit" else ()
         if report.stopped_early and any(finding.outcome == "fail" for finding in findings):
             findings = [finding for finding in findings if finding.outcome == "fail"]
             remarks.append(_not_yet_measured(report))
@@ -89,6 +91,7 @@ def _limit_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Itera
     else:
         assert isinstance(report, MembershipReport)
         yield from leakage_findings(report, point, policy)
+        yield from change_findings(report, policy) if report.kind == "audit" and not point.broken else ()
         yield from secret_findings(point, policy)
         yield from extraction_findings(point, policy)
         yield from (unless_too_few_references(one, report) for one in baseline_findings(report, point, policy))

@@ -19,8 +19,12 @@ _NOT_STATED = (
 def epsilon_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iterator[Finding]:
     if not policy.max_epsilon:
         return
+    series = report.series if isinstance(report, MembershipReport) else None
     if point.guarantee is None or point.epsilon is None:
-        if isinstance(point, Point) and point.recipe.get("privacy") and not point.broken:
+        if series and series.alone:
+            found = f"a release before it has no guarantee for a {series.alone.unit}, so together they have none."
+            yield Finding(_EPSILON, "fail", found, ("new-series",))
+        elif isinstance(point, Point) and point.recipe.get("privacy") and not point.broken:
             yield Finding(_EPSILON, "fail", _NOT_STATED, ("dp-again",))
         else:
             yield Finding(_EPSILON, "fail", "the model has no differential privacy guarantee.", ("dp",))
@@ -30,15 +34,16 @@ def epsilon_findings(report: AnyReport, point: AnyPoint, policy: Policy) -> Iter
     else:
         spent = max(point.epsilon, point.guarantee.epsilon)
         delta = point.guarantee.delta
+        over = f" over {series.releases:,} releases" if series else ""
         found = (
-            f"{math.ceil(spent * 1e3) / 1e3:g} at delta {delta:g}, "
+            f"{math.ceil(spent * 1e3) / 1e3:g} at delta {delta:g}{over}, "
             f"against a limit of {policy.max_epsilon:g} at {policy.max_delta:g}"
         )
         figure = Figure(spent, spent, spent, policy.max_epsilon)
         if spent <= policy.max_epsilon and delta <= policy.max_delta:
             yield Finding(_EPSILON, "pass", found, figure=figure, is_proved=True)
         else:
-            yield Finding(_EPSILON, "fail", found, ("smaller-budget",), figure)
+            yield Finding(_EPSILON, "fail", found, ("dp-releases" if series else "smaller-budget",), figure)
 
 
 def _has_wrong_unit(report: AnyReport, point: AnyPoint) -> bool:

@@ -13,6 +13,7 @@ from privguard.verdict.findings import Figure, Finding, Limit
 from privguard.verdict.remedies import More, Remedy
 
 FEWEST_REFERENCES = 4  # for a pass. With no more, canaries or a guarantee must speak for the most exposed records
+FEWEST_PAIRS = 4  # of references for two releases: to calibrate on, and so for a pass
 
 
 def by_guarantee(finding: Finding, most: float, limit: float) -> Finding:

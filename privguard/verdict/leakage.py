@@ -67,11 +67,11 @@ def _views(report: MembershipReport, point: Point, policy: Policy) -> Iterator[s
             continue
         if in_data[population] or point.view(population) or point.view(from_file):
             yield population
-            if _is_shipped(report, policy):
+            if is_shipped(report, policy):
                 yield from_file
 
 
-def _is_shipped(report: MembershipReport, policy: Policy) -> bool:
+def is_shipped(report: MembershipReport, policy: Policy) -> bool:
     return report.has_file and not policy.queries_only
 
 
@@ -98,7 +98,7 @@ def _attack_surface(report: MembershipReport, point: Point, policy: Policy) -> s
 
 def doubt_on_file(report: MembershipReport, point: Point, policy: Policy) -> str | None:
     """Why low figures would not clear the file of a model that is shipped."""
-    if not _is_shipped(report, policy):
+    if not is_shipped(report, policy):
         return None
     if report.beyond_queries:
         return report.beyond_queries

@@ -33,20 +33,26 @@ def of_candidate(report: AnyMembership, candidate: int) -> AnyMembership:
     return report if candidate == 1 else _with_wider(report, _UTILITY, "low", candidate)
 
 
+def wider(part: Any, end: Literal["low", "high"], look: int) -> Any:
+    """Any part of a report, with that end of each of its estimates widened for that look."""
+    if look == 1:
+        return part
+    if isinstance(part, Estimate):
+        wide = widened(part, look, is_share=part.low >= 0 and part.high <= 1)
+        return part.model_copy(update={end: getattr(wide, end)})
+    if isinstance(part, BaseModel):
+        return part.model_copy(update={name: wider(value, end, look) for name, value in part})
+    if isinstance(part, dict):
+        return {key: wider(value, end, look) for key, value in part.items()}
+    return [wider(value, end, look) for value in part] if isinstance(part, list) else part
+
+
 def _with_wider(
     report: AnyMembership, fields: Collection[str], end: Literal["low", "high"], look: int
 ) -> AnyMembership:
-    def rewritten(part: Any) -> Any:
-        if isinstance(part, Estimate):
-            wide = widened(part, look, is_share=part.low >= 0 and part.high <= 1)
-            return part.model_copy(update={end: getattr(wide, end)})
-        if isinstance(part, BaseModel):
-            return part.model_copy(update={name: rewritten(value) for name, value in part})
-        if isinstance(part, dict):
-            return {key: rewritten(value) for key, value in part.items()}
-        return [rewritten(value) for value in part] if isinstance(part, list) else part
-
-    points = [one.model_copy(update={name: rewritten(getattr(one, name)) for name in fields}) for one in report.points]
+    points = [
+        one.model_copy(update={name: wider(getattr(one, name), end, look) for name in fields}) for one in report.points
+    ]
     return report.model_copy(update={"points": points})
 
 

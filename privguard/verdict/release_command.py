@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from privguard.paths import shareable
-from privguard.report.schema import MembershipReport, Report
+from privguard.report.schema import FROM_FILES, MembershipReport, Report
 from privguard.settings.policy import Limits, Policy
 from privguard.settings.rates import HEADLINE_FPR
 from privguard.settings.run import command_line
@@ -23,6 +23,8 @@ _PASSED_ON = (
     "secret",
     "train_fn",
     "trust_pickle",
+    "previous",
+    "previous_members",
 )
 _OF_A_FACTORY = ("model", "tune", "max_tokens", "epochs", "batch_size", "lr")
 _WEIGHTS_ALONE = (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
@@ -56,7 +58,8 @@ def _calls_for_it(finding: Finding) -> bool:
     """Whether it is the model that stands in the way, and not the evidence."""
     is_leakage = isinstance(finding.about, Limit) and finding.about.measure not in ("utility", "later_utility")
     is_over = finding.outcome == "fail" or "too-near" in finding.remedies
-    return finding.about == "file" or (is_leakage and is_over)
+    is_of_a_change = isinstance(finding.about, Limit) and finding.about.population in FROM_FILES
+    return finding.about == "file" or (is_leakage and is_over and not is_of_a_change)
 
 
 def _limits(policy: Policy, file: Path | None) -> dict[str, Any]:

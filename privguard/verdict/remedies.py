@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from privguard.report.text import rate
+from privguard.report.text import percent, rate
 
 _MOST_GROWTH = 100
 
@@ -12,13 +12,17 @@ Evidence = Literal[
     "references", "trials", "canaries", "records", "non-members", "held-out records", "target updates", "weight updates"
 ]
 Defense = Literal["regularize", "coarsen", "strip", "sigmoid", "round-edges", "forget", "any-defense"]
-GuaranteeStep = Literal["dp", "dp-again", "lower-epsilon", "smaller-budget", "one-row-per-person"]
+GuaranteeStep = Literal[
+    "dp", "dp-again", "lower-epsilon", "smaller-budget", "one-row-per-person", "dp-releases", "new-series"
+]
 ModelStep = Literal["queries-only", "withhold-versions", "other-format", "mend-training", "raise-utility"]
-RunStep = Literal["all-attacks", "strong-attacks", "first-fpr", "higher-fpr", "name-secret", "merge-subgroups"]
+RunStep = Literal[
+    "all-attacks", "strong-attacks", "first-fpr", "higher-fpr", "higher-fpr-for-pairs", "name-secret", "merge-subgroups"
+]
 GatheringStep = Literal["gather", "more-time", "too-near", "more-references", "more-hold-out"]
 GATHERED: frozenset[object] = frozenset(["gather", "too-near"])
 """A finding with one of these is left open by a want of trials, which further targets give."""
-InputStep = Literal["mend-members", "audit-baseline", "mend-cause"]
+InputStep = Literal["mend-members", "audit-baseline", "give-previous", "mend-cause"]
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,18 @@ class OtherMetric:
     measured: tuple[str, ...]
 
 
-Remedy = More | RunAgain | OtherMetric | Defense | GuaranteeStep | ModelStep | RunStep | GatheringStep | InputStep
+@dataclass(frozen=True)
+class SaveUp:
+    """Change more records in one release. With so many `records`, references read that `tpr`."""
+
+    records: int | None = None
+    tpr: float = 0
+    is_enough: bool = False
+
+
+Remedy = (
+    More | SaveUp | RunAgain | OtherMetric | Defense | GuaranteeStep | ModelStep | RunStep | GatheringStep | InputStep
+)
 
 # A remedy that is not here goes without saying, once its finding has been read.
 _SENTENCES: dict[Remedy, str] = {
@@ -93,6 +108,12 @@ _SENTENCES: dict[Remedy, str] = {
     "more-references": "Use 16 references, with --models 16.",
     "more-hold-out": "Hold more records out, or check that --model or --train-fn gives its real recipe.",
     "audit-baseline": "Audit it again, with no limits.",
+    "give-previous": "Audit it again with --previous.",
+    "higher-fpr-for-pairs": "There are too few records for this FPR, so gate at a higher --fpr.",
+    "dp-releases": "Train every release with a share of one budget, as in dp-sgd:epsilon=8:releases=12.",
+    "new-series": (
+        "No later training can take that back. To gate this release alone, leave --previous out of train and audit."
+    ),
 }
 _PLURALS: dict[Evidence, str] = {
     "trials": "trials (--models, or more records)",
@@ -110,6 +131,8 @@ def advice(remedies: Sequence[Remedy]) -> str:
             words = "Serve it without sharing the file (--queries-only), regularize it, or train it with DP."
         case ["regularize", "dp", *rest]:
             words = "Its answers give that away. Regularize it or train it with DP; compare shows what each costs."
+        case [SaveUp() as saved, "dp-releases", *rest]:
+            words = f"{_sentence(saved)} Or use DP with one budget for all, as in dp-sgd:tpr=10%:releases=12."
         case [RunAgain(command), "all-attacks", *rest]:
             words = f"Run {command} again with no --attack."
         case [first, *rest]:
@@ -130,6 +153,12 @@ def _sentence(remedy: Remedy) -> str:
             return f"About {needed} would decide it."
         case More(what, float(growth)):
             return f"About {max(growth, 1.1):.1f} times as many {_PLURALS.get(what, what)} would decide it."
+        case SaveUp(None):
+            return "Save up changes until there are more of them."
+        case SaveUp(records, tpr, True):
+            return f"Save up changes until there are {records:,}, with which references read {percent(tpr)}."
+        case SaveUp(records, tpr):
+            return f"Saving up {records:,} changes still leaves {percent(tpr)}, so regularize the model too."
         case RunAgain(command, fpr):
             return f"Run {command or 'it'} again" + (f" with --fpr {rate(fpr)}." if fpr else ".")
         case OtherMetric(command, measured):

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.linalg.lapack import dtrtri
 
@@ -98,6 +99,16 @@ class SparseTerms(Terms):
         part = self._by_record[rows]
         part.data = part.data.astype(dtype)
         return part.toarray()
+
+    def of_equations(self, places: np.ndarray) -> np.ndarray:
+        """[record, equation]"""
+        return self._by_record[:, places].toarray()
+
+    def supports(self) -> np.ndarray:
+        """A number [equation], shared by the nth equations of any two systems that have just the same records."""
+        keys = np.random.default_rng(0).integers(2**30, size=self.shape[1]).astype(np.float64)
+        totals = pd.Series(sum(self._by_record[rows].astype(bool).T @ keys[rows] for rows in self._chunks()))
+        return np.asarray(totals + totals.groupby(totals).cumcount())
 
     def squared_norms(self) -> np.ndarray:
         return self._squared_norms

@@ -8,13 +8,25 @@ from matplotlib.figure import Figure
 
 from privguard.rendering.headline import GradedCell, graded_cells
 from privguard.rendering.plots.style import GREY, PANEL_WIDTH, add_legend, as_percent, panels, set_title
-from privguard.report.schema import CANARIES, EXPOSED, PERSONS, POPULATION, TYPICAL, MembershipReport, needs_file
+from privguard.report.schema import (
+    ADDED,
+    CANARIES,
+    EXPOSED,
+    PERSONS,
+    POPULATION,
+    REMOVED,
+    TYPICAL,
+    MembershipReport,
+    needs_file,
+)
 from privguard.report.text import percents, rate
 
 _WHO = {
     TYPICAL: "All members",
     EXPOSED: "The most exposed members",
     PERSONS: "People, with all their rows",
+    ADDED: "Added since the previous release",
+    REMOVED: "Removed since the previous release",
     CANARIES: "Upper bound, from other models",
 }
 _COLOURS = {"high": "#C8401A", "open": "#E69F00", "low": "#56A0D3"}

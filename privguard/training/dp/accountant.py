@@ -22,9 +22,11 @@ Profile = Callable[[float], float]
 """An upper bound on epsilon at a given delta."""
 
 NOISE_RANGE = (0.1, 10_000.0)
+TAIL_DELTA = 5e-9  # the chance of outcomes that `plan_mu` leaves out
 # Opacus's default orders stop at 63, which cannot show an epsilon near 0.1.
 _ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 80, 96, 128, 192, 256, 384, 512, 768, 1024]
 _EPSILON_ERROR = 0.01
+_FINE_ERROR = 0.002  # for an epsilon under 1 that will be composed, since the error is too
 _ROUNDING_PER_STEP = 5e-16  # of delta. Against extended precision, 64-bit floats lose up to 1e-16 a step.
 _MOST_GRID_POINTS = 4_000_000
 _MOST_PRV_EPSILON = 100  # beyond this the grid's ends overflow
@@ -46,16 +48,16 @@ def _rdp_profile(noise: float, rate: float, steps: int) -> Profile:
     return epsilon
 
 
-def _prv_profile(noise: float, rate: float, steps: int, least_delta: float) -> Profile | None:
+def _prv_profile(noise: float, rate: float, steps: int, least_delta: float, error: float) -> Profile | None:
     """By composing the privacy loss on a grid (Gopi et al. 2021). None if no grid of bounded size can answer."""
     delta_error = least_delta / 1000
     slack = delta_error + _ROUNDING_PER_STEP * steps
     if slack > least_delta / 2:
         return None
     step = prv.PoissonSubsampledGaussianPRV(rate, noise)
-    mesh = _EPSILON_ERROR / math.sqrt(steps * math.log(12 / delta_error) / 2)  # their Theorem 5.5
+    mesh = error / math.sqrt(steps * math.log(12 / delta_error) / 2)  # their Theorem 5.5
     with warnings.catch_warnings(action="ignore"):
-        reach = prv.compute_safe_domain_size([step], [steps], _EPSILON_ERROR, delta_error)
+        reach = prv.compute_safe_domain_size([step], [steps], error, delta_error)
         if 2 * reach / mesh > _MOST_GRID_POINTS:  # at low noise it can be billions
             return None
         grid = prv.Domain.create_aligned(-reach, reach, mesh)
@@ -63,7 +65,7 @@ def _prv_profile(noise: float, rate: float, steps: int, least_delta: float) -> P
         composed = prv.compose_heterogeneous([prv.discretize(truncated, grid)], [steps])
     # Opacus's own reading of this grid refuses small deltas wherever a long double has 64 bits.
     losses = composed.domain.ts[::-1]
-    masses = composed.pmf[::-1][losses > -_EPSILON_ERROR]
+    masses = composed.pmf[::-1][losses > -error]
     # The chance that the loss is at least each point of the grid, with the record and without it.
     present = masses.cumsum()
     absent = (masses * np.exp(-losses[: len(masses)])).cumsum()
@@ -71,17 +73,19 @@ def _prv_profile(noise: float, rate: float, steps: int, least_delta: float) -> P
     def epsilon(delta: float) -> float:
         """The least for which present <= exp(epsilon) * absent + delta at every point."""
         excess = present - (delta - slack)
-        ratio = np.max(excess[excess > 0] / absent[excess > 0], initial=math.exp(-_EPSILON_ERROR))
-        return max(0.0, math.log(ratio) + _EPSILON_ERROR)
+        ratio = np.max(excess[excess > 0] / absent[excess > 0], initial=math.exp(-error))
+        return max(0.0, math.log(ratio) + error)
 
     return epsilon
 
 
 @lru_cache(maxsize=8)
-def _profile(noise: float, rate: float, steps: int, delta: float) -> tuple[Accountant, Profile]:
+def _profile(
+    noise: float, rate: float, steps: int, delta: float, error: float = _EPSILON_ERROR
+) -> tuple[Accountant, Profile]:
     """The tighter accountant that can answer in bounded work, and its epsilon at any delta from `delta` up."""
     by_rdp = _rdp_profile(noise, rate, steps)
-    by_prv = _prv_profile(noise, rate, steps, delta) if by_rdp(delta) <= _MOST_PRV_EPSILON else None
+    by_prv = _prv_profile(noise, rate, steps, delta, error) if by_rdp(delta) <= _MOST_PRV_EPSILON else None
     return ("prv", by_prv) if by_prv and by_prv(delta) <= by_rdp(delta) else ("rdp", by_rdp)
 
 
@@ -219,3 +223,27 @@ def least_fpr(plan: PrivacyPlan) -> LeastFpr:
         return lambda tpr: ndtr(ndtri(tpr) - _mu(plan))
     factors, deltas = _guarantees(plan)
     return lambda tpr: np.max((tpr[:, None] - deltas) / factors, axis=1, initial=0)
+
+
+@lru_cache(maxsize=64)
+def plan_mu(plan: PrivacyPlan) -> float:
+    """Of the least Gaussian mechanism whose curve, raised by `TAIL_DELTA`, lies above the plan's (Gomez et al. 2025).
+
+    The plan's curve is the least of some lines, and a Gaussian's is concave. So it is enough to compare them where two
+    lines cross, up to the point about which both curves are symmetric.
+    """
+    if plan.accountant == "gaussian":
+        return _mu(plan)
+    deltas = np.geomspace(TAIL_DELTA / 2, 0.999, 160)
+    error = _FINE_ERROR if plan.epsilon < 1 else _EPSILON_ERROR
+    _, epsilon = _profile(plan.noise_multiplier, plan.sample_rate, plan.steps, TAIL_DELTA / 2, error)
+    epsilons = np.array([epsilon(delta) for delta in deltas])
+    if epsilons[0] > _MOST_PRV_EPSILON:
+        return math.sqrt(plan.steps) / plan.noise_multiplier  # as if every step read every record
+    factors = np.exp(epsilons)
+    steeper, flatter = (factors[:, None] > factors).nonzero()
+    crossings = (deltas[flatter] - deltas[steeper]) / (factors[steeper] - factors[flatter])
+    middle = ((1 - deltas) / (1 + factors)).max()
+    fprs = np.append(crossings[(crossings > 0) & (crossings < middle)], middle)
+    tprs = (fprs[:, None] * factors + deltas).min(axis=1) - TAIL_DELTA
+    return float((ndtri(tprs[tprs > 0]) - ndtri(fprs[tprs > 0])).max())

@@ -82,10 +82,12 @@ def _on_a_model(report: MembershipReport, point: Point) -> tuple[AttackKind, ...
     on_file = ", ".join(point.file.attacks_run()) if point.file else "none"
     secrets = ", ".join(secret.column for secret in point.secrets)
     found = report.beyond_queries or "no member's row, and no list of their ids or words, was found"
+    ran = f"On answers: {on_answers}. On the file: {on_file}."
+    if changes := report.changes:
+        named = changes.previous + (f", with SHA-256 {changes.sha256}" if changes.sha256 else "")
+        ran += f" On who was added or removed since {named}."
     return (
-        _kind(
-            MEMBERSHIP, bool(on_answers), f"On answers: {on_answers}. On the file: {on_file}.", "The model is broken."
-        ),
+        _kind(MEMBERSHIP, bool(on_answers), ran, "The model is broken."),
         _kind(ATTRIBUTES, bool(secrets), f"On {secrets}, and on no other column.", "No column was named as --secret."),
         _kind(STORED, report.searched, f"The file was searched: {found}.", "No file's contents were searched."),
         _kind(

@@ -3,7 +3,18 @@
 from dataclasses import dataclass
 
 from privguard.report.metrics import Metric
-from privguard.report.schema import CANARIES, DP_CLAIM, EXPOSED, PERSONS, TYPICAL, Check
+from privguard.report.schema import (
+    ADDED,
+    CANARIES,
+    DP_CLAIM,
+    ERASURE,
+    EXPOSED,
+    FROM_FILES,
+    PERSONS,
+    REMOVED,
+    TYPICAL,
+    Check,
+)
 from privguard.report.text import percent, rate
 from privguard.report.updates import KINDS, WEIGHT_KINDS
 from privguard.verdict.findings import Basis, Figure, Finding, Limit, Record, Verdict
@@ -16,7 +27,13 @@ _ON_UPDATES = {
     "answers": "An attacker who queries the model before and after an update",
     "file": "An attacker who holds the model before and after an update",
 }
+_ON_RELEASES = {
+    "answers": "An attacker who can query this model and the one before it",
+    "file": "An attacker who holds the files of this model and the one before it",
+}
 _WHOM = {
+    ADDED: "the people who were added",
+    REMOVED: "the people who were removed",
     TYPICAL: "the people in the training data",
     EXPOSED: "the most exposed people",
     CANARIES: "the worst-case records that we planted",
@@ -38,6 +55,7 @@ _CONDITIONS = {
     "baseline": "on the earlier release is faulty",
     "file": "does not clear the model's file",
     "weights": "does not clear the model's versions",
+    "previous": "lacks a test of this release together with the one before it",
     "search": "shows no model that meets the limits",
 }
 _NOT_PROOF = "only means that our attacks failed to exceed the limits. A stronger attack could find more."
@@ -66,12 +84,15 @@ def wording(finding: Finding, record: Record | None) -> Wording:
     if isinstance(about, Check):
         if about.name == DP_CLAIM:
             return Wording("The evidence", "contradicts the guarantee that the model claims")
+        if about.name == ERASURE:
+            return Wording("The model", "still shows the people who were to be removed from it")
         return Wording("The evidence", f"failed the check '{about.name}'")
     if not isinstance(about, Limit):
         return Wording("The evidence", _CONDITIONS.get(about, "is not complete"))
     subject = "The model"
     if about.access:
-        subject = (_ON_UPDATES if about.attack else ATTACKERS)[about.access]
+        attackers = _ON_RELEASES if about.population in FROM_FILES else ATTACKERS
+        subject = (_ON_UPDATES if about.attack else attackers)[about.access]
     total = record.members.get(about.population or "") if record and about.measure == "tpr" else None
     predicate = _predicate(finding, about, record, total)
     if finding.update_size:

@@ -1,0 +1,1 @@
+"""Auditing a release against the one before it, for an attacker who holds both."""

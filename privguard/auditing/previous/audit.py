@@ -1,0 +1,139 @@
+"""What two releases give away together. Given limits, it adds pairs of references until they are decided."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from privguard.auditing.previous.attacker import Attacker, Played
+from privguard.auditing.previous.grading import Grader, like_pairs
+from privguard.auditing.previous.releases import Releases, changed
+from privguard.auditing.report import Audited
+from privguard.progress import Progress
+from privguard.report.schema import Change, ChangeLeakage, Changes, Check, SavedUp, fpr_key
+from privguard.settings.audit import AuditSettings
+from privguard.settings.policy import Policy
+from privguard.verdict.changes import change_findings, change_limit, is_proved_for_changes, wants_pairs
+from privguard.verdict.indirect import FEWEST_PAIRS
+from privguard.verdict.leakage import is_shipped
+from privguard.verdict.looks import wider
+
+_GROWTH = 4  # of the pairs from one look to the next, and of the changes that are saved up
+_MOST_PAIRS = 512
+_MOST_SCORES = 4 * 10**7  # pairs x records x the outputs or attacks of each
+_ATTACKS = 8
+_FEWEST_SAVED_UP = 16
+_MOST_SAVED_UP = 0.3  # of the members
+
+
+class ChangesAudit:
+    """`audited` is the new release's own audit. After the `deadline`, on the monotonic clock, nothing is added."""
+
+    def __init__(
+        self, audited: Audited, releases: Releases, settings: AuditSettings, progress: Progress, deadline: float
+    ) -> None:
+        self._audited = audited
+        self._releases = releases
+        self._settings = settings
+        self._progress = progress
+        self._deadline = deadline
+        self._attacker = Attacker(releases, settings, progress)
+        self._grader = Grader(releases, settings)
+        self._seconds = 0.0  # that one pair takes
+
+    def run(self, policy: Policy | None) -> Audited:
+        pairs = self._settings.models // 2
+        with self._attacker:
+            if policy is None:
+                return self._look(pairs)
+            if "models" not in self._settings.model_fields_set:
+                audited = self._look(0)
+                if is_proved_for_changes(audited.report, policy):
+                    return audited
+            audited = self._looks(pairs, policy)
+            failed = any(one.outcome == "fail" for one in change_findings(audited.report, policy))
+            if failed and change_limit(policy):
+                return _with(audited, saved_up=list(self._saved_up(audited, max(pairs, FEWEST_PAIRS), policy)))
+            return audited
+
+    def _looks(self, pairs: int, policy: Policy) -> Audited:
+        audited = self._look(pairs)
+        scores = len(self._releases.persons) * max(self._releases.new.model.predictor.task.outputs, _ATTACKS)
+        most = min(max(_MOST_SCORES // scores, _GROWTH * pairs), _MOST_PAIRS)
+        look = 1
+        while 0 < pairs < most and wants_pairs(audited.report, policy):
+            affordable = pairs + int((self._deadline - time.monotonic()) / self._seconds)
+            total = min(_GROWTH * pairs, most, affordable) // 2 * 2
+            if total < min(1.5 * pairs, most - 1):
+                return _with(audited, out_of_time=True)
+            if total <= pairs:
+                break
+            pairs, look = total, look + 1
+            audited = self._look(pairs, look)
+        return audited
+
+    def _look(self, pairs: int, look: int = 1) -> Audited:
+        attacker, releases = self._attacker, self._releases
+        has_changes = bool(attacker.counts.any())
+        pairs = pairs if has_changes else min(pairs, 2)
+        started = time.monotonic()
+        references, calibration = attacker.play(pairs, attacker.counts) or (None, None)
+        self._seconds = max(self._seconds, (time.monotonic() - started) / max(pairs, 1), 1e-3) if pairs else 0
+        own = attacker.play_own(calibration, solves=has_changes and pairs > 0)
+        self._progress.stage("Attacking the two releases")
+        erasure, checks = self._grader.erasure(own.pairs[0], calibration)
+        if references:
+            checks.append(like_pairs(own.pairs[0], references, has_changes))
+            if not (checks[-1].passed or own.pairs[0].distance):  # one model twice tells nothing of a change
+                references = None
+        added, removed = (self._change(kind, own, references, look) for kind in range(2))
+        changes = Changes(
+            previous=releases.name,
+            sha256=releases.sha256,
+            unchanged=int(releases.member.all(axis=0).sum()),
+            added=added,
+            removed=removed,
+            erasure=erasure,
+            pairs=pairs,
+            look=look,
+        )
+        return self._reported(changes, checks)
+
+    def _reported(self, changes: Changes, checks: list[Check]) -> Audited:
+        return self._audited.but(changes=changes, checks=[*self._audited.report.checks, *checks])
+
+    def _change(self, kind: int, own: Played, references: Played | None, look: int) -> Change | None:
+        records = int(changed(self._releases.member)[kind].sum())
+        if not records:
+            return None
+        theirs = [wider(cell, "high", look) for cell in self._grader.leakage(references, kind)] if references else []
+        cells = zip(self._grader.leakage(own, kind), theirs or [None, None], strict=True)
+        answers, file = (ChangeLeakage(own=ours, references=others) for ours, others in cells)
+        return Change(records=records, answers=answers, file=file)
+
+    def _saved_up(self, audited: Audited, pairs: int, policy: Policy) -> Iterator[SavedUp]:
+        """Larger and larger changes, up to the first that would pass."""
+        counts, limit = self._attacker.counts, change_limit(policy)
+        assert limit
+        records = int(changed(self._releases.member).sum())
+        factor = max(_GROWTH, -(-_FEWEST_SAVED_UP // records))
+        while factor * records <= _MOST_SAVED_UP * self._releases.new.member.sum():
+            played = None
+            if time.monotonic() + pairs * self._seconds < self._deadline:
+                played = self._attacker.play(pairs, factor * counts)
+            if played is None:
+                return
+            cells = [self._grader.leakage(played[0], kind) for kind in np.flatnonzero(counts).tolist()]
+            tprs = [cell[is_shipped(audited.report, policy)].tpr[fpr_key(policy.fpr)] for cell in cells]
+            tpr = max(filter(None, tprs), key=lambda tpr: tpr.high, default=None)
+            if tpr is None:
+                return
+            yield SavedUp(records=factor * records, tpr=tpr)
+            if tpr.high <= limit:
+                return
+            factor *= _GROWTH
+
+
+def _with(audited: Audited, **fields: object) -> Audited:
+    assert audited.report.changes
+    return audited.but(changes=audited.report.changes.model_copy(update=fields))

@@ -1,0 +1,132 @@
+"""The limits on what a release and the one before it give away together: who was added, and who was removed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from privguard.report.schema import ChangeLeakage, Changes, Figures, MembershipReport, fpr_key, needs_file
+from privguard.report.text import percent, rate
+from privguard.settings.policy import Policy
+from privguard.stats.estimate import Estimate
+from privguard.verdict.bounds import held_to, stated
+from privguard.verdict.findings import Finding, Limit
+from privguard.verdict.guarantee import ceiling_can_decide
+from privguard.verdict.indirect import FEWEST_PAIRS, by_guarantee
+from privguard.verdict.leakage import is_shipped
+from privguard.verdict.remedies import More, Remedy, RunAgain, SaveUp
+
+_MORE = More("trials")
+
+
+def change_limit(policy: Policy) -> float | None:
+    """On their TPR. Everyone together leaks no more than the most exposed may."""
+    return min(filter(None, [policy.max_tpr, policy.max_exposed_tpr]), default=None)
+
+
+def change_findings(report: MembershipReport, policy: Policy) -> Iterator[Finding]:
+    changes, limit = report.changes, change_limit(policy)
+    if changes is None:
+        if report.series and (limit or policy.max_auc) and not _ceiling_decides(report, policy):
+            yield Finding("previous", "undecided", "it was not attacked together with this one.", ("give-previous",))
+        return
+    for view, _, cell in changes.views():
+        if needs_file(view) and not is_shipped(report, policy):
+            continue
+        if limit:
+            about = Limit("max_tpr" if limit == policy.max_tpr else "max_exposed_tpr", "tpr", view, policy.fpr)
+            yield by_guarantee(_held(changes, cell, about, limit), _ceiling(report, cell, policy.fpr), limit)
+        if policy.max_auc:
+            yield _held(changes, cell, Limit("max_auc", "auc", view), policy.max_auc)
+
+
+def is_proved_for_changes(report: MembershipReport, policy: Policy) -> bool:
+    """Whether no limit needs references: a guarantee meets it, or there is none that they could speak for."""
+    if not (change_limit(policy) or policy.max_auc):
+        return bool(report.point().guarantee)
+    return _ceiling_decides(report, policy) and all(one.is_proved for one in change_findings(report, policy))
+
+
+def wants_pairs(report: MembershipReport, policy: Policy) -> bool:
+    """Whether more pairs of references could decide what is open."""
+    findings = list(change_findings(report, policy))
+    if any(one.outcome == "fail" for one in findings) or not all(check.passed for check in report.checks):
+        return False
+    return any(isinstance(remedy, More) and not remedy.is_futile for one in findings for remedy in one.remedies)
+
+
+def change_remarks(report: MembershipReport, policy: Policy) -> Iterator[str]:
+    changes, series, claim = report.changes, report.series, report.point().guarantee
+    if series and series.alone and claim and (most := claim.ceiling.get(fpr_key(policy.fpr))):
+        yield (
+            f"With the releases before it, {series.releases:,} in all, its epsilon is {claim.epsilon:.2f} and its "
+            f"ceiling is {percent(most)} at {rate(policy.fpr)} FPR. Alone, its epsilon is {series.alone.epsilon:.2f}."
+        )
+    if changes and not (changes.added or changes.removed):
+        yield "No record was added or removed since the previous release."
+    elif changes and policy.limits_membership and not (change_limit(policy) or policy.max_auc):
+        yield "Who was added or removed is held to no limit. --max-tpr limits that."
+    if changes and series and series.releases > 2 and not _ceiling_decides(report, policy):
+        yield f"Only the last two of {series.releases:,} releases were attacked together. All of them may show more."
+
+
+def _ceiling_decides(report: MembershipReport, policy: Policy) -> bool:
+    claim = report.point().guarantee
+    most = claim.ceiling.get(fpr_key(policy.fpr), math.inf) if claim else math.inf
+    return ceiling_can_decide(policy) and most <= (change_limit(policy) or 0)
+
+
+def _ceiling(report: MembershipReport, cell: ChangeLeakage, fpr: float) -> float:
+    """That of all the releases. Records with a twin may be found on top of it, and a measurement may refute it."""
+    claim, own = report.point().guarantee, cell.own.tpr.get(fpr_key(fpr))
+    most = claim.ceiling.get(fpr_key(fpr), math.inf) + cell.own.with_twins if claim else math.inf
+    return math.inf if own and own.low > most else most
+
+
+def _figure(figures: Figures | None, fpr: float | None) -> Estimate | None:
+    if figures is None:
+        return None
+    return figures.tpr.get(fpr_key(fpr)) if fpr else figures.auc
+
+
+def _held(changes: Changes, cell: ChangeLeakage, about: Limit, limit: float) -> Finding:
+    """Either the releases or the references can fail it. A pass takes references, which no mistake in a list lowers."""
+    if about.fpr and fpr_key(about.fpr) not in cell.own.tpr:
+        return Finding(about, "undecided", "not in the report.", (RunAgain("audit", about.fpr),))
+    own, theirs = _figure(cell.own, about.fpr), _figure(cell.references, about.fpr)
+    remedies = _remedies(changes, limit)
+    if own and own.low > limit:
+        return replace(held_to(own, limit, about, _MORE, "in the two releases"), remedies=remedies)
+    if theirs is None:
+        found = f"the releases read {stated(own, about)}, with no references to confirm it." if own else "not measured."
+        remedy: Remedy = "mend-cause" if changes.pairs >= FEWEST_PAIRS else "more-references"
+        return Finding(about, "undecided", found, ("higher-fpr-for-pairs" if cell.references else remedy,))
+    finding = held_to(theirs, limit, about, _MORE, f"in {changes.pairs:,} pairs of references")
+    if finding.outcome == "fail":
+        return replace(finding, remedies=remedies)
+    if finding.outcome == "undecided":
+        return replace(finding, remedies=("more-time",) if changes.out_of_time else (*finding.remedies, *remedies))
+    if changes.pairs < FEWEST_PAIRS:
+        found = f"{finding.found}, but so few cannot calibrate the attacks."
+        return Finding(about, "undecided", found, (_MORE,), finding.figure)
+    if own and _shows_more(cell, own, theirs, about, limit):
+        found = f"{finding.found}, but the records that really changed stand out more: {stated(own, about)}."
+        return Finding(about, "undecided", found, remedies, finding.figure)
+    return finding
+
+
+def _shows_more(cell: ChangeLeakage, own: Estimate, theirs: Estimate, about: Limit, limit: float) -> bool:
+    """Whether the releases may be over the limit, where their references are not.
+
+    A few records give no useful interval. They show it by being found even at the strictest FPR that was measured.
+    """
+    if own.high <= limit:
+        return False
+    measured = {float(fpr): tpr for fpr, tpr in cell.own.tpr.items() if tpr}
+    is_singled_out = bool(about.fpr and measured) and measured[min(measured)].value > limit
+    return own.low > theirs.high or is_singled_out
+
+
+def _remedies(changes: Changes, limit: float) -> tuple[Remedy, ...]:
+    enough = [one for one in changes.saved_up if one.tpr.high <= limit]
+    tried = enough[0] if enough else changes.saved_up[-1] if changes.saved_up else None
+    return (SaveUp(tried.records, tried.tpr.value, bool(enough)) if tried else SaveUp(), "dp-releases")
