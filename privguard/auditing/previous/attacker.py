@@ -24,6 +24,7 @@ from privguard.verdict.indirect import FEWEST_PAIRS
 
 _MOST_CALIBRATING = 32  # pairs
 _PILOT_PAIRS = 2
+_BY_CHANCE = 1.2  # how much further apart than those the releases may be
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +127,7 @@ class Attacker(ExitStack):
 
     @cached_property
     def _directions(self) -> list[np.ndarray | None]:
-        """By side. Both go by the references of an ordinary audit's kind, or by the releases if there are none."""
+        """By side. They go by the first references, or by the releases if there are none."""
         replies = next(iter(self._replies.values()), [self._own_reply])
         return [
             corpus.task.directions([reply[side] for reply in replies for side in ("old", "new")], corpus.labels)
@@ -153,7 +154,7 @@ class Attacker(ExitStack):
             return False
         pilots = self._trained(self._deal(_PILOT_PAIRS, self.counts), self.counts, shares_seed=True)
         *tried, own = self._seen([*pilots, self._own_reply])
-        return own.distance <= max(pair.distance for pair in tried)
+        return own.distance <= _BY_CHANCE * max(pair.distance for pair in tried)
 
     @cached_property
     def _workload(self) -> PairWorkload:

@@ -68,9 +68,8 @@ class Candidates:
             try:
                 dataset, sides = load_sources(self.sources, shrink=shrink, **reading)
             except InputError as error:
-                raise InputError(
-                    f"--previous-members do not go with --members. Taken as non-members: {error}"
-                ) from None
+                cause = str(error).replace("non-member", "previous member")  # they are read as a second side
+                raise InputError(f"--previous-members cannot be read beside --members. {cause}") from None
             # A record that is listed twice must not change what a column is taken for.
             dataset = replace(dataset, left_out=known.left_out, text=known.text, free_text=known.free_text)
             dataset = dataset if known.group else replace(dataset, group=None, groups=None)

@@ -44,7 +44,7 @@ def class_shares(equations: Equations, one_hot: np.ndarray) -> np.ndarray:
         previous, chance = chance, expit(cavity.log_ratio + logit(shares))
         if np.abs(chance - previous).mean() < _SETTLED:
             break
-        precision, mean = cavity.toward(chance, chance * (1 - chance), precision * scale**2, mean / scale)
+        precision, mean = cavity.next_prior(chance, precision * scale**2, mean / scale)
         precision, mean = precision / scale**2, mean * scale
     return shares
 

@@ -12,8 +12,6 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.special import softmax
 
-from privguard.inspection.equations.coins import Cavity
-from privguard.inspection.equations.gaussian import Posterior
 from privguard.inspection.equations.systems import Equations, SparseTerms
 
 _MOST_PARTS = 8  # of one kind, such as one for each class
@@ -21,14 +19,20 @@ _FEWEST_EQUATIONS, _MOST_EQUATIONS = 128, 384  # that are kept of each release
 _MOST_VALUES = 2**24  # in their terms
 _NOISES = np.geomspace(1e-12, 10, 53)  # as shares of the mean sum of an equation's squared terms
 _WEAKEST = 0.01  # the variance that the changes have in a direction, beside the noise's 1, for it to be kept
-_SIGNS = np.array([1.0, -1.0, 0.0])[:, None]  # added, removed, unchanged
-_ROUNDS = 30
-_SETTLED = 0.01  # of the changes, that still move from one record to another in a round
+_SIGNS = np.array([1, -1], np.float32)  # added, removed
+_LEAST_SHARE = 1e-6
+_MOST_SAMPLED = 24  # changes; more are never told apart in so few equations
+_CHAINS, _REPLACED = 16, 4
+_SWEEPS, _SETTLING = 40, 3
+_EMPTIED = 3
+_HEAT = 2
+_LEAST_CHANCE = 1e-12
+_TIE_BREAK = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class ChangeSolution:
-    """Log-likelihood ratios [added or removed, record]."""
+    """Scores [added or removed, record], on the scale of log-likelihood ratios."""
 
     gaussian: np.ndarray  # from a whitened matched filter
     refined: np.ndarray  # under the true prior, in which few records change
@@ -41,14 +45,17 @@ def solve_changes(
     """One for each part that the releases have in common. The attacker knows how many records changed."""
     for before, after in _alike(old, new):
         terms, sums, width = _stacked(before, after)
-        if not terms.any():
+        if not (terms.any() and added + removed):
             continue
         chances = np.maximum([added, removed], 1e-3) / len(terms)
         share = np.clip((before.share + after.share) / 2, 1e-3, 1 - 1e-3)
         terms, sums = _without_the_unchanged(terms, sums, width, share, chances.sum())
         if len(sums):
-            prior = np.append(chances, max(1 - chances.sum(), 1e-3))
-            yield ChangeSolution(*_propagate(terms, sums, prior), before.is_linear and after.is_linear)
+            gaussian = refined = _matched_filter(terms, sums, chances)
+            if added + removed <= _MOST_SAMPLED:
+                sampled = _sampled(terms, sums, np.repeat([0, 1], [added, removed]))
+                refined = np.log(sampled + _LEAST_CHANCE) + _TIE_BREAK * np.arcsinh(gaussian)
+            yield ChangeSolution(gaussian, refined, before.is_linear and after.is_linear)
 
 
 def _alike(old: Sequence[Equations], new: Sequence[Equations]) -> Iterator[tuple[Equations, Equations]]:
@@ -109,28 +116,40 @@ def _likeliest_noise(covariance: np.ndarray, sums: np.ndarray, noises: np.ndarra
     return float(noises[((sums @ axes) ** 2 / totals + np.log(totals)).sum(axis=1).argmin()])
 
 
-def _propagate(terms: np.ndarray, sums: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Expectation propagation (Minka 2001). The scores after its first round, and after its last."""
-    count = len(terms)
-    precision = np.full(count, 1 / prior[:2].sum())
-    mean = np.full(count, prior[0] - prior[1])
-    chances = np.broadcast_to(prior[:, None], (3, count))
-    scores = []
-    for _ in range(_ROUNDS):
-        cavity = Cavity.of(_posterior(terms, sums, precision, mean), precision, mean)
-        ratios = _SIGNS * cavity.pull - _SIGNS**2 * cavity.certainty / 2
-        scores.append(ratios[:2])
-        earlier, chances = chances, softmax(ratios + np.log(prior)[:, None], axis=0)
-        if np.abs(chances - earlier)[:2].sum() < _SETTLED * count * prior[:2].sum():
-            break
-        expected = chances[0] - chances[1]
-        precision, mean = cavity.toward(expected, chances[:2].sum(axis=0) - expected**2, precision, mean)
-    return scores[0], scores[-1]
+def _matched_filter(terms: np.ndarray, sums: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Log-likelihood ratios [added or removed, record], with the other changes taken for Gaussian noise."""
+    covariance = chances.sum() * terms.T @ terms + np.eye(len(sums))
+    whitened = terms @ np.linalg.inv(np.linalg.cholesky(covariance)).T
+    sizes = np.einsum("re,re->r", whitened, whitened)
+    pulls = terms @ np.linalg.solve(covariance, sums - (_SIGNS @ chances) * terms.sum(axis=0))
+    others = np.maximum(1 - chances.sum() * sizes, _LEAST_SHARE)  # without the record's own part of the covariance
+    return np.asarray((_SIGNS[:, None] * pulls - sizes / 2) / others)
 
 
-def _posterior(terms: np.ndarray, sums: np.ndarray, precision: np.ndarray, mean: np.ndarray) -> Posterior:
-    scaled = terms / np.sqrt(precision)[:, None]
-    whitener = np.linalg.inv(np.linalg.cholesky(scaled.T @ scaled + np.eye(len(sums))))
-    whitened = scaled @ whitener.T
-    shift = whitened @ (whitener @ (sums - mean @ terms)) / np.sqrt(precision)
-    return Posterior(mean + shift, np.einsum("re,re->r", whitened, whitened))
+def _sampled(terms: np.ndarray, sums: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """How likely each record is to be one of the changes [added or removed, record], by Gibbs sampling.
+
+    Each change is a slot of one of the `kinds`, for which a record is drawn given those in the other slots. A chain is
+    the hotter the more it leaves unexplained. Two wrong records often stand in for two right ones, so each sweep
+    starts with a few slots emptied, and with the worst chains replaced by the best.
+    """
+    rng = np.random.default_rng(0)
+    terms = terms.astype(np.float32)
+    halves = np.einsum("re,re->r", terms, terms) / 2
+    held = np.zeros((len(kinds), _CHAINS, len(sums)), np.float32)
+    chances = np.zeros((2, len(terms)))
+    for sweep in range(_SWEEPS):
+        best = np.square(sums - held.sum(axis=0)).sum(axis=1).argsort()
+        held = held[:, np.r_[best[:-_REPLACED], best[:_REPLACED]]]
+        if sweep < _SWEEPS - _SETTLING:
+            held[rng.random(held.shape[:2]).argsort(axis=0) < _EMPTIED] = 0
+        for slot in rng.permutation(len(kinds)):
+            left = (sums - held.sum(axis=0)).astype(np.float32)
+            heat = np.maximum(_HEAT * np.square(left).mean(axis=1, keepdims=True), 1)
+            sign = _SIGNS[kinds[slot]]
+            odds = softmax((sign * (left + held[slot]) @ terms.T - halves) / heat, axis=1)
+            drawn = (odds.cumsum(axis=1) < rng.random((_CHAINS, 1), np.float32)).sum(axis=1)
+            held[slot] = sign * terms[drawn.clip(max=len(terms) - 1)]
+            if 2 * sweep >= _SWEEPS:
+                chances[kinds[slot]] += odds.mean(axis=0) / (_SWEEPS / 2)
+    return chances

@@ -60,12 +60,10 @@ class Cavity:
         each = if_outside + np.logaddexp(np.log(prior) + self.log_ratio, np.log1p(-prior))
         return float(np.maximum(each, -_MOST_SURPRISE).mean())
 
-    def toward(
-        self, expected: np.ndarray, variance: np.ndarray, precision: np.ndarray, mean: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Expectation propagation (Minka 2001): toward the Gaussian prior that gives each coin these moments."""
-        wanted = np.maximum(1 / np.maximum(variance, _LEAST_VARIANCE) - self.certainty, 1)
-        wanted_pull = expected * (wanted + self.certainty) - self.pull
+    def next_prior(self, chance: np.ndarray, precision: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Expectation propagation (Minka 2001): toward the Gaussian prior that gives each coin its true posterior."""
+        wanted = np.maximum(1 / np.maximum(chance * (1 - chance), _LEAST_VARIANCE) - self.certainty, 1)
+        wanted_pull = chance * (wanted + self.certainty) - self.pull
         damped = _DAMPING * precision + (1 - _DAMPING) * wanted
         return damped, (_DAMPING * precision * mean + (1 - _DAMPING) * wanted_pull) / damped
 
@@ -107,7 +105,7 @@ def _in_rounds(equations: Equations, solver: Solver, known: np.ndarray | None) -
         if np.abs(chance - previous).mean() < _SETTLED:
             break
         earlier = precision
-        precision, mean = best.toward(chance, chance * (1 - chance), precision, mean)
+        precision, mean = best.next_prior(chance, precision, mean)
         if np.average(1 - earlier / precision, weights=posterior.leverage) < _LEAST_FREED:
             break
         posterior = solver.posterior(precision, mean, measured)
