@@ -33,7 +33,8 @@ WEIGHT_KINDS = (
     Kind("Records", "inversion", "inversion"),
     Kind("Membership", "membership-weights", "membership-weights"),
 )
-ON_WEIGHTS = {name for kind in WEIGHT_KINDS for name in (kind.single, kind.several)}
+TOKENS = Kind("Tokens", "tokens", "tokens")  # from the weights of a model with an embedding
+ON_WEIGHTS = {name for kind in (*WEIGHT_KINDS, TOKENS) for name in (kind.single, kind.several)}
 
 
 def twins(update_size: int) -> dict[str, str]:

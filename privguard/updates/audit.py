@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from privguard.attacks.updates import UPDATE_ATTACKS
+from privguard.attacks.updates.tokens import Tokens
 from privguard.data import Encoder, load_dataset, units
 from privguard.data.dataset import MULTILABEL
 from privguard.data.encoding.preprocessor import Preprocessor
@@ -34,7 +35,7 @@ from privguard.training.run.cores import one_core_each
 from privguard.updates.bases import Bases, base_preprocessor, open_base
 from privguard.updates.checks import point_checks, run_checks
 from privguard.updates.experiment import UpdateExperiment
-from privguard.updates.planning import choose_attacks, plan_points
+from privguard.updates.planning import choose_attacks, plan_points, suiting
 from privguard.updates.split import MOST_MEMBERS, divide
 from privguard.updates.workload import UpdateWorkload
 from privguard.verdict.artifact import mark_unfinished
@@ -83,6 +84,7 @@ def run_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
         inputs = encoded if preprocessor.encoded else preprocessor.inputs(preprocessor.dataset)
         learner = model_spec.learner(inputs.shape[1:], task.outputs) if model_spec else None
         bases = Bases.prepare(settings, learner, base, Corpus(inputs, dataset.labels, task, split.aside, device), split)
+        attacks = suiting(attacks, settings, bases)
         plans = plan_points(settings, stacks, bases, function, progress.note)
         order = list(dict.fromkeys(str(stack) for sharing in plans.values() for stack in sharing))
         count = len(order) * len(settings.sizes)
@@ -128,7 +130,9 @@ def run_updates(settings: UpdatesSettings, y: Any) -> UpdatesResult:
         skipped={
             name: "--attack left it out"
             for name, attack in UPDATE_ATTACKS.items()
-            if any(map(attack.fits, settings.sizes)) and all(other.name != name for other in ran)
+            if any(map(attack.fits, settings.sizes))
+            and all(other.name != name for other in ran)
+            and (bases.vocabulary or attack is not Tokens)
         },
         points=points,
         split=split.counts(),

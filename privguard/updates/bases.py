@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,14 @@ class Bases:
 
     def view(self, module: nn.Module, size: int) -> View:
         return View(module.eval(), self.corpus.task, self.corpus.x[self.split.attacker[:_OWN]], size)
+
+    @cached_property
+    def vocabulary(self) -> int:
+        """The rows of the embedding in which the model looks its records up, or 0 if it trains none."""
+        if self.corpus.x.is_floating_point():
+            return 0
+        table = self.view(deepcopy(self.samples()[0]), 1).embedding
+        return table.num_embeddings if table else 0
 
     def on(self, device: torch.device) -> "Bases":
         given = None if self.given is None else deepcopy(self.given).to(device)

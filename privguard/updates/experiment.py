@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from privguard.attacks.updates import UpdateAttack
 from privguard.attacks.updates.base import STRANGERS
 from privguard.attacks.updates.evidence import Attacker, Clues, Contents, Delta, Kernel, Records, Seen, Shadows
 from privguard.attacks.updates.inversion import Inversion
+from privguard.attacks.updates.tokens import Tokens
 from privguard.data import Encoder
 from privguard.data.names import listed
 from privguard.defenses import DefenderAnswers, Stack
@@ -90,10 +92,13 @@ class UpdateExperiment:
 
     @cached_property
     def _attacker(self) -> Attacker:
-        corpus, rows = self.bases.corpus, self.bases.split.attacker
-        return Attacker(
-            Records(self.encoded[rows], corpus.y[rows], corpus.task.outputs), self.settings.seed, self.settings.input
-        )
+        settings = self.settings
+        return Attacker(self._records(self.bases.split.attacker), settings.seed, settings.input, self.bases.vocabulary)
+
+    def _records(self, rows: np.ndarray) -> Records:
+        corpus = self.bases.corpus
+        tokens = corpus.x[rows].flatten(1) if self.bases.vocabulary else None
+        return Records(self.encoded[rows], corpus.y[rows], corpus.task.outputs, tokens)
 
     def _rng(self, *purpose: int) -> np.random.Generator:
         """The same for every defense, so that points differ by their defense alone."""
@@ -123,7 +128,7 @@ class UpdateExperiment:
             probes=settings.probes,
             counts=tuple(counts),
             weighed=tuple(weighed),
-            matching_steps=next((attack.steps for attack in on_weights if isinstance(attack, Inversion)), 1),
+            matching_steps=next((attack for attack in on_weights if isinstance(attack, Inversion)), Inversion()).steps,
             shuffles=settings.shuffle_deltas,
             copied=None if answers is None else hashlib.sha256(answers.tobytes()).hexdigest(),
             answers=answers,
@@ -141,9 +146,8 @@ class UpdateExperiment:
         return Contents(records, rows, np.concatenate([drawn.member for drawn in draws]))
 
     def _truth(self, drawn: Draw) -> Truth:
-        corpus = self.bases.corpus
         rows = np.unique(drawn.rows)
-        contents = self._contents([drawn], Records(self.encoded[rows], corpus.y[rows], corpus.task.outputs), rows)
+        contents = self._contents([drawn], self._records(rows), rows)
         return Truth(contents, self.units[drawn.rows], self.units[drawn.suspects])
 
     def _attack_answers(self, played: _Played, stack: Stack, repeats: int) -> dict[str, Graded]:
@@ -174,6 +178,8 @@ class UpdateExperiment:
     def _attack_weights(self, played: _Played) -> dict[str, Graded]:
         """No output defense stands between the weights and their holder."""
         attacks = [attack for attack in self.attacks[played.target.draw.rows.shape[1]] if attack.reads_weights]
+        if attacks and not _has_tokens(played):
+            attacks = [attack for attack in attacks if not isinstance(attack, Tokens)]
         if not attacks:
             return {}
         device, seen, draws = self.encoded.device, [], []
@@ -237,7 +243,7 @@ class UpdateExperiment:
         on_weights = {} if broken else self._attack_weights(played)
         for ours, theirs in twins(size).items():
             if ours in on_weights and theirs in on_true_answers():  # the weights' holder can compute those
-                on_weights[ours] = max(on_weights[ours], _by_answers(on_true_answers()[theirs]), key=_shadow_gain)
+                on_weights[ours] = _stronger(on_weights[ours], _by_answers(on_true_answers()[theirs]))
         for stack in stacks:
             self.progress.stage(f"Attacking {stack}, size {size}")
             tries: dict[str, list[Graded]] = {}
@@ -279,7 +285,12 @@ class UpdateExperiment:
     def _unread(self, played: _Played) -> str | None:
         if statistics := played.replies[TARGET].get("unread", np.zeros(0)).tolist():
             return f"no attack reads the change of {listed(statistics, 3)}. Freeze that layer, or use GroupNorm"
-        return None if self.bases.corpus.x.is_floating_point() else "inversion cannot search for token ids"
+        if self.bases.corpus.x.is_floating_point():
+            return None
+        if not _has_tokens(played):
+            return "inversion cannot search for token ids, and the update trains no embedding of them all"
+        has_run = any(isinstance(attack, Tokens) for attack in self.attacks[played.target.draw.rows.shape[1]])
+        return None if has_run else "inversion cannot search for token ids, and --attack left tokens out"
 
     def _accuracy(self, scores: np.ndarray, stack: Stack, played: _Played) -> Estimate | None:
         if not np.isfinite(scores).all():
@@ -292,9 +303,28 @@ class UpdateExperiment:
         return proportion(right, np.ones_like(right), self.units[aside])
 
 
+def _has_tokens(played: _Played) -> bool:
+    """Whether the updates moved an embedding of the records' tokens."""
+    return all(reply.get("weights tokens", np.zeros(0)).size for reply in played.replies[: FIRST_SHADOW + 1])
+
+
 def _shadow_gain(graded: Graded) -> float:
-    """Every choice between attempts is made on shadow data too, so that the intervals need no correction."""
+    """The choice between attempts is made on shadow data too, so that the intervals need no correction."""
     return graded.on_shadow
+
+
+def _stronger(first: Graded, second: Graded) -> Graded:
+    """The one that does better overall, but with the other's figure for whatever that one recovers better."""
+    best, other = sorted((first, second), key=_shadow_gain, reverse=True)
+    pairs = zip(best.figures.columns, other.figures.columns, strict=True)
+    kept: dict[str, Any] = {"columns": [max(pair, key=lambda column: _value(column.gain)) for pair in pairs]}
+    if _value(other.figures.recovered_gain) > _value(best.figures.recovered_gain):
+        kept |= {name: getattr(other.figures, name) for name in ("recovered", "recovered_baseline", "recovered_gain")}
+    return replace(best, figures=best.figures.model_copy(update=kept))
+
+
+def _value(estimate: Estimate | None) -> float:
+    return estimate.value if estimate else -math.inf
 
 
 def _by_answers(graded: Graded) -> Graded:

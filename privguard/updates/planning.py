@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privguard.attacks.updates import UPDATE_ATTACKS, UpdateAttack
+from privguard.attacks.updates.tokens import Tokens
 from privguard.defenses import Stack, parse_defenses
 from privguard.errors import InputError, blame
 from privguard.settings.updates import PAPER_BM_GAN, UPDATE_RECIPE, UpdatesSettings
@@ -44,6 +45,19 @@ def choose_attacks(settings: UpdatesSettings) -> dict[int, list[UpdateAttack]]:
         names = ", ".join(name for name, attack in UPDATE_ATTACKS.items() if attack.fits(size))
         raise InputError(f"No chosen attack fits updates of size {size}. Change --update-size, or add one of {names}.")
     return chosen
+
+
+def suiting(
+    attacks: dict[int, list[UpdateAttack]], settings: UpdatesSettings, bases: Bases
+) -> dict[int, list[UpdateAttack]]:
+    """Those that suit the model."""
+    if bases.vocabulary:
+        return attacks
+    if settings.attack and any(Tokens() in fitting for fitting in attacks.values()):
+        raise InputError(
+            f"The tokens attack is for a model that trains an embedding, and {bases.learner.name} has none."
+        )
+    return {size: [attack for attack in fitting if attack != Tokens()] for size, fitting in attacks.items()}
 
 
 @dataclass(frozen=True)

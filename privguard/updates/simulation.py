@@ -18,7 +18,7 @@ from privguard.training.user_function import UserFunction, run_user_function
 from privguard.updates.dense import DenseUpdates, dense_layers, updates_at_once
 
 _GENERAL_CHUNK = 32
-_CHANGED_VALUES = 2**20
+CHANGED_VALUES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +54,18 @@ class Updater:
                 ]
                 yield torch.stack(each).cpu().numpy()
 
-    def changes(self, base: nn.Module, jobs: Sequence[Job]) -> Iterator[dict[str, torch.Tensor]]:
+    def changes(
+        self, base: nn.Module, jobs: Sequence[Job], values: int = CHANGED_VALUES
+    ) -> Iterator[dict[str, torch.Tensor]]:
         """For each weight and statistic, its value after each job's update less that before, a few updates at a time.
 
-        The part that the recipe's weight decay explains is taken off.
+        They hold about so many `values`. The part that the recipe's weight decay explains is taken off.
         """
         base = self._with_dropout(base)
         before = _stored(base)
         shrunk = {name: self._decay() * before[name] for name in trained_parameters(base)}
         layers = None if self.function else dense_layers(base, self.corpus.x.shape[1:])
-        step = min(max(_CHANGED_VALUES // sum(map(torch.numel, before.values())), 1), _GENERAL_CHUNK)
+        step = min(max(values // sum(map(torch.numel, before.values())), 1), _GENERAL_CHUNK)
         for chunk in (jobs[start : start + step] for start in range(0, len(jobs), step)):
             if layers:
                 names: dict[torch.Tensor, str] = {weight: name for name, weight in base.named_parameters()}

@@ -25,12 +25,13 @@ from privguard.updates.bases import Bases
 from privguard.updates.copies import copy_of_target, transfer_set
 from privguard.updates.probes import choose_probes
 from privguard.updates.rounds import Round, aside_logits, hardest_first
-from privguard.updates.simulation import Updater
+from privguard.updates.simulation import CHANGED_VALUES, Updater
 from privguard.updates.split import Draw, draw
 
 TARGET, HELD, FIRST_SHADOW = range(3)
 STATE = "state "  # before the name of each of a shadow's weights
 _TRIED = 24  # updates that show which weights change
+_PLAIN_VALUES = 2**24
 _INSIGHT = 1000  # records of each kind that a defender looks at
 
 
@@ -162,7 +163,8 @@ class UpdateWorkload:
         generator = torch.Generator(corpus.device).manual_seed(0)
         parts: list[dict[str, torch.Tensor]] = []
         done = 0
-        for every in updater.changes(base, jobs):
+        is_plain = view.perceptron and view.takes_records  # then no gradient matching holds all its activations
+        for every in updater.changes(base, jobs, _PLAIN_VALUES if is_plain else CHANGED_VALUES):
             changes = {name: every[name] for name in weights}
             count = len(next(iter(every.values())))
             suspects = drawn.suspects[done : done + count]

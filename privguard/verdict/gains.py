@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from privguard.report.reading import AnyPoint
 from privguard.report.schema import Point
-from privguard.report.updates import ON_WEIGHTS, UpdatePoint, twins
+from privguard.report.updates import ON_WEIGHTS, TOKENS, UpdatePoint, twins
 from privguard.settings.policy import EVERY_ATTACK, Policy
 from privguard.verdict.bounds import held_to, severity
 from privguard.verdict.findings import Finding, Limit
@@ -15,6 +15,8 @@ from privguard.verdict.remedies import More, RunAgain
 def _limit(attack: str, size: int, policy: Policy) -> float | None:
     """A limit on an attack on answers holds for its twin on the weights too."""
     limits = policy.max_gain
+    if attack == TOKENS.single:  # they are what can be rebuilt of a text
+        return limits.get(attack) or _limit("inversion", size, policy)
     return limits.get(attack) or limits.get(twins(size).get(attack, attack)) or limits.get(EVERY_ATTACK)
 
 

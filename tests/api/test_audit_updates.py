@@ -285,12 +285,34 @@ class Bag(nn.Module):
         return self.layers[1](self.layers[0](tokens).mean(dim=1))
 
 
-def test_an_embedding_shows_an_updates_tokens_and_is_not_cleared():
+def on_tokens(model=Bag, **options):
     tokens = np.random.default_rng(0).integers(300, size=(1500, 6))
-    options = WEIGHTS | {"update_size": 8, "shadow_updates": 100, "target_updates": 50, "attack": "membership-weights"}
-    point = audit_updates(tokens, tokens[:, 0] % 2, model=Bag, **options | {"hidden": None}).points[0]
-    assert point.attacks["membership-weights"].attack.value > 0.98
-    assert "token ids" in point.unread
+    usual = WEIGHTS | {"update_size": 8, "shadow_updates": 100, "target_updates": 50, "hidden": None}
+    return audit_updates(tokens, tokens[:, 0] % 2, model=model, **usual | options)
+
+
+def test_an_embedding_gives_away_an_updates_tokens_unless_noise_hides_them():
+    report = on_tokens(attack=["membership-weights", "tokens"], defense=["none", "update-noise:scale=10"])
+    plain, noisy = report.points
+    assert plain.attacks["membership-weights"].attack.value > 0.98
+    assert plain.attacks["tokens"].attack.value < 0.02 < 0.7 < plain.attacks["tokens"].baseline.value
+    assert not noisy.attacks["tokens"].found
+    assert plain.unread is None and "of its tokens" in report.summary
+
+
+def test_tokens_are_not_found_in_another_updates_change():
+    assert not on_tokens(attack="tokens", shuffle_deltas=True).points[0].attacks["tokens"].found
+
+
+def frozen_bag():
+    bag = Bag()
+    bag.layers[0].requires_grad_(False)
+    return bag
+
+
+@pytest.mark.parametrize("model, why", [(Bag, "left tokens out"), (frozen_bag, "trains no embedding")])
+def test_weights_whose_tokens_were_not_read_are_not_cleared(model, why):
+    assert why in on_tokens(model, attack="membership-weights").points[0].unread
 
 
 def test_statistics_that_no_attack_reads_are_named():

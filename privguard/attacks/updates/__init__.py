@@ -8,9 +8,10 @@ from privguard.attacks.updates.label_distribution import LabelDistribution
 from privguard.attacks.updates.membership import Membership
 from privguard.attacks.updates.on_weights import LabelDistributionWeights, LabelWeights, MembershipWeights
 from privguard.attacks.updates.reconstruction import Reconstruction
+from privguard.attacks.updates.tokens import Tokens
 
 __all__ = ["UPDATE_ATTACKS", "UpdateAttack"]
 
 _BUILT_IN: list[type[UpdateAttack]] = [Label, Reconstruction, LabelDistribution, BmGan, Membership]
-_BUILT_IN += [Inversion, LabelWeights, LabelDistributionWeights, MembershipWeights]
+_BUILT_IN += [Inversion, LabelWeights, LabelDistributionWeights, MembershipWeights, Tokens]
 UPDATE_ATTACKS = {attack.name: attack for attack in _BUILT_IN}

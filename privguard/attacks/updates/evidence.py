@@ -55,6 +55,7 @@ class Clues:
     misfits: torch.Tensor  # [update, record]; lower is surer
     classes: torch.Tensor  # [update, class, clue]
     suspects: torch.Tensor  # [update, suspect, clue]
+    tokens: torch.Tensor  # [update, token]: how far each row of an embedding moved, if there is one
 
     def __len__(self) -> int:
         return len(self.records)
@@ -105,6 +106,7 @@ class Records:
     x: torch.Tensor
     y: torch.Tensor
     classes: int
+    tokens: torch.Tensor | None = None  # [record, place], if the model looks them up in an embedding
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +150,7 @@ class Attacker:
     records: Records
     seed: int
     input: str = "auto"
+    vocabulary: int = 0  # the rows of that embedding
     memo: dict[Any, Any] = field(default_factory=dict)
 
     def prior(self) -> torch.Tensor:

@@ -1,8 +1,10 @@
 """A model that the attacker can see into: the one whose versions they receive, or their own copy of it."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -11,6 +13,8 @@ from torch.nn import functional
 
 from privguard.tasks import Differentiable, ScoreKind, Task
 from privguard.training.modules import differentiating, output_kind
+
+_TRIED = 16  # records
 
 
 class Call(NamedTuple):
@@ -57,6 +61,35 @@ class View:
     def takes_records(self) -> bool:
         """Whether the first dense layer takes the record itself."""
         return torch.equal(self.own_features[:, :-1], self.own.flatten(1).to(self.own_features))
+
+    @cached_property
+    def perceptron(self) -> list[nn.Linear]:
+        """The dense layers, if nothing but ReLU lies between them and the last gives the scores. Otherwise none."""
+        traced, scores = self.trace(self.own[:_TRIED])
+        calls = list(traced.values())
+        if not calls or calls[-1].outputs.shape != scores.shape:
+            return []
+        has_relus = all(torch.equal(one.outputs.relu(), after.inputs[:, :-1]) for one, after in pairwise(calls))
+        gives_scores = torch.allclose(calls[-1].outputs.softmax(dim=1), scores.softmax(dim=1), atol=1e-4)
+        return [call.layer for call in calls] if has_relus and gives_scores else []
+
+    @cached_property
+    def embedding(self) -> nn.Embedding | nn.EmbeddingBag | None:
+        """The trained one in which all of a record's values are looked up."""
+        records, found = self.own[:_TRIED], []
+        if records.is_floating_point():
+            return None
+
+        def remember(layer: nn.Module, given: tuple[torch.Tensor, ...]) -> None:
+            if given and torch.equal(given[0].flatten().long().sort().values, records.flatten().sort().values):
+                found.append(layer)
+
+        tables = [one for one in self.module.modules() if isinstance(one, nn.Embedding | nn.EmbeddingBag)]
+        with ExitStack() as hooks:
+            for table in tables:
+                hooks.enter_context(table.register_forward_pre_hook(remember))
+            self.module(records)
+        return next((table for table in tables if table in found and table.weight.requires_grad), None)
 
     def trace(self, records: torch.Tensor) -> tuple[dict[str, Call], torch.Tensor]:
         """The call of each dense layer, and the scores."""

@@ -23,6 +23,7 @@ def _finding(name: str, figures: UpdateFigures) -> str:
         "reconstruction": f"rebuild it with {gain} less error than the best guess from its class alone",
         "label-distribution": f"estimate its mix of classes with {gain} less error than guessing",
         "bm-gan": f"rebuild its records with {gain} less error than guessing",
+        "tokens": f"name all but {attack} of its tokens (guessing misses {baseline})",
         "membership": f"tell used records from unused ones {attack} of the time (guessing gets {baseline})",
     }[name.removesuffix("-weights")]
 

@@ -8,6 +8,7 @@ from privguard.report.text import percent, rate
 from privguard.report.updates import (
     KINDS,
     STREAM,
+    TOKENS,
     WEIGHT_KINDS,
     ColumnRecovery,
     Kind,
@@ -17,7 +18,7 @@ from privguard.report.updates import (
 )
 from privguard.stats.estimate import Estimate
 
-_METRICS = {"accuracy": "accuracy", "mse": "MSE", "kl": "KL", "auc": "AUC"}
+_METRICS = {"accuracy": "accuracy", "mse": "MSE", "kl": "KL", "auc": "AUC", "missed": "share missed"}
 _MOST_COLUMNS = 15
 _GAIN = "Gain is the share of the strongest baseline's error that an attack removes. Brackets hold 95% intervals."
 
@@ -81,13 +82,14 @@ def _recovered(figures: UpdateFigures | None) -> Cell:
 
 def _weights(report: UpdatesReport) -> Iterator[Table]:
     if report.reads_weights:
-        rows = [[*_named(point), *(_gain_of_kind(point, kind) for kind in WEIGHT_KINDS)] for point in report.points]
+        kinds = [*WEIGHT_KINDS, *[TOKENS] * any(TOKENS.single in point.attacks for point in report.points)]
+        rows = [[*_named(point), *(_gain_of_kind(point, kind) for kind in kinds)] for point in report.points]
         notes = (
             "These are gains, for whoever receives each version of the model.",
             "Records is inversion, counted as above.",
             *dict.fromkeys(f"They may miss a leak: {point.unread}." for point in report.points if point.unread),
         )
-        header = ["Defense", "Size", *(kind.title for kind in WEIGHT_KINDS)]
+        header = ["Defense", "Size", *(kind.title for kind in kinds)]
         yield Table("What an update's weights give away", header, rows, notes)
 
 

@@ -17,7 +17,7 @@ MEMBERSHIP = "Membership inference"
 ATTRIBUTES = "Attribute inference"
 STORED = "Stored records"
 RECONSTRUCTION = "Reconstruction"
-_REBUILDING = ("reconstruction", "bm-gan", "inversion")
+_REBUILDING = ("reconstruction", "bm-gan", "inversion", "tokens")
 
 
 def record_of(

@@ -16,7 +16,7 @@ from privguard.report.schema import (
     Check,
 )
 from privguard.report.text import percent, rate
-from privguard.report.updates import KINDS, WEIGHT_KINDS
+from privguard.report.updates import KINDS, TOKENS, WEIGHT_KINDS
 from privguard.verdict.findings import Basis, Figure, Finding, Limit, Record, Verdict
 
 ATTACKERS = {
@@ -42,6 +42,7 @@ _WHOM = {
 _OF_AN_UPDATE = {
     "Labels": "the labels in an update",
     "Records": "what an update's records hold",
+    "Tokens": "the words in an update's texts",
     "Membership": "whether a record was in an update",
 }
 _CONDITIONS = {
@@ -186,7 +187,7 @@ def _whom(about: Limit, record: Record | None) -> str:
 def _guessed(about: Limit) -> str:
     if about.column:
         return f"a person's {about.column}"
-    titles = [kind.title for kind in (*KINDS, *WEIGHT_KINDS) if about.attack in (kind.single, kind.several)]
+    titles = [kind.title for kind in (*KINDS, *WEIGHT_KINDS, TOKENS) if about.attack in (kind.single, kind.several)]
     return _OF_AN_UPDATE[titles[0]] if titles else "what an update holds"
 
 

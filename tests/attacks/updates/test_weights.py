@@ -118,7 +118,7 @@ def test_noisy_pictures_of_the_right_records_are_not_given_up_for_a_blur():
     records = Records(torch.randn(400, 300, generator=generator), torch.arange(400) % 2, 2)
     contents = Contents(records, torch.arange(100).view(50, 2), np.zeros((50, 0), bool))
     noisy = contents.x() + 1.5 * torch.randn(50, 2, 300, generator=generator)
-    seen = Seen({}, None, None, Clues(noisy, torch.full((50, 2), -1.5), None, None))
+    seen = Seen({}, None, None, Clues(noisy, torch.full((50, 2), -1.5), None, None, None))
     fitted = Inversion().fit(Shadows(Attacker(records, 0), seen, contents, seen, contents))
     assert Inversion().errors(noisy, contents).mean() > 2 * records.x.var()
     assert torch.equal(matched(fitted.guess(seen), contents.x()), noisy)

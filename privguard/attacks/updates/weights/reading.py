@@ -10,12 +10,15 @@ from privguard.attacks.updates.base import is_recovered
 from privguard.attacks.updates.view import View, layer_change
 from privguard.attacks.updates.weights import exact
 from privguard.attacks.updates.weights.matching import match, with_features
+from privguard.attacks.updates.weights.span import Span, outside
 from privguard.training.dp.gradients import RecordGradients
 from privguard.training.modules import module_outputs
 
 _MOST_MATCHED = 10  # records of one update; the rest move the weights too little to be found
+_MOST_REBUILT = 32  # from their features
 _MOST_LAYERS = 3  # the first, and the last two
 _SPAN_CLUES = 5
+_STILL = 1e-7  # of the furthest that a row moved
 _TRIED = 16  # records
 _WHOLE = -2.5  # a misfit below which a record counts as found
 
@@ -23,21 +26,35 @@ _WHOLE = -2.5  # a misfit below which a record counts as found
 def read_records(
     view: View, changes: Mapping[str, torch.Tensor], steps: int, generator: torch.Generator
 ) -> dict[str, torch.Tensor]:
-    """`records` [update, record, value] with their `misfits`, the surest first, and `classes` [update, class, clue]."""
+    """The fields of `Clues`, but for the suspects'."""
     pull = _class_pull(view, changes)
     found = torch.zeros_like(pull)
     records = view.own[:1].flatten(1).expand(len(pull), 1, -1)
     misfits = torch.zeros_like(pull[:, :1])
     if view.own.is_floating_point() and view.dense_layers:  # token ids cannot be searched for by their gradient
-        records, labels, misfits = exact.recover(view, layer_change(changes, next(iter(view.dense_layers))), generator)
+        dense = [layer_change(changes, name) for name in view.dense_layers]
+        records, labels, misfits = exact.recover(view, dense, steps, generator)
         found.scatter_add_(1, labels, (misfits < _WHOLE).to(found))
         if not view.takes_records:
-            records, misfits = with_features(view, records[:, :_MOST_MATCHED], steps), misfits[:, :_MOST_MATCHED]
+            records, misfits = with_features(view, records[:, :_MOST_REBUILT], steps), misfits[:, :_MOST_REBUILT]
     if view.own.is_floating_point() and not _features_suffice(view, steps):
         records, misfits = _matched(view, changes, pull, records if view.dense_layers else None, steps)
     surest = view.scores(module_outputs(view.module, records[:, 0].reshape(-1, *view.own.shape[1:]))).softmax(dim=1)
     classes = torch.stack([found, pull, (pull > 0).to(pull), (pull.abs() + 1e-6).log(), surest], dim=-1)
-    return {"records": records.float(), "misfits": misfits, "classes": classes.nan_to_num(0, 0, 0)}
+    tokens = _rows_moved(view, changes) if view.embedding else pull[:, :0]
+    return {"records": records.float(), "misfits": misfits, "classes": classes.nan_to_num(0, 0, 0), "tokens": tokens}
+
+
+def _rows_moved(view: View, changes: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """[update, token], as logarithms about their mean. An update function may have shrunk all rows alike."""
+    assert view.embedding
+    table = view.embedding.weight
+    change = next(change for name, change in changes.items() if view.module.get_parameter(name) is table)
+    change = change.nan_to_num(0, 0, 0)
+    decay = ((change * table).sum(dim=-1) / table.square().sum(dim=-1).clamp(min=1e-30)).median(dim=1).values
+    moved = (change - decay[:, None, None] * table).norm(dim=-1)
+    logs = (moved + _STILL * moved.amax(dim=1, keepdim=True) + 1e-30).log()
+    return logs - logs.mean(dim=1, keepdim=True)
 
 
 def _features_suffice(view: View, steps: int) -> bool:
@@ -63,6 +80,7 @@ def _matched(
     pulls = functional.one_hot(likeliest, pull.shape[1]) * 0.5 ** torch.arange(count).to(pull)[:, None]
     if starts is None:
         starts = ((view.own[:count] + view.own.mean(dim=0)) / 2).flatten(1).expand(len(pull), -1, -1)
+    starts = starts[:, :count]
     records, sizes = match(view, changes, starts, pull[:, None] if count == 1 else pulls + pull[:, None] / 4, steps)
     return records, 2 * _WHOLE * sizes / sizes[:, :1].clamp(min=1e-30)
 
@@ -112,7 +130,7 @@ def read_suspects(
     for name, pull in zip(read, pulls, strict=True):
         change = layer_change(changes, name)
         inputs, pull = layers[name].inputs.detach().view(*shape, -1), pull.view(*shape, -1)
-        clues += _span_clues(exact.Span.of(change, view.size), inputs, pull)
+        clues += _span_clues(Span.of(change, view.size), inputs, pull)
         products.append(((pull @ change) * inputs).sum(dim=-1))
         lengths.append(pull.norm(dim=-1) * inputs.norm(dim=-1))
     clues += [torch.zeros_like(clues[0])] * (1 + _SPAN_CLUES * _MOST_LAYERS - len(clues))
@@ -126,12 +144,12 @@ def read_suspects(
     return torch.stack(clues, dim=-1).nan_to_num(0, 0, 0)
 
 
-def _span_clues(span: exact.Span, inputs: torch.Tensor, pull: torch.Tensor) -> list[torch.Tensor]:
+def _span_clues(span: Span, inputs: torch.Tensor, pull: torch.Tensor) -> list[torch.Tensor]:
     left, right = (functional.normalize(side, dim=-1, eps=1e-30) for side in (pull, inputs))
     along = (left @ span.outputs) * (right @ span.inputs)
     share = span.strengths / span.strengths[:, :1].clamp(min=1e-30)
     weighted = [(along * (share**power * (share > 0))[:, None]).sum(dim=-1) for power in (1, 0.5, 0)]
-    return [exact.outside(inputs, span.inputs), exact.outside(pull, span.outputs), *weighted]
+    return [outside(inputs, span.inputs), outside(pull, span.outputs), *weighted]
 
 
 def _token_clues(view: View, changes: Mapping[str, torch.Tensor], records: torch.Tensor) -> list[torch.Tensor]:
