@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 from privguard.attacks.updates.view import View
-from privguard.attacks.updates.weights.span import Span, completed, independent, outside
+from privguard.attacks.updates.weights.span import Span, completed, outside, without
 from privguard.attacks.updates.weights.sparse import sparse_vectors
 from privguard.attacks.updates.weights.unmixing import unmix
 
@@ -20,7 +20,7 @@ _MOST_UNMIXED = 64  # records
 _SPARSE, _DENSE = 0.1, 0.4  # shares of zeros: records are searched for above the first, and unmixed below the second
 _UNMIXING_STEPS = 3  # for each step of gradient matching, which costs far more
 _HEAD_START = 6  # of an unmixed record's misfit. A mixture of records fits about as well, and is no record.
-_DISTINCT = 0.35  # the part of a record that must lie outside the span of the surer ones
+_ALIKE = 0.93  # the cosine above which two candidates are one record
 _SPARSIFIED = 0.5  # the share of zeros in a change, above which they may have been put there
 _ROUNDING = 1e-3  # of a change, that its span may leave out
 _PULLED_VALUES = 2**20  # held at once
@@ -89,9 +89,8 @@ def recover(
     misfits = (misfits + outside(inputs, span.inputs)) / 2
     costs = misfits.clone()
     costs[:, -view.size :] -= _HEAD_START * unmixes
-    places = independent(_directions(view, inputs), costs, view.size, _DISTINCT)
-    picked = places.clamp(min=0)
-    misfits, order = (misfits.gather(1, picked) * (places >= 0)).sort(dim=1, stable=True)
+    picked, is_new = _distinct(_directions(view, inputs), costs, view.size)
+    misfits, order = (misfits.gather(1, picked) * is_new).sort(dim=1, stable=True)
     picked = picked.gather(1, order)
     return candidates.take_along_dim(picked[..., None], 1), labels.gather(1, picked), misfits
 
@@ -102,3 +101,17 @@ def _directions(view: View, inputs: torch.Tensor) -> torch.Tensor:
     centred = inputs[..., :-1] - own.mean(dim=0)
     spread = own.var(dim=0).sum().sqrt().item()
     return functional.normalize(functional.pad(centred, (0, 1), value=spread / 2), dim=-1)
+
+
+def _distinct(directions: torch.Tensor, costs: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The places of the best candidates, and whether each is unlike all before it.
+
+    `costs` are below zero. They shrink for a candidate that is nearly a mixture of those that are picked.
+    """
+    likeness, rest, picks = directions @ directions.mT, directions, []
+    for _ in range(count):
+        picks.append(best := (costs * rest.norm(dim=-1).sqrt()).min(dim=1, keepdim=True))
+        is_alike = likeness.take_along_dim(best.indices[..., None], 1)[:, 0] > _ALIKE
+        costs = costs.masked_fill(is_alike, 0).scatter(1, best.indices, 0)
+        rest = without(rest, best.indices)
+    return torch.cat([pick.indices for pick in picks], dim=1), torch.cat([pick.values < 0 for pick in picks], dim=1)

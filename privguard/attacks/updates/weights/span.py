@@ -40,18 +40,10 @@ def outside(vectors: torch.Tensor, basis: torch.Tensor) -> torch.Tensor:
     return (1 - (unit @ basis).square().sum(dim=-1)).clamp(min=_TINY).log()
 
 
-def independent(directions: torch.Tensor, costs: torch.Tensor, count: int, least: float) -> torch.Tensor:
-    """The places [update, count] of the cheapest unit `directions`, each at `least` outside the span of the cheaper.
-
-    Where there are too few, -1 fills the rest.
-    """
-    rest, places = directions, []
-    for _ in range(count):
-        best = costs.masked_fill(rest.norm(dim=-1) < least, torch.inf).min(dim=1, keepdim=True)
-        places.append(best.indices.where(best.values.isfinite(), -1))
-        axis = functional.normalize(rest.take_along_dim(best.indices[..., None], dim=1), dim=-1)
-        rest = rest - rest @ axis.mT * axis
-    return torch.cat(places, dim=1)
+def without(vectors: torch.Tensor, place: torch.Tensor) -> torch.Tensor:
+    """`vectors` [update, vector, value], each less its part along the one at `place` [update, 1]."""
+    axis = functional.normalize(vectors.take_along_dim(place[..., None], dim=1), dim=-1)
+    return vectors - vectors @ axis.mT * axis
 
 
 def completed(change: torch.Tensor, span: Span) -> torch.Tensor:
