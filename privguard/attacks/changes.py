@@ -30,7 +30,7 @@ class Pair:
     """What an attacker sees of two releases."""
 
     phi: np.ndarray  # [old or new, record]
-    read: Arrays  # log-likelihood ratios from their split points and their sums, by the names of `_READ`
+    read: Arrays  # among them, scores from their split points and their sums, by the names of `_READ`
 
     @property
     def difference(self) -> np.ndarray:
@@ -96,8 +96,8 @@ def change_scores(pair: Pair, calibration: Calibration | None) -> Iterator[Chang
         sides = (pair.phi[0], calibration.old), (pair.phi[1], calibration.new)
         ratios = np.stack([_entered(*sides[0], *sides[1]), _entered(*sides[1], *sides[0])])
         yield ChangeScores(Lira(), None, False, ratios if pair.distance else both_ways)
-    for name, values in pair.read.items():
-        attack, needs_files, is_of_each = _READ[name]
+    for name in filter(pair.read.__contains__, _READ):
+        values, (attack, needs_files, is_of_each) = pair.read[name], _READ[name]
         view = "+".join(["each"] * is_of_each + ["files"] * needs_files) or None
         yield ChangeScores(attack, view, needs_files, _from_each(values) if is_of_each else values)
 

@@ -15,6 +15,7 @@ from privguard.settings.audit import AuditSettings
 class Together:
     releases: int
     guarantee: Guarantee | None
+    unnamed: int
 
     @classmethod
     def of(cls, target: Target, settings: AuditSettings) -> Self | None:
@@ -24,11 +25,13 @@ class Together:
             return None
         own = releases_through(bundle) if bundle else [EarlierRelease(sha256=None)]
         releases = distinct([*([] if settings.previous is None else releases_through(settings.previous)), *own])
-        return cls(len(releases), composed_guarantee(releases, settings.fprs)) if len(releases) > 1 else None
+        if len(releases) == 1:
+            return None
+        return cls(len(releases), composed_guarantee(releases, settings.fprs), len(releases) - len(own))
 
     def stated_in(self, report: MembershipResult) -> MembershipResult:
         """The attacks have tested the release's own claim by now."""
         point, claim = report.point(), self.guarantee
-        series = Series(releases=self.releases, alone=point.guarantee)
+        series = Series(releases=self.releases, alone=point.guarantee, unnamed=self.unnamed)
         point = point.model_copy(update={"guarantee": claim, "epsilon": claim.epsilon if claim else None})
         return report.model_copy(update={"points": [point], "series": series})

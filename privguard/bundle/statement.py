@@ -49,7 +49,7 @@ def with_earlier_releases(
     if not earlier or statement.epsilon is None:
         return statement
     before = "the release before it" if len(earlier) == 1 else f"the {len(earlier):,} releases before it"
-    sentence = f"Together with {before} it has no guarantee, since they do not all have one for a {statement.unit}."
+    sentence = f"Together with {before}, there is no guarantee, since they do not all have one for a {statement.unit}."
     if together := composed_guarantee([*earlier, as_release(plan, statement)], [fpr]):
         sentence = (
             f"Together with {before}, its epsilon is {math.ceil(together.epsilon * 1e3) / 1e3:.3f} at delta "

@@ -58,6 +58,12 @@ def tables(report: MembershipReport) -> list[Table]:
         f"TPR at {rate(report.fpr)} FPR among all the candidates. The references are {changes.pairs:,} pairs of models "
         "that differ by as many random records. The releases have only the records that really changed.",
     ]
+    if alike := [cell.among_their_like for _, _, cell in changes.views() if cell.among_their_like]:
+        most = max(filter(None, (leakage.tpr[key] for leakage in alike)), key=lambda tpr: tpr.value)
+        notes.append(
+            "The records that really changed are of a kind of their own, which explains the releases' figure. In "
+            f"references that changed some of them, at most {percent_cell(most)} are told from the rest of that kind."
+        )
     if changes.erasure:
         notes.append(
             f"This release alone tells the removed from outsiders with an AUC of {decimal_cell(changes.erasure.auc)}, "

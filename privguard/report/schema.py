@@ -283,10 +283,19 @@ class ChangeLeakage(Node):
 
     own: Leakage = Field(description="those that really changed, in the two releases")
     references: Leakage | None = Field(description="as many random ones, in each pair of references")
+    among_their_like: Leakage | None = Field(
+        None,
+        description="if their kind explains the releases' figure: a part of them, told from the rest in references",
+    )
+
+    @property
+    def real(self) -> Leakage:
+        """The figures that count for the records that really changed."""
+        return self.among_their_like or self.own
 
     def tpr(self, fpr: float) -> Estimate | None:
         """That of the references, which have more trials, unless the releases clearly show more."""
-        own = self.own.tpr.get(fpr_key(fpr))
+        own = self.real.tpr.get(fpr_key(fpr))
         theirs = self.references.tpr.get(fpr_key(fpr)) if self.references else None
         return theirs if theirs and not (own and own.low > theirs.high) else own
 
@@ -313,6 +322,7 @@ class Changes(Node):
     added: Change | None
     removed: Change | None
     erasure: Leakage | None = Field(None, description="the removed against outsiders, in this release alone")
+    unread: str | None = Field(None, description="why the two files are not cleared by what the attacks find")
     pairs: int = Field(description="of references, which differ as the releases do")
     look: int = Field(1, ge=1, description="at those pairs; the intervals of later ones are widened")
     out_of_time: bool = False
@@ -330,6 +340,7 @@ class Series(Node):
 
     releases: int = Field(ge=2, description="with this one")
     alone: Guarantee | None = Field(description="this release's own")
+    unnamed: int = Field(0, description="those before it that its bundle does not name")
 
 
 class Data(Node):

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from privguard.report.schema import ChangeLeakage, Changes, Figures, MembershipReport, fpr_key, needs_file
+from privguard.report.schema import ChangeLeakage, Changes, Figures, Leakage, MembershipReport, fpr_key, needs_file
 from privguard.report.text import percent, rate
 from privguard.settings.policy import Policy
 from privguard.stats.estimate import Estimate
+from privguard.stats.proportions import clopper_pearson
 from privguard.verdict.bounds import held_to, stated
 from privguard.verdict.findings import Finding, Limit
 from privguard.verdict.guarantee import ceiling_can_decide
@@ -16,6 +17,7 @@ from privguard.verdict.leakage import is_shipped
 from privguard.verdict.remedies import More, Remedy, RunAgain, SaveUp
 
 _MORE = More("trials")
+_BY_CHANCE = 0.01
 
 
 def change_limit(policy: Policy) -> float | None:
@@ -29,6 +31,8 @@ def change_findings(report: MembershipReport, policy: Policy) -> Iterator[Findin
         if report.series and (limit or policy.max_auc) and not _ceiling_decides(report, policy):
             yield Finding("previous", "undecided", "it was not attacked together with this one.", ("give-previous",))
         return
+    if changes.unread and (limit or policy.max_auc) and is_shipped(report, policy):
+        yield Finding("file", "undecided", f"{changes.unread}.", ("queries-only", "fixed-steps"))
     for view, _, cell in changes.views():
         if needs_file(view) and not is_shipped(report, policy):
             continue
@@ -61,6 +65,10 @@ def change_remarks(report: MembershipReport, policy: Policy) -> Iterator[str]:
             f"With the releases before it, {series.releases:,} in all, its epsilon is {claim.epsilon:.2f} and its "
             f"ceiling is {percent(most)} at {rate(policy.fpr)} FPR. Alone, its epsilon is {series.alone.epsilon:.2f}."
         )
+    if series and series.alone and series.unnamed:
+        yield "This bundle does not name all of those, so the next one will not count them. Give train --previous."
+    if changes and report.artifact and changes.sha256 == report.artifact.sha256:
+        yield "The previous release is the same file as this one, so no two releases were compared."
     if changes and not (changes.added or changes.removed):
         yield "No record was added or removed since the previous release."
     elif changes and policy.limits_membership and not (change_limit(policy) or policy.max_auc):
@@ -77,7 +85,7 @@ def _ceiling_decides(report: MembershipReport, policy: Policy) -> bool:
 
 def _ceiling(report: MembershipReport, cell: ChangeLeakage, fpr: float) -> float:
     """That of all the releases. Records with a twin may be found on top of it, and a measurement may refute it."""
-    claim, own = report.point().guarantee, cell.own.tpr.get(fpr_key(fpr))
+    claim, own = report.point().guarantee, cell.real.tpr.get(fpr_key(fpr))
     most = claim.ceiling.get(fpr_key(fpr), math.inf) + cell.own.with_twins if claim else math.inf
     return math.inf if own and own.low > most else most
 
@@ -89,13 +97,14 @@ def _figure(figures: Figures | None, fpr: float | None) -> Estimate | None:
 
 
 def _held(changes: Changes, cell: ChangeLeakage, about: Limit, limit: float) -> Finding:
-    """Either the releases or the references can fail it. A pass takes references, which no mistake in a list lowers."""
+    """Either the records that really changed or the references can fail it. A pass takes the references."""
     if about.fpr and fpr_key(about.fpr) not in cell.own.tpr:
         return Finding(about, "undecided", "not in the report.", (RunAgain("audit", about.fpr),))
-    own, theirs = _figure(cell.own, about.fpr), _figure(cell.references, about.fpr)
-    remedies = _remedies(changes, limit)
+    own, theirs = _figure(cell.real, about.fpr), _figure(cell.references, about.fpr)
+    remedies = _remedies(changes, about, limit, theirs)
     if own and own.low > limit:
-        return replace(held_to(own, limit, about, _MORE, "in the two releases"), remedies=remedies)
+        where = "among records of their own kind" if cell.among_their_like else "in the two releases"
+        return replace(held_to(own, limit, about, _MORE, where), remedies=remedies)
     if theirs is None:
         found = f"the releases read {stated(own, about)}, with no references to confirm it." if own else "not measured."
         remedy: Remedy = "mend-cause" if changes.pairs >= FEWEST_PAIRS else "more-references"
@@ -108,25 +117,32 @@ def _held(changes: Changes, cell: ChangeLeakage, about: Limit, limit: float) -> 
     if changes.pairs < FEWEST_PAIRS:
         found = f"{finding.found}, but so few cannot calibrate the attacks."
         return Finding(about, "undecided", found, (_MORE,), finding.figure)
-    if own and _shows_more(cell, own, theirs, about, limit):
+    if own and _shows_more(cell.real, own, theirs, about, limit):
         found = f"{finding.found}, but the records that really changed stand out more: {stated(own, about)}."
         return Finding(about, "undecided", found, remedies, finding.figure)
     return finding
 
 
-def _shows_more(cell: ChangeLeakage, own: Estimate, theirs: Estimate, about: Limit, limit: float) -> bool:
-    """Whether the releases may be over the limit, where their references are not.
+def _shows_more(real: Leakage, own: Estimate, theirs: Estimate, about: Limit, limit: float) -> bool:
+    """Whether the records that really changed may be over the limit, where random ones are not.
 
-    A few records give no useful interval. They show it by being found even at the strictest FPR that was measured.
+    A few give no useful interval. They show it by being found too often for chance, or even at the strictest FPR.
     """
     if own.high <= limit:
         return False
-    measured = {float(fpr): tpr for fpr, tpr in cell.own.tpr.items() if tpr}
-    is_singled_out = bool(about.fpr and measured) and measured[min(measured)].value > limit
-    return own.low > theirs.high or is_singled_out
+    if own.low > theirs.high or not about.fpr or own.value <= limit:
+        return own.low > theirs.high
+    measured = {float(fpr): tpr for fpr, tpr in real.tpr.items() if tpr}
+    least, _ = clopper_pearson(own.value * real.members, real.members, _BY_CHANCE)
+    return least > theirs.value or measured[min(measured)].value > limit
 
 
-def _remedies(changes: Changes, limit: float) -> tuple[Remedy, ...]:
-    enough = [one for one in changes.saved_up if one.tpr.high <= limit]
-    tried = enough[0] if enough else changes.saved_up[-1] if changes.saved_up else None
-    return (SaveUp(tried.records, tried.tpr.value, bool(enough)) if tried else SaveUp(), "dp-releases")
+def _remedies(changes: Changes, about: Limit, limit: float, theirs: Estimate | None) -> tuple[Remedy, ...]:
+    """Saving up is of no use where as many random changes are within the limit already."""
+    served: list[Remedy] = ["queries-only"] if about.access == "file" else []
+    if theirs and theirs.high <= limit:
+        return ("unlike-others", *served)
+    tried = changes.saved_up if about.fpr else []
+    enough = [one for one in tried if one.tpr.high <= limit]
+    shown = enough[:1] or tried[-1:]
+    return (SaveUp(shown[0].records, shown[0].tpr.value, bool(enough)) if shown else SaveUp(), "dp-releases")

@@ -19,7 +19,7 @@ from privguard.verdict.record.caveats import caveats
 from privguard.verdict.record.contents import record_of
 from privguard.verdict.record.history import History, add_attempt, attempt_of, history_alerts
 from privguard.verdict.record.limits import override_alert
-from privguard.verdict.release_command import release_command
+from privguard.verdict.record.release_command import release_command
 from privguard.verdict.remedies import RunAgain
 from privguard.verdict.stated_epsilon import as_its_bundle_states
 

@@ -15,7 +15,15 @@ Defense = Literal["regularize", "coarsen", "strip", "sigmoid", "round-edges", "f
 GuaranteeStep = Literal[
     "dp", "dp-again", "lower-epsilon", "smaller-budget", "one-row-per-person", "dp-releases", "new-series"
 ]
-ModelStep = Literal["queries-only", "withhold-versions", "other-format", "mend-training", "raise-utility"]
+ModelStep = Literal[
+    "queries-only",
+    "withhold-versions",
+    "other-format",
+    "mend-training",
+    "raise-utility",
+    "unlike-others",
+    "fixed-steps",
+]
 RunStep = Literal[
     "all-attacks", "strong-attacks", "first-fpr", "higher-fpr", "higher-fpr-for-pairs", "name-secret", "merge-subgroups"
 ]
@@ -110,7 +118,15 @@ _SENTENCES: dict[Remedy, str] = {
     "audit-baseline": "Audit it again, with no limits.",
     "give-previous": "Audit it again with --previous.",
     "higher-fpr-for-pairs": "There are too few records for this FPR, so gate at a higher --fpr.",
-    "dp-releases": "Train every release with a share of one budget, as in dp-sgd:epsilon=8:releases=12.",
+    "dp-releases": (
+        "Releases of the same records use a budget up. Plan for their number, as in dp-sgd:epsilon=8:releases=12. Once "
+        "it is spent, release no more on these records, or raise the limit."
+    ),
+    "unlike-others": (
+        "They are more exposed than random records. Regularize the model, train it with DP, or change many random "
+        "records along with them."
+    ),
+    "fixed-steps": "Otherwise fit those steps once and freeze them, or save up ten changes for each such number.",
     "new-series": (
         "No later training can take that back. To gate this release alone, leave --previous out of train and audit."
     ),

@@ -22,13 +22,17 @@ from privguard.rendering.terminal import make_console, print_table
 from privguard.rendering.updates.plots import sizes_figure, tradeoff_figure
 from privguard.rendering.updates.prose import scope
 from privguard.rendering.updates.tables import tables
+from privguard.report.updates import ColumnRecovery, UpdateFigures
 from privguard.settings.updates import UpdatesSettings
 from privguard.training.dp.accountant import gaussian_mu
 from privguard.training.modules import seeded
 from privguard.updates.bases import Bases
 from privguard.updates.checks import beyond_luck
+from privguard.updates.experiment import _stronger
+from privguard.updates.grading import Graded
 from privguard.updates.planning import choose_attacks
 from privguard.updates.simulation import Updater
+from tests.builders import estimate
 
 SMALL = {"probes": 20, "shadow_models": 2, "shadow_updates": 600, "target_updates": 200, "progress": False}
 SMALL |= {"epochs": 15, "lr": 0.01, "hidden": 32, "weight_updates": 100}
@@ -401,3 +405,28 @@ def test_reading_and_drawing_a_report_needs_no_torch():
         "from privguard.rendering.updates import plots, tables; assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_column_that_only_inversion_recovers_is_kept_where_the_answers_do_better_overall():
+    def graded(on_shadow, *gains):
+        exact = estimate(0.5)
+        columns = [
+            ColumnRecovery(column=name, metric="mse", attack=exact, baseline=exact, gain=estimate(gain))
+            for name, gain in zip("ab", gains, strict=True)
+        ]
+        figures = UpdateFigures(metric="mse", attack=exact, baseline=exact, gain=estimate(on_shadow), columns=columns)
+        return Graded(figures, {}, on_shadow)
+
+    figures = _stronger(graded(0.1, 0.0, 0.9), graded(0.3, 0.5, 0.1)).figures
+    assert [figures.gain.value, *(column.gain.value for column in figures.columns)] == [0.3, 0.5, 0.9]
+
+
+def test_the_label_attack_on_weights_is_as_strong_without_inversion():
+    images = np.random.default_rng(0).random((900, 1, 8, 8), np.float32)
+    options = WEIGHTS | {"model": "cnn", "epochs": 1, "update_size": 2, "shadow_updates": 100, "target_updates": 50}
+    name = "label-distribution-weights"
+    alone, beside = (
+        audit_updates(images, np.arange(900) % 3, **options | {"attack": attacks}).points[0].attacks[name]
+        for attacks in ([name], [name, "inversion"])
+    )
+    assert alone == beside

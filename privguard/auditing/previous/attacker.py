@@ -9,7 +9,14 @@ import numpy as np
 from scipy.stats import rankdata
 
 from privguard.attacks.changes import Calibration, ChangeScores, Pair, change_scores
-from privguard.auditing.previous.pairs import Compared, PairWorkload, deal_pairs, pair_jobs, reference_ratio
+from privguard.auditing.previous.comparison import Compared
+from privguard.auditing.previous.pairs import (
+    PairWorkload,
+    deal_pairs,
+    pair_jobs,
+    reference_ratio,
+    with_the_real_changes,
+)
 from privguard.auditing.previous.releases import Releases, changed
 from privguard.errors import InputError, blame
 from privguard.evaluation.utility import Scoring
@@ -23,6 +30,7 @@ from privguard.training.run.runner import Runner
 from privguard.verdict.indirect import FEWEST_PAIRS
 
 _MOST_CALIBRATING = 32  # pairs
+_OTHER_COINS = 2**32  # above any seed of the user's
 _PILOT_PAIRS = 2
 _BY_CHANCE = 1.2  # how much further apart than those the releases may be
 
@@ -66,7 +74,11 @@ class Attacker(ExitStack):
         self._validation = releases.old.validation(settings.seed) | releases.new.validation(settings.seed)
         watched = np.flatnonzero(self._validation)
         self._corpora = [replace(target.corpus(settings), validation=watched) for target in releases.both]
-        self._query = Compared(reads_sums=not any(one.model.learner.is_of("networks") for one in releases.both))
+        learners = [target.model.learner for target in releases.both]
+        self._query = Compared(
+            reads_sums=not any(learner.is_of("networks") for learner in learners),
+            compares_weights=not any(learner.has_trees() for learner in learners),
+        )
         self._runners: dict[bool, Runner] = {}
         self._replies: dict[tuple[bool, bytes], list[Arrays]] = {}
         self.counts = np.array([len(np.unique(releases.persons[rows])) for rows in changed(releases.member)])
@@ -104,7 +116,7 @@ class Attacker(ExitStack):
         if not pairs:
             return None
         member = self._deal(pairs, counts)
-        seen = self._seen(self._trained(member, counts, self._shares_seed))
+        seen = self._seen(self._trained(member, self._shares_seed))
         are_alike = self._releases.old.name == self._releases.new.name
 
         @cache
@@ -116,14 +128,19 @@ class Attacker(ExitStack):
         calibrations = [calibration(at // 2 if at < _MOST_CALIBRATING else -1) for at in range(pairs)]
         return Played.of(seen, member, calibrations), calibration(-1)
 
+    def play_real_changes(self, pairs: int, calibration: Calibration | None) -> Played:
+        """On pairs that differ by a random part of the records that really changed. Their coins are their own."""
+        member = with_the_real_changes(self._deal(pairs, self.counts, _OTHER_COINS), self._releases.member)
+        return Played.of(self._seen(self._trained(member, self._shares_seed)), member, [calibration] * pairs)
+
     def play_own(self, calibration: Calibration | None, solves: bool) -> Played:
         """On the releases themselves."""
         [pair] = self._seen([self._own_reply | (self._own_sums if solves else {})])
         return Played.of([pair], self._releases.member[None], [calibration])
 
-    def _deal(self, pairs: int, counts: np.ndarray) -> np.ndarray:
-        releases = self._releases
-        return deal_pairs(releases.member, releases.persons, ~self._validation, counts, pairs, self._settings.seed)
+    def _deal(self, pairs: int, counts: np.ndarray, offset: int = 0) -> np.ndarray:
+        releases, seed = self._releases, self._settings.seed + offset
+        return deal_pairs(releases.member, releases.persons, ~self._validation, counts, pairs, seed)
 
     @cached_property
     def _directions(self) -> list[np.ndarray | None]:
@@ -152,15 +169,15 @@ class Attacker(ExitStack):
         """
         if any(recipe.privacy for recipe in self._workload.recipes) or not self.counts.any():
             return False
-        pilots = self._trained(self._deal(_PILOT_PAIRS, self.counts), self.counts, shares_seed=True)
+        pilots = self._trained(self._deal(_PILOT_PAIRS, self.counts), shares_seed=True)
         *tried, own = self._seen([*pilots, self._own_reply])
         return own.distance <= _BY_CHANCE * max(pair.distance for pair in tried)
 
     @cached_property
     def _workload(self) -> PairWorkload:
-        releases, settings = self._releases, self._settings
+        releases = self._releases
         sides, recipes = [], []
-        for target, corpus in zip(releases.both, self._corpora, strict=True):
+        for target, corpus, settings in zip(releases.both, self._corpora, releases.settings, strict=True):
             scoring = Scoring.choose(corpus.task, corpus.labels, settings.metric, [])
             share = reference_ratio(releases.member) * float(target.member.mean())
             recipes.append(target.reference_recipe(settings, scoring, share, self._validation))
@@ -168,13 +185,13 @@ class Attacker(ExitStack):
             sides.append(LearnerWorkload(target.model.learner, corpus))
         return PairWorkload(tuple(sides), tuple(recipes), shares_seed=False)
 
-    def _trained(self, member: np.ndarray, counts: np.ndarray, shares_seed: bool) -> list[Arrays]:
+    def _trained(self, member: np.ndarray, shares_seed: bool) -> list[Arrays]:
         """The replies of those pairs. The first of them may be known already."""
         if shares_seed not in self._runners:
             workload = replace(self._workload, shares_seed=shares_seed)
             self._runners[shares_seed] = self.enter_context(runner_for(workload, self._settings, lambda _: None))
-        known = self._replies.setdefault((shares_seed, counts.tobytes()), [])
-        if jobs := pair_jobs(member, self._settings.seed, shuffles=not counts.any())[len(known) :]:
+        known = self._replies.setdefault((shares_seed, member[0].tobytes()), [])
+        if jobs := pair_jobs(member, self._settings.seed, shuffles=not self.counts.any())[len(known) :]:
             self._progress.expect(2 * len(jobs))
             self._progress.stage(f"Training {len(jobs)} pairs of references")
             recipe = self._workload.recipes[-1]

@@ -5,18 +5,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from privguard.attacks.changes import Calibration
 from privguard.auditing.previous.attacker import Attacker, Played
-from privguard.auditing.previous.grading import Grader, like_pairs
+from privguard.auditing.previous.checks import like_pairs
+from privguard.auditing.previous.grading import Grader
 from privguard.auditing.previous.releases import Releases, changed
 from privguard.auditing.report import Audited
+from privguard.inspection.sums.steps import MOST_UNREAD
 from privguard.progress import Progress
 from privguard.report.schema import Change, ChangeLeakage, Changes, Check, SavedUp, fpr_key
 from privguard.settings.audit import AuditSettings
 from privguard.settings.policy import Policy
+from privguard.stats.estimate import non_members_needed
 from privguard.verdict.changes import change_findings, change_limit, is_proved_for_changes, wants_pairs
+from privguard.verdict.findings import Outcome
 from privguard.verdict.indirect import FEWEST_PAIRS
 from privguard.verdict.leakage import is_shipped
 from privguard.verdict.looks import wider
+from privguard.verdict.remedies import Remedy, SaveUp
 
 _GROWTH = 4  # of the pairs from one look to the next, and of the changes that are saved up
 _MOST_PAIRS = 512
@@ -40,6 +46,7 @@ class ChangesAudit:
         self._attacker = Attacker(releases, settings, progress)
         self._grader = Grader(releases, settings)
         self._seconds = 0.0  # that one pair takes
+        self._calibration: Calibration | None = None  # from the latest look
 
     def run(self, policy: Policy | None) -> Audited:
         pairs = self._settings.models // 2
@@ -51,8 +58,9 @@ class ChangesAudit:
                 if is_proved_for_changes(audited.report, policy):
                     return audited
             audited = self._looks(pairs, policy)
-            failed = any(one.outcome == "fail" for one in change_findings(audited.report, policy))
-            if failed and change_limit(policy):
+            if _has_remedy(audited, policy, "unlike-others") and pairs >= FEWEST_PAIRS:
+                audited = self._among_their_like(audited, pairs)
+            if change_limit(policy) and _has_remedy(audited, policy, SaveUp(), "fail"):
                 return _with(audited, saved_up=list(self._saved_up(audited, max(pairs, FEWEST_PAIRS), policy)))
             return audited
 
@@ -79,11 +87,12 @@ class ChangesAudit:
         started = time.monotonic()
         references, calibration = attacker.play(pairs, attacker.counts) or (None, None)
         self._seconds = max(self._seconds, (time.monotonic() - started) / max(pairs, 1), 1e-3) if pairs else 0
+        self._calibration = calibration
         own = attacker.play_own(calibration, solves=has_changes and pairs > 0)
         self._progress.stage("Attacking the two releases")
         erasure, checks = self._grader.erasure(own.pairs[0], calibration)
         if references:
-            checks.append(like_pairs(own.pairs[0], references, has_changes))
+            checks.append(like_pairs(own.pairs[0], references.pairs, has_changes))
             if not (checks[-1].passed or own.pairs[0].distance):  # one model twice tells nothing of a change
                 references = None
         added, removed = (self._change(kind, own, references, look) for kind in range(2))
@@ -94,10 +103,17 @@ class ChangesAudit:
             added=added,
             removed=removed,
             erasure=erasure,
+            unread=self._unread(int(own.pairs[0].read["unread"])),
             pairs=pairs,
             look=look,
         )
         return self._reported(changes, checks)
+
+    def _unread(self, numbers: int) -> str | None:
+        """Numbers that are too few to give any of the members away may still give away a few changes."""
+        if not MOST_UNREAD * self._attacker.counts.sum() < numbers or not self._attacker.counts.any():
+            return None
+        return f"its earlier steps learned {numbers:,} new numbers that no attack reads, which may show who changed"
 
     def _reported(self, changes: Changes, checks: list[Check]) -> Audited:
         return self._audited.but(changes=changes, checks=[*self._audited.report.checks, *checks])
@@ -110,6 +126,32 @@ class ChangesAudit:
         cells = zip(self._grader.leakage(own, kind), theirs or [None, None], strict=True)
         answers, file = (ChangeLeakage(own=ours, references=others) for ours, others in cells)
         return Change(records=records, answers=answers, file=file)
+
+    def _among_their_like(self, audited: Audited, pairs: int) -> Audited:
+        """Records of a new kind, such as a later month's, move the model for all of their kind, changed or not.
+
+        If pairs that change a part of them show as much as the releases do, what counts is how well that part is told
+        from the rest of them.
+        """
+        changes, fpr = audited.report.changes, self._settings.headline_fpr
+        assert changes
+        kinds = [
+            (kind, name, change)
+            for kind, (name, change) in enumerate({"added": changes.added, "removed": changes.removed}.items())
+            if change and change.records * pairs / 2 >= non_members_needed(fpr)
+        ]
+        played = self._attacker.play_real_changes(pairs, self._calibration) if kinds else None
+        for kind, name, change in kinds:
+            assert played
+            real = changed(self._releases.member)[kind]
+            among_all, among_them = (self._grader.leakage(played, kind, others) for others in (~real, real))
+            for access, pooled, within in zip(("answers", "file"), among_all, among_them, strict=True):
+                cell = getattr(change, access)
+                own, theirs = (leakage.tpr[fpr_key(fpr)] for leakage in (cell.own, pooled))
+                if own and theirs and own.low <= theirs.high and within.tpr[fpr_key(fpr)]:
+                    change = change.model_copy(update={access: cell.model_copy(update={"among_their_like": within})})
+            audited = _with(audited, **{name: change})
+        return audited
 
     def _saved_up(self, audited: Audited, pairs: int, policy: Policy) -> Iterator[SavedUp]:
         """Larger and larger changes, up to the first that would pass."""
@@ -137,3 +179,8 @@ class ChangesAudit:
 def _with(audited: Audited, **fields: object) -> Audited:
     assert audited.report.changes
     return audited.but(changes=audited.report.changes.model_copy(update=fields))
+
+
+def _has_remedy(audited: Audited, policy: Policy, remedy: Remedy, outcome: Outcome | None = None) -> bool:
+    findings = change_findings(audited.report, policy)
+    return any(remedy in one.remedies and outcome in (None, one.outcome) for one in findings)

@@ -1,8 +1,9 @@
-"""Grading the attacks on two releases, and checking that the references can speak for them."""
+"""Grading the attacks on two releases, and testing an erasure."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from privguard.attacks.changes import Calibration, Pair
 from privguard.attacks.membership import Attack
@@ -22,11 +23,8 @@ from privguard.report.text import decimals, percents, rate
 from privguard.settings.audit import AuditSettings
 from privguard.stats.leakage import Trials
 
-LIKE_PAIRS = "references differ as the releases do"
 _MOST_UNCHANGED = 100_000  # trials
-_CLOSER = 4  # references have fewer records, so the same change moves them up to about half this many times as far
-_FURTHER = 10
-_ROUNDING = 1e-5  # of a signal
+_FEWEST_OUTSIDERS = 30  # in a class, for it to be measured against its own
 _REFUTING = 0.0005  # the chance that one figure calls a true erasure into doubt
 _LEAST_AUC = 0.53  # whom a team removes is seldom a random sample, and may be a little easier to fit
 
@@ -43,14 +41,14 @@ class Grader:
         pooled = len(member) > 1
         return GroundTruth(member, self.releases.persons, settings.fprs, settings.headline_fpr, alone, pooled)
 
-    def leakage(self, played: Played, kind: int) -> tuple[Leakage, Leakage]:
-        """Of those who were added, or removed: from the answers, and from the files."""
+    def leakage(self, played: Played, kind: int, among: np.ndarray | None = None) -> tuple[Leakage, Leakage]:
+        """Of those who were added, or removed: from the answers, and from the files. `among` masks the others."""
         truth = self._truth(changed(played.member)[:, kind])
-        everyone = np.ones(truth.member.shape[1], bool)
+        everyone = np.ones(truth.member.shape[1], bool) if among is None else among
         records = everyone
         if truth.resamples_models:  # a sample of the others is enough to set the threshold
             draws = np.random.default_rng(0).random(truth.member.shape)
-            records = truth.member | (draws < _MOST_UNCHANGED / truth.member.size)
+            records = truth.member | (everyone & (draws < _MOST_UNCHANGED / (len(draws) * everyone.sum())))
 
         def graded(needs_files: bool) -> Leakage | None:
             models = np.arange(len(played.pairs))
@@ -78,6 +76,9 @@ class Grader:
         signals |= {attack: own.read[name][NEW] for attack, name in read.items() if name in own.read}
         if not signals or removed.all() or not removed.any():
             return None, []
+        strata = releases.new.model.predictor.task.strata(releases.new.model.dataset.labels).codes
+        outsider = gone & ~releases.old.member
+        signals = {attack: _within_strata(values, strata, outsider) for attack, values in signals.items()}
         scores = [Scores(attack, values[None], np.arange(1)) for attack, values in signals.items()]
         leakage = self._truth(releases.old.member[None]).leakage(scores, gone)
         for attack, values in signals.items():
@@ -85,45 +86,33 @@ class Grader:
             tpr, auc = trials.tpr(fpr, _REFUTING), trials.auc(_REFUTING)
             # Only this attack gives every record that was left out the same scores, whatever kind of record it is.
             if attack == LiraOffline() and auc.low > _LEAST_AUC:
-                return leakage, [_not_erased(f"{attack} has an AUC of {decimals(trials.auc())}")]
+                return leakage, [self._not_erased(f"{attack} has an AUC of {decimals(trials.auc())}")]
             if tpr and tpr.low > 2 * fpr:
-                return leakage, [_not_erased(f"{attack} finds {percents(trials.tpr(fpr))} at {rate(fpr)} FPR")]
+                return leakage, [self._not_erased(f"{attack} finds {percents(trials.tpr(fpr))} at {rate(fpr)} FPR")]
         detail = (
             f"No attack on this release alone told the {int(removed.sum()):,} removed records from outsiders. That "
             "says little if they are few, or if its members cannot be told from outsiders either."
         )
         return leakage, [Check(name=ERASURE, passed=True, detail=detail)]
 
-
-def _not_erased(evidence: str) -> Check:
-    detail = (
-        f"This release still tells the removed records from outsiders: {evidence}. Fine-tuning or unlearning does "
-        "not erase them, so train it again from the start without them."
-    )
-    return Check(name=ERASURE, passed=False, detail=detail)
-
-
-def like_pairs(own: Pair, references: Played, has_changes: bool) -> Check:
-    """The closer two releases are, the more a change stands out. References that are further apart understate it."""
-    distances = [pair.distance for pair in references.pairs]
-    passed, detail = False, ""
-    if not has_changes and own.distance > _FURTHER * max(distances) + _ROUNDING:
+    def _not_erased(self, evidence: str) -> Check:
+        if not self.releases.member.all(axis=0).any():
+            detail = (
+                f"The two lists of members share no record, and yet this release shows the previous ones: {evidence}. "
+                "Save both lists in the same way, with the same rounding. If they do differ, train it from the start."
+            )
+            return Check(name="matching records", passed=False, detail=detail)
         detail = (
-            "No record was added or removed, but the releases differ more than two trainings on the same records do. "
-            "Check that --previous-members are the records of the previous release, and not of this one."
+            f"This release still tells the removed records from outsiders: {evidence}. Fine-tuning or unlearning does "
+            "not erase them, so train it again from the start without them."
         )
-    elif has_changes and own.distance == 0 < min(distances):
-        detail = (
-            "Records were added or removed, but the two releases give the very same answers, as no pair of references "
-            "does. Check that --previous is the earlier file, and that this one was trained again."
-        )
-    elif has_changes and own.distance < min(distances) / _CLOSER:
-        detail = (
-            f"The releases are {np.median(distances) / own.distance:.0f} times as close as references that were "
-            "retrained after such a change, so they may give more away. Check that --previous-members lists all of "
-            "that release's records, prepared as --members are. If this one was fine-tuned from it, train it from "
-            "the start, or measure its updates with privguard updates."
-        )
-    else:
-        passed, detail = True, "The releases are no closer to each other than pairs of references are."
-    return Check(name=LIKE_PAIRS, passed=passed, detail=detail)
+        return Check(name=ERASURE, passed=False, detail=detail)
+
+
+def _within_strata(values: np.ndarray, strata: np.ndarray, outsider: np.ndarray) -> np.ndarray:
+    """In deviations of the outsiders of the same class. A model may favour a class more than its references do."""
+    groups = np.where(np.bincount(strata, outsider)[strata] < _FEWEST_OUTSIDERS, -1, strata)
+    theirs = pd.Series(values).where(outsider)
+    centre = theirs.groupby(groups).transform("mean").fillna(theirs.mean())
+    spread = theirs.groupby(groups).transform("std").fillna(0).clip(lower=np.nan_to_num(theirs.std()) / 2 or 1)
+    return np.asarray((values - centre) / spread)

@@ -1,51 +1,18 @@
 """Pairs of references that differ as two releases do, in the form that the runner takes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from privguard.experiment.workload import LearnerWorkload, ask
+from privguard.auditing.previous.comparison import Compared
+from privguard.experiment.workload import LearnerWorkload
 from privguard.game.game import flip_coins, model_seeds
-from privguard.inspection.equations.changes import solve_changes
-from privguard.inspection.queries import Splits
-from privguard.models import Predictor
-from privguard.queries import Arrays, Candidates, Plain, Query, Queryable
-from privguard.training.job import Advance, Corpus, Job
+from privguard.training.job import Advance, Job
 from privguard.training.recipe import Recipe
 from privguard.training.run.orders import Order, Outcome
 
 _FEW = 0.05  # of a reference's members. Up to that, as many change as in the releases, and beyond it the same share.
-
-
-@dataclass(frozen=True)
-class Compared(Query):
-    """Both models' `old` and `new` scores, and what the attacks on two releases read from their files."""
-
-    reads_sums: bool
-
-    def ask(self, model: Queryable, records: Candidates) -> Arrays:
-        raise NotImplementedError("It takes two models.")
-
-    def of(self, models: Sequence[Predictor], corpora: Sequence[Corpus], member: np.ndarray) -> Arrays:
-        """All are by release. Of `member` [old or new, record] the attacker learns only counts."""
-        sides = list(zip(models, corpora, member.sum(axis=1).tolist(), strict=True))
-        old, new = (ask(model, [Plain(), Splits()], corpus, count) for model, corpus, count in sides)
-        reply = {"old": old[Plain()]["scores"], "new": new[Plain()]["scores"]}
-        for name, holds_file in {"split points": False, "stored split points": True}.items():
-            named = [Splits().reply(one).seen(holds_file) for one in (old, new)]
-            if any(scores is not None for scores in named):
-                reply[name] = np.stack([np.zeros(member.shape[1]) if one is None else one for one in named])
-        if not self.reads_sums:
-            return reply
-        before, after = (model.sums(corpus.features, corpus.labels, count).parts for model, corpus, count in sides)
-        added, removed = (member[::-1] & ~member).sum(axis=1)
-        for solution in solve_changes(before, after, added, removed):
-            for prefix in ("linear ", "") if solution.is_linear else ("",):
-                reply[f"{prefix}change"] = reply.get(f"{prefix}change", 0) + solution.refined
-                reply[f"{prefix}filter"] = reply.get(f"{prefix}filter", 0) + solution.gaussian
-        return reply
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +87,11 @@ def deal_pairs(
         for pool, count in zip((usable & ~old, old), wanted, strict=True):
             new ^= pool & np.isin(persons, rng.permutation(np.unique(persons[pool]))[:count])
     return np.stack([olds, news], axis=1)
+
+
+def with_the_real_changes(dealt: np.ndarray, member: np.ndarray) -> np.ndarray:
+    """Pairs [pair, old or new, record] that differ by those of the really changed records that they were `dealt`."""
+    return np.asarray(dealt[:, :1] & ~(member[::-1] & ~member))
 
 
 def pair_jobs(member: np.ndarray, seed: int, shuffles: bool = False) -> list[Job]:

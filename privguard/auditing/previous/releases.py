@@ -1,5 +1,7 @@
 """Two releases, opened on the same candidates."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -17,13 +19,17 @@ from privguard.errors import InputError
 from privguard.paths import shareable
 from privguard.progress import Progress
 from privguard.settings.audit import AuditSettings
+from privguard.training.recipe import RECIPE_OPTIONS
 from privguard.verdict.artifact import describe_artifact
+
+_OF_THE_MODEL = (*RECIPE_OPTIONS, "model", "hidden", "augment", "train_fn", "tune", "max_tokens", "loss_on")
 
 
 @dataclass(frozen=True, eq=False)
 class Releases:
     old: Target
     new: Target
+    settings: tuple[AuditSettings, AuditSettings]  # for each
     name: str  # of the old one
     sha256: str | None
 
@@ -32,20 +38,18 @@ class Releases:
         """`target` is the new one, on its own members and non-members."""
         candidates = Candidates.of(target, settings)
 
-        def opened(model: Any, release: int) -> Target:
+        def opened(given: AuditSettings, model: Any, release: int) -> Target:
             sides = SidesOf(candidates, release)
             changed = {"target": model, "members": sides, "non_members": sides}
-            return open_target(settings.model_copy(update=changed), Progress(shown=False))
+            return open_target(given.model_copy(update=changed), Progress(shown=False))
 
-        new = opened(settings.target, NEW)
-        try:
-            old = opened(settings.previous, OLD)
-        except InputError as error:
-            raise InputError(f"The previous release cannot be compared with this one. {error}") from None
+        new = opened(settings, settings.target, NEW)
+        old, its_settings = _previous(lambda given: opened(given, settings.previous, OLD), new, settings)
         _check_alike(old, new)
         if not isinstance(settings.previous, str | PathLike):
-            return cls(old, new, old.name, None)
-        return cls(old, new, shareable(settings.previous), describe_artifact(Path(settings.previous)).sha256)
+            return cls(old, new, (its_settings, settings), old.name, None)
+        sha256 = describe_artifact(Path(settings.previous)).sha256
+        return cls(old, new, (its_settings, settings), shareable(settings.previous), sha256)
 
     @property
     def both(self) -> tuple[Target, Target]:
@@ -66,6 +70,23 @@ class Releases:
     def units(self) -> np.ndarray:
         """A number [record], shared by twins and by one person's rows."""
         return joined(self.new.twins, self.new.records.groups)
+
+
+def _previous(
+    opened: Callable[[AuditSettings], Target], new: Target, settings: AuditSettings
+) -> tuple[Target, AuditSettings]:
+    """The options on how the new release was trained hold for the previous one too, unless it is of another kind."""
+    plain = settings.of_valid(settings.given(AuditSettings, *_OF_THE_MODEL))
+    try:
+        old = opened(settings)
+    except InputError as error:
+        with suppress(InputError):
+            return opened(plain), plain
+        raise InputError(f"The previous release cannot be compared with this one. {error}") from None
+    is_alike = old.model.learner.family == new.model.learner.family
+    if is_alike or old.model.learner.is_of("networks"):
+        return old, settings
+    return opened(plain), plain
 
 
 def changed(member: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Whether exact sums hold for a model's members. The solver is never told who they are, so it leaves a sketch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from privguard.inspection.equations.systems import Equations, SparseTerms
@@ -53,3 +55,16 @@ def _typical_residual(equations: Equations) -> float:
     residuals = equations.terms.apply(np.ones((records, 1)))[:, 0] - equations.sums
     by_chance = equations.terms.apply(np.random.default_rng(0).normal(size=(records, _PROBES))).std(axis=1)
     return _AS_GOOD_AS_EXACT + (float(np.median(np.abs(residuals) / by_chance)) if count else 0)
+
+
+def records_off(parts: Sequence[Equations], member: np.ndarray) -> float:
+    """By about how many records' terms the exact sums miss those of the mask `member`, in the part that misses least.
+
+    An optimizer's tolerance counts too, so only models that were trained alike can say what is much.
+    """
+    misses = [
+        np.square(part.terms.apply(member[:, None].astype(float))[:, 0] - part.sums).sum() / size
+        for part in parts
+        if part.fit == "exact" and (size := part.terms.squared_norms().mean())
+    ]
+    return float(min(misses, default=0))

@@ -236,6 +236,7 @@ class StoredSums:
     unread: str | None = None  # what else it holds that may give members away
     scores: np.ndarray | None = None  # [record], from parts too large to keep, which were solved as they were read
     work: float = 0  # that those took
+    spared: tuple[np.ndarray, ...] = ()  # learned numbers that nothing reads, too few to give members away
 
     @property
     def is_read(self) -> bool:
@@ -243,7 +244,8 @@ class StoredSums:
 
     def __add__(self, other: "StoredSums") -> "StoredSums":
         """Only the first may have `scores`."""
-        return replace(self, parts=[*self.parts, *other.parts], unread=self.unread or other.unread)
+        parts, spared = [*self.parts, *other.parts], self.spared + other.spared
+        return replace(self, parts=parts, unread=self.unread or other.unread, spared=spared)
 
 
 def with_linear_parts_stacked(sums: StoredSums, share: float) -> StoredSums:
@@ -254,7 +256,7 @@ def with_linear_parts_stacked(sums: StoredSums, share: float) -> StoredSums:
     terms = OuterTerms.stacked([cast(OuterTerms, part.terms) for part in alike])
     stacked = np.concatenate([part.sums for part in alike])
     system = Equations(terms, stacked, "exact", max(part.noise for part in alike), share, is_linear=True)
-    return StoredSums([system, *(part for part in sums.parts if part not in alike)], sums.unread)
+    return replace(sums, parts=[system, *(part for part in sums.parts if part not in alike)])
 
 
 def _whitener(values: Any, weights: np.ndarray, damping: float) -> Any:

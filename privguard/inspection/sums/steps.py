@@ -1,4 +1,4 @@
-"""A Pipeline's earlier steps store sums too: a scaler's moments, principal components, and document frequencies."""
+"""A Pipeline's earlier steps store sums too: means and moments, principal components, and document frequencies."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 
 from privguard.frameworks.contents import contents
@@ -32,26 +33,27 @@ def read_steps(steps: Iterable[tuple[Any, Any]], records: FittedCandidates) -> S
         elif not isinstance(step, (*RANDOM_MAPS, SameMap, FrozenEstimator)):
             unread[step] = _learned_numbers(step)
     parts = [Equations(*layer_equations(layers), "exact", _ROUNDING, records.share)] if layers else []
-    if sum(unread.values()) <= MOST_UNREAD * records.members:
-        return StoredSums(parts)
-    largest = max(unread, key=lambda step: unread[step])
+    if sum(map(len, unread.values())) <= MOST_UNREAD * records.members:
+        return StoredSums(parts, spared=tuple(unread.values()))
+    largest = max(unread, key=lambda step: len(unread[step]))
     return StoredSums(
-        parts, f"no attack reads the {unread[largest]:,} numbers that its {type(largest).__name__} learned"
+        parts, f"no attack reads the {len(unread[largest]):,} numbers that its {type(largest).__name__} learned"
     )
 
 
-def _learned_numbers(step: Any) -> int:
+def _learned_numbers(step: Any) -> np.ndarray:
     fitted = [value for name, value in vars(step).items() if name.endswith("_") and name != "categories_"]
     arrays = [value.data if sparse.issparse(value) else value for _, value in contents(fitted)]
-    return len(
-        np.unique(np.concatenate([np.zeros(0), *(array.ravel() for array in arrays if array.dtype.kind == "f")]))
-    )
+    return np.unique(np.concatenate([np.zeros(0), *(array.ravel() for array in arrays if array.dtype.kind == "f")]))
 
 
 def _layer(step: Any, records: FittedCandidates) -> Layer | None:
     ones = np.ones((len(records), 1))
     if isinstance(step, StandardScaler) and step.mean_ is not None:
         return _moments(step, records.matrix, ones)
+    if isinstance(step, SimpleImputer) and step.strategy == "mean" and not sparse.issparse(records.inputs):
+        known = records.matrix != step.missing_values
+        return np.nan_to_num(records.matrix - step.statistics_) * known, ones, np.zeros((len(step.statistics_), 1))
     if isinstance(step, PCA | TruncatedSVD) and not (isinstance(step, PCA) and sparse.issparse(records.inputs)):
         return _components(step, records.matrix, ones)
     if isinstance(step, TfidfTransformer | TfidfVectorizer) and step.use_idf:

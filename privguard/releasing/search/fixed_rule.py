@@ -27,6 +27,11 @@ def fixed_candidate(settings: ReleaseSettings, policy: Policy, model_spec: Model
     """Of `dataset` it reads only what a bundle's statement takes as public: its form, its columns' names, its task."""
     if settings.defense:
         return _named(settings.defense, policy.fpr)
+    if settings.previous is not None and policy.max_epsilon:
+        raise InputError(
+            "The rule would spend all of --max-epsilon on this release, and those before it count too. Give each its "
+            f"share, as in --defense dp-sgd:epsilon={policy.max_epsilon:g}:releases=12."
+        )
     defense, model = private_training(settings, model_spec, dataset)
     if settings.train_fn and defense == "dp-sgd" and model is None:
         raise InputError("--max-epsilon needs training that can be accounted for. Leave --train-fn out.")

@@ -42,8 +42,8 @@ def with_no_dense_layer():
 class Game:
     """Each update takes the first `size` of its suspects."""
 
-    def __init__(self, make, size, device="cpu", updates=6):
-        self.x = torch.tensor(PIXELS / 16, device=device).float().view(-1, 1, 8, 8)
+    def __init__(self, make, size, device="cpu", updates=6, pixels=PIXELS):
+        self.x = torch.tensor(pixels / 16, device=device).float().view(-1, 1, 8, 8)
         self.y = torch.tensor(LABELS, device=device)
         with seeded(0, torch.device(device)):
             base = make().to(device)
@@ -65,6 +65,20 @@ class Game:
     def read(self):
         with torch.no_grad():
             return read_records(self.view, self.changes, 80, torch.Generator(self.x.device).manual_seed(0))
+
+
+NOISE = np.random.default_rng(0).random(PIXELS.shape)
+BATCHES = {"no zeros": 16 * NOISE, "many zeros": 64 * (NOISE - 0.75).clip(min=0)}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", BATCHES)
+def test_a_whole_batch_comes_back_though_no_unit_has_one_record_alone(kind, device):
+    game = Game(dense, 8, device, pixels=BATCHES[kind])
+    real, strangers = game.x[game.members].flatten(2), game.x[-500:].flatten(1)
+    records = game.read()["records"]
+    assert is_recovered(matched(records, real), real, strangers).float().mean() > 0.9
+    assert is_recovered(matched(records.roll(1, 0), real), real, strangers).float().mean() < 0.1
 
 
 @pytest.mark.parametrize("device", DEVICES)
