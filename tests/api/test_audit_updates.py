@@ -423,10 +423,12 @@ def test_a_column_that_only_inversion_recovers_is_kept_where_the_answers_do_bett
 
 def test_the_label_attack_on_weights_is_as_strong_without_inversion():
     images = np.random.default_rng(0).random((900, 1, 8, 8), np.float32)
-    options = WEIGHTS | {"model": "cnn", "epochs": 1, "update_size": 2, "shadow_updates": 100, "target_updates": 50}
+    options = WEIGHTS | {"model": "cnn", "epochs": 8, "update_size": 2, "shadow_updates": 100, "target_updates": 50}
     name = "label-distribution-weights"
     alone, beside = (
-        audit_updates(images, np.arange(900) % 3, **options | {"attack": attacks}).points[0].attacks[name]
+        audit_updates(images, images[:, 0, 0, :3].argmax(axis=1), **options | {"attack": attacks})
+        .points[0]
+        .attacks[name]
         for attacks in ([name], [name, "inversion"])
     )
     assert alone == beside
