@@ -20,6 +20,7 @@ from privguard.report.schema import ChangeLeakage
 from privguard.report.text import percent, percents
 
 MEMBERS, HELD_OUT = 16_000, 8000
+RARE = 0.01  # without such categories, one logistic regression passes the gate
 QUIET: dict[str, Any] = {"progress": False, "no_cache": True}
 MODELS: dict[str, Callable[[], Any]] = {
     "Logistic, Newton": lambda: LogisticRegression(C=0.1, solver="newton-cholesky"),
@@ -30,9 +31,10 @@ MODELS: dict[str, Callable[[], Any]] = {
 
 
 class Releases:
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, rarest: float = 0) -> None:
+        """It leaves out the categories that under that share of the records have."""
         x, self.y = encoded("adult", options.data, 30_000, options.seed)
-        self.x = x.astype(np.float64)
+        self.x = x[:, (x != 0).mean(axis=0) >= rarest].astype(np.float64)
         self.order = np.random.default_rng(options.seed).permutation(len(x))
 
     def audit(self, model: str, added: int, removed: int, alone: bool = False, **options: Any) -> tuple[Any, float]:
@@ -52,15 +54,20 @@ def in_references(cell: ChangeLeakage) -> str:
 
 
 def erasures(options: argparse.Namespace) -> None:
-    releases = Releases(options)
-    print_header("Model", "Erased", "Pairs", "Found in references", "Found in the releases")
-    for model in ("Logistic, Newton", "Logistic, L-BFGS"):
+    print_header("Model", "Columns", "Erased", "Pairs", "Found in references", "Found in the releases")
+    for model, rarest in (("Logistic, Newton", 0), ("Logistic, Newton", RARE), ("Logistic, L-BFGS", RARE)):
+        releases = Releases(options, rarest)
         for erased, models in ((1, 128), (10, 64), (100, 16)):
             changes = releases.audit(model, 0, erased, models=models, attack="loss")[0].changes
             cell = changes.removed.answers
-            print_row(model, erased, changes.pairs, in_references(cell), percent(cell.own.tpr["0.01"].value))
+            own = percent(cell.own.tpr["0.01"].value)
+            print_row(model, releases.x.shape[1], erased, changes.pairs, in_references(cell), own)
+
+
+def gates(options: argparse.Namespace) -> None:
+    releases = Releases(options, RARE)
     print_header("Erased", "Gate on the release alone", "With the previous one", "Changes saved up", "Times as long")
-    for erased in (1, 10):
+    for erased in (1, 10, 256):
         (alone, usual), (both, seconds) = (
             releases.audit("Logistic, Newton", 0, erased, alone, max_tpr="10%") for alone in (True, False)
         )
@@ -111,7 +118,7 @@ def _two_bundles(table: pd.DataFrame, defense: str, folder: Path) -> Any:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (erasures, retrained, private)}
+    parts = {part.__name__: part for part in (erasures, gates, retrained, private)}
     parser = arguments(__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     options = parser.parse_args()

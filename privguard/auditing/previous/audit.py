@@ -28,7 +28,7 @@ _GROWTH = 4  # of the pairs from one look to the next, and of the changes that a
 _MOST_PAIRS = 512
 _MOST_SCORES = 4 * 10**7  # pairs x records x the outputs or attacks of each
 _ATTACKS = 8
-_FEWEST_SAVED_UP = 16
+_FEWEST_SAVED_UP = 32
 _MOST_SAVED_UP = 0.3  # of the members
 
 
@@ -53,7 +53,7 @@ class ChangesAudit:
         with self._attacker:
             if policy is None:
                 return self._look(pairs)
-            if "models" not in self._settings.model_fields_set:
+            if self._audited.report.point().guarantee and "models" not in self._settings.model_fields_set:
                 audited = self._look(0)
                 if is_proved_for_changes(audited.report, policy):
                     return audited
