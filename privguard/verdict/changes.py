@@ -120,6 +120,9 @@ def _held(changes: Changes, cell: ChangeLeakage, about: Limit, limit: float) -> 
     if own and _shows_more(cell.real, own, theirs, about, limit):
         found = f"{finding.found}, but the records that really changed stand out more: {stated(own, about)}."
         return Finding(about, "undecided", found, remedies, finding.figure)
+    if own and cell.among_their_like and (plain := _figure(cell.own, about.fpr)):
+        aside = f"The releases read {stated(plain, about)}, which the changed records' kind explains"
+        return replace(finding, found=f"{finding.found}. {aside}: {stated(own, about)} are told from others like them")
     return finding
 
 

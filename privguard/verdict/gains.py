@@ -27,6 +27,12 @@ def _unread_weights(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:
         yield Finding("weights", "undecided", found, (RunAgain("updates"), "all-attacks", "withhold-versions"))
     elif limited and point.unread:
         yield Finding("weights", "undecided", point.unread, ("withhold-versions",))
+    elif TOKENS.single in point.attacks and (limit := _limit(TOKENS.single, point.update_size, policy)):
+        # Whoever can rebuild a text can also tell that it was used, so that figure bounds what other layers show.
+        membership = point.attacks.get("membership-weights")
+        if not (membership and membership.gain and membership.gain.high <= limit):
+            found = "only their embedding was searched for texts, and membership-weights does not rule out the rest."
+            yield Finding("weights", "undecided", found, ("private-updates", "withhold-versions"))
 
 
 def gain_findings(point: UpdatePoint, policy: Policy) -> Iterator[Finding]:

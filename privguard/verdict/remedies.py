@@ -13,7 +13,14 @@ Evidence = Literal[
 ]
 Defense = Literal["regularize", "coarsen", "strip", "sigmoid", "round-edges", "forget", "any-defense"]
 GuaranteeStep = Literal[
-    "dp", "dp-again", "lower-epsilon", "smaller-budget", "one-row-per-person", "dp-releases", "new-series"
+    "dp",
+    "dp-again",
+    "lower-epsilon",
+    "smaller-budget",
+    "one-row-per-person",
+    "dp-releases",
+    "new-series",
+    "private-updates",
 ]
 ModelStep = Literal[
     "queries-only",
@@ -91,6 +98,7 @@ _SENTENCES: dict[Remedy, str] = {
     "forget": "Train it with dp-sgd. goldfish and redact stop some extraction, and leave membership as it is.",
     "dp": "Train it with dp-sgd or dp-trees.",
     "dp-again": "Train it again, with train or with release --max-epsilon.",
+    "private-updates": "Update it with dp-sgd.",
     "lower-epsilon": "Lower its epsilon.",
     "one-row-per-person": "Train with --one-row-per-person, and name the person's column with --group.",
     "queries-only": "If it is never shared, add --queries-only.",
@@ -124,7 +132,7 @@ _SENTENCES: dict[Remedy, str] = {
     ),
     "unlike-others": (
         "They are more exposed than random records. Regularize the model, train it with DP, or change many random "
-        "records along with them."
+        "records along with them. If they are of a new kind, give your training as --train-fn to allow for that."
     ),
     "fixed-steps": "Otherwise fit those steps once and freeze them, or save up ten changes for each such number.",
     "new-series": (

@@ -432,3 +432,14 @@ def test_the_label_attack_on_weights_is_as_strong_without_inversion():
         for attacks in ([name], [name, "inversion"])
     )
     assert alone == beside
+
+
+def test_hidden_rows_of_an_embedding_do_not_clear_the_layers_after_it():
+    def update(model, x, y):
+        nn.functional.cross_entropy(model(x), y).backward()
+        model.layers[0].weight.grad.normal_()
+        torch.optim.SGD(model.parameters(), 0.01).step()
+
+    report = on_tokens(attack=["tokens", "membership-weights"], update_size=1, update_fn=update)
+    assert not report.points[0].attacks["tokens"].found
+    assert any(one.about == "weights" for one in privguard.gate(report, max_gain={"tokens": 0.2}).findings)

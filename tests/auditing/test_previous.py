@@ -173,3 +173,10 @@ def test_pairs_differ_by_as_many_whole_persons_and_more_pairs_leave_the_first():
     assert ((new & ~old).sum(axis=1) == 10).all() and ((old & ~new).sum(axis=1) == 6).all()
     assert np.array_equal(many[..., ::2], many[..., 1::2]) and np.array_equal(few, many[:2])
     assert not (old[0] & old[1]).any()
+
+
+def test_a_new_kind_is_no_excuse_if_the_references_may_be_trained_otherwise():
+    x, y, new = X.copy(), Y.copy(), np.arange(1300)
+    x[:, 23], x[1000:1300, 23], y[1000:1300] = 0, 1, 1
+    models = logistic().fit(x[OLD], y[OLD]), logistic().fit(x[new], y[new], np.where(new < 1000, 1, 20))
+    assert audit(None, new, x=x, y=y, models=models, max_tpr="30%").changes.added.answers.among_their_like is None

@@ -7,7 +7,7 @@ import numpy as np
 
 from privguard.attacks.changes import Calibration
 from privguard.auditing.previous.attacker import Attacker, Played
-from privguard.auditing.previous.checks import like_pairs
+from privguard.auditing.previous.checks import like_pairs, sums_fit
 from privguard.auditing.previous.grading import Grader
 from privguard.auditing.previous.releases import Releases, changed
 from privguard.auditing.report import Audited
@@ -47,6 +47,7 @@ class ChangesAudit:
         self._grader = Grader(releases, settings)
         self._seconds = 0.0  # that one pair takes
         self._calibration: Calibration | None = None  # from the latest look
+        self._knows_recipe = bool(releases.new.bundle or releases.new.model.learner.train_fn)
 
     def run(self, policy: Policy | None) -> Audited:
         pairs = self._settings.models // 2
@@ -58,7 +59,7 @@ class ChangesAudit:
                 if is_proved_for_changes(audited.report, policy):
                     return audited
             audited = self._looks(pairs, policy)
-            if _has_remedy(audited, policy, "unlike-others") and pairs >= FEWEST_PAIRS:
+            if _has_remedy(audited, policy, "unlike-others") and pairs >= FEWEST_PAIRS and self._knows_recipe:
                 audited = self._among_their_like(audited, pairs)
             if change_limit(policy) and _has_remedy(audited, policy, SaveUp(), "fail"):
                 return _with(audited, saved_up=list(self._saved_up(audited, max(pairs, FEWEST_PAIRS), policy)))
@@ -92,6 +93,7 @@ class ChangesAudit:
         self._progress.stage("Attacking the two releases")
         erasure, checks = self._grader.erasure(own.pairs[0], calibration)
         if references:
+            self._knows_recipe |= bool(sums_fit(own.pairs[0], references.pairs, "new"))
             checks.append(like_pairs(own.pairs[0], references.pairs, has_changes))
             if not (checks[-1].passed or own.pairs[0].distance):  # one model twice tells nothing of a change
                 references = None
@@ -131,7 +133,7 @@ class ChangesAudit:
         """Records of a new kind, such as a later month's, move the model for all of their kind, changed or not.
 
         If pairs that change a part of them show as much as the releases do, what counts is how well that part is told
-        from the rest of them.
+        from the rest of them. That figure is the references' alone, so they must surely be trained as the release was.
         """
         changes, fpr = audited.report.changes, self._settings.headline_fpr
         assert changes

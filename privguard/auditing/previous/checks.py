@@ -1,6 +1,9 @@
 """Whether pairs of references can speak for the two releases."""
 
 from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
 
 from privguard.attacks.changes import Pair
 from privguard.report.schema import Check
@@ -10,6 +13,7 @@ _CLOSER = 4  # references have fewer records, so the same change moves them up t
 _FURTHER = 10
 _ROUNDING = 1e-5  # of a signal
 _FEW_RECORDS = 3
+_MOST_OFF = 0.05  # of the candidates
 _CHECK_THE_LIST = "Check that --previous-members lists just that release's records, prepared as --members are."
 
 
@@ -20,9 +24,18 @@ def like_pairs(own: Pair, references: Sequence[Pair], has_changes: bool) -> Chec
     return Check(name=LIKE_PAIRS, passed=not fault, detail=detail)
 
 
+def sums_fit(own: Pair, references: Sequence[Pair], side: Literal["old", "new"]) -> bool | None:
+    """Whether that release's exact sums are those of its listed members. None if no sums hold in the references."""
+    off = own.read[f"{side} off"]
+    theirs = [pair.read[f"{side} off"] for pair in references if pair.read[f"{side} off"].shape == off.shape]
+    usual = np.max(theirs, axis=0) if theirs else np.full(len(off), np.inf)
+    holds = usual < _MOST_OFF * own.phi.shape[1]
+    return bool((off <= _FURTHER * usual + _FEW_RECORDS)[holds].all()) if holds.any() else None
+
+
 def _wrong_list(own: Pair, references: Sequence[Pair]) -> str | None:
     """Mistakes in the list would count as changes, among which the real ones would seem to hide."""
-    if own.read["off"] <= _FURTHER * max(pair.read["off"] for pair in references) + _FEW_RECORDS:
+    if sums_fit(own, references, "old") is not False:
         return None
     return (
         f"The sums that the previous release stores are not those of its listed members. {_CHECK_THE_LIST} If it "

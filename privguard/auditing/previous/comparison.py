@@ -19,8 +19,8 @@ from privguard.training.job import Corpus
 class Compared(Query):
     """Both models' `old` and `new` scores, what the attacks on two releases read, and facts for the checks.
 
-    The facts are how far the `weights` are apart, by how many records the old sums are `off`, and how many `unread`
-    numbers changed.
+    The facts are how far the `weights` are apart, by how many records each one's sums are off, and how many
+    `unread` numbers changed.
     """
 
     reads_sums: bool
@@ -60,7 +60,8 @@ def _weights_apart(old: Arrays, new: Arrays) -> float:
 def _from_sums(old: StoredSums, new: StoredSums, member: np.ndarray) -> Arrays:
     before, after = (np.concatenate([[], *sums.spared]) for sums in (old, new))
     reply = {
-        "off": np.array(records_off(old.parts, member[0])),
+        "old off": records_off(old.parts, member[0]),
+        "new off": records_off(new.parts, member[1]),
         "unread": np.array(np.isfinite(np.setdiff1d(after, before)).sum() if len(before) else 0),
     }
     added, removed = (member[::-1] & ~member).sum(axis=1)

@@ -57,8 +57,8 @@ def _typical_residual(equations: Equations) -> float:
     return _AS_GOOD_AS_EXACT + (float(np.median(np.abs(residuals) / by_chance)) if count else 0)
 
 
-def records_off(parts: Sequence[Equations], member: np.ndarray) -> float:
-    """By about how many records' terms the exact sums miss those of the mask `member`, in the part that misses least.
+def records_off(parts: Sequence[Equations], member: np.ndarray) -> np.ndarray:
+    """[exact part]: by about how many records' terms its sums miss those of the mask `member`.
 
     An optimizer's tolerance counts too, so only models that were trained alike can say what is much.
     """
@@ -67,4 +67,4 @@ def records_off(parts: Sequence[Equations], member: np.ndarray) -> float:
         for part in parts
         if part.fit == "exact" and (size := part.terms.squared_norms().mean())
     ]
-    return float(min(misses, default=0))
+    return np.array(misses, float)

@@ -83,7 +83,10 @@ def recover(
     unmixes = bool(1 < view.size <= _MOST_UNMIXED and zeros < _DENSE and view.perceptron)
     if unmixes:
         vectors.append(unmix(view, span, changes[1:], _UNMIXING_STEPS * steps, generator))
-    candidates = _scaled(torch.cat(vectors, dim=1), own).clamp(*(view.bounds if view.takes_records else own.aminmax()))
+    candidates = _scaled(torch.cat(vectors, dim=1), own)
+    if not one:  # only a bias shows the sign
+        candidates = torch.cat([-candidates, candidates], dim=1)
+    candidates = candidates.clamp(*(view.bounds if view.takes_records else own.aminmax()))
     inputs = functional.pad(candidates, (0, 1), value=one)
     misfits, labels = _misfits_by_label(view, candidates, span.outputs).min(dim=-1)
     misfits = (misfits + outside(inputs, span.inputs)) / 2
