@@ -8,7 +8,6 @@ from privguard.report.schema import ChangeLeakage, Changes, Figures, Leakage, Me
 from privguard.report.text import percent, rate
 from privguard.settings.policy import Policy
 from privguard.stats.estimate import Estimate
-from privguard.stats.proportions import clopper_pearson
 from privguard.verdict.bounds import held_to, stated
 from privguard.verdict.findings import Finding, Limit
 from privguard.verdict.guarantee import ceiling_can_decide
@@ -135,6 +134,8 @@ def _shows_more(real: Leakage, own: Estimate, theirs: Estimate, about: Limit, li
         return False
     if own.low > theirs.high or not about.fpr or own.value <= limit:
         return own.low > theirs.high
+    from privguard.stats.proportions import clopper_pearson  # the gate seldom needs NumPy
+
     measured = {float(fpr): tpr for fpr, tpr in real.tpr.items() if tpr}
     least, _ = clopper_pearson(own.value * real.members, real.members, _BY_CHANCE)
     return least > theirs.value or measured[min(measured)].value > limit

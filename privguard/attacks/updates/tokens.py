@@ -1,4 +1,4 @@
-"""The tokens of an update's texts. In an embedding, only their rows move (Melis et al. 2019)."""
+"""The tokens of an update's texts. In an embedding, only their rows move."""
 
 import torch
 from torch.nn import functional

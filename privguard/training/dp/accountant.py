@@ -227,7 +227,7 @@ def least_fpr(plan: PrivacyPlan) -> LeastFpr:
 
 @lru_cache(maxsize=64)
 def plan_mu(plan: PrivacyPlan) -> float:
-    """Of the least Gaussian mechanism whose curve, raised by `TAIL_DELTA`, lies above the plan's (Gomez et al. 2025).
+    """Of the least Gaussian mechanism whose curve, raised by `TAIL_DELTA`, lies above the plan's.
 
     The plan's curve is the least of some lines, and a Gaussian's is concave. So it is enough to compare them where two
     lines cross, up to the point about which both curves are symmetric.
