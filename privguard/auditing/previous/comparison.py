@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from privguard.auditing.previous.releases import changed
 from privguard.experiment.workload import ask
 from privguard.inspection.equations.changes import solve_changes
 from privguard.inspection.equations.misfit import records_off
@@ -64,7 +65,7 @@ def _from_sums(old: StoredSums, new: StoredSums, member: np.ndarray) -> Arrays:
         "new off": records_off(new.parts, member[1]),
         "unread": np.array(np.isfinite(np.setdiff1d(after, before)).sum() if len(before) else 0),
     }
-    added, removed = (member[::-1] & ~member).sum(axis=1)
+    added, removed = changed(member).sum(axis=1)
     for solution in solve_changes(old.parts, new.parts, added, removed):
         for prefix in ("linear ", "") if solution.is_linear else ("",):
             reply[f"{prefix}change"] = reply.get(f"{prefix}change", 0) + solution.refined

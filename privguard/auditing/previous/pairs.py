@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from privguard.auditing.previous.comparison import Compared
+from privguard.auditing.previous.releases import changed
 from privguard.experiment.workload import LearnerWorkload
 from privguard.game.game import flip_coins, model_seeds
 from privguard.training.job import Advance, Job
@@ -91,7 +92,7 @@ def deal_pairs(
 
 def with_the_real_changes(dealt: np.ndarray, member: np.ndarray) -> np.ndarray:
     """Pairs [pair, old or new, record] that differ by those of the really changed records that they were `dealt`."""
-    return np.asarray(dealt[:, :1] & ~(member[::-1] & ~member))
+    return np.asarray(dealt[:, :1] & ~changed(member))
 
 
 def pair_jobs(member: np.ndarray, seed: int, shuffles: bool = False) -> list[Job]:
