@@ -68,6 +68,8 @@ def change_remarks(report: MembershipReport, policy: Policy) -> Iterator[str]:
         yield "This bundle does not name all of those, so the next one will not count them. Give train --previous."
     if changes and report.artifact and changes.sha256 == report.artifact.sha256:
         yield "The previous release is the same file as this one, so no two releases were compared."
+    if changes and changes.removed and changes.erasure is None:
+        yield "The erasure was not tested. That takes non-members, references, and removed records with no twin left."
     if changes and not (changes.added or changes.removed):
         yield "No record was added or removed since the previous release."
     elif changes and policy.limits_membership and not (change_limit(policy) or policy.max_auc):

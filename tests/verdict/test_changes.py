@@ -56,3 +56,12 @@ def test_a_series_that_was_not_attacked_passes_only_by_its_ceiling(ceiling, is_o
     report = audit_report(point(guarantee=guarantee(ceiling), epsilon=8.0), series=series)
     verdict = judge(report, Policy.of({}, None, {"max_tpr": "10%"}))
     assert any(one.about == "previous" for one in verdict.findings) == is_open
+
+
+@pytest.mark.parametrize("erasure, is_said", [(None, True), (cell(0.01), False)])
+def test_an_erasure_that_was_not_tested_is_named(erasure, is_said):
+    both = ChangeLeakage(own=cell(0.02), references=cell(0.02))
+    removed = Change(records=2000, answers=both, file=both)
+    changes = Changes(previous="old", sha256=None, unchanged=9, added=None, removed=removed, pairs=8, erasure=erasure)
+    verdict = judge(audit_report(changes=changes), Policy.of({}, None, {"max_tpr": "10%"}))
+    assert ("erasure was not tested" in str(verdict)) == is_said
